@@ -1,0 +1,1 @@
+"""The typed, immutable IR that every other package shares."""

@@ -1,0 +1,298 @@
+"""Expressions. Every operation means what it means in NumPy, on operands of one type.
+
+An expression has `lanes` values. Only vectorization makes more than one, and a scalar operand of a vector
+operation stands for every lane.
+"""
+
+from __future__ import annotations
+
+import enum
+import itertools
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal
+
+from tensorlang.ir.node import Node, node
+from tensorlang.ir.types import BOOL, INDEX, DType
+
+if TYPE_CHECKING:
+    from tensorlang.ir.definition import Source
+
+_serials = itertools.count(1)
+
+
+class Op(enum.StrEnum):
+    ADD = "+"
+    SUB = "-"
+    MUL = "*"
+    DIV = "/"  # floats only
+    FLOORDIV = "//"
+    MOD = "%"
+    MIN = "min"
+    MAX = "max"
+    AND = "&"
+    OR = "|"
+    XOR = "^"
+    SHL = "<<"
+    SHR = ">>"
+    LT = "<"
+    LE = "<="
+    GT = ">"
+    GE = ">="
+    EQ = "=="
+    NE = "!="
+
+
+COMPARISONS = frozenset({Op.LT, Op.LE, Op.GT, Op.GE, Op.EQ, Op.NE})
+
+# The functions that code generation knows. `mathlib` expands every other Call into these.
+# `muladd` is `fma` where the CPU has that instruction, and a product and a sum elsewhere.
+PRIMITIVES = frozenset(
+    {"negative", "invert", "abs", "sqrt", "floor", "ceil", "rint", "trunc", "copysign", "fmod"}
+    | {"fma", "muladd", "popcount", "count_leading_zeros"}
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    """A dense array in row-major order. Its shape mentions no variable but sizes."""
+
+    name: str
+    dtype: DType
+    shape: tuple[Expr, ...]
+    source: Source | None = field(default=None, repr=False)  # None for storage that a schedule makes
+    serial: int = field(default_factory=lambda: next(_serials), repr=False)  # the order of creation
+
+
+class Expr(Node):
+    dtype: DType
+    lanes: int
+
+    def link(self, fields: tuple[Any, ...]) -> None:
+        super().link(fields)
+        vars(self).update(dtype=self.result_type(), lanes=self.result_lanes())
+
+    def result_type(self) -> DType:
+        return self.dtype
+
+    def result_lanes(self) -> int:
+        return max([child.lanes for child in self.children if isinstance(child, Expr)], default=1)
+
+
+@node
+class Int(Expr):
+    """An integer or bool constant."""
+
+    value: int
+    dtype: DType = INDEX
+
+
+@node
+class Float(Expr):
+    """A float constant, already rounded to its type."""
+
+    value: float
+    dtype: DType
+
+    @classmethod
+    def key(cls, fields: tuple[Any, ...]) -> Hashable:
+        return cls, fields[0].hex(), fields[1]  # `==` confuses the zeros, and no NaN equals itself
+
+
+TRUE: Expr = Int(1, BOOL)
+FALSE: Expr = Int(0, BOOL)
+
+
+@node
+class Var(Expr):
+    """A variable. Its serial is its identity; sizes have none, so that sizes of one name are one size."""
+
+    name: str
+    dtype: DType
+    serial: int
+
+    @staticmethod
+    def fresh(name: str, dtype: DType = INDEX) -> Var:
+        return Var(name, dtype, next(_serials))
+
+    @staticmethod
+    def size(name: str) -> Var:
+        return Var(name, INDEX, 0)
+
+    @property
+    def is_size(self) -> bool:
+        return self.serial == 0
+
+    def link(self, fields: tuple[Any, ...]) -> None:
+        super().link(fields)
+        vars(self)["variables"] = frozenset({self})
+
+
+@node
+class Binary(Expr):
+    op: Op
+    a: Expr
+    b: Expr
+
+    def result_type(self) -> DType:
+        return BOOL if self.op in COMPARISONS else self.a.dtype
+
+
+@node
+class Call(Expr):
+    """An element function whose arguments and result have one type."""
+
+    name: str
+    args: tuple[Expr, ...]
+
+    def result_type(self) -> DType:
+        return self.args[0].dtype
+
+
+@node
+class Cast(Expr):
+    """`astype`. From float to integer it truncates, saturates and gives 0 for NaN."""
+
+    dtype: DType
+    value: Expr
+
+
+@node
+class View(Expr):
+    """The same bits as another type of the same width."""
+
+    dtype: DType
+    value: Expr
+
+
+@node
+class Select(Expr):
+    """Both sides are safe to compute. With `rare`, `then` is computed only when some lane needs it."""
+
+    condition: Expr
+    then: Expr
+    otherwise: Expr
+    rare: bool = False
+
+    def result_type(self) -> DType:
+        return self.then.dtype
+
+
+@node
+class Load(Expr):
+    """An element of a buffer. Where `mask` is false it is zero, and memory is not touched."""
+
+    buffer: Buffer
+    indices: tuple[Expr, ...]
+    mask: Expr = TRUE
+
+    def result_type(self) -> DType:
+        return self.buffer.dtype
+
+    def link(self, fields: tuple[Any, ...]) -> None:
+        super().link(fields)
+        vars(self)["reads_memory"] = True
+
+
+@node
+class Failure(Node):
+    """An error to raise. Its message is `text[0]`, `values[0]`, `text[1]` and so on; values are indices."""
+
+    error: Literal["BoundsError", "ArgumentError"]
+    text: tuple[str, ...]
+    values: tuple[Expr, ...]
+
+
+@node
+class Checked(Expr):
+    """`value`, once `ok` is known to hold. Otherwise the kernel stops with the failure."""
+
+    value: Expr
+    ok: Expr
+    failure: Failure
+
+    def result_type(self) -> DType:
+        return self.value.dtype
+
+
+@node
+class Combiner(Node):
+    """One step of a reduction: the next `state` is `results`, given one `element`."""
+
+    name: str  # "sum", "prod", "max", "min", "argmax", "argmin", "any", "all", or "reduce" for any other
+    state: tuple[Var, ...]
+    element: tuple[Var, ...]
+    results: tuple[Expr, ...]
+    associative: bool  # any order and grouping will do
+    identity: tuple[Expr, ...] = ()  # empty when none is known
+
+    def link(self, fields: tuple[Any, ...]) -> None:
+        super().link(fields)
+        vars(self)["variables"] = self.variables.difference(self.state, self.element)
+
+
+@node
+class Reduction(Node):
+    """Fold `values` into `initial` at each point of `axes`, in row-major order, where `condition` holds.
+
+    An extent may mention outer indices, earlier axes and data. One that is not positive is empty.
+    """
+
+    combiner: Combiner
+    values: tuple[Expr, ...]
+    initial: tuple[Expr, ...]
+    axes: tuple[Var, ...]
+    extents: tuple[Expr, ...]
+    condition: Expr = TRUE
+
+    def link(self, fields: tuple[Any, ...]) -> None:
+        super().link(fields)
+        vars(self)["variables"] = self.variables.difference(self.axes)
+
+    @property
+    def needs_an_element(self) -> bool:
+        return self.combiner.name in ("max", "min", "argmax", "argmin")
+
+
+@node
+class Reduced(Expr):
+    """One member of a reduction's final state."""
+
+    reduction: Reduction
+    position: int = 0
+
+    def result_type(self) -> DType:
+        return self.reduction.initial[self.position].dtype
+
+
+@node
+class Ramp(Expr):
+    """The vector of indices `base + stride * step`, for each of `steps`. Base and stride are scalars."""
+
+    base: Expr
+    stride: Expr
+    steps: tuple[int, ...]
+
+    def result_type(self) -> DType:
+        return INDEX
+
+    def result_lanes(self) -> int:
+        return len(self.steps)
+
+    @property
+    def is_dense(self) -> bool:
+        return self.stride is Int(1) and self.steps == tuple(range(len(self.steps)))
+
+
+@node
+class Shuffle(Expr):
+    """Lanes picked from `vectors` laid end to end. Their widths may differ; one pick gives a scalar."""
+
+    vectors: tuple[Expr, ...]
+    picks: tuple[int, ...]
+
+    def result_type(self) -> DType:
+        return self.vectors[0].dtype
+
+    def result_lanes(self) -> int:
+        return len(self.picks)

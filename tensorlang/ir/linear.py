@@ -1,0 +1,136 @@
+"""Index expressions as a sum of multiples of atoms, so that `(x + 3) - x` is 3.
+
+An atom is whatever is not a sum or a constant multiple: a variable, a quotient, a minimum, a product.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import cast
+
+from tensorlang.ir.expr import Binary, Call, Expr, Int, Op, Var
+from tensorlang.ir.make import const
+from tensorlang.ir.traverse import postorder
+from tensorlang.ir.types import INDEX
+
+
+class Linear:
+    """Never changed once made."""
+
+    __slots__ = ("constant", "terms")
+
+    def __init__(self, terms: dict[Expr, int] | None = None, constant: int = 0) -> None:
+        self.terms = terms or {}
+        self.constant = constant
+
+    @staticmethod
+    def of(expr: Expr) -> Linear:
+        if (known := vars(expr).get("linear")) is not None:
+            return cast(Linear, known)
+        forms: dict[Expr, Linear] = {}
+        for part in postorder([expr], _linear_operands):
+            forms[part] = vars(part).get("linear") or _combine(part, forms)
+        if expr not in forms[expr].terms:  # an atom that held its own form would wait for the collector
+            vars(expr)["linear"] = forms[expr]
+        return forms[expr]
+
+    def plus(self, other: Linear, times: int = 1) -> Linear:
+        terms = self.terms.copy()
+        for atom, coefficient in other.terms.items():
+            if total := terms.get(atom, 0) + coefficient * times:
+                terms[atom] = total
+            else:
+                terms.pop(atom, None)
+        return Linear(terms, self.constant + other.constant * times)
+
+    def __add__(self, other: Linear | int) -> Linear:
+        return Linear(self.terms, self.constant + other) if isinstance(other, int) else self.plus(other)
+
+    def __sub__(self, other: Linear | int) -> Linear:
+        return Linear(self.terms, self.constant - other) if isinstance(other, int) else self.plus(other, -1)
+
+    def __mul__(self, factor: int) -> Linear:
+        terms = {atom: coefficient * factor for atom, coefficient in self.terms.items()} if factor else {}
+        return Linear(terms, self.constant * factor)
+
+    def __neg__(self) -> Linear:
+        return self * -1
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Linear) and self.constant == other.constant and self.terms == other.terms
+
+    def __hash__(self) -> int:
+        return hash((frozenset(self.terms.items()), self.constant))
+
+    def __repr__(self) -> str:
+        return repr(self.expr())
+
+    def without(self, atom: Expr) -> Linear:
+        return Linear({other: c for other, c in self.terms.items() if other is not atom}, self.constant)
+
+    def mentions(self, variables: Iterable[Var]) -> bool:
+        wanted = frozenset(variables)
+        return any(not wanted.isdisjoint(atom.variables) for atom in self.terms)
+
+    def slope(self, var: Var) -> int | None:
+        """How much one step of `var` adds, if that is a constant."""
+        if any(var in atom.variables and atom is not var for atom in self.terms):
+            return None
+        return self.terms.get(var, 0)
+
+    def expr(self) -> Expr:
+        """Written as people do: added terms first, outer variables before inner ones, the constant last."""
+        terms = sorted(self.terms.items(), key=lambda term: (term[1] < 0, age(term[0])))
+        constant = self.constant
+        total: Expr | None = None
+        if not terms or (terms[0][1] < 0 and constant > 0):
+            total, constant = const(constant, INDEX), 0
+        for atom, coefficient in terms:
+            if total is None:
+                total = Call("negative", (atom,)) if coefficient == -1 else _times(coefficient, atom)
+            else:
+                total = Binary(Op.ADD if coefficient > 0 else Op.SUB, total, _times(abs(coefficient), atom))
+        assert total is not None
+        if constant:
+            total = Binary(Op.ADD if constant > 0 else Op.SUB, total, const(abs(constant), INDEX))
+        return total
+
+
+def age(atom: Expr) -> tuple[int, str]:
+    """A sort key that follows the order in which variables were made, and never their hashes."""
+    return max([(var.serial, var.name) for var in atom.variables], default=(0, ""))
+
+
+def normal_form(expr: Expr) -> Expr:
+    return Linear.of(expr).expr()
+
+
+def _times(coefficient: int, atom: Expr) -> Expr:
+    return atom if coefficient == 1 else Binary(Op.MUL, const(coefficient, INDEX), atom)
+
+
+def _linear_operands(expr: Expr) -> tuple[Expr, ...]:
+    if "linear" not in vars(expr):
+        match expr:
+            case Binary(Op.ADD | Op.SUB | Op.MUL, a, b):
+                return a, b
+            case Call("negative", operands):
+                return operands
+    return ()
+
+
+def _combine(expr: Expr, forms: dict[Expr, Linear]) -> Linear:
+    match expr:
+        case Int(value):
+            return Linear(None, value)
+        case Binary(Op.ADD, a, b):
+            return forms[a] + forms[b]
+        case Binary(Op.SUB, a, b):
+            return forms[a] - forms[b]
+        case Binary(Op.MUL, a, b) if not forms[a].terms:
+            return forms[b] * forms[a].constant
+        case Binary(Op.MUL, a, b) if not forms[b].terms:
+            return forms[a] * forms[b].constant
+        case Call("negative", (a,)):
+            return -forms[a]
+    return Linear({expr: 1})

@@ -1,0 +1,111 @@
+"""The base of every IR node.
+
+Nodes are immutable and interned: building an equal node twice gives the same object. So `is`, `==` and
+`hash` compare structure in constant time, and equal subexpressions are shared without a pass for it.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import threading
+import weakref
+from collections.abc import Hashable, Iterable
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, dataclass_transform
+
+if TYPE_CHECKING:
+    from tensorlang.ir.expr import Var
+
+_NodeClass = TypeVar("_NodeClass", bound=type["Node"])
+
+_interned: weakref.WeakValueDictionary[Hashable, Node] = weakref.WeakValueDictionary()
+_interning = threading.RLock()
+os.register_at_fork(
+    before=_interning.acquire, after_in_parent=_interning.release, after_in_child=_interning.release
+)
+
+
+class _Interning(type):
+    if not TYPE_CHECKING:  # type checkers see each node's own fields instead
+
+        def __call__(cls, *fields, **named):
+            if named or len(fields) < len(cls.__match_args__):
+                given = cls.defaults | named
+                fields = (*fields, *(given[name] for name in cls.__match_args__[len(fields) :]))
+            key = cls.key(fields)
+            found = _interned.get(key)
+            if found is None:
+                made = super().__call__(*fields)
+                made.link(fields)
+                with _interning:
+                    found = _interned.setdefault(key, made)
+            return found
+
+
+class Node(metaclass=_Interning):
+    __match_args__: ClassVar[tuple[str, ...]] = ()
+    defaults: ClassVar[dict[str, Any]]
+
+    fields: tuple[Any, ...]
+    children: tuple[Node, ...]  # the nodes among the fields, in order
+    variables: frozenset[Var]  # those that occur in it, less the ones that a reduction binds
+    reads_memory: bool
+
+    @classmethod
+    def key(cls, fields: tuple[Any, ...]) -> Hashable:
+        return (cls, *fields)
+
+    def link(self, fields: tuple[Any, ...]) -> None:
+        """Cache what follows from the fields, so that no question about a node walks its subtree."""
+        children: list[Node] = []
+        for field in fields:
+            if isinstance(field, Node):
+                children.append(field)
+            elif _holds_nodes(field):
+                children += field
+        variables: frozenset[Var] = frozenset()
+        reads_memory = False
+        for child in children:
+            reads_memory |= child.reads_memory
+            if not child.variables <= variables:
+                variables = child.variables if variables <= child.variables else variables | child.variables
+        vars(self).update(
+            fields=fields, children=tuple(children), variables=variables, reads_memory=reads_memory
+        )
+
+    def with_children(self, children: Iterable[Node]) -> Self:
+        remaining = iter(children)
+        fields = [
+            next(remaining)
+            if isinstance(field, Node)
+            else tuple([next(remaining) for _ in field])
+            if _holds_nodes(field)
+            else field
+            for field in self.fields
+        ]
+        return type(self)(*fields)
+
+    def replace(self, **changes: Any) -> Self:
+        named = zip(self.__match_args__, self.fields, strict=True)
+        return type(self)(*[changes.get(name, field) for name, field in named])
+
+    def __reduce__(self) -> tuple[type[Self], tuple[Any, ...]]:
+        return type(self), self.fields
+
+    def __repr__(self) -> str:
+        from tensorlang.ir.printer import show
+
+        return show(self)
+
+
+def _holds_nodes(field: object) -> bool:
+    return type(field) is tuple and bool(field) and isinstance(field[0], Node)
+
+
+@dataclass_transform(frozen_default=True, eq_default=False)
+def node(cls: _NodeClass) -> _NodeClass:
+    """Declare a kind of node by its fields."""
+    dataclasses.dataclass(frozen=True, eq=False, repr=False)(cls)
+    declared = dataclasses.fields(cls)  # type: ignore[arg-type]
+    cls.defaults = {f.name: f.default for f in declared if f.default is not dataclasses.MISSING}
+    return cls

@@ -1,0 +1,243 @@
+"""The IR as text for people."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from tensorlang.ir.expr import (
+    TRUE,
+    Binary,
+    Buffer,
+    Call,
+    Cast,
+    Checked,
+    Expr,
+    Failure,
+    Float,
+    Int,
+    Load,
+    Op,
+    Ramp,
+    Reduced,
+    Reduction,
+    Select,
+    Shuffle,
+    Var,
+    View,
+)
+from tensorlang.ir.node import Node
+from tensorlang.ir.stmt import (
+    NOTHING,
+    Allocate,
+    Assert,
+    Block,
+    For,
+    Free,
+    Function,
+    If,
+    Let,
+    LoopKind,
+    Prefetch,
+    Stmt,
+    Store,
+    statements_of,
+)
+from tensorlang.ir.traverse import postorder
+from tensorlang.ir.types import BOOL, FLOAT32, FLOAT64
+
+# Longer text gets a name: when it is repeated, since a DAG's text can be exponential, and when it is huge.
+_LONGEST_REPEATED = 80
+_LONGEST = 2000
+
+
+def show(node: Node) -> str:
+    printer = _Printer()
+    if isinstance(node, Stmt):
+        printer.braces(node)
+    else:
+        printer.line(*printer.expressions(node))
+    return "\n".join(printer.lines)
+
+
+def show_function(function: Function) -> str:
+    printer = _Printer()
+    arguments = [printer.declare(buffer) for buffer in (*function.inputs, *function.outputs)]
+    for size in function.sizes:
+        printer.declare(size)
+    for constant in function.constants:
+        printer.declare(constant)
+    printer.line(f"function {label(function.name)} ({', '.join(arguments)})")
+    printer.braces(function.body)
+    return "\n".join(printer.lines)
+
+
+def label(name: str) -> str:
+    """A name as it is, or in quotes where it could be taken for something else."""
+    return name if re.fullmatch(r"[^\W\d][\w.]*", name) else repr(name)
+
+
+def show_shape(shape: Sequence[object]) -> str:
+    return f"({', '.join(map(str, shape))}{',' if len(shape) == 1 else ''})"
+
+
+def _float(number: Float) -> str:
+    if not math.isfinite(number.value):
+        return repr(number.value)
+    if number.dtype == FLOAT32:
+        return f"{number.value:#.9g}f"
+    return repr(number.value) if number.dtype == FLOAT64 else f"{number.dtype}({number.value!r})"
+
+
+def _printed_children(node: Node) -> Sequence[Node]:
+    match node:
+        case Checked(value):
+            return (value,)
+        case Reduction(combiner) if combiner.name != "reduce":
+            return (*node.values, *node.axes, *node.extents, node.condition)
+        case Reduction(combiner):
+            return (*combiner.state, *combiner.element, *combiner.results, *node.children[1:])
+    return node.children
+
+
+class _Printer:
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+        self.depth = 0
+        self.names: dict[Var | Buffer, str] = {}
+        self.in_scope: dict[str, None] = {}  # ordered, so that leaving a scope pops its names
+        self.temporaries = itertools.count()
+
+    def line(self, text: str) -> None:
+        self.lines.append("  " * self.depth + text)
+
+    def declare(self, named: Var | Buffer) -> str:
+        """Its own name, with a number where that would hide another."""
+        numbered = (f"{named.name}_{n}" for n in itertools.count(1))
+        name = next(n for n in map(label, itertools.chain([named.name], numbered)) if n not in self.in_scope)
+        self.names[named] = name
+        self.in_scope[name] = None
+        return name
+
+    def name(self, named: Var | Buffer) -> str:
+        return self.names.get(named) or self.declare(named)
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        outer = len(self.in_scope)
+        yield
+        while len(self.in_scope) > outer:
+            self.in_scope.popitem()
+
+    def braces(self, body: Stmt) -> None:
+        self.line("{")
+        self.depth += 1
+        with self.scope():
+            for statement in statements_of(body):
+                self.statement(statement)
+        self.depth -= 1
+        self.line("}")
+
+    def statement(self, statement: Stmt) -> None:
+        match statement:
+            case Block():
+                self.braces(statement)
+            case For(var, start, extent, kind, body, width):
+                bounds = ", ".join(self.expressions(start, extent))
+                lanes = f"[{width}]" if kind is LoopKind.VECTORIZE else ""
+                with self.scope():
+                    self.line(f"{kind}{lanes} for ({self.declare(var)}, {bounds})")
+                    self.braces(body)
+            case If(condition, then, otherwise):
+                (text,) = self.expressions(condition)
+                self.line(f"if {text}" if text.startswith("(") else f"if ({text})")
+                self.braces(then)
+                if otherwise is not NOTHING:
+                    self.line("else")
+                    self.braces(otherwise)
+            case Let(var, value):
+                (text,) = self.expressions(value)
+                self.line(f"let {self.declare(var)} = {text}")
+            case Store(buffer, indices, value, mask, streaming):
+                place, text = self.expressions(Load(buffer, indices, mask), value, keep=1)
+                self.line(f"{'stream ' if streaming else ''}{place} = {text}")
+            case Allocate(buffer, on_stack):
+                shape = f"[{', '.join(self.expressions(*buffer.shape))}]" if buffer.shape else ""
+                where = " on the stack" if on_stack else ""
+                self.line(f"allocate {self.declare(buffer)}: {buffer.dtype}{shape}{where}")
+            case Free(buffer):
+                self.line(f"free {self.name(buffer)}")
+            case Prefetch(buffer, indices):
+                self.line("prefetch {}".format(*self.expressions(Load(buffer, indices))))
+            case Assert(ok, failure):
+                self.line(f"check {self.expressions(ok)[0]} else {failure.error}")
+
+    def expressions(self, *roots: Node, keep: int = 0) -> list[str]:
+        """The text of each root, after any `let` that it needs. The first `keep` roots get no name."""
+        nodes = list(postorder(roots, _printed_children))
+        uses = Counter(child for node in nodes for child in _printed_children(node))
+        texts: dict[Node, str] = {}
+        for node in nodes:
+            text = self.text(node, texts)
+            too_long = len(text) > (_LONGEST_REPEATED if uses[node] > 1 else _LONGEST)
+            if too_long and uses[node] and node.children and node not in roots[:keep]:
+                name = self.declare(Var.fresh(f"t{next(self.temporaries)}"))
+                self.line(f"let {name} = {text}")
+                text = name
+            texts[node] = text
+        return [texts[root] for root in roots]
+
+    def text(self, node: Node, texts: dict[Node, str]) -> str:
+        def listed(*nodes: Node) -> str:
+            return ", ".join(texts[each] for each in nodes)
+
+        def only_if(condition: Expr) -> str:
+            return "" if condition is TRUE else f" if {texts[condition]}"
+
+        match node:
+            case Int(value, dtype):
+                return str(bool(value) if dtype == BOOL else value)
+            case Float():
+                return _float(node)
+            case Var():
+                return self.name(node)
+            case Binary(Op.MIN | Op.MAX as op, a, b):
+                return f"{op}({listed(a, b)})"
+            case Binary(op, a, b):
+                return f"({texts[a]} {op} {texts[b]})"
+            case Call("negative" | "invert" as name, (operand,)):
+                return f"{'-' if name == 'negative' else '~'}{texts[operand]}"
+            case Call(name, args):
+                return f"{name}({listed(*args)})"
+            case Cast(dtype, operand):
+                return f"{dtype}({texts[operand]})"
+            case View(dtype, operand):
+                return f"view({texts[operand]}, {dtype})"
+            case Select(condition, then, otherwise, rare):
+                return f"{'where_rarely' if rare else 'where'}({listed(condition, then, otherwise)})"
+            case Load(buffer, indices, mask):
+                bare = not indices and mask is TRUE
+                return self.name(buffer) + ("" if bare else f"[{listed(*indices)}{only_if(mask)}]")
+            case Checked(operand):
+                return f"checked({texts[operand]})"
+            case Failure(error):
+                return error
+            case Reduction(combiner, values, initial, axes, extents, condition):
+                ranges = "".join(f" for {texts[a]} < {texts[e]}" for a, e in zip(axes, extents, strict=True))
+                if combiner.name != "reduce":
+                    return f"{combiner.name}({texts[values[0]]}{ranges}{only_if(condition)})"
+                step = f"({listed(*combiner.state, *combiner.element)}) -> ({listed(*combiner.results)})"
+                return f"reduce({step}, ({listed(*values)}){ranges}{only_if(condition)}, {listed(*initial)})"
+            case Reduced(reduction, position):
+                whole = len(reduction.initial) == 1 or (reduction.combiner.name != "reduce" and position == 1)
+                return texts[reduction] + ("" if whole else f"[{position}]")
+            case Ramp(base, stride, steps):
+                regular = steps == tuple(range(len(steps)))
+                return f"ramp({listed(base, stride)}, {len(steps) if regular else list(steps)})"
+            case Shuffle(vectors, picks):
+                return f"shuffle({listed(*vectors)}, {list(picks)})"
+        return f"{type(node).__name__}({listed(*node.children)})"

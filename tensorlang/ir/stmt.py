@@ -1,0 +1,137 @@
+"""Statements, and the function that holds them."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from tensorlang.ir.expr import TRUE, Buffer, Expr, Failure, Var
+from tensorlang.ir.node import Node, node
+
+
+class LoopKind(enum.StrEnum):
+    SERIAL = "serial"
+    PARALLEL = "parallel"
+    UNROLL = "unroll"
+    VECTORIZE = "vectorize"
+
+
+class Stmt(Node):
+    pass
+
+
+@node
+class Block(Stmt):
+    """Statements in order. A Let or Allocate among them holds until the block ends."""
+
+    statements: tuple[Stmt, ...]
+
+
+NOTHING = Block(())
+
+
+@node
+class For(Stmt):
+    """Run `body` for `extent` values of `var`, from `start`. An extent that is not positive is empty."""
+
+    var: Var
+    start: Expr
+    extent: Expr
+    kind: LoopKind
+    body: Stmt
+    width: int = 0  # of an unrolled or vectorized loop: a constant that the extent never exceeds
+
+
+@node
+class If(Stmt):
+    condition: Expr
+    then: Stmt
+    otherwise: Stmt = NOTHING
+
+
+@node
+class Let(Stmt):
+    """Name a value as it is now; later stores do not change it."""
+
+    var: Var
+    value: Expr
+
+
+@node
+class Store(Stmt):
+    """Write where `mask` is true. The lanes of a vector store go to distinct elements."""
+
+    buffer: Buffer
+    indices: tuple[Expr, ...]
+    value: Expr
+    mask: Expr = TRUE
+    streaming: bool = False  # bypass the caches where the address allows it
+
+
+@node
+class Allocate(Stmt):
+    """Scratch with undefined contents. A dimension that is not positive makes it empty."""
+
+    buffer: Buffer
+    on_stack: bool = False
+
+
+@node
+class Free(Stmt):
+    """Give scratch back before its block ends."""
+
+    buffer: Buffer
+
+
+@node
+class Prefetch(Stmt):
+    """A hint, so the element need not exist."""
+
+    buffer: Buffer
+    indices: tuple[Expr, ...]
+
+
+@node
+class Assert(Stmt):
+    """Stop the kernel unless `ok` holds in every lane, and report the first lane where it does not."""
+
+    ok: Expr
+    failure: Failure
+
+
+def block(statements: Iterable[Stmt]) -> Stmt:
+    """The statements in order, with no more nesting than their scopes need."""
+    flat: list[Stmt] = []
+    for statement in statements:
+        if isinstance(statement, Block) and not any(map(declares, statement.statements)):
+            flat += statement.statements
+        else:
+            flat.append(statement)
+    return flat[0] if len(flat) == 1 and not declares(flat[0]) else Block(tuple(flat))
+
+
+def declares(statement: Stmt) -> bool:
+    return isinstance(statement, Let | Allocate)
+
+
+def statements_of(body: Stmt) -> tuple[Stmt, ...]:
+    return body.statements if isinstance(body, Block) else (body,)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Function:
+    """A kernel as loops. No two of its buffers overlap."""
+
+    name: str
+    inputs: tuple[Buffer, ...]
+    outputs: tuple[Buffer, ...]
+    constants: tuple[Buffer, ...]  # each has `Data` as its source
+    sizes: tuple[Var, ...]  # each lies between 0 and MAX_SIZE
+    body: Stmt
+    checks: Stmt = NOTHING  # what the sizes must satisfy; it touches no buffer and runs before the body
+
+    def __repr__(self) -> str:
+        from tensorlang.ir.printer import show_function
+
+        return show_function(self)

@@ -1,0 +1,83 @@
+"""Element types."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+Kind = Literal["bool", "int", "uint", "index", "float", "bfloat", "qint", "quint"]
+
+
+@dataclass(frozen=True)
+class DType:
+    kind: Kind
+    bits: int
+    scale: float = 1.0  # of a quantized type
+    zero_point: int = 0
+
+    def __repr__(self) -> str:
+        if self.kind in ("bool", "index"):
+            return self.kind
+        parameters = f"({self.scale!r}, {self.zero_point})" if self.is_quantized else ""
+        return f"{self.kind}{self.bits}{parameters}"
+
+    @property
+    def is_float(self) -> bool:
+        return self.kind in ("float", "bfloat")
+
+    @property
+    def is_integer(self) -> bool:
+        return self.kind in ("int", "uint", "index")
+
+    @property
+    def is_signed(self) -> bool:
+        return self.kind in ("int", "index", "qint")
+
+    @property
+    def is_quantized(self) -> bool:
+        return self.kind in ("qint", "quint")
+
+    @property
+    def itemsize(self) -> int:
+        return max(self.bits // 8, 1)
+
+    @property
+    def lowest(self) -> int:
+        """The least value of a type that is stored as an integer."""
+        return -(1 << (self.bits - 1)) if self.is_signed else 0
+
+    @property
+    def highest(self) -> int:
+        return self.lowest + (1 << self.bits) - 1
+
+    def wrap(self, value: int) -> int:
+        return (value - self.lowest) % (1 << self.bits) + self.lowest
+
+    @property
+    def numpy(self) -> np.dtype[Any]:
+        """The dtype of an array that stores such elements."""
+        if self.kind == "bfloat":
+            import ml_dtypes  # most programs never pay for this import
+
+            bfloat16: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+            return bfloat16
+        if self.kind == "bool":
+            return np.dtype(np.bool_)
+        letter = "f" if self.is_float else "i" if self.is_signed else "u"
+        return np.dtype(f"{letter}{self.itemsize}")
+
+
+BOOL = DType("bool", 1)
+INT8, INT16, INT32, INT64 = (DType("int", bits) for bits in (8, 16, 32, 64))
+UINT8, UINT16, UINT32, UINT64 = (DType("uint", bits) for bits in (8, 16, 32, 64))
+FLOAT16, FLOAT32, FLOAT64 = (DType("float", bits) for bits in (16, 32, 64))
+BFLOAT16 = DType("bfloat", 16)
+
+# Sizes, loop variables and subscripts: 64 bits that are known never to wrap, so that algebra holds.
+INDEX = DType("index", 64)
+MAX_SIZE = 1 << 40
+
+_INTEGERS = (INT8, INT16, INT32, INT64, UINT8, UINT16, UINT32, UINT64)
+ELEMENT_TYPES = {str(dtype): dtype for dtype in (BOOL, *_INTEGERS, FLOAT16, BFLOAT16, FLOAT32, FLOAT64)}

@@ -1,0 +1,31 @@
+"""Element types as users spell them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tensorlang.errors import DefinitionError
+from tensorlang.ir.types import ELEMENT_TYPES, INDEX, INT64, DType
+
+DTypeLike = Any  # a name, a NumPy dtype or scalar type, or a quantized type
+
+
+def as_dtype(spelled: DTypeLike) -> DType:
+    if isinstance(spelled, DType):
+        return spelled
+    if isinstance(spelled, str) and spelled in ELEMENT_TYPES:
+        return ELEMENT_TYPES[spelled]
+    try:
+        name = "None" if spelled is None else np.dtype(spelled).name
+    except (TypeError, ValueError):
+        name = repr(spelled)
+    if name not in ELEMENT_TYPES:
+        raise DefinitionError(f"{name} is not an element type. Use one of {', '.join(ELEMENT_TYPES)}.")
+    return ELEMENT_TYPES[name]
+
+
+def public_dtype(dtype: DType) -> np.dtype[Any] | DType:
+    """What `.dtype` gives: NumPy's own dtype wherever it has one."""
+    return dtype if dtype.is_quantized else (INT64 if dtype == INDEX else dtype).numpy

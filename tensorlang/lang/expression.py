@@ -1,0 +1,236 @@
+"""The expressions that users hold: a thin wrapper that gives IR nodes Python's operators."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any, NoReturn, TypeAlias
+
+import numpy as np
+
+from tensorlang.errors import DefinitionError
+from tensorlang.ir import expr as ir
+from tensorlang.ir import make
+from tensorlang.ir.expr import Op
+from tensorlang.ir.linear import Linear, normal_form
+from tensorlang.ir.traverse import rewrite
+from tensorlang.ir.types import BOOL, FLOAT64, INDEX, MAX_SIZE, DType
+from tensorlang.lang import operators
+from tensorlang.lang.dtypes import DTypeLike, as_dtype, public_dtype
+from tensorlang.lang.promotion import Operand, cast, stored_type
+
+ExprLike: TypeAlias = "Value | float | np.generic"
+SizeLike: TypeAlias = "Expr | int | str | np.integer[Any]"
+
+# True while the function of a Compute runs.
+tracing: ContextVar[bool] = ContextVar("tracing", default=False)
+
+
+def _operator(op: Op, reflected: bool = False) -> Callable[[Value, ExprLike], Expr]:
+    def apply(self: Value, other: ExprLike) -> Expr:
+        a, b = self.as_operand(), operand(other)
+        return Expr(operators.binary(op, b, a) if reflected else operators.binary(op, a, b))
+
+    return apply
+
+
+class Value:
+    """Whatever stands for one element in an expression."""
+
+    __array_ufunc__ = None  # so that `np.float32(2) * x` comes to `__rmul__`
+
+    def as_operand(self) -> Operand:
+        raise NotImplementedError
+
+    __add__, __radd__ = _operator(Op.ADD), _operator(Op.ADD, reflected=True)
+    __sub__, __rsub__ = _operator(Op.SUB), _operator(Op.SUB, reflected=True)
+    __mul__, __rmul__ = _operator(Op.MUL), _operator(Op.MUL, reflected=True)
+    __truediv__, __rtruediv__ = _operator(Op.DIV), _operator(Op.DIV, reflected=True)
+    __floordiv__, __rfloordiv__ = _operator(Op.FLOORDIV), _operator(Op.FLOORDIV, reflected=True)
+    __mod__, __rmod__ = _operator(Op.MOD), _operator(Op.MOD, reflected=True)
+    __and__, __rand__ = _operator(Op.AND), _operator(Op.AND, reflected=True)
+    __or__, __ror__ = _operator(Op.OR), _operator(Op.OR, reflected=True)
+    __xor__, __rxor__ = _operator(Op.XOR), _operator(Op.XOR, reflected=True)
+    __lshift__, __rlshift__ = _operator(Op.SHL), _operator(Op.SHL, reflected=True)
+    __rshift__, __rrshift__ = _operator(Op.SHR), _operator(Op.SHR, reflected=True)
+    __lt__, __le__, __gt__, __ge__ = _operator(Op.LT), _operator(Op.LE), _operator(Op.GT), _operator(Op.GE)
+
+    def __eq__(self, other: object) -> Any:
+        return self._equality(Op.EQ, other)
+
+    def __ne__(self, other: object) -> Any:
+        return self._equality(Op.NE, other)
+
+    def _equality(self, op: Op, other: object) -> Any:
+        if not isinstance(other, Value | int | float | np.generic):
+            return NotImplemented
+        result = Expr(operators.binary(op, self.as_operand(), operand(other)))
+        if isinstance(other, Value) and (same := _are_same(self, other)) is not None:
+            result.truth = same == (op is Op.EQ)
+        return result
+
+    def __pow__(self, exponent: ExprLike) -> Expr:
+        return Expr(operators.power(self.as_operand(), operand(exponent)))
+
+    def __rpow__(self, base: ExprLike) -> Expr:
+        return Expr(operators.power(operand(base), self.as_operand()))
+
+    def __neg__(self) -> Expr:
+        return Expr(operators.negative(self.as_operand()))
+
+    def __pos__(self) -> Expr:
+        return Expr(self.as_operand())
+
+    def __invert__(self) -> Expr:
+        return Expr(operators.invert(self.as_operand()))
+
+    def __abs__(self) -> Expr:
+        return Expr(operators.absolute(self.as_operand()))
+
+    def astype(self, dtype: DTypeLike) -> Expr:
+        """Convert. From float to integer this truncates, saturates and gives 0 for NaN."""
+        return Expr(Operand(cast(self.as_operand(), as_dtype(dtype)), weak=False))
+
+    def view(self, dtype: DTypeLike) -> Expr:
+        """The same bits as another type of the same width."""
+        source, wanted = self.as_operand(), as_dtype(dtype)
+        node = cast(source, stored_type(source))
+        if node.dtype.bits != wanted.bits:
+            raise DefinitionError(
+                f"cannot view {node.dtype} as {wanted}: their widths differ. Use astype to convert the value."
+            )
+        return Expr(Operand(make.view(wanted, node), weak=False))
+
+    def __bool__(self) -> bool:
+        raise DefinitionError(
+            f"{_brief(self)} has no value until the kernel runs, so Python's if, and, or, not, min and max "
+            "cannot use it. Write tl.where(condition, a, b), &, |, ~, tl.minimum or tl.maximum."
+        )
+
+    def _refuse_number(self) -> NoReturn:
+        raise DefinitionError(
+            f"{_brief(self)} has no value until the kernel runs, so it is not a Python number. Use tl.sqrt "
+            "and its like for math, astype to convert, tl.Constant for a table and tl.ReduceAxis for a range."
+        )
+
+    __index__ = __int__ = __float__ = _refuse_number
+
+
+class Expr(Value):
+    """One element, computed when the kernel runs."""
+
+    truth: bool | None = None  # what `bool` gives, for the few comparisons that are known already
+
+    def __init__(self, wrapped: Operand) -> None:
+        self.node, self.weak = wrapped
+
+    def as_operand(self) -> Operand:
+        return Operand(self.node, self.weak)
+
+    @property
+    def dtype(self) -> np.dtype[Any] | DType:
+        return public_dtype(self.node.dtype)
+
+    def __bool__(self) -> bool:
+        return super().__bool__() if self.truth is None else self.truth
+
+    def __hash__(self) -> int:
+        return hash(self.node)
+
+    def __repr__(self) -> str:
+        return repr(self.node)
+
+
+class Variable(Expr):
+    """A named integer: a size, a loop or a free variable."""
+
+    node: ir.Var
+
+    def __init__(self, node: ir.Var) -> None:
+        super().__init__(Operand(node, weak=True))
+
+    @property
+    def name(self) -> str:
+        return self.node.name
+
+
+class Dim(Variable):
+    """A size that is known only when the kernel is called. Dims of one name are one size."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(ir.Var.size(as_name(name, "N")))
+
+
+class Var(Variable):
+    """A free integer variable, for expressions that are simplified or printed."""
+
+    def __init__(self, name: str | None = None) -> None:
+        super().__init__(ir.Var.fresh(as_name(name, "v")))
+
+
+def _are_same(a: Value, b: Value) -> bool | None:
+    """Let `shape == (M, N)` and `k in axes` work, while `if i == j` in a Compute stays an error."""
+    x, y = a.as_operand().node, b.as_operand().node
+    sizes = is_size(x) and is_size(y)
+    if sizes and Linear.of(x) == Linear.of(y):
+        return True
+    handles = all(isinstance(side, Variable) or not isinstance(side, Expr) for side in (a, b))
+    return x is y if (sizes or handles) and not tracing.get() else None
+
+
+def _brief(value: Value) -> str:
+    text = repr(value)
+    return text if len(text) <= 80 and "\n" not in text else "this expression"
+
+
+def operand(value: object) -> Operand:
+    if isinstance(value, Value):
+        return value.as_operand()
+    if isinstance(value, np.generic) or (isinstance(value, np.ndarray) and value.ndim == 0):
+        dtype = as_dtype(value.dtype)
+        return Operand(make.const(value.item(), dtype), weak=False)
+    if isinstance(value, bool):
+        return Operand(make.const(value, BOOL), weak=True)
+    if isinstance(value, int):
+        return Operand(ir.Int(int(value)), weak=True)
+    if isinstance(value, float):
+        return Operand(ir.Float(float(value), FLOAT64), weak=True)
+    hint = " Wrap an array in tl.Constant and index that." if isinstance(value, np.ndarray | list) else ""
+    raise DefinitionError(f"expected an expression or a number, found {type(value).__name__}.{hint}")
+
+
+def as_name(name: object, default: str) -> str:
+    if name is not None and not isinstance(name, str):
+        raise DefinitionError(f"a name is a string, found {type(name).__name__}.")
+    return default if name is None else str(name)
+
+
+def as_index(value: object, role: str) -> ir.Expr:
+    """An integer expression in the type of subscripts."""
+    found = operand(int(value) if isinstance(value, np.integer) else value)
+    if not found.node.dtype.is_integer:
+        raise DefinitionError(
+            f"{role} must be an integer, found {found.node.dtype}. Divide with //, or convert with astype."
+        )
+    if isinstance(found.node, ir.Int) and INDEX.wrap(found.node.value) != found.node.value:
+        raise DefinitionError(f"{role} is {found.node.value}, which does not fit 64 bits.")
+    return cast(found, INDEX)
+
+
+def is_size(node: ir.Expr) -> bool:
+    return node.dtype == INDEX and not node.reads_memory and all(var.is_size for var in node.variables)
+
+
+def as_extent(value: object, role: str) -> ir.Expr:
+    """A number of elements or steps, folded, so that a static one is an Int."""
+    node = ir.Var.size(value) if isinstance(value, str) else as_index(value, role)
+    node = normal_form(rewrite(node, make.fold))
+    if isinstance(node, ir.Int) and not 0 <= node.value <= MAX_SIZE:
+        raise DefinitionError(f"{role} must lie between 0 and 2**40, found {node.value}.")
+    return node
+
+
+def public_size(node: ir.Expr) -> int | Expr:
+    if isinstance(node, ir.Int):
+        return node.value
+    return Dim(node.name) if isinstance(node, ir.Var) and node.is_size else Expr(Operand(node, weak=True))

@@ -1,0 +1,115 @@
+"""What each of Python's operators builds, on operands of any types.
+
+Nothing is folded here, so that a definition is what its author wrote.
+"""
+
+from __future__ import annotations
+
+from tensorlang.errors import DefinitionError
+from tensorlang.ir import make
+from tensorlang.ir.expr import COMPARISONS, Binary, Call, Cast, Expr, Int, Op, Select
+from tensorlang.ir.types import BOOL, FLOAT32, FLOAT64, INDEX, INT8, INT64, UINT64, DType
+from tensorlang.lang.promotion import Operand, cast, common_type, convert
+
+_BITWISE = (Op.AND, Op.OR, Op.XOR, Op.SHL, Op.SHR)
+_ON_BOOLS = {Op.ADD: Op.OR, Op.MAX: Op.OR, Op.MUL: Op.AND, Op.MIN: Op.AND}
+
+
+def binary(op: Op, a: Operand, b: Operand) -> Operand:
+    weak = a.weak and b.weak
+    dtype = common_type(a, b)
+    if op in COMPARISONS:
+        return Operand(_compare(op, a, b, dtype), weak)
+    if op in _BITWISE and dtype.is_float:
+        raise DefinitionError(
+            f"{op} takes integers or bools, not {a.node.dtype} and {b.node.dtype}. It binds tighter than a "
+            f"comparison, so write (a < b) {op} (c < d), or convert with astype."
+        )
+    if op is Op.DIV and not dtype.is_float:
+        dtype = FLOAT64
+    elif dtype == BOOL and weak and op not in (Op.AND, Op.OR, Op.XOR, Op.MIN, Op.MAX):
+        dtype = INDEX  # as Python's own bools do
+    elif dtype == BOOL and op is Op.SUB:
+        raise DefinitionError("bools cannot be subtracted. Use ^, or convert with astype.")
+    elif dtype == BOOL and op in (Op.FLOORDIV, Op.MOD, Op.SHL, Op.SHR):
+        dtype = INT8
+    if dtype == BOOL:
+        op = _ON_BOOLS.get(op, op)
+    if dtype == INDEX and op in _BITWISE:
+        if arithmetic := _bits_as_arithmetic(op, convert(a, INDEX), b.literal):
+            return Operand(arithmetic, weak)
+        dtype = INT64
+    return Operand(Binary(op, convert(a, dtype), convert(b, dtype)), weak)
+
+
+def _bits_as_arithmetic(op: Op, a: Expr, b: int | None) -> Expr | None:
+    """`i >> 1` as `i // 2`, and so on, which bounds inference understands."""
+    if b is not None and op in (Op.SHL, Op.SHR) and 0 <= b < 62:
+        return Binary(Op.MUL if op is Op.SHL else Op.FLOORDIV, a, Int(1 << b))
+    if b is not None and op is Op.AND and 0 <= b < 1 << 62 and b & (b + 1) == 0:
+        return Binary(Op.MOD, a, Int(b + 1))
+    return None
+
+
+def _compare(op: Op, a: Operand, b: Operand, dtype: DType) -> Expr:
+    """Integers compare exactly, even where no integer type holds both sides."""
+    if not (a.node.dtype.is_integer and b.node.dtype.is_integer):
+        return Binary(op, convert(a, dtype), convert(b, dtype))
+    literals = (a.literal, b.literal)
+    if dtype.is_integer and any(n is not None and dtype.wrap(n) != n for n in literals):
+        answer = make.INTEGER_OPERATIONS[op](literals[0] or 0, literals[1] or 0)
+        # Still a function of the operand, so that a definition reads what its author wrote.
+        other = cast(b if literals[1] is None else a, dtype)
+        return Binary(Op.EQ if answer else Op.NE, other, other)
+    if dtype.is_integer:
+        return Binary(op, convert(a, dtype), convert(b, dtype))
+    a_is_signed = a.node.dtype.is_signed
+    signed = (a if a_is_signed else b).node
+    when_negative = make.INTEGER_OPERATIONS[op](*((-1, 0) if a_is_signed else (0, -1)))
+    unsigned = Binary(op, cast(a, UINT64), cast(b, UINT64))
+    return Select(Binary(Op.LT, signed, Int(0, signed.dtype)), make.const(when_negative, BOOL), unsigned)
+
+
+def negative(x: Operand) -> Operand:
+    dtype = common_type(x)
+    if dtype == BOOL:
+        raise DefinitionError("a bool cannot be negated with -. Use ~, or convert with astype.")
+    return Operand(Call("negative", (convert(x, dtype),)), x.weak)
+
+
+def invert(x: Operand) -> Operand:
+    dtype = common_type(x)
+    if dtype.is_float:
+        raise DefinitionError(f"~ takes an integer or a bool, not {x.node.dtype}.")
+    if dtype == INDEX:
+        return Operand(Binary(Op.SUB, Int(-1), x.node), x.weak)
+    return Operand(Call("invert", (x.node,)), x.weak)
+
+
+def absolute(x: Operand) -> Operand:
+    dtype = common_type(x)
+    if dtype == INDEX:
+        return binary(Op.MAX, x, negative(x))
+    if not (dtype.is_float or dtype.is_signed):
+        return x
+    return Operand(Call("abs", (convert(x, dtype),)), x.weak)
+
+
+def power(base: Operand, exponent: Operand) -> Operand:
+    count = exponent.literal
+    if count is None:
+        raise DefinitionError(f"** takes a literal integer exponent, not {exponent.node}.")
+    dtype = common_type(base, exponent)
+    if count < 0 and not dtype.is_float:
+        raise DefinitionError(f"an integer cannot be raised to the power {count}. Convert it with astype.")
+    # One product or quotient rounds once. More would round more often than NumPy, or overflow sooner.
+    working = dtype if not dtype.is_float or -1 <= count <= 2 else FLOAT32 if dtype.bits < 32 else FLOAT64
+    factor = cast(Operand(convert(base, dtype), False), working)
+    result = one = make.const(1, working)
+    for bit in reversed(f"{abs(count):b}"):
+        if bit == "1":
+            result = factor if result is one else Binary(Op.MUL, result, factor)
+        factor = Binary(Op.MUL, factor, factor)
+    if count < 0:
+        result = Binary(Op.DIV, one, result)
+    return Operand(result if working == dtype else Cast(dtype, result), base.weak)

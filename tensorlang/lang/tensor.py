@@ -1,0 +1,211 @@
+"""Tensors: inputs, constants and formulas."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from tensorlang.errors import DefinitionError
+from tensorlang.ir import expr as ir
+from tensorlang.ir import make
+from tensorlang.ir.definition import Data, Formula, Input, buffers_read
+from tensorlang.ir.linear import age
+from tensorlang.ir.printer import label, show_shape
+from tensorlang.ir.types import DType
+from tensorlang.lang.dtypes import DTypeLike, as_dtype, public_dtype
+from tensorlang.lang.expression import (
+    Expr,
+    ExprLike,
+    SizeLike,
+    Value,
+    Variable,
+    as_extent,
+    as_index,
+    as_name,
+    is_size,
+    operand,
+    public_size,
+    tracing,
+)
+from tensorlang.lang.promotion import Operand, convert, stored_type
+
+MAX_RANK = 32
+
+ShapeLike = Sequence[SizeLike] | int | str | Expr
+
+
+class Tensor(Value):
+    """An array in a definition. `T[i, j]` reads it; one of rank 0 also stands in expressions as it is."""
+
+    def __init__(self, buffer: ir.Buffer) -> None:
+        self.buffer = buffer
+
+    @property
+    def name(self) -> str:
+        return self.buffer.name
+
+    @property
+    def shape(self) -> tuple[int | Expr, ...]:
+        return tuple(map(public_size, self.buffer.shape))
+
+    @property
+    def ndim(self) -> int:
+        return len(self.buffer.shape)
+
+    @property
+    def dtype(self) -> np.dtype[Any] | DType:
+        return public_dtype(self.buffer.dtype)
+
+    def __getitem__(self, key: ExprLike | Sequence[ExprLike]) -> Expr:
+        return Expr(Operand(ir.Load(self.buffer, as_subscripts(key, self.name, self.buffer.shape)), False))
+
+    def as_operand(self) -> Operand:
+        if self.ndim:
+            example = ", ".join("ijklmn"[: self.ndim])
+            raise DefinitionError(
+                f"{label(self.name)} has shape {show_shape(self.shape)}, where one element is expected. "
+                f"Index it inside a Compute, as in {label(self.name)}[{example}]."
+            )
+        return self[()].as_operand()
+
+    def _equality(self, op: ir.Op, other: object) -> Any:
+        if isinstance(other, Tensor) and (self.ndim or other.ndim) and not tracing.get():
+            return (self.buffer is other.buffer) == (op is ir.Op.EQ)
+        return super()._equality(op, other)
+
+    def __hash__(self) -> int:
+        return hash(self.buffer)
+
+    def __iter__(self) -> Any:  # Python would otherwise index it for ever
+        raise DefinitionError(f"{label(self.name)} cannot be iterated. Reduce over a tl.ReduceAxis instead.")
+
+    def __repr__(self) -> str:
+        kind = type(self).__name__
+        return f"{kind}({show_shape(self.shape)}, {self.buffer.dtype}, name={self.name!r})"
+
+
+class Placeholder(Tensor):
+    """An input. With shape `()` it is a scalar parameter, and takes a Python number."""
+
+    def __init__(self, shape: ShapeLike, dtype: DTypeLike = "float32", name: str | None = None) -> None:
+        name = as_name(name, "input")
+        super().__init__(ir.Buffer(name, as_dtype(dtype), as_shape(shape, name), Input()))
+
+
+class Constant(Tensor):
+    """Data that is fixed at build time. The array is copied."""
+
+    def __init__(self, array: npt.ArrayLike, name: str | None = None) -> None:
+        name = as_name(name, "constant")
+        try:
+            given = np.asarray(array)
+        except ValueError as error:
+            raise DefinitionError(f"the data of {label(name)} is not an array: {error}") from None
+        dtype = as_dtype(given.dtype)
+        data = np.array(given, dtype.numpy, order="C")
+        data.flags.writeable = False
+        super().__init__(ir.Buffer(name, dtype, as_shape(data.shape, name), Data(data)))
+
+
+class Compute(Tensor):
+    """A tensor whose element at each index is `fn(*index)`. Loops take the names of `fn`'s parameters."""
+
+    def __init__(
+        self, shape: ShapeLike, fn: Callable[..., ExprLike], name: str | None = None, dtype: DTypeLike = None
+    ) -> None:
+        name = as_name(name, "compute")
+        sizes = as_shape(shape, name)
+        axes = axes_of(fn, len(sizes), name)
+        value = trace(fn, name, *map(Variable, axes))
+        node = convert(value, stored_type(value) if dtype is None else as_dtype(dtype))
+        super().__init__(define(name, sizes, Formula(axes, node)))
+
+
+def as_shape(shape: object, name: str) -> tuple[ir.Expr, ...]:
+    entries = tuple(shape) if isinstance(shape, tuple | list | np.ndarray) else (shape,)
+    if len(entries) > MAX_RANK:
+        raise DefinitionError(f"{label(name)} has rank {len(entries)}; the limit is {MAX_RANK}.")
+    sizes = tuple(as_extent(entry, f"axis {n} of {label(name)}'s shape") for n, entry in enumerate(entries))
+    for size in sizes:
+        if not is_size(size):
+            raise DefinitionError(f"the shape of {label(name)} may hold only integers and Dims, not {size}.")
+    return sizes
+
+
+def as_subscripts(key: object, name: str, shape: Sequence[ir.Expr]) -> tuple[ir.Expr, ...]:
+    entries = tuple(key) if isinstance(key, tuple | list) else (key,)
+    if any(entry is None or entry is ... or isinstance(entry, slice) for entry in entries):
+        raise DefinitionError(f"{label(name)} is read one element at a time: give an index for each axis.")
+    if len(entries) != len(shape):
+        raise DefinitionError(
+            f"{label(name)} has shape {show_shape(shape)}, so it takes {len(shape)} indices, "
+            f"not {len(entries)}."
+        )
+    indices = [as_index(entry, f"index {n} of {label(name)}") for n, entry in enumerate(entries)]
+    return tuple(
+        make.sub(size, -index.value) if isinstance(index, ir.Int) and index.value < 0 else index
+        for index, size in zip(indices, shape, strict=True)
+    )
+
+
+def axes_of(fn: object, rank: int, name: str, skip: int = 0) -> tuple[ir.Var, ...]:
+    """A variable for each axis, named after the parameters of `fn` that follow the first `skip`."""
+    if not callable(fn) or isinstance(fn, type):
+        raise DefinitionError(f"{label(name)} needs a function of its indices, such as lambda i, j: A[i, j].")
+    signature = inspect.signature(fn)
+    try:
+        bound = signature.bind(*range(skip + rank)).arguments
+    except TypeError:
+        raise DefinitionError(
+            f"{label(name)} has rank {rank}, so its function must take {skip + rank} arguments, "
+            f"but its parameters are {signature}."
+        ) from None
+    names: list[str] = []
+    for parameter, taken in bound.items():
+        names += [f"{parameter}{n}" for n in range(len(taken))] if isinstance(taken, tuple) else [parameter]
+    return tuple(map(ir.Var.fresh, names[skip:]))
+
+
+def trace(fn: Callable[..., object], name: str, *arguments: object) -> Operand:
+    token = tracing.set(True)
+    try:
+        result = fn(*arguments)
+    finally:
+        tracing.reset(token)
+    if result is None or isinstance(result, tuple):
+        raise DefinitionError(
+            f"the function of {label(name)} must return one expression, found {type(result).__name__}."
+        )
+    return operand(result)
+
+
+def define(
+    name: str, shape: tuple[ir.Expr, ...], formula: Formula, bound: Sequence[ir.Var] = ()
+) -> ir.Buffer:
+    """The tensor of a formula that mentions nothing but sizes, tensors, its own axes and `bound`."""
+    allowed = {*formula.axes, *bound}
+    for var in sorted({var for part in formula.expressions for var in part.variables}, key=age):
+        if not var.is_size and var not in allowed:
+            raise DefinitionError(
+                f"{label(name)} uses {var}, which is not one of its indices. Reduce over it, as in "
+                f"tl.sum(..., axis={var}), or make it an axis of {label(name)}."
+            )
+    for read in buffers_read(formula.expressions):
+        if read.source is None and read is not formula.previous:
+            raise DefinitionError(
+                f"{label(name)} reads {label(read.name)}, which belongs to a schedule or a recurrence."
+            )
+    return ir.Buffer(name, formula.value.dtype, shape, formula)
+
+
+def as_tensors(what: object, role: str) -> list[Tensor]:
+    """One tensor or a sequence of them, as a list."""
+    entries: list[Any] = list(what) if isinstance(what, tuple | list) else [what]
+    for entry in entries:
+        if not isinstance(entry, Tensor):
+            raise DefinitionError(f"{role} must be a tensor or a list of them, found {type(entry).__name__}.")
+    return entries

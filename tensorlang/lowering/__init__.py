@@ -1,0 +1,1 @@
+"""From a schedule to loops, and from loops to what code generation takes. See `pipeline`."""

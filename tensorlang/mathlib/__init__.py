@@ -1,0 +1,1 @@
+"""Element functions and narrow types written as IR, so that they vectorize on any target."""

@@ -1,0 +1,1 @@
+"""Loading, the call boundary, the thread pool and scratch memory."""

@@ -1,0 +1,1 @@
+"""Stages, the primitives that shape their loops, and what makes a schedule legal."""

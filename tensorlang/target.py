@@ -1,0 +1,44 @@
+"""What a CPU offers, as plain data. `runtime.host` fills it in for this machine."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+CACHE_LINE = 64
+
+
+@dataclass(frozen=True)
+class Target:
+    triple: str
+    cpu: str
+    features: frozenset[str]  # LLVM's names, such as "avx2"
+    l1_bytes: int = 32 << 10  # of data, for one core
+    l2_bytes: int = 512 << 10
+    l3_bytes: int = 16 << 20  # shared
+
+    @property
+    def is_x86(self) -> bool:
+        return self.triple.startswith("x86_64")
+
+    @property
+    def vector_bytes(self) -> int:
+        if "avx512bw" in self.features:
+            return 64
+        return 32 if "avx2" in self.features else 16
+
+    @property
+    def vector_registers(self) -> int:
+        return 16 if self.is_x86 and self.vector_bytes < 64 else 32
+
+    @property
+    def has_fma(self) -> bool:
+        return not self.is_x86 or "fma" in self.features
+
+    @property
+    def converts_float16(self) -> bool:
+        """Whether one instruction converts between float16 and float32."""
+        return not self.is_x86 or "f16c" in self.features
+
+    def masks_natively(self, element_bytes: int) -> bool:
+        """Whether one instruction loads or stores some lanes of a vector of such elements."""
+        return self.vector_bytes == 64 or (self.vector_bytes == 32 and element_bytes >= 4)
