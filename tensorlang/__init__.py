@@ -1,6 +1,7 @@
 """A tensor compiler: describe a kernel, schedule it, print its loops, and run it as native code."""
 
 from tensorlang.errors import ArgumentError, BoundsError, DefinitionError, ScheduleError, TensorlangError
+from tensorlang.lang.evaluate import evaluate
 from tensorlang.lang.expression import Dim, Var
 from tensorlang.lang.functions import abs, clip, fma, maximum, minimum, sqrt, where
 from tensorlang.lang.pad import pad
@@ -32,6 +33,7 @@ __all__ = [
     "argmax",
     "argmin",
     "clip",
+    "evaluate",
     "fma",
     "max",
     "maximum",

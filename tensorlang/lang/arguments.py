@@ -13,8 +13,9 @@ from tensorlang.errors import ArgumentError
 from tensorlang.ir import make
 from tensorlang.ir.expr import Binary, Buffer, Call, Expr, Int, Op, Var
 from tensorlang.ir.printer import label, show_shape
-from tensorlang.ir.traverse import postorder, rewrite, substitute
+from tensorlang.ir.traverse import postorder
 from tensorlang.ir.types import BOOL, INDEX, MAX_SIZE
+from tensorlang.lang.evaluation.interpreter import integer_value
 from tensorlang.lang.expression import Variable
 
 Role = Literal["input", "output"]
@@ -191,6 +192,5 @@ def size_at(size: Expr, sizes: Mapping[Var, int]) -> int:
             case Call("negative", (a,)):
                 values[part] = -values[a]
             case _:
-                known = substitute(part, {var: Int(sizes[var]) for var in part.variables})
-                values[part] = rewrite(known, make.fold).fields[0]
+                values[part] = integer_value(part, sizes)
     return values[size]

@@ -1,0 +1,94 @@
+"""The value of a definition, computed with NumPy and none of the compiler."""
+
+from __future__ import annotations
+
+import math
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tensorlang.errors import ArgumentError
+from tensorlang.ir.definition import Data, Formula, Input, buffers_read, tensors_behind
+from tensorlang.ir.expr import Buffer, Reduction, Var
+from tensorlang.ir.printer import label
+from tensorlang.ir.traverse import walk
+from tensorlang.ir.types import MAX_SIZE
+from tensorlang.lang.arguments import as_argument, bind_sizes, shape_at, size_at
+from tensorlang.lang.evaluation.formulas import fill
+from tensorlang.lang.expression import is_size
+from tensorlang.lang.reference import Array
+from tensorlang.lang.tensor import Tensor, as_tensors
+
+
+def evaluate(
+    outputs: Tensor | Sequence[Tensor],
+    inputs: Mapping[Any, Any] | None = None,
+    sizes: Mapping[Any, int] | None = None,
+) -> Any:
+    """The output's array, or a tuple of them, given an array for each Placeholder: `evaluate(C, {A: a})`.
+
+    It takes what a kernel takes and raises the same errors. Every tensor is computed whole, and float sums
+    are pairwise, so they may be closer to the exact sum than a kernel's.
+    """
+    wanted = [tensor.buffer for tensor in as_tensors(outputs, "the output to evaluate")]
+    tensors = tensors_behind(wanted)
+    arrays = _arguments({} if inputs is None else inputs, tensors)
+    formulas = {tensor: tensor.source for tensor in tensors if isinstance(tensor.source, Formula)}
+    parts = [size for tensor in tensors for size in tensor.shape]
+    parts += [part for formula in formulas.values() for part in formula.expressions]
+    needed = [var for part in parts for var in part.variables if var.is_size]
+    bound = bind_sizes([(buffer, array.shape) for buffer, array in arrays.items()], needed, sizes)
+    shapes = {tensor: shape_at(tensor, bound) for tensor in formulas}
+    for tensor, formula in formulas.items():
+        _check_extents(tensor, formula, bound)
+
+    arrays |= {tensor: tensor.source.array for tensor in tensors if isinstance(tensor.source, Data)}
+    reads = {tensor: buffers_read(formula.expressions) for tensor, formula in formulas.items()}
+    last_reader = {read: tensor for tensor in formulas for read in reads[tensor]}
+    for tensor, formula in formulas.items():
+        arrays[tensor] = _allocate(tensor, shapes[tensor])
+        fill(arrays[tensor], tensor.name, formula, arrays, bound)
+        for read in reads[tensor]:
+            if last_reader[read] is tensor and read not in wanted:
+                arrays.pop(read, None)
+    results = tuple(
+        arrays[tensor] if tensor in formulas and tensor not in wanted[:n] else arrays[tensor].copy()
+        for n, tensor in enumerate(wanted)
+    )
+    return results[0] if len(results) == 1 else results
+
+
+def _arguments(inputs: object, tensors: Sequence[Buffer]) -> dict[Buffer, Array]:
+    if not isinstance(inputs, Mapping):
+        raise ArgumentError(
+            f"evaluate takes its inputs as {{placeholder: array}}, found {type(inputs).__name__}."
+        )
+    arrays = {}
+    for key, value in inputs.items():
+        if not isinstance(key, Tensor) or not isinstance(key.buffer.source, Input):
+            raise ArgumentError(f"each key of evaluate's inputs must be a Placeholder, found {key!r}.")
+        arrays[key.buffer] = as_argument(value, key.buffer, "input")
+    for tensor in tensors:
+        if isinstance(tensor.source, Input) and tensor not in arrays:
+            name = label(tensor.name)
+            raise ArgumentError(f"input {name} is missing. Pass it as {{{name}: array}}.")
+    return arrays
+
+
+def _check_extents(tensor: Buffer, formula: Formula, sizes: Mapping[Var, int]) -> None:
+    for node in walk(*formula.expressions):
+        if isinstance(node, Reduction):
+            for axis, extent in zip(node.axes, node.extents, strict=True):
+                if is_size(extent) and not 0 <= (steps := size_at(extent, sizes)) <= MAX_SIZE:
+                    raise ArgumentError(
+                        f"axis {axis} of {label(tensor.name)} has extent {extent}, which is {steps} at these "
+                        "sizes. An extent must lie between 0 and 2**40."
+                    )
+
+
+def _allocate(tensor: Buffer, shape: tuple[int, ...]) -> Array:
+    if math.prod(filter(None, shape)) * tensor.dtype.itemsize > sys.maxsize:  # NumPy says ValueError
+        raise MemoryError(f"cannot allocate {label(tensor.name)}, whose shape is {shape}.")
+    return np.zeros(shape, tensor.dtype.numpy)

@@ -1,0 +1,1 @@
+"""The evaluator's parts. They use NumPy and nothing of the compiler."""
