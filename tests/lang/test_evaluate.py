@@ -1,6 +1,7 @@
 """The evaluator against plain NumPy and Python loops."""
 
 import functools
+import itertools
 import tracemalloc
 
 import numpy as np
@@ -366,6 +367,6 @@ def test_deeply_nested_reductions():
     a = integers(2, 2)
     axes = [m, n] * 600
     expected, value = np.ones(2, np.int64), 1
-    for inner, outer in zip(axes, axes[1:], strict=False):
+    for inner, outer in itertools.pairwise(axes):
         expected, value = a @ expected, tl.sum(A[outer, inner] * value, inner)
     same(tl.evaluate(tl.Compute((), lambda: tl.sum(value, n)), {A: a}), expected.sum())
