@@ -9,6 +9,7 @@ from tensorlang.lang.recurrence import Recurrence
 from tensorlang.lang.reductions import ReduceAxis, all, any, argmax, argmin, max, min, prod, reduce, sum
 from tensorlang.lang.scatter import Scatter
 from tensorlang.lang.tensor import Compute, Constant, Placeholder, Tensor
+from tensorlang.runtime.support import set_num_threads
 from tensorlang.version import __version__
 
 __all__ = [
@@ -42,6 +43,7 @@ __all__ = [
     "pad",
     "prod",
     "reduce",
+    "set_num_threads",
     "sqrt",
     "sum",
     "where",

@@ -121,7 +121,7 @@ def statements_of(body: Stmt) -> tuple[Stmt, ...]:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Function:
-    """A kernel as loops. No two of its buffers overlap."""
+    """A kernel as loops. No two of its buffers overlap, except that inputs may, and as `in_place` allows."""
 
     name: str
     inputs: tuple[Buffer, ...]
@@ -130,6 +130,7 @@ class Function:
     sizes: tuple[Var, ...]  # each lies between 0 and MAX_SIZE
     body: Stmt
     checks: Stmt = NOTHING  # what the sizes must satisfy; it touches no buffer and runs before the body
+    in_place: frozenset[tuple[int, int]] = frozenset()  # (input, output) positions that may be one array
 
     def __repr__(self) -> str:
         from tensorlang.ir.printer import show_function

@@ -1,0 +1,76 @@
+"""LLVM text to machine code, for any target."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import llvmlite.binding as llvm
+from llvmlite.binding.newpassmanagers import NewPassManager
+
+from tensorlang.target import Target
+
+# llvmlite takes this around each call into LLVM. A child forked in the middle of one would wait for ever.
+LLVM_LOCK = llvm.ffi.lib._lock._lock
+os.register_at_fork(
+    before=LLVM_LOCK.acquire, after_in_parent=LLVM_LOCK.release, after_in_child=LLVM_LOCK._at_fork_reinit
+)
+
+# A CPU's name implies features that a virtual machine may hide, so only the listed ones are left on.
+_X86_OPTIONAL = ("sse3", "bmi", "bmi2", "gfni", "lzcnt", "movbe", "popcnt", "tbm")
+
+
+def compile_object(text: str, target: Target, optimize: bool = True) -> bytes:
+    """Position-independent code. `optimize=False` is for text that was written by hand."""
+    with _prepared(text, target, optimize) as (machine, module):
+        return bytes(machine.emit_object(module))
+
+
+def compile_assembly(text: str, target: Target) -> str:
+    with _prepared(text, target, True) as (machine, module):
+        return str(machine.emit_assembly(module))
+
+
+def target_machine(target: Target, optimize: bool = True) -> Any:
+    _initialize()
+    features = [f"-{name}" for name in (_X86_OPTIONAL if target.is_x86 else ("sve",))]
+    features += [f"+{name}" for name in sorted(target.features)]
+    return llvm.Target.from_triple(target.triple).create_target_machine(
+        target.cpu, ",".join(features), opt=2 if optimize else 0, reloc="pic", codemodel="small"
+    )
+
+
+@functools.cache
+def _initialize() -> None:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+
+
+@contextmanager
+def _prepared(text: str, target: Target, optimize: bool) -> Iterator[tuple[Any, Any]]:
+    # A context never frees its types and constants, so each module has its own.
+    with (
+        target_machine(target, optimize) as machine,
+        llvm.create_context() as context,
+        llvm.parse_assembly(f'target datalayout = "{machine.target_data}"\n{text}', context) as module,
+    ):
+        module.triple = target.triple
+        module.verify()
+        if optimize:
+            _optimize(module, machine)
+        yield machine, module
+
+
+def _optimize(module: Any, machine: Any) -> None:
+    with llvm.create_pipeline_tuning_options(2) as options:
+        # Schedules decide these.
+        options.loop_vectorization = options.slp_vectorization = False
+        options.loop_unrolling = options.loop_interleaving = False
+        with llvm.create_pass_builder(machine, options) as builder:
+            passes = builder.getModulePassManager()
+            passes.run(module, builder)
+            NewPassManager._dispose(passes)  # its own `close` frees nothing
+            passes.detach()

@@ -1,0 +1,196 @@
+"""Expressions as instructions, each emitted once for as long as its value holds."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import contextmanager
+from typing import TypeVar
+
+from tensorlang.codegen import arithmetic, memory
+from tensorlang.codegen.memory import Access
+from tensorlang.codegen.writer import Value, Writer, integers, memory_type, typed_constant
+from tensorlang.ir.expr import (
+    COMPARISONS,
+    Binary,
+    Buffer,
+    Call,
+    Cast,
+    Expr,
+    Float,
+    Int,
+    Load,
+    Op,
+    Ramp,
+    Select,
+    Shuffle,
+    Var,
+    View,
+)
+from tensorlang.ir.types import BOOL, INDEX
+
+Name = Var | Buffer
+Result = TypeVar("Result")
+Steps = Generator[Expr, Value, Result]  # yields each operand that it needs, in place of recursing
+
+_MAX_RARE_NESTING = 2  # branches cannot share values, so deeper ones could take exponential time
+
+
+class Expressions:
+    def __init__(self, out: Writer, outer: Callable[[Name], Value]) -> None:
+        self.out = out
+        self.names: dict[Name, Value] = {}
+        self.private: dict[Value, int] = {}  # the number of elements behind each pointer into this frame
+        self._outer = outer  # supplies what this function does not bind
+        self._known: dict[Expr, Value] = {}
+        self._users: dict[Expr | Buffer, list[Expr]] = {}
+        self._regions: list[list[Expr]] = [[]]
+        self._rare_nesting = 0
+
+    def look_up(self, name: Name) -> Value:
+        return self.names.get(name) or self._outer(name)
+
+    def bind(self, name: Name, value: Value | None) -> Value | None:
+        """Give a name a value, or none, and return the one it had."""
+        self.forget([name])
+        previous = self.names.pop(name, None)
+        if value is not None:
+            self.names[name] = value
+        return previous
+
+    def forget(self, changed: Iterable[Name]) -> None:
+        """Drop every value that was computed from these variables or from the contents of these buffers."""
+        pending: list[Expr | Buffer] = list(changed)
+        while pending:
+            stale = pending.pop()
+            pending += self._users.pop(stale, ())
+            if isinstance(stale, Expr):
+                self._known.pop(stale, None)
+
+    @contextmanager
+    def region(self) -> Iterator[None]:
+        """Code that may not run, so that later code cannot use its values."""
+        self._regions.append([])
+        yield
+        for expr in self._regions.pop():
+            self._known.pop(expr, None)
+
+    def value(self, expr: Expr) -> Value:
+        if expr in self._known:
+            return self._known[expr]
+        stack = [(expr, self._steps(expr))]
+        result = None
+        while stack:
+            current, steps = stack[-1]
+            try:
+                operand = next(steps) if result is None else steps.send(result)
+            except StopIteration as finished:
+                result = self._known[current] = finished.value
+                self._regions[-1].append(current)
+                stack.pop()
+                continue
+            self._users.setdefault(operand, []).append(current)
+            if (result := self._known.get(operand)) is None:
+                stack.append((operand, self._steps(operand)))
+        return self._known[expr]
+
+    def access(self, buffer: Buffer, index: Expr) -> Access:
+        steps = self._access(buffer, index)
+        try:
+            operand = next(steps)
+            while True:
+                operand = steps.send(self.value(operand))
+        except StopIteration as finished:
+            access: Access = finished.value
+            return access
+
+    def _steps(self, expr: Expr) -> Steps[Value]:
+        out = self.out
+        match expr:
+            case Int(number, dtype) | Float(number, dtype):
+                return typed_constant(number, dtype)
+            case Var():
+                return self.look_up(expr)
+            case Binary(op, a, b):
+                if op in COMPARISONS and (narrow := (yield from self._compare_ramp(op, a, b))):
+                    return narrow
+                return arithmetic.binary(out, op, a.dtype, (yield a), (yield b))
+            case Load(buffer, (index,), mask):
+                self._users.setdefault(buffer, []).append(expr)
+                loaded = memory.load(out, (yield from self._access(buffer, index)), (yield mask))
+                return out.compare("ne", loaded, 0) if buffer.dtype == BOOL else loaded
+            case Call(name, args):
+                return arithmetic.call(out, name, expr.dtype, (yield from _each(args)))
+            case Cast(dtype, value):
+                return arithmetic.cast(out, (yield value), value.dtype, dtype)
+            case View(dtype, value):
+                return arithmetic.view(out, (yield value), value.dtype, dtype)
+            case Select(rare=True) if self._rare_nesting < _MAX_RARE_NESTING:
+                return (yield from self._rare_select(expr))
+            case Select(condition, then, otherwise):
+                return out.select(*out.broadcast((yield condition), (yield then), (yield otherwise)))
+            case Ramp(base, stride, steps):
+                start, step, counts = out.broadcast((yield base), (yield stride), integers(steps))
+                return out.op("add", start, out.op("mul", step, counts))
+            case Shuffle(vectors, picks):
+                return arithmetic.shuffle(out, (yield from _each(vectors)), picks)
+        raise AssertionError(f"{expr} was not lowered")
+
+    def _compare_ramp(self, op: Op, a: Expr, b: Expr) -> Steps[Value | None]:
+        """A tail's mask, in lanes that fit one register. Those of 64 bits would fill up to eight."""
+        ramp, limit = (a, b) if isinstance(a, Ramp) else (b, a)
+        if not isinstance(ramp, Ramp) or not isinstance(ramp.stride, Int) or limit.lanes > 1:
+            return None
+        out = self.out
+        offsets = [ramp.stride.value * step for step in ramp.steps]
+        low, high = min(offsets) - 1, max(offsets) + 1
+        needed = max(-low, high).bit_length() + 1
+        fitting = min(8 * out.target.vector_bytes // ramp.lanes, 32)
+        element = next((f"i{bits}" for bits in (8, 16, 32) if bits >= max(needed, fitting)), None)
+        if element is None:
+            return None
+        gap = out.op("sub", (yield limit), (yield ramp.base))
+        gap = out.intrinsic("smin", out.intrinsic("smax", gap, gap.like(low)), gap.like(high))
+        operands = out.broadcast(integers(offsets, element), out.resize(gap, element))
+        return out.compare(arithmetic.predicate(op, INDEX), *(operands if ramp is a else operands[::-1]))
+
+    def _rare_select(self, select: Select) -> Steps[Value]:
+        out = self.out
+        condition = out.freeze((yield select.condition))
+        usual = out.splat((yield select.otherwise), select.lanes)
+        before = out.block
+        self._rare_nesting += 1
+        with out.when(out.any_lane(condition), unlikely=True), self.region():
+            mixed = out.select(*out.broadcast(condition, (yield select.then), usual))
+            inside = out.block
+        self._rare_nesting -= 1
+        return out.value(
+            f"phi {usual.type} [{usual.text}, %{before}], [{mixed.text}, %{inside}]", *usual[1:3]
+        )
+
+    def _access(self, buffer: Buffer, index: Expr) -> Steps[Access]:
+        out, element = self.out, memory_type(buffer.dtype)
+        pointer = self.look_up(buffer)
+        capacity = self.private.get(pointer, 0)
+        while isinstance(index, Binary) and index.op is Op.ADD and index.a.lanes != index.b.lanes:
+            scalar, index = sorted((index.a, index.b), key=lambda side: side.lanes)
+            pointer, capacity = out.offset(pointer, element, (yield scalar)), 0
+        access = Access(pointer, element, buffer.dtype.itemsize, index.lanes)
+        if isinstance(index, Ramp) and index.lanes > 1:
+            start = yield index.base
+            if not index.is_dense:
+                access = access._replace(stride=(yield index.stride), steps=index.steps)
+        elif index.lanes == 1:
+            start = yield index
+        else:
+            if isinstance(index, Cast) and index.value.dtype.is_integer:
+                index = index.value
+            return access._replace(offsets=(yield index), offset_type=index.dtype)
+        inside = start.number is not None and 0 <= start.number <= capacity - index.lanes
+        return access._replace(first=out.offset(pointer, element, start), private=inside and access.is_dense)
+
+
+def _each(operands: Iterable[Expr]) -> Steps[list[Value]]:
+    values = []
+    for operand in operands:
+        values.append((yield operand))
+    return values

@@ -1,0 +1,182 @@
+"""Loads and stores: dense or scattered, masked or whole. None assumes any alignment."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from tensorlang.codegen.writer import Value, Writer, constant, integers, vector_type
+from tensorlang.ir.types import INDEX, DType
+
+
+class Access(NamedTuple):
+    """Where the lanes of a load or store lie: from `first` on, densely unless more is said."""
+
+    first: Value
+    element: str
+    itemsize: int
+    lanes: int = 1
+    stride: Value | None = None  # with `steps`, as in a Ramp
+    steps: tuple[int, ...] = ()
+    offsets: Value | None = None  # a vector of integers of `offset_type`
+    offset_type: DType = INDEX
+    private: bool = False  # all lanes exist and no other thread sees them
+
+    @property
+    def is_dense(self) -> bool:
+        return self.stride is None and self.offsets is None
+
+    def pointers(self, out: Writer) -> list[Value]:
+        if self.stride is not None:
+            offsets = [out.op("mul", self.stride, step) for step in self.steps]
+        else:
+            assert self.offsets is not None
+            narrow = [out.lane(self.offsets, lane) for lane in range(self.lanes)]
+            offsets = [out.resize(offset, "i64", self.offset_type.is_signed) for offset in narrow]
+        return [out.offset(self.first, self.element, offset) for offset in offsets]
+
+    def offset_vector(self, out: Writer) -> Value:
+        if self.stride is not None:
+            return out.op("mul", out.splat(self.stride, self.lanes), integers(self.steps))
+        assert self.offsets is not None
+        return out.resize(self.offsets, "i64", self.offset_type.is_signed)
+
+    def widened(self, lanes: int) -> Access:
+        """A single element stands for every lane."""
+        return (
+            self
+            if lanes == self.lanes
+            else self._replace(lanes=lanes, stride=constant(0), steps=(0,) * lanes)
+        )
+
+
+def load(out: Writer, access: Access, mask: Value) -> Value:
+    access = access.widened(max(access.lanes, mask.lanes))
+    element, lanes = access.element, access.lanes
+    zero = constant(0, element, lanes)
+    if access.is_dense:
+        if mask.number == 1:
+            return out.load(access.first, element, lanes)
+        if access.private:
+            return out.select(mask, out.load(access.first, element, lanes), zero)
+        if mask.lanes == 1:
+            return out.load(out.select(out.freeze(mask), access.first, _zeros(out, zero)), element, lanes)
+        if out.target.masks_natively(access.itemsize):
+            return out.call(f"llvm.masked.load.{zero.suffix}.p0", [access.first, mask, zero], element, lanes)
+    elif _gathers_natively(out, access, mask):
+        pointers = out.offset(access.first, element, access.offset_vector(out))
+        name = f"llvm.masked.gather.{zero.suffix}.{pointers.suffix}"
+        return out.call(name, [pointers, out.splat(mask, lanes), zero], element, lanes)
+    elif mask.number == 1:
+        return out.pack([out.load(pointer, element) for pointer in access.pointers(out)])
+    return _call_helper(out, access, mask, None)
+
+
+def store(out: Writer, access: Access, value: Value, mask: Value, streaming: bool) -> None:
+    access = access.widened(max(access.lanes, value.lanes, mask.lanes))
+    value = out.splat(value, access.lanes)
+    if mask.number != 1 and access.private:
+        out.store(out.select(mask, value, out.load(access.first, value.element, value.lanes)), access.first)
+    elif mask.number != 1 and mask.lanes == 1:
+        with out.when(out.freeze(mask)):
+            store(out, access, value, mask.like(1), streaming)
+    elif access.is_dense and mask.number == 1:
+        if streaming and access.lanes * access.itemsize % 16 == 0:
+            _stream(out, value, access.first)
+        else:
+            out.store(value, access.first)
+    elif access.is_dense and out.target.masks_natively(access.itemsize):
+        out.call(f"llvm.masked.store.{value.suffix}.p0", [value, access.first, mask])
+    elif not access.is_dense and _gathers_natively(out, access, mask):
+        pointers = out.offset(access.first, value.element, access.offset_vector(out))
+        name = f"llvm.masked.scatter.{value.suffix}.{pointers.suffix}"
+        out.call(name, [value, pointers, out.splat(mask, value.lanes)])
+    elif mask.number == 1:
+        for lane, pointer in enumerate(access.pointers(out)):
+            out.store(out.lane(value, lane), pointer)
+    else:
+        _call_helper(out, access, mask, value)
+
+
+def _gathers_natively(out: Writer, access: Access, mask: Value) -> bool:
+    """Before AVX-512, and wherever addresses are a scalar sum apart, an access for each lane is quicker."""
+    is_plain_ramp = access.stride is not None and mask.number == 1
+    has_instruction = out.target.vector_bytes == 64 and access.itemsize >= 4
+    return has_instruction and access.lanes > 4 and not is_plain_ramp
+
+
+def _zeros(out: Writer, zero: Value) -> Value:
+    name = f"zeros.{zero.suffix}"
+    out.module.globals.setdefault(name, f"@{name} = private constant {zero.type} zeroinitializer")
+    return Value(f"@{name}", "ptr")
+
+
+def _stream(out: Writer, value: Value, pointer: Value) -> None:
+    misalignment = out.op("and", out.convert("ptrtoint", pointer, "i64"), 15)
+    plain, streamed, after = out.label("plain"), out.label("stream"), out.label("after")
+    out.branch(out.compare("eq", misalignment, 0), streamed, plain)
+    out.begin(streamed)
+    out.do(f"store {value}, {pointer}, align 16, !nontemporal !{{i32 1}}")
+    out.jump(after)
+    out.begin(plain)
+    out.store(value, pointer)
+    out.jump(after)
+    out.begin(after)
+
+
+def _call_helper(out: Writer, access: Access, mask: Value, value: Value | None) -> Value:
+    """LLVM would spell such an access as two blocks for each lane, and take long to compile them."""
+    bits = out.bits(out.splat(mask, access.lanes))
+    offsets = None if access.is_dense else access.offset_vector(out)
+    vector = constant(0, access.element, access.lanes)
+    verbs = ("load", "store") if access.is_dense else ("gather", "scatter")
+    name = f"masked_{verbs[value is not None]}.{vector.suffix}"
+    if name not in out.module.globals:
+        _define_helper(Writer(out.module), name, access, value is not None)
+    arguments = [given for given in (access.first, bits, offsets, value) if given is not None]
+    return out.call(name, arguments, *(vector[1:3] if value is None else ()))
+
+
+def _define_helper(out: Writer, name: str, access: Access, stores: bool) -> None:
+    """Move the chosen lanes between memory and a copy of the vector on the stack."""
+    element, lanes = access.element, access.lanes
+    first, bits = out.fresh("ptr"), out.fresh(f"i{lanes}")
+    offsets = None if access.is_dense else out.fresh("i64", lanes)
+    value = out.fresh(element, lanes) if stores else None
+    copy = out.alloca(vector_type(element, lanes), 16)
+    out.store(value or constant(0, element, lanes), copy)
+    if offsets:
+        table = out.alloca(offsets.type, 16)
+        out.store(offsets, table)
+
+    def ends(lane: Value) -> tuple[Value, Value]:
+        offset = out.load(out.offset(table, "i64", lane), "i64") if offsets else lane
+        in_memory, in_copy = out.offset(first, element, offset), out.offset(copy, element, lane)
+        return (in_memory, in_copy) if stores else (in_copy, in_memory)
+
+    def move_lane(rest: Value) -> Value:
+        destination, source = ends(out.lowest_bit(rest))
+        out.store(out.load(source, element), destination)
+        return out.op("and", rest, out.op("sub", rest, 1))
+
+    def move_run(rest: Value) -> Value:
+        carried = out.op("add", out.op("or", rest, out.op("sub", rest, 1)), 1)
+        start, stop = out.lowest_bit(rest), out.lowest_bit(carried)
+        size = out.op("mul", out.op("sub", stop, start), access.itemsize)
+        out.call("llvm.memcpy.p0.p0.i64", [*ends(start), size, constant(0, "i1")])
+        return out.op("and", rest, carried)
+
+    _until_zero(out, bits, move_lane if offsets or lanes <= 4 else move_run)
+    out.do("ret void" if stores else f"ret {out.load(copy, element, lanes)}")
+    parameters = [given for given in (first, bits, offsets, value) if given is not None]
+    out.define(name, f"internal {'void' if stores else vector_type(element, lanes)}", parameters, "noinline")
+
+
+def _until_zero(out: Writer, bits: Value, step: Callable[[Value], Value]) -> None:
+    before, loop, after = out.block, out.label("loop"), out.label("after")
+    out.branch(out.compare("ne", bits, 0), loop, after)
+    out.begin(loop)
+    rest = out.value(f"phi {bits.type} [{bits.text}, %{before}], [%rest, %{loop}]", bits.element)
+    out.do(f"%rest = freeze {step(rest)}")
+    out.branch(out.compare("ne", Value("%rest", bits.element), 0), loop, after)
+    out.begin(after)

@@ -1,0 +1,297 @@
+"""Statements as the body of one LLVM function. The body of a parallel loop becomes another."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Iterable, Sequence
+
+from tensorlang.codegen import abi, memory
+from tensorlang.codegen.abi import Message
+from tensorlang.codegen.expressions import Expressions, Name
+from tensorlang.codegen.writer import ModuleWriter, Value, Writer, constant, memory_type
+from tensorlang.ir.expr import Buffer, Int, Var
+from tensorlang.ir.printer import label
+from tensorlang.ir.stmt import (
+    Allocate,
+    Assert,
+    Block,
+    For,
+    Free,
+    Function,
+    If,
+    Let,
+    LoopKind,
+    Prefetch,
+    Stmt,
+    Store,
+)
+from tensorlang.ir.traverse import walk
+from tensorlang.target import CACHE_LINE, Target
+
+REPORT = Value("%report", "ptr")
+_SLOTS = Value("%slots", "ptr")
+
+
+class Program:
+    """What the functions of one module share."""
+
+    def __init__(self, function: Function, target: Target) -> None:
+        self.module = ModuleWriter(target)
+        self.codes: dict[Message, int] = {}
+        self.task_numbers = itertools.count()
+        self._overlapping = {
+            buffer for i, o in function.in_place for buffer in (function.inputs[i], function.outputs[o])
+        }
+        self.stored: dict[object, frozenset[Buffer]] = {}  # the buffers that each statement writes
+        for node in walk(function.checks, function.body, enter=lambda node: isinstance(node, Stmt)):
+            inner = [self.stored[child] for child in node.children if isinstance(child, Stmt)]
+            self.stored[node] = frozenset([node.buffer] if isinstance(node, Store) else ()).union(*inner)
+
+    def parameter(self, name: Name, value: Value) -> str:
+        is_alone = isinstance(name, Buffer) and name not in self._overlapping
+        return f"ptr noalias {value.text}" if is_alone else str(value)
+
+
+class Frame:
+    """A function that returns 0, or a failure's code. Its parameters are whatever it turns out to use."""
+
+    def __init__(self, program: Program, outer: Callable[[Name], Value]) -> None:
+        self.program = program
+        self.out = Writer(program.module)
+        self.expressions = Expressions(self.out, self._capture)
+        self._outer = outer
+        self._captured: dict[Name, tuple[Value, Value]] = {}  # the argument and the parameter
+        self._exits: list[tuple[str, str]] = []  # each block that leaves, and its code
+        self._failures: list[tuple[str, list[Value]]] = []  # each block that fails, and its report
+        self._loop_depth = 0
+        self._streams = False
+        self._slot_count = 0
+        self._idle_slots: list[int] = []
+
+    def _capture(self, name: Name) -> Value:
+        if name not in self._captured:
+            argument = self._outer(name)
+            if argument.number is not None:
+                return argument
+            self._captured[name] = argument, self.out.fresh(argument.element, argument.lanes)
+        return self._captured[name][1]
+
+    def define(self, name: str, leading: Sequence[Value] = (), inline: bool = False) -> list[Value]:
+        """End the function. Return the arguments to pass after `leading`, as the outer scope has them."""
+        out = self.out
+        self._leave(constant(0, "i32"))
+        if self._failures:
+            self._report_failure()
+        out.begin("leave")
+        code = out.value("phi i32 " + ", ".join(f"[{code}, %{block}]" for block, code in self._exits), "i32")
+        if self._slot_count:
+            slots = f"[{self._slot_count} x ptr]"
+            out.entry += [f"  %slots = alloca {slots}", f"  store {slots} zeroinitializer, {_SLOTS}"]
+            out.call(abi.RELEASE, [_SLOTS, constant(self._slot_count)])
+        self._fence()
+        out.do(f"ret {code}")
+        captured = [self.program.parameter(name, inner) for name, (_, inner) in self._captured.items()]
+        # Only parameters can say that buffers do not overlap, so loops stay in a function of their own.
+        out.define(
+            name, "internal i32", [*leading, REPORT, *captured], "alwaysinline" if inline else "noinline"
+        )
+        return [REPORT, *(argument for argument, _ in self._captured.values())]
+
+    def statement(self, statement: Stmt) -> None:
+        out, value = self.out, self.expressions.value
+        match statement:
+            case Store(buffer, (index,), stored, mask, streaming):
+                data = out.convert("zext", value(stored), memory_type(buffer.dtype))
+                memory.store(out, self.expressions.access(buffer, index), data, value(mask), streaming)
+                self.expressions.forget([buffer])
+                self._streams |= streaming
+            case Block(statements):
+                self._block(statements)
+            case Let() | Allocate():
+                self._block([statement])
+            case For(var, start, extent, LoopKind.SERIAL, body):
+                self.loop(var, value(start), out.op("add", value(start), value(extent)), body)
+            case For(var, start, extent, LoopKind.PARALLEL, body):
+                self._parallel(var, value(start), out.op("add", value(start), value(extent)), body)
+            case If():
+                self._if(statement)
+            case Assert():
+                self._assert(statement)
+            case Prefetch(buffer, (index,)):
+                access = self.expressions.access(buffer, index)
+                for pointer in [access.first] if access.is_dense else access.pointers(out):
+                    for_reading_into_all_caches = [constant(n, "i32") for n in (0, 3, 1)]
+                    out.call("llvm.prefetch.p0", [pointer, *for_reading_into_all_caches])
+            case Free():
+                pass  # away from the block that allocates, the storage lasts until that block ends
+            case _:
+                raise AssertionError(f"this was not lowered:\n{statement}")
+
+    def _block(self, statements: Iterable[Stmt]) -> None:
+        hidden: list[tuple[Name, Value | None]] = []
+        live: dict[Buffer, int | Value] = {}  # a slot, or a pointer into the stack
+        for statement in statements:
+            match statement:
+                case Let(var, value):
+                    hidden.append((var, self.expressions.bind(var, self.expressions.value(value))))
+                case Allocate(buffer, on_stack):
+                    pointer, live[buffer] = self._on_stack(buffer) if on_stack else self._from_pool(buffer)
+                    hidden.append((buffer, self.expressions.bind(buffer, pointer)))
+                case Free(buffer) if buffer in live:
+                    self._give_back(live.pop(buffer))
+                case _:
+                    self.statement(statement)
+        for storage in live.values():
+            self._give_back(storage)
+        for name, previous in reversed(hidden):
+            self.expressions.bind(name, previous)
+
+    def _on_stack(self, buffer: Buffer) -> tuple[Value, Value]:
+        extents = [size.value for size in buffer.shape if isinstance(size, Int)]
+        assert len(extents) == len(buffer.shape), f"{buffer.name} has no static shape"
+        count = math.prod(max(extent, 0) for extent in extents)
+        pointer = self.out.alloca(f"[{count} x {memory_type(buffer.dtype)}]", CACHE_LINE)
+        self.expressions.private[pointer] = count
+        self.out.call("llvm.lifetime.start.p0", [pointer])
+        return pointer, pointer
+
+    def _from_pool(self, buffer: Buffer) -> tuple[Value, int]:
+        out = self.out
+        size = constant(buffer.dtype.itemsize)
+        extents = [out.intrinsic("smax", self.expressions.value(n), constant(0)) for n in buffer.shape]
+        for extent in extents:
+            size = out.intrinsic("umul.fix.sat", size, extent, constant(0, "i32"))
+        if not self._idle_slots:
+            self._idle_slots.append(self._slot_count)
+            self._slot_count += 1
+        slot = self._idle_slots.pop()
+        declaration = f"declare noalias align {CACHE_LINE} ptr @{abi.RESERVE}(ptr, i64)"
+        out.module.globals[abi.RESERVE] = declaration
+        pointer = out.call(abi.RESERVE, [out.offset(_SLOTS, "ptr", slot), size], "ptr")
+        text = (
+            f"cannot allocate scratch for {label(buffer.name)}, which is {buffer.dtype} of shape (",
+            *[", "] * (len(extents) - 1),
+            "). Compute it inside a loop of its reader, so that less of it is stored at once.",
+        )
+        message = Message("MemoryError", text if extents else ("".join(text),))
+        self._fail_if(out.compare("eq", pointer, Value("null", "ptr")), message, lambda: extents)
+        return pointer, slot
+
+    def _give_back(self, storage: int | Value) -> None:
+        if isinstance(storage, Value):
+            self.out.call("llvm.lifetime.end.p0", [storage])
+            return
+        self._idle_slots.append(storage)
+        if not self._loop_depth:  # in a loop, the slot keeps its block for the next use
+            self.out.call(abi.RELEASE, [self.out.offset(_SLOTS, "ptr", storage), constant(1)])
+
+    def loop(self, var: Var, begin: Value, end: Value, body: Stmt) -> None:
+        out = self.out
+        before, head, latch, after = out.block, out.label("loop"), out.label("next"), out.label("after")
+        following = out.fresh("i64")
+        out.branch(out.compare("slt", begin, end), head, after)
+        out.begin(head)
+        current = out.value(f"phi i64 [{begin.text}, %{before}], [{following.text}, %{latch}]", "i64")
+        self.expressions.forget(self.program.stored[body])
+        previous = self.expressions.bind(var, current)
+        self._loop_depth += 1
+        with self.expressions.region():
+            self.statement(body)
+        self._loop_depth -= 1
+        self.expressions.bind(var, previous)
+        out.jump(latch)
+        out.begin(latch)
+        out.do(f"{following.text} = add nsw {current}, 1")
+        out.branch(out.compare("slt", following, end), head, after)
+        out.begin(after)
+
+    def _parallel(self, var: Var, begin: Value, end: Value, body: Stmt) -> None:
+        out = self.out
+        name = f"task{next(self.program.task_numbers)}"
+        task = Frame(self.program, self.expressions.look_up)
+        chunk = [task.out.fresh("i64"), task.out.fresh("i64")]
+        task.loop(var, chunk[0], chunk[1], body)
+        captured = task.define(f"{name}.loop", chunk)
+
+        layout = f"<{{{', '.join(value.type for value in captured)}}}>"
+        closure = out.alloca(layout)
+        unpack = Writer(out.module)
+        parameters = [unpack.fresh("ptr"), unpack.fresh("i64"), unpack.fresh("i64")]
+        arguments = parameters[1:]
+        for n, value in enumerate(captured):
+            out.store(value, out.value(f"getelementptr {layout}, {closure}, i32 0, i32 {n}", "ptr"))
+            field = unpack.value(f"getelementptr {layout}, {parameters[0]}, i32 0, i32 {n}", "ptr")
+            arguments.append(unpack.load(field, value.element, value.lanes))
+        unpack.do(f"ret {unpack.call(f'{name}.loop', arguments, 'i32')}")
+        unpack.define(name, "internal i32", parameters)
+
+        self._fence()
+        code = out.call(abi.PARALLEL, [Value(f"@{name}", "ptr"), closure, begin, end], "i32")
+        self.expressions.forget(self.program.stored[body])
+        failed, after = out.label("failed"), out.label("after")
+        out.branch(out.compare("ne", code, 0), failed, after, unlikely=True)
+        out.begin(failed)
+        self._leave(code)
+        out.begin(after)
+
+    def _fence(self) -> None:
+        """Other threads see x86's non-temporal stores in no order without it."""
+        if self._streams and self.out.target.is_x86:
+            self.out.call("llvm.x86.sse.sfence", [])
+
+    def _if(self, statement: If) -> None:
+        out = self.out
+        then, otherwise, after = out.label("then"), out.label("else"), out.label("after")
+        out.branch(out.freeze(self.expressions.value(statement.condition)), then, otherwise)
+        for block, body in ((then, statement.then), (otherwise, statement.otherwise)):
+            out.begin(block)
+            with self.expressions.region():
+                self.statement(body)
+            out.jump(after)
+        out.begin(after)
+
+    def _assert(self, statement: Assert) -> None:
+        out, failure = self.out, statement.failure
+        failing = out.bits(out.op("xor", self.expressions.value(statement.ok), -1))
+
+        def values() -> list[Value]:
+            lane = out.lowest_bit(failing)
+            picked = [
+                (out.lane(self.expressions.value(value), lane), value.dtype) for value in failure.values
+            ]
+            return [out.resize(value, "i64", dtype.is_signed) for value, dtype in picked]
+
+        self._fail_if(out.compare("ne", failing, 0), Message(failure.error, failure.text), values)
+
+    def _fail_if(self, condition: Value, message: Message, values: Callable[[], list[Value]]) -> None:
+        out = self.out
+        code = self.program.codes.setdefault(message, len(self.program.codes) + 1)
+        failed, after = out.label("failed"), out.label("after")
+        out.branch(condition, failed, after, unlikely=True)
+        out.begin(failed)
+        with self.expressions.region():
+            report = [constant(code), *values()]
+        self._failures.append((out.block, report))
+        out.jump("fail")
+        out.begin(after)
+
+    def _report_failure(self) -> None:
+        """Tasks share one report, which belongs to the first that fails."""
+        out = self.out
+        out.begin("fail")
+        blocks = [block for block, _ in self._failures]
+        words = itertools.zip_longest(*[report for _, report in self._failures], fillvalue=constant(0))
+        code, *values = [
+            out.value("phi i64 " + ", ".join(map("[{0.text}, %{1}]".format, word, blocks)), "i64")
+            for word in words
+        ]
+        claim = out.value(f"cmpxchg {REPORT}, i64 0, {code} monotonic monotonic", "{i64, i1}")
+        with out.when(out.value(f"extractvalue {claim}, 1", "i1")):
+            for n, value in enumerate(values, 1):
+                out.store(value, out.offset(REPORT, "i64", n))
+        self._leave(out.resize(code, "i32"))
+
+    def _leave(self, code: Value) -> None:
+        self._exits.append((self.out.block, code.text))
+        self.out.jump("leave")

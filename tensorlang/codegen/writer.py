@@ -1,0 +1,239 @@
+"""LLVM text: typed values, and the writers of a function and of a module."""
+
+from __future__ import annotations
+
+import itertools
+import struct
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import numpy as np
+
+from tensorlang.ir.types import DType
+from tensorlang.target import Target
+
+UNLIKELY = '!prof !{!"branch_weights", i32 1, i32 2000}'
+# The JIT reserves pages for data but not for the table of imports, and aborts if that finds no room.
+_ROOM_FOR_IMPORTS = "@tensorlang_padding = weak hidden global i64 0"
+_FLOATS = {"half": "f16", "float": "f32", "double": "f64"}
+
+
+class Value(NamedTuple):
+    """An operand. It prints with its type, as LLVM wants most operands written."""
+
+    text: str
+    element: str
+    lanes: int = 1
+    number: float | None = None  # in every lane, if it is a constant
+
+    @property
+    def type(self) -> str:
+        return vector_type(self.element, self.lanes)
+
+    @property
+    def is_float(self) -> bool:
+        return self.element in _FLOATS
+
+    @property
+    def suffix(self) -> str:
+        """The type, as the names of overloaded functions spell it."""
+        element = "p0" if self.element == "ptr" else _FLOATS.get(self.element, self.element)
+        return element if self.lanes == 1 else f"v{self.lanes}{element}"
+
+    def like(self, number: float) -> Value:
+        return constant(number, self.element, self.lanes)
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.text}"
+
+
+def vector_type(element: str, lanes: int) -> str:
+    return element if lanes == 1 else f"<{lanes} x {element}>"
+
+
+def register_type(dtype: DType) -> str:
+    """Narrow floats and quantized values are only ever moved, so they are their bits."""
+    if dtype.is_float and dtype.bits >= 32:
+        return "float" if dtype.bits == 32 else "double"
+    return f"i{dtype.bits}"
+
+
+def memory_type(dtype: DType) -> str:
+    return "i8" if dtype.kind == "bool" else register_type(dtype)
+
+
+def constant(number: float, element: str = "i64", lanes: int = 1) -> Value:
+    text = "0x" + struct.pack(">d", number).hex() if element in _FLOATS else str(int(number))
+    return Value(text if lanes == 1 else f"splat ({element} {text})", element, lanes, number)
+
+
+def typed_constant(number: float, dtype: DType) -> Value:
+    if dtype.is_float and dtype.bits < 32:
+        number = int(np.array(number, dtype.numpy).view(np.int16))
+    elif dtype.is_float:
+        number = float(dtype.numpy.type(number))  # LLVM refuses a NaN whose payload does not fit
+    return constant(number, register_type(dtype))
+
+
+def integers(numbers: Sequence[int], element: str = "i64") -> Value:
+    if len(numbers) == 1:
+        return constant(numbers[0], element)
+    return Value("<" + ", ".join([f"{element} {n}" for n in numbers]) + ">", element, len(numbers))
+
+
+class ModuleWriter:
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.globals: dict[str, str] = {}  # the declaration or definition of each symbol
+
+    def text(self) -> str:
+        # Without "no-builtins", a short copying loop becomes a call of memcpy.
+        attributes = 'nounwind "no-builtins" "probe-stack"="inline-asm"'
+        if self.target.is_x86:
+            bits = 8 * self.target.vector_bytes
+            attributes += f' "min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}"'
+        parts = [f'target triple = "{self.target.triple}"', _ROOM_FOR_IMPORTS, *self.globals.values()]
+        return "\n\n".join([*parts, f"attributes #0 = {{ {attributes} }}\n"])
+
+
+class Writer:
+    """The body of one function."""
+
+    def __init__(self, module: ModuleWriter) -> None:
+        self.module = module
+        self.target = module.target
+        self.entry: list[str] = []  # runs first, whenever it is written
+        self.lines: list[str] = []
+        self.block = "start"
+        self._serials = itertools.count()
+
+    def define(self, name: str, result: str, parameters: Iterable[object], attributes: str = "") -> None:
+        head = f"define {result} @{name}({', '.join(map(str, parameters))}) {attributes} #0 {{"
+        self.module.globals[name] = "\n".join([head, "start:", *self.entry, *self.lines, "}"])
+
+    def fresh(self, element: str, lanes: int = 1) -> Value:
+        return Value(f"%v{next(self._serials)}", element, lanes)
+
+    def do(self, instruction: str) -> None:
+        self.lines.append("  " + instruction)
+
+    def value(self, instruction: str, element: str, lanes: int = 1) -> Value:
+        result = self.fresh(element, lanes)
+        self.lines.append(f"  {result.text} = {instruction}")
+        return result
+
+    def alloca(self, stored: str, align: int = 8) -> Value:
+        result = self.fresh("ptr")
+        self.entry.append(f"  {result.text} = alloca {stored}, align {align}")
+        return result
+
+    def label(self, purpose: str) -> str:
+        return f"{purpose}{next(self._serials)}"
+
+    def begin(self, label: str) -> None:
+        self.lines.append(label + ":")
+        self.block = label
+
+    def jump(self, label: str) -> None:
+        self.do(f"br label %{label}")
+
+    def branch(self, condition: Value, then: str, otherwise: str, unlikely: bool = False) -> None:
+        self.do(f"br {condition}, label %{then}, label %{otherwise}" + (f", {UNLIKELY}" if unlikely else ""))
+
+    @contextmanager
+    def when(self, condition: Value, unlikely: bool = False) -> Iterator[None]:
+        then, after = self.label("then"), self.label("after")
+        self.branch(condition, then, after, unlikely)
+        self.begin(then)
+        yield
+        self.jump(after)
+        self.begin(after)
+
+    def op(self, name: str, a: Value, b: Value | float) -> Value:
+        b = b if isinstance(b, Value) else a.like(b)
+        return self.value(f"{name} {a}, {b.text}", a.element, a.lanes)
+
+    def compare(self, predicate: str, a: Value, b: Value | float) -> Value:
+        b = b if isinstance(b, Value) else a.like(b)
+        return self.value(f"{'fcmp' if a.is_float else 'icmp'} {predicate} {a}, {b.text}", "i1", a.lanes)
+
+    def select(self, condition: Value, then: Value, otherwise: Value) -> Value:
+        return self.value(f"select {condition}, {then}, {otherwise}", then.element, then.lanes)
+
+    def convert(self, name: str, a: Value, element: str) -> Value:
+        if a.element == element:
+            return a
+        return self.value(f"{name} {a} to {vector_type(element, a.lanes)}", element, a.lanes)
+
+    def freeze(self, a: Value) -> Value:
+        """Lanes that nobody uses may be undefined, which must not reach a branch or a division."""
+        return a if a.number is not None else self.value(f"freeze {a}", a.element, a.lanes)
+
+    def call(self, name: str, arguments: Sequence[Value], element: str = "void", lanes: int = 1) -> Value:
+        """Call a function, which is declared here unless the module already has it."""
+        result = vector_type(element, lanes)
+        if name not in self.module.globals:
+            self.module.globals[name] = f"declare {result} @{name}({', '.join(a.type for a in arguments)})"
+        instruction = f"call {result} @{name}({', '.join(map(str, arguments))})"
+        if element != "void":
+            return self.value(instruction, element, lanes)
+        self.do(instruction)
+        return Value("", element)
+
+    def intrinsic(self, name: str, a: Value, *others: Value) -> Value:
+        return self.call(f"llvm.{name}.{a.suffix}", [a, *others], a.element, a.lanes)
+
+    def offset(self, pointer: Value, element: str, index: Value | int) -> Value:
+        index = constant(index) if isinstance(index, int) else index
+        return self.value(f"getelementptr {element}, {pointer}, {index}", "ptr", index.lanes)
+
+    def load(self, pointer: Value, element: str, lanes: int = 1) -> Value:
+        return self.value(f"load {vector_type(element, lanes)}, {pointer}, align 1", element, lanes)
+
+    def store(self, value: Value, pointer: Value) -> None:
+        self.do(f"store {value}, {pointer}, align 1")
+
+    def lane(self, a: Value, position: Value | int) -> Value:
+        if a.lanes == 1:
+            return a
+        position = constant(position) if isinstance(position, int) else position
+        return self.value(f"extractelement {a}, {position}", a.element)
+
+    def pack(self, scalars: Sequence[Value]) -> Value:
+        if len(scalars) == 1:
+            return scalars[0]
+        packed = Value("poison", scalars[0].element, len(scalars))
+        for position, scalar in enumerate(scalars):
+            packed = self.value(f"insertelement {packed}, {scalar}, i64 {position}", *packed[1:3])
+        return packed
+
+    def splat(self, a: Value, lanes: int) -> Value:
+        if a.lanes == lanes:
+            return a
+        assert a.lanes == 1, f"cannot use {a.type} as {lanes} lanes"
+        if a.number is not None:
+            return constant(a.number, a.element, lanes)
+        one = self.value(f"insertelement <1 x {a.element}> poison, {a}, i64 0", a.element)
+        operands = f"<1 x {a.element}> {one.text}, <1 x {a.element}> poison"
+        return self.value(f"shufflevector {operands}, <{lanes} x i32> zeroinitializer", a.element, lanes)
+
+    def broadcast(self, *values: Value) -> list[Value]:
+        lanes = max([value.lanes for value in values])
+        return [self.splat(value, lanes) for value in values]
+
+    def bits(self, mask: Value) -> Value:
+        """One integer that holds a bit for each lane, the first lane lowest."""
+        mask = self.freeze(mask)
+        return mask if mask.lanes == 1 else self.value(f"bitcast {mask} to i{mask.lanes}", f"i{mask.lanes}")
+
+    def any_lane(self, mask: Value) -> Value:
+        return self.compare("ne", self.bits(mask), 0)
+
+    def lowest_bit(self, bits: Value) -> Value:
+        return self.resize(self.intrinsic("cttz", bits, constant(0, "i1")), "i64")
+
+    def resize(self, a: Value, element: str, signed: bool = False) -> Value:
+        """One integer type as another."""
+        narrows = int(element[1:]) < int(a.element[1:])
+        return self.convert("trunc" if narrows else "sext" if signed else "zext", a, element)

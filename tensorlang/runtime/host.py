@@ -1,0 +1,75 @@
+"""This machine as a Target, and the targets that have names."""
+
+from __future__ import annotations
+
+import functools
+from pathlib import Path
+
+import llvmlite.binding as llvm
+
+from tensorlang.errors import ArgumentError
+from tensorlang.target import Target
+
+_X86 = "x86_64-unknown-linux-gnu"
+_V1 = frozenset({"sse", "sse2"})
+_V2 = _V1 | {"sse3", "ssse3", "sse4.1", "sse4.2", "popcnt"}
+_V3 = _V2 | {"avx", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe"}
+_V4 = _V3 | {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"}
+_AVX2 = Target(_X86, "x86-64-v3", _V3)
+_AVX512 = Target(_X86, "x86-64-v4", _V4, l2_bytes=1 << 20)
+_NAMED = {
+    "x86-64": Target(_X86, "x86-64", _V1),
+    "x86-64-v2": Target(_X86, "x86-64-v2", _V2),
+    "x86-64-v3": _AVX2,
+    "avx2": _AVX2,
+    "x86-64-v4": _AVX512,
+    "avx512": _AVX512,
+    "aarch64": Target("aarch64-unknown-linux-gnu", "generic", frozenset({"neon"}), 64 << 10, 1 << 20),
+}
+
+
+@functools.cache
+def host_target() -> Target:
+    triple = llvm.get_process_triple()
+    features = {name for name, present in llvm.get_host_cpu_features().items() if present}
+    if not triple.startswith("x86_64"):
+        features = {"neon"}
+    return Target(triple, llvm.get_host_cpu_name(), frozenset(features), **_cache_sizes())
+
+
+def _cache_sizes() -> dict[str, int]:
+    """Those that the system tells; Target has a default for the rest."""
+    sizes = {}
+    for cache in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"):
+        try:
+            level, kind, size = ((cache / name).read_text().strip() for name in ("level", "type", "size"))
+            if kind != "Instruction" and level in ("1", "2", "3") and (kib := int(size.removesuffix("K"))):
+                sizes[f"l{level}_bytes"] = kib << 10
+        except (OSError, ValueError):
+            continue
+    return sizes
+
+
+def resolve_target(target: Target | str | None) -> Target:
+    """LLVM ends the process on a CPU that it does not know, so nothing unchecked may reach it."""
+    if isinstance(target, Target):
+        kin = [known for known in (host_target(), *_NAMED.values()) if known.triple == target.triple]
+        features = frozenset().union(*[known.features for known in kin])
+        if target.cpu in [known.cpu for known in kin] and target.features <= features:
+            return target
+    elif target is None or (isinstance(target, str) and target in ("host", *_NAMED)):
+        return _NAMED.get(target or "host") or host_target()
+    choices = ", ".join(map(repr, ["host", *_NAMED]))
+    raise ArgumentError(f"target must be one of {choices}, found {target!r}.")
+
+
+def require_runnable(target: Target) -> None:
+    host = host_target()
+    if target.is_x86 != host.is_x86:
+        lack = f"is {host.triple.split('-')[0]}"
+    elif missing := target.features - host.features:
+        lack = f"lacks {', '.join(sorted(missing))}"
+    else:
+        return
+    name = target.cpu if target.is_x86 else target.triple.split("-")[0]
+    raise ArgumentError(f"cannot run code for the target {name}: this CPU {lack}. Build with target='host'.")

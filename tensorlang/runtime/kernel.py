@@ -1,0 +1,66 @@
+"""A compiled function that is called on arrays."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tensorlang.codegen.compiler import compile_assembly
+from tensorlang.errors import ArgumentError
+from tensorlang.ir.expr import Buffer
+from tensorlang.ir.printer import label, show_shape
+from tensorlang.ir.stmt import Function
+from tensorlang.runtime.call import Caller
+from tensorlang.runtime.compiled import Compiled, compile_function
+from tensorlang.runtime.host import require_runnable
+from tensorlang.target import Target
+
+
+class Kernel:
+    """Native code. `kernel(a, b)` returns the output, or a tuple of them.
+
+    `kernel(a, b, c)` and `kernel(a, b, out=c)` fill and return `c`. Inputs may be passed by name, and
+    `sizes={"N": 5}` gives a size that no axis of an argument does.
+    """
+
+    # As a slot, `__call__` is each kernel's own builtin function, and a call enters no Python frame.
+    __slots__ = ("__call__", "__dict__", "__weakref__")
+    __call__: Callable[..., Any]
+
+    def __init__(self, compiled: Compiled) -> None:
+        self._compiled = compiled
+        self._caller = Caller(compiled)
+        self.__call__ = self._caller
+
+    @property
+    def llvm_ir(self) -> str:
+        """The code as it was handed to LLVM."""
+        return self._compiled.llvm_ir
+
+    @functools.cached_property
+    def assembly(self) -> str:
+        return compile_assembly(self._compiled.llvm_ir, self._compiled.target)
+
+    def output_shapes(self, *input_shapes: Sequence[int], sizes: object = None) -> list[tuple[int, ...]]:
+        """The shapes that a call would return. Shapes that it would refuse raise the same error."""
+        inputs = self._compiled.inputs
+        if len(input_shapes) != len(inputs):
+            raise ArgumentError(
+                f"output_shapes takes a shape for each input: expected {len(inputs)}, "
+                f"found {len(input_shapes)}. {self._caller.usage()}"
+            )
+        return self._caller.bind(list(zip(inputs, input_shapes, strict=True)), sizes)[1]
+
+    def __repr__(self) -> str:
+        def listed(buffers: Sequence[Buffer]) -> str:
+            return ", ".join(f"{label(b.name)}: {b.dtype}{show_shape(b.shape)}" for b in buffers)
+
+        compiled = self._compiled
+        signature = f"{label(compiled.name)}({listed(compiled.inputs)}) -> ({listed(compiled.outputs)})"
+        return f"<Kernel {signature} for {compiled.target.cpu}>"
+
+
+def compile_kernel(function: Function, target: Target) -> Kernel:
+    require_runnable(target)
+    return Kernel(compile_function(function, target))

@@ -1,0 +1,35 @@
+"""Object bytes as code in this process. Nothing else knows of LLVM's JIT."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Iterable, Mapping
+
+import llvmlite.binding as llvm
+
+from tensorlang.codegen.compiler import target_machine
+from tensorlang.runtime.host import host_target
+
+
+def process_symbols(names: Iterable[str]) -> dict[str, int]:
+    """Functions of the C library and of Python. A missing one raises here; the JIT would call address 0."""
+    return {name: ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0 for name in names}
+
+
+class Library:
+    """Loaded code, which lasts as long as this object."""
+
+    def __init__(self, code: bytes, imports: Mapping[str, int]) -> None:
+        for name, address in imports.items():
+            llvm.add_symbol(name, address)
+        # llvmlite's memory manager keeps the sections within the 2 GB that the code can address.
+        self._engine = llvm.create_mcjit_compiler(
+            llvm.parse_assembly(""), target_machine(host_target(), optimize=False), use_lmm=True
+        )
+        self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+        self._engine.finalize_object()
+
+    def address(self, name: str) -> int:
+        address: int = self._engine.get_global_value_address(name)
+        assert address, f"the object code has no symbol {name}"
+        return address

@@ -1,0 +1,107 @@
+"""The native code that kernels call for threads and scratch, and its settings."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+
+from tensorlang.codegen.compiler import LLVM_LOCK, compile_object
+from tensorlang.errors import ArgumentError
+from tensorlang.runtime.host import host_target
+from tensorlang.runtime.loader import Library, process_symbols
+from tensorlang.target import Target
+
+MAX_THREADS = 1024  # the length of @shares in threads.ll
+
+Made = TypeVar("Made")
+
+
+def once(make: Callable[[], Made]) -> Callable[[], Made]:
+    """`functools.cache` alone lets two threads each make one."""
+    cached = functools.cache(make)
+
+    def get() -> Made:
+        if cached.cache_info().currsize:
+            return cached()
+        with LLVM_LOCK:
+            return cached()
+
+    return get
+
+
+def source(name: str) -> str:
+    return Path(__file__).with_name(name).read_text(encoding="utf-8")
+
+
+def load_source(text: str) -> Library:
+    imports = process_symbols(re.findall(r"^declare .*?@(\w+)\(", text, re.MULTILINE))
+    return Library(compile_object(text, host_target(), optimize=False), imports)
+
+
+def support_text(target: Target) -> str:
+    """The whole runtime of a kernel, which needs the C library and no Python."""
+    hint = "@llvm.x86.sse2.pause()" if target.is_x86 else "@llvm.aarch64.hint(i32 1)"
+    relax = f"define internal void @relax() nounwind {{\n  call void {hint}\n  ret void\n}}\n"
+    return source("threads.ll") + source("scratch.ll") + relax
+
+
+@once
+def support() -> Library:
+    library = load_source(support_text(host_target()))
+    stop, *resets = (
+        ctypes.CFUNCTYPE(None)(library.address(f"tensorlang_{name}"))
+        for name in ("stop_threads", "reset_threads", "reset_scratch")
+    )
+    _variable(library, "threads").value = _default_threads()
+    # A system that overcommits would grant more, and kill the process when it is used.
+    _variable(library, "scratch_limit").value = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    for reset in resets:
+        reset()
+        os.register_at_fork(after_in_child=reset)
+    os.register_at_fork(before=stop)  # Python warns of a fork while other threads exist
+    return library
+
+
+def _variable(library: Library, name: str) -> ctypes.c_int64:
+    return ctypes.c_int64.from_address(library.address(f"tensorlang_{name}"))
+
+
+def _default_threads() -> int:
+    if setting := os.environ.get("TENSORLANG_NUM_THREADS", "").strip():
+        return _thread_count(int(setting) if setting.isdecimal() else setting, "TENSORLANG_NUM_THREADS")
+    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(usable or 1, MAX_THREADS)
+
+
+def _thread_count(n: object, role: str) -> int:
+    if isinstance(n, bool) or not isinstance(n, int | np.integer) or not 1 <= n <= MAX_THREADS:
+        raise ArgumentError(f"{role} must be an integer between 1 and {MAX_THREADS}, found {n!r}.")
+    return int(n)
+
+
+def set_num_threads(n: int) -> None:
+    """Run parallel loops on `n` threads, the caller included."""
+    _variable(support(), "threads").value = _thread_count(n, "the number of threads")
+
+
+def get_num_threads() -> int:
+    return _variable(support(), "threads").value
+
+
+def scratch_in_use() -> int:
+    """The bytes of scratch that running kernels hold. Scratch on the stack is not counted."""
+    return _variable(support(), "scratch_in_use").value
+
+
+def take_peak_scratch() -> int:
+    """The most bytes of scratch in use at once, on all threads together, since this was last called."""
+    peak = _variable(support(), "scratch_peak")
+    most, peak.value = peak.value, 0
+    return most

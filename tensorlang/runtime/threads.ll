@@ -1,0 +1,305 @@
+; The thread pool. It needs pthreads and a function @relax, the CPU's hint for a spinning loop.
+;
+; The iterations of a parallel loop are cut into one share for each thread, so that a thread meets the same
+; data in each call. A thread takes a quarter of what is left of its share at a time, and then of the others'.
+; The caller works too, and waits only for workers that have joined, never for one that is still asleep.
+
+%Signal = type { i64, i64, [8 x i64], [8 x i64] }  ; value, sleepers, mutex, condition variable
+%Share = type { i64, i64, i64, [13 x i64] }  ; next, end, the worker's pthread_t, padding against false sharing
+
+@tensorlang_threads = global i64 1  ; how many are wanted, the caller included: 1 to 1024
+
+@busy = internal global i64 0, align 128  ; 1 while a caller owns the pool and all that follows
+@hired_for = internal global i64 1  ; the wanted number when the workers were started
+@crew = internal global i64 1  ; the workers that did start, and the caller
+@quitting = internal global i64 0
+@task = internal global ptr null
+@closure = internal global ptr null
+@failure = internal global i32 0
+@shares = internal global [1024 x %Share] zeroinitializer, align 128
+@news = internal global %Signal zeroinitializer, align 128  ; changes for each loop, and to dismiss workers
+@gate = internal global %Signal zeroinitializer, align 128  ; 1 while workers may join, plus 2 for each inside
+
+declare i32 @pthread_attr_destroy(ptr)
+declare i32 @pthread_attr_init(ptr)
+declare i32 @pthread_attr_setstacksize(ptr, i64)
+declare i32 @pthread_cond_broadcast(ptr)
+declare i32 @pthread_cond_init(ptr, ptr)
+declare i32 @pthread_cond_wait(ptr, ptr)
+declare i32 @pthread_create(ptr, ptr, ptr, i64)
+declare i32 @pthread_join(i64, ptr)
+declare i32 @pthread_mutex_init(ptr, ptr)
+declare i32 @pthread_mutex_lock(ptr)
+declare i32 @pthread_mutex_unlock(ptr)
+declare i32 @sched_yield()
+
+; Call this before anything else, and again in the child of a fork.
+define void @tensorlang_reset_threads() nounwind {
+  store i64 0, ptr @busy
+  store i64 1, ptr @hired_for
+  store i64 1, ptr @crew
+  store i64 0, ptr @quitting
+  call void @reset_signal(ptr @news)
+  call void @reset_signal(ptr @gate)
+  ret void
+}
+
+define internal void @reset_signal(ptr %signal) nounwind {
+  store <2 x i64> zeroinitializer, ptr %signal
+  %mutex = getelementptr %Signal, ptr %signal, i32 0, i32 2
+  %condition = getelementptr %Signal, ptr %signal, i32 0, i32 3
+  call i32 @pthread_mutex_init(ptr %mutex, ptr null)
+  call i32 @pthread_cond_init(ptr %condition, ptr null)
+  ret void
+}
+
+; Return the signal's value once it is not %old. Spin first, yielding often in case CPUs are scarce.
+define internal i64 @await_change(ptr %signal, i64 %old) nounwind {
+start:
+  br label %spin
+spin:
+  %round = phi i64 [0, %start], [%next_round, %pause], [%next_round, %yield]
+  %seen = load atomic i64, ptr %signal acquire, align 8
+  %changed = icmp ne i64 %seen, %old
+  br i1 %changed, label %early, label %pause
+early:
+  ret i64 %seen
+pause:
+  call void @relax()
+  %next_round = add i64 %round, 1
+  %phase = and i64 %next_round, 63
+  %yields = icmp eq i64 %phase, 0
+  br i1 %yields, label %yield, label %spin
+yield:
+  call i32 @sched_yield()
+  %tired = icmp uge i64 %next_round, 8192
+  br i1 %tired, label %lie_down, label %spin
+lie_down:
+  %sleepers = getelementptr %Signal, ptr %signal, i32 0, i32 1
+  %mutex = getelementptr %Signal, ptr %signal, i32 0, i32 2
+  %condition = getelementptr %Signal, ptr %signal, i32 0, i32 3
+  call i32 @pthread_mutex_lock(ptr %mutex)
+  atomicrmw add ptr %sleepers, i64 1 seq_cst
+  br label %look
+look:
+  %now = load atomic i64, ptr %signal seq_cst, align 8
+  %same = icmp eq i64 %now, %old
+  br i1 %same, label %sleep, label %get_up
+sleep:
+  call i32 @pthread_cond_wait(ptr %condition, ptr %mutex)
+  br label %look
+get_up:
+  atomicrmw sub ptr %sleepers, i64 1 seq_cst
+  call i32 @pthread_mutex_unlock(ptr %mutex)
+  ret i64 %now
+}
+
+define internal void @add_and_wake(ptr %signal, i64 %amount) nounwind {
+  atomicrmw add ptr %signal, i64 %amount seq_cst
+  %sleepers = getelementptr %Signal, ptr %signal, i32 0, i32 1
+  %count = load atomic i64, ptr %sleepers seq_cst, align 8
+  %none = icmp eq i64 %count, 0
+  br i1 %none, label %done, label %wake
+wake:
+  %mutex = getelementptr %Signal, ptr %signal, i32 0, i32 2
+  %condition = getelementptr %Signal, ptr %signal, i32 0, i32 3
+  ; Once the mutex has been free, every sleeper is either waiting or will see the new value.
+  call i32 @pthread_mutex_lock(ptr %mutex)
+  call i32 @pthread_mutex_unlock(ptr %mutex)
+  call i32 @pthread_cond_broadcast(ptr %condition)
+  br label %done
+done:
+  ret void
+}
+
+; Run chunks until none is left or one has failed.
+define internal void @work(i64 %self) nounwind {
+start:
+  %crew = load i64, ptr @crew
+  %task = load ptr, ptr @task
+  %closure = load ptr, ptr @closure
+  br label %visit
+visit:
+  %owner = phi i64 [%self, %start], [%next_owner, %move_on]
+  %share = getelementptr %Share, ptr @shares, i64 %owner
+  %end_field = getelementptr %Share, ptr %share, i32 0, i32 1
+  %end = load i64, ptr %end_field
+  br label %look
+look:
+  %begin = load atomic i64, ptr %share monotonic, align 8
+  %failure = load atomic i32, ptr @failure monotonic, align 4
+  %has_more = icmp slt i64 %begin, %end
+  %is_well = icmp eq i32 %failure, 0
+  %goes_on = and i1 %has_more, %is_well
+  br i1 %goes_on, label %claim, label %move_on
+claim:
+  %left = sub i64 %end, %begin
+  %rounded_up = add i64 %left, 3
+  %quarter = lshr i64 %rounded_up, 2
+  %stop = add i64 %begin, %quarter
+  %attempt = cmpxchg ptr %share, i64 %begin, i64 %stop monotonic monotonic
+  %won = extractvalue { i64, i1 } %attempt, 1
+  br i1 %won, label %run, label %look
+run:
+  %code = call i32 %task(ptr %closure, i64 %begin, i64 %stop)
+  %failed = icmp ne i32 %code, 0
+  br i1 %failed, label %fail, label %look
+fail:
+  store atomic i32 %code, ptr @failure monotonic, align 4
+  ret void
+move_on:
+  %following = add i64 %owner, 1
+  %wraps = icmp eq i64 %following, %crew
+  %next_owner = select i1 %wraps, i64 0, i64 %following
+  %is_home = icmp eq i64 %next_owner, %self
+  br i1 %is_home, label %done, label %visit
+done:
+  ret void
+}
+
+define internal ptr @worker(i64 %self) nounwind {
+start:
+  br label %wait
+wait:
+  %old = phi i64 [-1, %start], [%news, %knock], [%news, %help]
+  %news = call i64 @await_change(ptr @news, i64 %old)
+  %quitting = load atomic i64, ptr @quitting seq_cst, align 8
+  %quits = icmp ne i64 %quitting, 0
+  br i1 %quits, label %quit, label %knock
+knock:
+  %gate = load atomic i64, ptr @gate seq_cst, align 8
+  %is_open = trunc i64 %gate to i1
+  br i1 %is_open, label %enter, label %wait
+enter:
+  %with_me = add i64 %gate, 2
+  %attempt = cmpxchg ptr @gate, i64 %gate, i64 %with_me seq_cst seq_cst
+  %entered = extractvalue { i64, i1 } %attempt, 1
+  br i1 %entered, label %help, label %knock
+help:
+  call void @work(i64 %self)
+  call void @add_and_wake(ptr @gate, i64 -2)
+  br label %wait
+quit:
+  ret ptr null
+}
+
+; Replace the workers with %wanted - 1 new ones, or with as many as the system will start.
+define internal void @hire(i64 %wanted) nounwind {
+start:
+  %attributes = alloca [16 x i64]
+  store atomic i64 1, ptr @quitting seq_cst, align 8
+  call void @add_and_wake(ptr @news, i64 1)
+  %old_crew = load i64, ptr @crew
+  br label %dismiss
+dismiss:
+  %leaver = phi i64 [1, %start], [%next_leaver, %join]
+  %all_gone = icmp eq i64 %leaver, %old_crew
+  br i1 %all_gone, label %prepare, label %join
+join:
+  %old_field = getelementptr %Share, ptr @shares, i64 %leaver, i32 2
+  %thread = load i64, ptr %old_field
+  call i32 @pthread_join(i64 %thread, ptr null)
+  %next_leaver = add i64 %leaver, 1
+  br label %dismiss
+prepare:
+  store atomic i64 0, ptr @quitting seq_cst, align 8
+  call i32 @pthread_attr_init(ptr %attributes)
+  call i32 @pthread_attr_setstacksize(ptr %attributes, i64 8388608)
+  br label %recruit
+recruit:
+  %crew = phi i64 [1, %prepare], [%larger, %create]
+  %enough = icmp sge i64 %crew, %wanted
+  br i1 %enough, label %done, label %create
+create:
+  %new_field = getelementptr %Share, ptr @shares, i64 %crew, i32 2
+  %error = call i32 @pthread_create(ptr %new_field, ptr %attributes, ptr @worker, i64 %crew)
+  %larger = add i64 %crew, 1
+  %started = icmp eq i32 %error, 0
+  br i1 %started, label %recruit, label %done
+done:
+  call i32 @pthread_attr_destroy(ptr %attributes)
+  store i64 %crew, ptr @crew
+  store i64 %wanted, ptr @hired_for
+  ret void
+}
+
+; End the workers, unless they are in use. The next parallel loop starts new ones.
+define void @tensorlang_stop_threads() nounwind {
+  %was_busy = atomicrmw xchg ptr @busy, i64 1 acquire
+  %is_mine = icmp eq i64 %was_busy, 0
+  br i1 %is_mine, label %stop, label %done
+stop:
+  call void @hire(i64 1)
+  store atomic i64 0, ptr @busy release, align 8
+  br label %done
+done:
+  ret void
+}
+
+; A caller that finds the pool in use, as a nested loop does, runs its loop alone.
+define i32 @tensorlang_parallel(ptr %task, ptr %closure, i64 %begin, i64 %end) nounwind {
+start:
+  %wanted = load atomic i64, ptr @tensorlang_threads monotonic, align 8
+  %busy = load atomic i64, ptr @busy monotonic, align 8
+  %count = sub i64 %end, %begin
+  %has_threads = icmp sgt i64 %wanted, 1
+  %has_work = icmp sgt i64 %count, 1
+  %is_idle = icmp eq i64 %busy, 0
+  %is_useful = and i1 %has_threads, %has_work
+  %tries = and i1 %is_useful, %is_idle
+  br i1 %tries, label %take, label %alone
+alone:
+  %own_code = call i32 %task(ptr %closure, i64 %begin, i64 %end)
+  ret i32 %own_code
+take:
+  %was_busy = atomicrmw xchg ptr @busy, i64 1 acquire
+  %is_mine = icmp eq i64 %was_busy, 0
+  br i1 %is_mine, label %count_crew, label %alone
+count_crew:
+  %hired_for = load i64, ptr @hired_for
+  %is_staffed = icmp eq i64 %hired_for, %wanted
+  br i1 %is_staffed, label %describe, label %staff
+staff:
+  call void @hire(i64 %wanted)
+  br label %describe
+describe:
+  store ptr %task, ptr @task
+  store ptr %closure, ptr @closure
+  store i32 0, ptr @failure
+  %crew = load i64, ptr @crew
+  %each = udiv i64 %count, %crew
+  %extra = urem i64 %count, %crew
+  br label %deal
+deal:
+  %owner = phi i64 [0, %describe], [%next_owner, %deal]
+  %from = phi i64 [%begin, %describe], [%to, %deal]
+  %gets_extra = icmp ult i64 %owner, %extra
+  %one_more = zext i1 %gets_extra to i64
+  %size = add i64 %each, %one_more
+  %to = add i64 %from, %size
+  %share = getelementptr %Share, ptr @shares, i64 %owner
+  %end_field = getelementptr %Share, ptr %share, i32 0, i32 1
+  store i64 %from, ptr %share
+  store i64 %to, ptr %end_field
+  %next_owner = add i64 %owner, 1
+  %dealt = icmp eq i64 %next_owner, %crew
+  br i1 %dealt, label %open, label %deal
+open:
+  store atomic i64 1, ptr @gate release, align 8
+  call void @add_and_wake(ptr @news, i64 1)
+  call void @work(i64 0)
+  %while_open = atomicrmw sub ptr @gate, i64 1 seq_cst
+  %closed = sub i64 %while_open, 1
+  br label %drain
+drain:
+  %inside = phi i64 [%closed, %open], [%fewer, %wait]
+  %is_empty = icmp eq i64 %inside, 0
+  br i1 %is_empty, label %done, label %wait
+wait:
+  %fewer = call i64 @await_change(ptr @gate, i64 %inside)
+  br label %drain
+done:
+  %code = load i32, ptr @failure
+  store atomic i64 0, ptr @busy release, align 8
+  ret i32 %code
+}

@@ -1,0 +1,82 @@
+"""Low-level functions written by hand."""
+
+import pytest
+
+from tensorlang.errors import ArgumentError
+from tensorlang.ir import make
+from tensorlang.ir.expr import TRUE, Buffer, Int, Load, Ramp, Var
+from tensorlang.ir.stmt import Block, For, Function, LoopKind, Store
+from tensorlang.ir.types import FLOAT32
+from tensorlang.runtime.host import require_runnable, resolve_target
+from tensorlang.runtime.kernel import compile_kernel
+
+N = Var.size("N")
+
+
+def as_expr(value):
+    return Int(value) if isinstance(value, int) else value
+
+
+def buffer(name, dtype=FLOAT32, *shape):
+    return Buffer(name, dtype, tuple(map(as_expr, shape or (N,))))
+
+
+def dense(base, lanes):
+    return as_expr(base) if lanes == 1 else Ramp(as_expr(base), Int(1), tuple(range(lanes)))
+
+
+def load(source, index, mask=TRUE):
+    return Load(source, (as_expr(index),), mask)
+
+
+def store(destination, index, value, mask=TRUE, streaming=False):
+    return Store(destination, (as_expr(index),), value, mask, streaming)
+
+
+def block(*statements):
+    return Block(statements)
+
+
+def loop(extent, body, kind=LoopKind.SERIAL, start=0):
+    i = Var.fresh("i")
+    return For(i, as_expr(start), as_expr(extent), kind, body(i))
+
+
+def parallel(extent, body, start=0):
+    return loop(extent, body, LoopKind.PARALLEL, start)
+
+
+def function(inputs, outputs, body, name="f", constants=(), sizes=None, **fields):
+    if sizes is None:
+        sizes = {var for argument in (*inputs, *outputs) for size in argument.shape for var in size.variables}
+    ordered = tuple(sorted(sizes, key=lambda var: var.name))
+    return Function(name, tuple(inputs), tuple(outputs), tuple(constants), ordered, body, **fields)
+
+
+def elementwise(formula, dtypes, lanes=1, kind=LoopKind.SERIAL, streaming=False, **fields):
+    """An output for each value that `formula` gives, over whole vectors and then a masked tail."""
+    inputs = [buffer("ABCD"[n], dtype) for n, dtype in enumerate(dtypes)]
+
+    def values(index, mask):
+        results = formula(*[load(source, index, mask) for source in inputs])
+        return results if isinstance(results, list) else [results]
+
+    outputs = [buffer(f"Y{n}", value.dtype) for n, value in enumerate(values(Int(0), TRUE))]
+
+    def stores(index, mask):
+        pairs = zip(outputs, values(index, mask), strict=True)
+        return block(*[store(output, index, value, mask, streaming) for output, value in pairs])
+
+    whole = make.floordiv(N, lanes)
+    steady = loop(whole, lambda i: stores(dense(make.mul(i, lanes), lanes), TRUE), kind)
+    tail = dense(make.mul(whole, lanes), lanes)
+    return function(inputs, outputs, block(steady, stores(tail, make.lt(tail, N))), **fields)
+
+
+def kernel(lowered, target=None):
+    resolved = resolve_target(target)
+    try:
+        require_runnable(resolved)
+    except ArgumentError as error:
+        pytest.skip(str(error))
+    return compile_kernel(lowered, resolved)
