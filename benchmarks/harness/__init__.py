@@ -1,0 +1,1 @@
+"""Running contenders fairly: the data, the worker processes, the clock and the results."""

@@ -1,0 +1,89 @@
+"""tensorlang's contenders."""
+
+from __future__ import annotations
+
+import importlib
+import multiprocessing
+import os
+import pkgutil
+import tempfile
+import time
+import tracemalloc
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from typing import Any
+
+import tensorlang as tl
+from benchmarks.definitions import define
+from benchmarks.harness import data
+from benchmarks.harness.contenders import Entry
+from benchmarks.harness.job import Array, Call, Job, ufunc_call
+from benchmarks.schedules import schedule
+from benchmarks.workloads import FAST_MATH, QUANTUM, ZERO_POINTS
+from tensorlang.runtime.support import get_num_threads, take_peak_scratch
+
+
+def _built(job: Job, symbolic: bool = False, by_hand: bool = False) -> Call:
+    workload = job.workload
+    definition = define(workload, job.inputs, symbolic)
+    what = schedule(workload.op, definition) if by_hand else definition.output
+    kernel = tl.build(what, definition.inputs, fast_math=workload.op in FAST_MATH)
+    arguments = [
+        array for array, operand in zip(job.inputs, workload.operands, strict=True) if not operand.constant
+    ]
+    return _with_scratch(ufunc_call(kernel, arguments, job.out))
+
+
+def _with_scratch(run: Callable[[], Any]) -> Call:
+    def scratch() -> int:
+        """The kernel's own scratch, the stack aside, and whatever Python and NumPy allocate around it."""
+        take_peak_scratch()
+        tracemalloc.start()
+        run()
+        _, allocated = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+        return take_peak_scratch() + allocated
+
+    return Call(run, scratch=scratch)
+
+
+def automatic(job: Job) -> Call:
+    return _built(job)
+
+
+def symbolic(job: Job) -> Call:
+    return _built(job, symbolic=True)
+
+
+def by_hand(job: Job) -> Call:
+    return _built(job, by_hand=True)
+
+
+def operator(job: Job) -> Call:
+    dtype = job.workload.result.dtype
+
+    def typed(array: Array) -> Any:
+        if dtype not in ZERO_POINTS:
+            return array
+        return tl.QuantizedArray(array, getattr(tl, dtype)(QUANTUM, ZERO_POINTS[dtype]))
+
+    return _with_scratch(ufunc_call(getattr(tl.ops, job.workload.op), [typed(job.inputs[0])], typed(job.out)))
+
+
+def time_build(entry: Entry) -> float:
+    """Seconds from definition to callable on an empty cache, in a fork of a process that only imports."""
+    for module in pkgutil.walk_packages(tl.__path__, "tensorlang."):
+        if not module.name.startswith("tensorlang.onnx"):  # it has a dependency of its own
+            importlib.import_module(module.name)
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as child:
+        return child.submit(_build_once, entry).result()
+
+
+def _build_once(entry: Entry) -> float:
+    workload = entry.workload
+    job = Job(workload, data.make_inputs(workload), data.allocate(workload.result), get_num_threads())
+    with tempfile.TemporaryDirectory() as cache:
+        os.environ["TENSORLANG_CACHE_DIR"] = cache
+        start = time.perf_counter()
+        pkgutil.resolve_name(entry.contender.function)(job)
+        return time.perf_counter() - start

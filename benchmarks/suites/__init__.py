@@ -1,0 +1,12 @@
+"""A suite is a module with `rows()`, what to measure, and `report(outcomes, threads)`, its Markdown."""
+
+from benchmarks.suites import auto, math, matmul, scaling, scheduled, unseen
+
+SUITES = {
+    "scheduled": scheduled,
+    "math": math,
+    "auto": auto,
+    "matmul": matmul,
+    "unseen": unseen,
+    "scaling": scaling,
+}
