@@ -187,24 +187,13 @@ class Frame:
             self.out.call(abi.RELEASE, [self.out.offset(_SLOTS, "ptr", storage), constant(1)])
 
     def loop(self, var: Var, begin: Value, end: Value, body: Stmt) -> None:
-        out = self.out
-        before, head, latch, after = out.block, out.label("loop"), out.label("next"), out.label("after")
-        following = out.fresh("i64")
-        out.branch(out.compare("slt", begin, end), head, after)
-        out.begin(head)
-        current = out.value(f"phi i64 [{begin.text}, %{before}], [{following.text}, %{latch}]", "i64")
         self.expressions.forget(self.program.stored[body])
-        previous = self.expressions.bind(var, current)
         self._loop_depth += 1
-        with self.expressions.region():
+        with self.out.loop(begin, end) as current, self.expressions.region():
+            previous = self.expressions.bind(var, current)
             self.statement(body)
+            self.expressions.bind(var, previous)
         self._loop_depth -= 1
-        self.expressions.bind(var, previous)
-        out.jump(latch)
-        out.begin(latch)
-        out.do(f"{following.text} = add nsw {current}, 1")
-        out.branch(out.compare("slt", following, end), head, after)
-        out.begin(after)
 
     def _parallel(self, var: Var, begin: Value, end: Value, body: Stmt) -> None:
         out = self.out

@@ -150,6 +150,20 @@ class Writer:
         self.jump(after)
         self.begin(after)
 
+    @contextmanager
+    def loop(self, begin: Value, end: Value) -> Iterator[Value]:
+        before, head, latch, after = self.block, self.label("loop"), self.label("next"), self.label("after")
+        following = self.fresh("i64")
+        self.branch(self.compare("slt", begin, end), head, after)
+        self.begin(head)
+        current = self.value(f"phi i64 [{begin.text}, %{before}], [{following.text}, %{latch}]", "i64")
+        yield current
+        self.jump(latch)
+        self.begin(latch)
+        self.do(f"{following.text} = add nsw {current}, 1")
+        self.branch(self.compare("slt", following, end), head, after)
+        self.begin(after)
+
     def op(self, name: str, a: Value, b: Value | float) -> Value:
         b = b if isinstance(b, Value) else a.like(b)
         return self.value(f"{name} {a}, {b.text}", a.element, a.lanes)

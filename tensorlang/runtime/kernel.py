@@ -13,6 +13,7 @@ from tensorlang.ir.printer import label, show_shape
 from tensorlang.ir.stmt import Function
 from tensorlang.runtime.call import Caller
 from tensorlang.runtime.compiled import Compiled, compile_function
+from tensorlang.runtime.fast_call import native_call
 from tensorlang.runtime.host import require_runnable
 from tensorlang.target import Target
 
@@ -31,7 +32,7 @@ class Kernel:
     def __init__(self, compiled: Compiled) -> None:
         self._compiled = compiled
         self._caller = Caller(compiled)
-        self.__call__ = self._caller
+        self.__call__ = native_call(self._caller)
 
     @property
     def llvm_ir(self) -> str:

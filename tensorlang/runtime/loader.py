@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import ctypes
+import weakref
 from collections.abc import Iterable, Mapping
+from typing import ClassVar
 
 import llvmlite.binding as llvm
 
@@ -19,13 +21,18 @@ def process_symbols(names: Iterable[str]) -> dict[str, int]:
 class Library:
     """Loaded code, which lasts as long as this object."""
 
+    # Unloading waits for LLVM's lock, which a finalizer must not do, so it is left to the next load.
+    _dropped: ClassVar[list[object]] = []
+
     def __init__(self, code: bytes, imports: Mapping[str, int]) -> None:
+        self._dropped.clear()
         for name, address in imports.items():
             llvm.add_symbol(name, address)
         # llvmlite's memory manager keeps the sections within the 2 GB that the code can address.
         self._engine = llvm.create_mcjit_compiler(
             llvm.parse_assembly(""), target_machine(host_target(), optimize=False), use_lmm=True
         )
+        weakref.finalize(self, self._dropped.append, self._engine).atexit = False
         self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         self._engine.finalize_object()
 

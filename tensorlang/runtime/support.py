@@ -6,7 +6,7 @@ import ctypes
 import functools
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TypeVar
 
@@ -36,12 +36,10 @@ def once(make: Callable[[], Made]) -> Callable[[], Made]:
     return get
 
 
-def source(name: str) -> str:
-    return Path(__file__).with_name(name).read_text(encoding="utf-8")
-
-
-def load_source(text: str) -> Library:
-    imports = process_symbols(re.findall(r"^declare .*?@(\w+)\(", text, re.MULTILINE))
+def load_source(text: str, given: Mapping[str, int]) -> Library:
+    """Compile text that needs no optimizer. What it declares is `given`, or else found in this process."""
+    declared = re.findall(r"^declare .*?@(\w+)\(", text, re.MULTILINE)
+    imports = process_symbols(name for name in declared if name not in given) | dict(given)
     return Library(compile_object(text, host_target(), optimize=False), imports)
 
 
@@ -49,12 +47,13 @@ def support_text(target: Target) -> str:
     """The whole runtime of a kernel, which needs the C library and no Python."""
     hint = "@llvm.x86.sse2.pause()" if target.is_x86 else "@llvm.aarch64.hint(i32 1)"
     relax = f"define internal void @relax() nounwind {{\n  call void {hint}\n  ret void\n}}\n"
-    return source("threads.ll") + source("scratch.ll") + relax
+    files = [Path(__file__).with_name(name) for name in ("threads.ll", "scratch.ll")]
+    return "".join(file.read_text(encoding="utf-8") for file in files) + relax
 
 
 @once
 def support() -> Library:
-    library = load_source(support_text(host_target()))
+    library = load_source(support_text(host_target()), {})
     stop, *resets = (
         ctypes.CFUNCTYPE(None)(library.address(f"tensorlang_{name}"))
         for name in ("stop_threads", "reset_threads", "reset_scratch")

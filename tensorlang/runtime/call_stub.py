@@ -1,0 +1,345 @@
+"""The native function behind every kernel's `__call__`. It is compiled once, and follows a kernel's Plan.
+
+It serves calls whose arguments need no copy and hold no mistake, and hands all others to Python.
+"""
+
+from __future__ import annotations
+
+import ctypes
+from contextlib import AbstractContextManager
+
+from tensorlang.codegen.writer import ModuleWriter, Value, Writer, constant
+from tensorlang.ir.types import MAX_SIZE
+from tensorlang.runtime.call import ALIGNED_FROM
+from tensorlang.target import CACHE_LINE, Target
+
+ENTRY_POINT = "tensorlang_call"
+NUMPY_FUNCTIONS = {"PyArray_NewFromDescr": 94, "PyArray_EquivTypes": 182, "PyArray_SetBaseObject": 282}
+
+_NULL = Value("null", "ptr")
+_C_CONTIGUOUS, _WRITEABLE = 0x1, 0x400
+
+
+class Argument(ctypes.Structure):
+    _fields_ = (
+        ("dtype", ctypes.py_object),
+        ("itemsize", ctypes.c_int64),
+        ("rank", ctypes.c_int64),
+        ("first_axis", ctypes.c_int64),  # among the axes of all arguments
+        ("takes_float", ctypes.c_int64),  # a Python number may stand for the array
+        ("lowest", ctypes.c_int64),  # of the Python integers that may
+        ("highest", ctypes.c_int64),
+    )
+
+
+class Plan(ctypes.Structure):
+    _fields_ = (
+        ("check", ctypes.c_void_p),
+        ("run", ctypes.c_void_p),
+        ("inputs", ctypes.c_int64),  # these six are counts
+        ("arguments", ctypes.c_int64),
+        ("buffers", ctypes.c_int64),
+        ("sizes", ctypes.c_int64),
+        ("axes", ctypes.c_int64),
+        ("report_length", ctypes.c_int64),
+        ("largest_size", ctypes.c_int64),  # beyond it, an extent might wrap
+        ("argument_table", ctypes.POINTER(Argument)),  # one more entry marks the end of the axes
+        ("size_of_axis", ctypes.POINTER(ctypes.c_int64)),  # the size that each axis is, or `sizes` for none
+        ("in_place", ctypes.POINTER(ctypes.c_int64)),  # a flag for each pair of arguments
+        ("constants", ctypes.POINTER(ctypes.c_void_p)),
+        ("general_call", ctypes.py_object),
+        ("fail", ctypes.py_object),  # raises the error for the bytes of a report
+        ("out_keyword", ctypes.py_object),
+        ("none", ctypes.py_object),
+        ("array_type", ctypes.py_object),
+        ("float_type", ctypes.py_object),
+        ("int_type", ctypes.py_object),
+        ("tuple_type", ctypes.py_object),
+        ("byte_dtype", ctypes.py_object),
+    )
+
+
+class _Object(ctypes.Structure):
+    _fields_ = (("counts", ctypes.c_char * (object.__basicsize__ - 8)), ("type", ctypes.c_void_p))
+
+
+class _Array(_Object):
+    """The part of an ndarray that NumPy's ABI fixes."""
+
+    _fields_ = (
+        ("data", ctypes.c_void_p),
+        ("rank", ctypes.c_int32),
+        ("shape", ctypes.c_void_p),
+        ("strides", ctypes.c_void_p),
+        ("base", ctypes.c_void_p),
+        ("dtype", ctypes.c_void_p),
+        ("flags", ctypes.c_int32),
+    )
+
+
+def stub_text(target: Target) -> str:
+    module = ModuleWriter(target)
+    _Stub(module).write()
+    return module.text()
+
+
+class _Stub(Writer):
+    """`PyObject *(PyObject *self, PyObject *args, PyObject *keywords)`; self is an array over the Plan."""
+
+    def write(self) -> None:
+        this, args, keywords = parameters = [self.fresh("ptr") for _ in range(3)]
+        self.plan = self.field(this, _Array, "data")
+        self.inputs, self.arguments = self.setting("inputs"), self.setting("arguments")
+        self.objects, self.ends, self.numbers = (self.words(self.arguments) for _ in range(3))
+        self.buffers = self.words(self.setting("buffers"))
+        self.sizes = self.words(self.op("add", self.setting("sizes"), 1))
+        self.shapes, self.extents = (self.words(self.setting("axes")) for _ in range(2))
+        self.report = self.words(self.setting("report_length"))
+
+        given = self.collect(args, keywords)
+        with self.each(self.setting("sizes")) as n:
+            self.put(self.sizes, n, constant(-1))
+        with self.each(given) as n:
+            self.read_argument(n)
+        self.check_sizes(given)
+        self.check_overlap(given)
+        self.obtain_outputs(given)
+        self.run()
+
+        self.begin("general")
+        self.do(f"ret {self.call('PyObject_Call', [self.setting('general_call'), args, keywords], 'ptr')}")
+        self.define(ENTRY_POINT, "ptr", parameters)
+
+    def collect(self, args: Value, keywords: Value) -> Value:
+        """Fill `objects` with the inputs, or with the outputs too, and return how many that is."""
+        count = self.call("PyTuple_Size", [args], "i64")
+        only_inputs = self.compare("eq", count, self.inputs)
+        self.require(self.op("or", only_inputs, self.compare("eq", count, self.arguments)))
+        with self.each(count) as n:
+            self.put(self.objects, n, self.call("PyTuple_GetItem", [args, n], "ptr"))
+        given = self.cell(count)
+        with self.when(self.compare("ne", keywords, _NULL)):
+            out = self.call("PyDict_GetItem", [keywords, self.setting("out_keyword")], "ptr")
+            has_out = self.compare("ne", out, _NULL)
+            self.require(
+                self.compare("eq", self.call("PyDict_Size", [keywords], "i64"), self.resize(has_out, "i64"))
+            )
+            with self.when(self.op("and", has_out, self.compare("ne", out, self.setting("none")))):
+                self.require(only_inputs)
+                self.put(self.objects, count, out)
+                self.store(self.op("add", count, 1), given)
+                with self.when(self.is_a(out, "tuple_type")):
+                    total = self.op("add", count, self.call("PyTuple_Size", [out], "i64"))
+                    self.require(self.compare("eq", total, self.arguments))
+                    with self.loop(count, total) as n:
+                        item = self.call("PyTuple_GetItem", [out, self.op("sub", n, count)], "ptr")
+                        self.put(self.objects, n, item)
+                    self.store(total, given)
+                self.require(self.compare("eq", self.load(given, "i64"), self.arguments))
+        return self.load(given, "i64")
+
+    def read_argument(self, n: Value) -> None:
+        value, wanted = self.get(self.objects, n, "ptr"), self.argument(n)
+        array, number, done = self.label("array"), self.label("number"), self.label("done")
+        self.branch(self.is_a(value, "array_type"), array, number)
+        for label, read in ((number, self.read_number), (array, self.read_array)):
+            self.begin(label)
+            read(n, value, wanted)
+            self.jump(done)
+        self.begin(done)
+
+    def read_array(self, n: Value, array: Value, wanted: Value) -> None:
+        dtypes = [self.field(array, _Array, "dtype"), self.field(wanted, Argument, "dtype")]
+        with self.when(self.compare("ne", *dtypes)):
+            self.require(self.compare("ne", self.call("PyArray_EquivTypes", dtypes, "i8"), 0))
+        rank = self.field(wanted, Argument, "rank")
+        self.require(self.compare("eq", self.resize(self.field(array, _Array, "rank"), "i64"), rank))
+        flags = self.field(array, _Array, "flags")
+        is_input = self.compare("slt", n, self.inputs)
+        needed = self.select(is_input, flags.like(_C_CONTIGUOUS), flags.like(_C_CONTIGUOUS | _WRITEABLE))
+        self.require(self.compare("eq", self.op("and", flags, needed), needed))
+
+        data, shape = self.field(array, _Array, "data"), self.field(array, _Array, "shape")
+        with self.each(rank) as own_axis:
+            axis = self.op("add", self.field(wanted, Argument, "first_axis"), own_axis)
+            extent = self.get(shape, own_axis)
+            self.put(self.shapes, axis, extent)
+            self.put(self.sizes, self.get(self.setting("size_of_axis"), axis), extent)
+        self.put(self.buffers, n, data)
+        self.put(self.ends, n, self.offset(data, "i8", self.byte_count(wanted, shape)))
+
+    def read_number(self, n: Value, number: Value, wanted: Value) -> None:
+        cell = self.offset(self.numbers, "i64", n)
+        self.put(self.buffers, n, cell)
+        self.put(self.ends, n, cell)
+        is_float = self.is_a(number, "float_type")
+        with self.when(is_float):
+            self.require(self.compare("ne", self.field(wanted, Argument, "takes_float"), 0))
+            real = self.call("PyFloat_AsDouble", [number], "double")
+            self.store(real, cell)
+            with self.when(self.compare("eq", self.field(wanted, Argument, "itemsize"), 4)):
+                self.store(self.convert("fptrunc", real, "float"), cell)
+        with self.when(self.op("xor", is_float, 1)):
+            self.require(self.is_a(number, "int_type"))
+            overflow = self.alloca("i32")
+            whole = self.call("PyLong_AsLongLongAndOverflow", [number, overflow], "i64")
+            self.require(self.compare("eq", self.load(overflow, "i32"), 0))
+            self.require(self.compare("sge", whole, self.field(wanted, Argument, "lowest")))
+            self.require(self.compare("sle", whole, self.field(wanted, Argument, "highest")))
+            self.store(whole, cell)  # a narrower integer is its first bytes
+
+    def check_sizes(self, given: Value) -> None:
+        with self.each(self.setting("sizes")) as n:
+            self.require(self.compare("ule", self.get(self.sizes, n), self.setting("largest_size")))
+        code = self.call_pointer(self.setting("check"), self.sizes, self.extents)
+        self.require(self.compare("eq", code, 0))
+        given_axes = self.field(self.argument(given), Argument, "first_axis")
+        with self.each(self.setting("axes")) as axis:
+            extent = self.get(self.extents, axis)
+            self.require(self.compare("ule", extent, MAX_SIZE))
+            with self.when(self.compare("slt", axis, given_axes)):
+                self.require(self.compare("eq", extent, self.get(self.shapes, axis)))
+
+    def check_overlap(self, given: Value) -> None:
+        with self.loop(self.inputs, given) as output, self.each(output) as other:
+            start, other_start = (self.get(self.buffers, n) for n in (output, other))
+            end, other_end = (self.get(self.ends, n) for n in (output, other))
+            meets = self.op(
+                "and", self.compare("ult", start, other_end), self.compare("ult", other_start, end)
+            )
+            with self.when(meets):
+                pair = self.op("add", self.op("mul", other, self.arguments), output)
+                self.require(self.compare("ne", self.get(self.setting("in_place"), pair), 0))
+                self.require(self.compare("eq", start, other_start))
+                self.require(self.compare("eq", end, other_end))
+
+    def obtain_outputs(self, given: Value) -> None:
+        """From here on, the function owns a reference to each output."""
+        with self.loop(self.inputs, given) as n:
+            self.call("Py_IncRef", [self.get(self.objects, n, "ptr")])
+        with self.loop(given, self.arguments) as n:
+            array = self.new_output(self.argument(n))
+            with self.when(self.compare("eq", array, _NULL)):  # Python tries again, and words the error
+                self.drop_outputs(n)
+                self.call("PyErr_Clear", [])
+                self.require(constant(0, "i1"))
+            self.put(self.objects, n, array)
+            self.put(self.buffers, n, self.field(array, _Array, "data"))
+
+    def new_output(self, wanted: Value) -> Value:
+        """An array or null. A large one is a view of bytes that start on a cache line."""
+        shape = self.offset(self.extents, "i64", self.field(wanted, Argument, "first_axis"))
+        layout = self.field(wanted, Argument, "dtype"), self.field(wanted, Argument, "rank"), shape
+        size = self.byte_count(wanted, shape)  # if this wrapped, NumPy refuses the shape
+        result = self.cell(_NULL)
+        is_small = self.compare("slt", size, ALIGNED_FROM)
+        with self.when(is_small):
+            self.store(self.new_array(*layout), result)
+        with self.when(self.op("xor", is_small, 1)):
+            padded = self.cell(self.op("add", size, CACHE_LINE))
+            storage = self.new_array(self.setting("byte_dtype"), constant(1), padded)
+            with self.when(self.compare("ne", storage, _NULL)):
+                start = self.convert("ptrtoint", self.field(storage, _Array, "data"), "i64")
+                aligned = self.op("and", self.op("add", start, CACHE_LINE - 1), -CACHE_LINE)
+                view = self.new_array(*layout, self.convert("inttoptr", aligned, "ptr"))
+                with self.when(self.compare("ne", view, _NULL)):
+                    self.call("Py_IncRef", [storage])
+                    self.call("PyArray_SetBaseObject", [view, storage], "i32")
+                self.call("Py_DecRef", [storage])
+                self.store(view, result)
+        return self.load(result, "ptr")
+
+    def new_array(self, dtype: Value, rank: Value, shape: Value, data: Value = _NULL) -> Value:
+        self.call("Py_IncRef", [dtype])
+        flags = constant(0 if data is _NULL else _WRITEABLE, "i32")
+        arguments = [
+            self.setting("array_type"),
+            dtype,
+            self.resize(rank, "i32"),
+            shape,
+            _NULL,
+            data,
+            flags,
+            _NULL,
+        ]
+        return self.call("PyArray_NewFromDescr", arguments, "ptr")
+
+    def run(self) -> None:
+        with self.loop(self.arguments, self.setting("buffers")) as n:
+            self.put(self.buffers, n, self.get(self.setting("constants"), self.op("sub", n, self.arguments)))
+        thread = self.call("PyEval_SaveThread", [], "ptr")
+        code = self.call_pointer(self.setting("run"), self.buffers, self.sizes)
+        self.call("PyEval_RestoreThread", [thread])
+
+        with self.when(self.compare("ne", code, 0)):
+            self.drop_outputs(self.arguments)
+            length = self.op("mul", self.setting("report_length"), 8)
+            report = self.call("PyBytes_FromStringAndSize", [self.report, length], "ptr")
+            with self.when(self.compare("ne", report, _NULL)):
+                self.call("PyObject_CallOneArg", [self.setting("fail"), report], "ptr")
+                self.call("Py_DecRef", [report])
+            self.leave(_NULL)
+        count = self.op("sub", self.arguments, self.inputs)
+        with self.when(self.compare("eq", count, 1)):
+            self.leave(self.get(self.objects, self.inputs, "ptr"))
+        results = self.call("PyTuple_New", [count], "ptr")
+        with self.when(self.compare("eq", results, _NULL)):
+            self.drop_outputs(self.arguments)
+            self.leave(_NULL)
+        with self.each(count) as n:
+            output = self.get(self.objects, self.op("add", self.inputs, n), "ptr")
+            self.call("PyTuple_SetItem", [results, n, output], "i32")
+        self.do(f"ret {results}")
+
+    def drop_outputs(self, end: Value) -> None:
+        with self.loop(self.inputs, end) as n:
+            self.call("Py_DecRef", [self.get(self.objects, n, "ptr")])
+
+    def byte_count(self, wanted: Value, shape: Value) -> Value:
+        size = self.cell(self.field(wanted, Argument, "itemsize"))
+        with self.each(self.field(wanted, Argument, "rank")) as n:
+            self.store(self.op("mul", self.load(size, "i64"), self.get(shape, n)), size)
+        return self.load(size, "i64")
+
+    def require(self, condition: Value) -> None:
+        passed = self.label("passed")
+        self.branch(condition, passed, "general")
+        self.begin(passed)
+
+    def leave(self, result: Value) -> None:
+        self.do(f"ret {result}")
+        self.begin(self.label("unreachable"))
+
+    def each(self, count: Value) -> AbstractContextManager[Value]:
+        return self.loop(constant(0), count)
+
+    def call_pointer(self, function: Value, first: Value, second: Value) -> Value:
+        return self.value(f"call i32 {function.text}({first}, {second}, {self.report})", "i32")
+
+    def field(self, pointer: Value, layout: type[ctypes.Structure], name: str) -> Value:
+        kind = next(field[1] for field in layout._fields_ if field[0] == name)
+        element = "i64" if kind is ctypes.c_int64 else "i32" if kind is ctypes.c_int32 else "ptr"
+        return self.load(self.offset(pointer, "i8", getattr(layout, name).offset), element)
+
+    def setting(self, name: str) -> Value:
+        return self.field(self.plan, Plan, name)
+
+    def argument(self, n: Value) -> Value:
+        return self.offset(self.setting("argument_table"), f"[{ctypes.sizeof(Argument)} x i8]", n)
+
+    def is_a(self, value: Value, exact_type: str) -> Value:
+        return self.compare("eq", self.field(value, _Object, "type"), self.setting(exact_type))
+
+    def words(self, count: Value) -> Value:
+        return self.value(f"alloca i64, {count}", "ptr")
+
+    def cell(self, initial: Value) -> Value:
+        cell = self.alloca(initial.type)
+        self.store(initial, cell)
+        return cell
+
+    def get(self, words: Value, n: Value, element: str = "i64") -> Value:
+        return self.load(self.offset(words, "i64", n), element)
+
+    def put(self, words: Value, n: Value, value: Value) -> None:
+        self.store(value, self.offset(words, "i64", n))
