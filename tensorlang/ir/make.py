@@ -217,6 +217,10 @@ def fold(node: Node) -> Node:
             return negate(value)
         case Call("negative", (Int(number) | Float(number),)):
             return const(-number, node.dtype)
+        case Call("abs", (Int(number) | Float(number),)):
+            return const(abs(number), node.dtype)
+        case Call("sqrt", (Float(number),)) if number >= 0:
+            return const(math.sqrt(number), node.dtype)
         case Checked(value, ok) if ok is TRUE:
             return value
     return node

@@ -14,7 +14,7 @@ from tensorlang.ir import make
 from tensorlang.ir.expr import Op
 from tensorlang.ir.linear import Linear, normal_form
 from tensorlang.ir.traverse import rewrite
-from tensorlang.ir.types import BOOL, FLOAT64, INDEX, MAX_SIZE, DType
+from tensorlang.ir.types import BOOL, FLOAT64, INDEX, MAX_SIZE, UINT8, DType
 from tensorlang.lang import operators
 from tensorlang.lang.dtypes import DTypeLike, as_dtype, public_dtype
 from tensorlang.lang.promotion import Operand, cast, stored_type
@@ -24,6 +24,27 @@ SizeLike: TypeAlias = "Expr | int | str | np.integer[Any]"
 
 # True while the function of a Compute runs.
 tracing: ContextVar[bool] = ContextVar("tracing", default=False)
+
+_OPERATOR_UFUNCS: dict[np.ufunc, str] = {
+    np.add: "__add__",
+    np.subtract: "__sub__",
+    np.multiply: "__mul__",
+    np.divide: "__truediv__",
+    np.floor_divide: "__floordiv__",
+    np.remainder: "__mod__",
+    np.power: "__pow__",
+    np.bitwise_and: "__and__",
+    np.bitwise_or: "__or__",
+    np.bitwise_xor: "__xor__",
+    np.left_shift: "__lshift__",
+    np.right_shift: "__rshift__",
+    np.less: "__lt__",
+    np.less_equal: "__le__",
+    np.greater: "__gt__",
+    np.greater_equal: "__ge__",
+    np.equal: "__eq__",
+    np.not_equal: "__ne__",
+}
 
 
 def _operator(op: Op, reflected: bool = False) -> Callable[[Value, ExprLike], Expr]:
@@ -37,7 +58,16 @@ def _operator(op: Op, reflected: bool = False) -> Callable[[Value, ExprLike], Ex
 class Value:
     """Whatever stands for one element in an expression."""
 
-    __array_ufunc__ = None  # so that `np.float32(2) * x` comes to `__rmul__`
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: object, **options: object) -> Expr:
+        """`np.float32(2) * x` arrives here, and so does `np.exp(x)`."""
+        special = _OPERATOR_UFUNCS.get(ufunc)
+        if special is None or method != "__call__" or options:
+            raise DefinitionError(
+                f"np.{ufunc.__name__} takes arrays, and {_brief(self)} has no value until the kernel runs. "
+                "Use tensorlang's own functions, such as tl.exp, tl.maximum and tl.sum."
+            )
+        result: Expr = getattr(Expr(operand(inputs[0])), special)(Expr(operand(inputs[1])))
+        return result
 
     def as_operand(self) -> Operand:
         raise NotImplementedError
@@ -75,6 +105,12 @@ class Value:
     def __rpow__(self, base: ExprLike) -> Expr:
         return Expr(operators.power(operand(base), self.as_operand()))
 
+    def __divmod__(self, divisor: ExprLike) -> tuple[Expr, Expr]:
+        return self // divisor, self % divisor
+
+    def __rdivmod__(self, dividend: ExprLike) -> tuple[Expr, Expr]:
+        return divmod(Expr(operand(dividend)), self)
+
     def __neg__(self) -> Expr:
         return Expr(operators.negative(self.as_operand()))
 
@@ -95,6 +131,8 @@ class Value:
         """The same bits as another type of the same width."""
         source, wanted = self.as_operand(), as_dtype(dtype)
         node = cast(source, stored_type(source))
+        if node.dtype == BOOL and wanted.bits == 8:  # a bool is stored as a byte
+            node = make.cast(UINT8, node)
         if node.dtype.bits != wanted.bits:
             raise DefinitionError(
                 f"cannot view {node.dtype} as {wanted}: their widths differ. Use astype to convert the value."
@@ -107,13 +145,13 @@ class Value:
             "cannot use it. Write tl.where(condition, a, b), &, |, ~, tl.minimum or tl.maximum."
         )
 
-    def _refuse_number(self) -> NoReturn:
+    def _refuse_number(self, *_: object) -> NoReturn:
         raise DefinitionError(
             f"{_brief(self)} has no value until the kernel runs, so it is not a Python number. Use tl.sqrt "
             "and its like for math, astype to convert, tl.Constant for a table and tl.ReduceAxis for a range."
         )
 
-    __index__ = __int__ = __float__ = _refuse_number
+    __index__ = __int__ = __float__ = __round__ = __trunc__ = _refuse_number
 
 
 class Expr(Value):
@@ -135,7 +173,18 @@ class Expr(Value):
         return super().__bool__() if self.truth is None else self.truth
 
     def __hash__(self) -> int:
-        return hash(self.node)
+        return hash(Linear.of(self.node) if is_size(self.node) else self.node)  # N + 1 equals 1 + N
+
+    def __array__(self, *_: object, **__: object) -> np.ndarray[Any, Any]:
+        """NumPy asks for this in `table[i]` and `np.where(c, a, b)`. Sizes pass, for `np.prod(A.shape)`."""
+        if not is_size(self.node):
+            raise DefinitionError(
+                f"{_brief(self)} has no value until the kernel runs, so NumPy cannot use it. Wrap a table "
+                "in tl.Constant, and use tensorlang's own functions, such as tl.where and tl.clip."
+            )
+        boxed = np.empty((), object)
+        boxed[()] = self
+        return boxed
 
     def __repr__(self) -> str:
         return repr(self.node)
@@ -207,6 +256,8 @@ def as_name(name: object, default: str) -> str:
 
 def as_index(value: object, role: str) -> ir.Expr:
     """An integer expression in the type of subscripts."""
+    if not isinstance(value, Value | int | float | np.generic | np.ndarray):
+        raise DefinitionError(f"{role} must be an integer, found {type(value).__name__}.")
     found = operand(int(value) if isinstance(value, np.integer) else value)
     if not found.node.dtype.is_integer:
         raise DefinitionError(

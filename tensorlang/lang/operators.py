@@ -5,10 +5,14 @@ Nothing is folded here, so that a definition is what its author wrote.
 
 from __future__ import annotations
 
+import math
+
 from tensorlang.errors import DefinitionError
 from tensorlang.ir import make
-from tensorlang.ir.expr import COMPARISONS, Binary, Call, Cast, Expr, Int, Op, Select
+from tensorlang.ir.expr import COMPARISONS, Binary, Call, Cast, Expr, Float, Int, Op, Select
+from tensorlang.ir.traverse import rewrite
 from tensorlang.ir.types import BOOL, FLOAT32, FLOAT64, INDEX, INT8, INT64, UINT64, DType
+from tensorlang.lang.overflow import wrapping_if_large
 from tensorlang.lang.promotion import Operand, cast, common_type, convert
 
 _BITWISE = (Op.AND, Op.OR, Op.XOR, Op.SHL, Op.SHR)
@@ -37,12 +41,12 @@ def binary(op: Op, a: Operand, b: Operand) -> Operand:
         op = _ON_BOOLS.get(op, op)
     if dtype == INDEX and op in _BITWISE:
         if arithmetic := _bits_as_arithmetic(op, convert(a, INDEX), b.literal):
-            return Operand(arithmetic, weak)
+            return Operand(wrapping_if_large(arithmetic), weak)
         dtype = INT64
-    return Operand(Binary(op, convert(a, dtype), convert(b, dtype)), weak)
+    return Operand(wrapping_if_large(Binary(op, convert(a, dtype), convert(b, dtype))), weak)
 
 
-def _bits_as_arithmetic(op: Op, a: Expr, b: int | None) -> Expr | None:
+def _bits_as_arithmetic(op: Op, a: Expr, b: int | None) -> Binary | None:
     """`i >> 1` as `i // 2`, and so on, which bounds inference understands."""
     if b is not None and op in (Op.SHL, Op.SHR) and 0 <= b < 62:
         return Binary(Op.MUL if op is Op.SHL else Op.FLOORDIV, a, Int(1 << b))
@@ -96,20 +100,36 @@ def absolute(x: Operand) -> Operand:
 
 
 def power(base: Operand, exponent: Operand) -> Operand:
-    count = exponent.literal
-    if count is None:
-        raise DefinitionError(f"** takes a literal integer exponent, not {exponent.node}.")
-    dtype = common_type(base, exponent)
-    if count < 0 and not dtype.is_float:
+    """A small constant exponent becomes products, wherever those are as accurate as `pow`."""
+    weak, dtype = base.weak and exponent.weak, common_type(base, exponent)
+    dtype = INT8 if dtype == BOOL else dtype
+    x, y = convert(base, dtype), convert(exponent, dtype)
+    folded = y if y.variables or y.reads_memory else rewrite(y, make.fold)
+    count = folded.value if isinstance(folded, Int | Float) else math.nan
+    if not dtype.is_float and count < 0:
         raise DefinitionError(f"an integer cannot be raised to the power {count}. Convert it with astype.")
-    # One product or quotient rounds once. More would round more often than NumPy, or overflow sooner.
-    working = dtype if not dtype.is_float or -1 <= count <= 2 else FLOAT32 if dtype.bits < 32 else FLOAT64
-    factor = cast(Operand(convert(base, dtype), False), working)
+    if count == 0.5:
+        return Operand(Call("sqrt", (x,)), weak)
+    working = _type_for_products(dtype, count)
+    if working is None:
+        dtype = INT64 if dtype == INDEX else dtype
+        return Operand(Call("pow", (convert(base, dtype), convert(exponent, dtype))), weak)
+    factor = cast(Operand(x, False), working)
     result = one = make.const(1, working)
-    for bit in reversed(f"{abs(count):b}"):
+    if count < 0:  # inverted last, a product could overflow where its inverse does not vanish
+        factor = Binary(Op.DIV, one, factor)
+    for bit in reversed(f"{abs(int(count)):b}"):
         if bit == "1":
             result = factor if result is one else Binary(Op.MUL, result, factor)
         factor = Binary(Op.MUL, factor, factor)
-    if count < 0:
-        result = Binary(Op.DIV, one, result)
-    return Operand(result if working == dtype else Cast(dtype, result), base.weak)
+    return Operand(result if working == dtype else Cast(dtype, result), weak)
+
+
+def _type_for_products(dtype: DType, count: float) -> DType | None:
+    if count % 1 != 0:
+        return None
+    if not dtype.is_float or -1 <= count <= 2:  # at most one rounding, as in NumPy
+        return dtype
+    if -2 <= count <= 4:  # at most 2.5 ULP
+        return FLOAT32 if dtype.bits < 32 else dtype
+    return FLOAT64 if dtype.bits < 64 and abs(count) <= 1024 else None

@@ -14,7 +14,7 @@ from tensorlang.ir.linear import normal_form
 from tensorlang.ir.printer import label
 from tensorlang.lang.expression import as_name, operand
 from tensorlang.lang.promotion import convert
-from tensorlang.lang.tensor import Tensor, as_shape, define
+from tensorlang.lang.tensor import Tensor, as_size, define
 
 _MODES = ("constant", "edge", "reflect", "wrap")
 
@@ -32,7 +32,10 @@ def pad(
         raise DefinitionError(f"cannot pad {label(tensor.name)} in mode {mode!r}. Use one of {_MODES}.")
     name = as_name(name, f"{tensor.name}_padded")
     source = tensor.buffer
-    widths = [as_shape(pair, f"{name} width") for pair in _pairs(width, tensor, "width")]
+    if mode != "constant" and not (isinstance(constant_values, int) and constant_values == 0):
+        raise DefinitionError(f"padding in mode {mode!r} takes no constant_values. Use mode='constant'.")
+    role = f"the width for padding {label(tensor.name)}"
+    widths = [tuple(as_size(each, role) for each in pair) for pair in _pairs(width, tensor, "width")]
     axes = tuple(ir.Var.fresh(f"p{n}") for n in range(tensor.ndim))
     inner = [make.sub(axis, before) for axis, (before, _) in zip(axes, widths, strict=True)]
     if mode == "constant":
@@ -55,7 +58,11 @@ def _pairs(given: object, tensor: Tensor, role: str) -> list[tuple[Any, Any]]:
         return list(listed) if isinstance(listed, tuple | list) else [listed]
 
     outer = entries(given)
-    rows = [entries(row) for row in outer] if any(isinstance(r, tuple | list) for r in outer) else [outer]
+    rows = (
+        [entries(row) for row in outer]
+        if any(isinstance(r, tuple | list | np.ndarray) for r in outer)
+        else [outer]
+    )
     if len(rows) not in (1, tensor.ndim) or any(len(row) not in (1, 2) for row in rows):
         raise DefinitionError(
             f"the {role} for padding {label(tensor.name)} must be one value, a (before, after) pair, "

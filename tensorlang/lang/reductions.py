@@ -27,6 +27,7 @@ from tensorlang.lang.expression import (
     tracing,
 )
 from tensorlang.lang.promotion import Operand, cast, common_type, convert
+from tensorlang.lang.tensor import parameter_names
 
 
 class ReduceAxis(Variable):
@@ -177,30 +178,30 @@ def reduce(
 ) -> Any:
     """Fold `values` into `initial` with `combine(state, value)`; each may be one expression or a tuple.
 
-    The result is shaped like `initial`. The fold runs in order, unless `associative` promises that any order
-    and grouping of the values will do. `initial` is used once, so it need not be an identity.
+    The result is shaped like `initial`, and promoted to hold whatever `combine` returns. The fold runs in
+    order, unless `associative` promises that any order and grouping of the values will do. `initial` is
+    used once, so it need not be an identity.
     """
     axes = as_axes(axis, "reduce")
     elements, starts = _members(values), _members(initial)
-    if not callable(combine) or not elements or not starts:
-        raise DefinitionError(
-            "reduce takes a function of two arguments, then the values, an axis and a start."
-        )
+    parameter_names(combine, 2, "reduce needs a function of the state and the next value")
+    if not elements or not starts:
+        raise DefinitionError("reduce needs at least one value and one initial value.")
     if associative and len(elements) != len(starts):
         raise DefinitionError(
             f"an associative reduce combines like with like, but initial has {len(starts)} members "
             f"and values has {len(elements)}."
         )
-    # A weak start takes the type of its value, and then of whatever `combine` makes of it.
-    alike = elements if len(elements) == len(starts) else starts
-    state = [_widened(s, other if s.weak else s) for s, other in zip(starts, alike, strict=True)]
-    while True:
+
+    def step(state: list[Operand]) -> tuple[list[Operand], list[Operand]]:
         element = [_variable("b", like) for like in (state if associative else elements)]
-        results = _apply(combine, _packed(state, initial), _packed(element, values), len(state))
-        widened = [
-            _widened(old, new) if start.weak else old
-            for start, old, new in zip(starts, state, results, strict=True)
-        ]
+        return element, _apply(combine, _packed(state, initial), _packed(element, values), len(state))
+
+    # The state is promoted as it would be in a Python loop, until a step no longer changes its types.
+    state = list(map(_widened, starts, elements if associative else step(starts)[1]))
+    while True:
+        element, results = step(state)
+        widened = list(map(_widened, state, results))
         if [(s.node.dtype, s.weak) for s in widened] == [(s.node.dtype, s.weak) for s in state]:
             break
         state = widened

@@ -23,8 +23,9 @@ class Scatter(Tensor):
 
         Scatter((256,), image[y, x], 1, axis=[y, x])
 
-    `combine` is "sum", "prod", "max" or "min". Elements start at `initial`, or else at its identity. An axis
-    that is itself an index, and spans that dimension, is free to schedule like an axis of a Compute.
+    `combine` is "sum", "prod", "max" or "min". Elements start at its identity, or at `initial` converted to
+    the result's type. An axis that is itself an index, and spans that dimension, is free to schedule like
+    an axis of a Compute.
     """
 
     def __init__(
@@ -54,14 +55,17 @@ class Scatter(Tensor):
                 targets.append((axes[-1], subscript))
         total = standard_reduction(combine, operand(value), reduced or as_axes([], name), dtype).as_operand()
         result = convert(total, stored_type(total))
+        member = total.node if isinstance(total.node, ir.Reduced) else total.node.children[0]
+        assert isinstance(member, ir.Reduced)
+        reduction = member.reduction
         if initial is not None:
-            member = total.node if isinstance(total.node, ir.Reduced) else total.node.children[0]
-            assert isinstance(member, ir.Reduced)
             start = convert(operand(initial), member.dtype)
             if not start.variables.isdisjoint(reduced):
                 raise DefinitionError(f"the initial value of {label(name)} cannot depend on a reduced axis.")
-            started: ir.Expr = ir.Reduced(member.reduction.replace(initial=(start,)))
-            result = replace_nodes(result, {member: started})
+            reduction = reduction.replace(initial=(start,))
+        if not targets and reduction.needs_an_element:  # unlike tl.max, it has a value when it is empty
+            reduction = reduction.replace(combiner=reduction.combiner.replace(name="reduce"))
+        result = replace_nodes(result, {member: ir.Reduced(reduction)})
         super().__init__(
             define(name, sizes, Formula(tuple(axes), result, targets=tuple(targets)), [*reduced])
         )

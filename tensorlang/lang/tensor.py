@@ -63,6 +63,11 @@ class Tensor(Value):
     def __getitem__(self, key: ExprLike | Sequence[ExprLike]) -> Expr:
         return Expr(Operand(ir.Load(self.buffer, as_subscripts(key, self.name, self.buffer.shape)), False))
 
+    def __setitem__(self, key: object, value: object) -> None:
+        raise DefinitionError(
+            f"{label(self.name)} cannot be assigned to. Define a new tensor with tl.Compute or tl.Scatter."
+        )
+
     def as_operand(self) -> Operand:
         if self.ndim:
             example = ", ".join("ijklmn"[: self.ndim])
@@ -101,6 +106,10 @@ class Constant(Tensor):
 
     def __init__(self, array: npt.ArrayLike, name: str | None = None) -> None:
         name = as_name(name, "constant")
+        if isinstance(array, Value) or np.ma.isMaskedArray(array):
+            raise DefinitionError(
+                f"the data of {label(name)} must be a plain array, found {type(array).__name__}."
+            )
         try:
             given = np.asarray(array)
         except ValueError as error:
@@ -126,14 +135,17 @@ class Compute(Tensor):
 
 
 def as_shape(shape: object, name: str) -> tuple[ir.Expr, ...]:
-    entries = tuple(shape) if isinstance(shape, tuple | list | np.ndarray) else (shape,)
+    shape = shape.tolist() if isinstance(shape, np.ndarray) else shape
+    entries = tuple(shape) if isinstance(shape, tuple | list) else (shape,)
     if len(entries) > MAX_RANK:
         raise DefinitionError(f"{label(name)} has rank {len(entries)}; the limit is {MAX_RANK}.")
-    sizes = tuple(as_extent(entry, f"axis {n} of {label(name)}'s shape") for n, entry in enumerate(entries))
-    for size in sizes:
-        if not is_size(size):
-            raise DefinitionError(f"the shape of {label(name)} may hold only integers and Dims, not {size}.")
-    return sizes
+    return tuple(as_size(entry, f"axis {n} of {label(name)}'s shape") for n, entry in enumerate(entries))
+
+
+def as_size(value: object, role: str) -> ir.Expr:
+    if not is_size(size := as_extent(value, role)):
+        raise DefinitionError(f"{role} may hold only integers and Dims, not {size}.")
+    return size
 
 
 def as_subscripts(key: object, name: str, shape: Sequence[ir.Expr]) -> tuple[ir.Expr, ...]:
@@ -142,8 +154,8 @@ def as_subscripts(key: object, name: str, shape: Sequence[ir.Expr]) -> tuple[ir.
         raise DefinitionError(f"{label(name)} is read one element at a time: give an index for each axis.")
     if len(entries) != len(shape):
         raise DefinitionError(
-            f"{label(name)} has shape {show_shape(shape)}, so it takes {len(shape)} indices, "
-            f"not {len(entries)}."
+            f"{label(name)} has shape {show_shape(shape)}, so it takes {len(shape)} "
+            f"{'index' if len(shape) == 1 else 'indices'}, not {len(entries)}."
         )
     indices = [as_index(entry, f"index {n} of {label(name)}") for n, entry in enumerate(entries)]
     return tuple(
@@ -154,20 +166,27 @@ def as_subscripts(key: object, name: str, shape: Sequence[ir.Expr]) -> tuple[ir.
 
 def axes_of(fn: object, rank: int, name: str, skip: int = 0) -> tuple[ir.Var, ...]:
     """A variable for each axis, named after the parameters of `fn` that follow the first `skip`."""
-    if not callable(fn) or isinstance(fn, type):
-        raise DefinitionError(f"{label(name)} needs a function of its indices, such as lambda i, j: A[i, j].")
-    signature = inspect.signature(fn)
+    needs = "the tensor itself and then " * skip + f"{rank} {'index' if rank == 1 else 'indices'}"
+    names = parameter_names(
+        fn, skip + rank, f"{label(name)} has rank {rank}, so it needs a function of {needs}"
+    )
+    return tuple(map(ir.Var.fresh, names[skip:]))
+
+
+def parameter_names(fn: Any, count: int, requirement: str) -> list[str]:
+    """What `fn` calls each of `count` arguments, if it takes that many."""
     try:
-        bound = signature.bind(*range(skip + rank)).arguments
+        signature = inspect.signature(fn)
+    except (TypeError, ValueError):
+        raise DefinitionError(f"{requirement}, such as a lambda. Found {type(fn).__name__}.") from None
+    try:
+        bound = signature.bind(*range(count)).arguments
     except TypeError:
-        raise DefinitionError(
-            f"{label(name)} has rank {rank}, so its function must take {skip + rank} arguments, "
-            f"but its parameters are {signature}."
-        ) from None
+        raise DefinitionError(f"{requirement}, but its parameters are {signature}.") from None
     names: list[str] = []
     for parameter, taken in bound.items():
         names += [f"{parameter}{n}" for n in range(len(taken))] if isinstance(taken, tuple) else [parameter]
-    return tuple(map(ir.Var.fresh, names[skip:]))
+    return names
 
 
 def trace(fn: Callable[..., object], name: str, *arguments: object) -> Operand:
@@ -176,7 +195,7 @@ def trace(fn: Callable[..., object], name: str, *arguments: object) -> Operand:
         result = fn(*arguments)
     finally:
         tracing.reset(token)
-    if result is None or isinstance(result, tuple):
+    if not isinstance(result, Value | int | float | np.generic | np.ndarray):
         raise DefinitionError(
             f"the function of {label(name)} must return one expression, found {type(result).__name__}."
         )
