@@ -1,5 +1,9 @@
 """Low-level functions written by hand."""
 
+import ctypes
+import mmap
+
+import numpy as np
 import pytest
 
 from tensorlang.errors import ArgumentError
@@ -53,7 +57,7 @@ def function(inputs, outputs, body, name="f", constants=(), sizes=None, **fields
     return Function(name, tuple(inputs), tuple(outputs), tuple(constants), ordered, body, **fields)
 
 
-def elementwise(formula, dtypes, lanes=1, kind=LoopKind.SERIAL, streaming=False, **fields):
+def elementwise(formula, dtypes, lanes=1, kind=LoopKind.SERIAL, streaming=False, tail=True, **fields):
     """An output for each value that `formula` gives, over whole vectors and then a masked tail."""
     inputs = [buffer("ABCD"[n], dtype) for n, dtype in enumerate(dtypes)]
 
@@ -69,8 +73,25 @@ def elementwise(formula, dtypes, lanes=1, kind=LoopKind.SERIAL, streaming=False,
 
     whole = make.floordiv(N, lanes)
     steady = loop(whole, lambda i: stores(dense(make.mul(i, lanes), lanes), TRUE), kind)
-    tail = dense(make.mul(whole, lanes), lanes)
-    return function(inputs, outputs, block(steady, stores(tail, make.lt(tail, N))), **fields)
+    rest = dense(make.mul(whole, lanes), lanes)
+    body = block(steady, stores(rest, make.lt(rest, N))) if tail else steady
+    return function(inputs, outputs, body, **fields)
+
+
+def whole_vectors(formula, dtypes, lanes):
+    return elementwise(formula, dtypes, lanes, tail=False)
+
+
+def fenced(array, side):
+    """A copy whose "start" or "end" touches a page that allows no access."""
+    page = mmap.PAGESIZE
+    inner = -(-max(array.nbytes, 1) // page) * page
+    memory = np.frombuffer(mmap.mmap(-1, inner + 2 * page), np.uint8)
+    for offset in (0, page + inner):
+        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + offset), page, 0) == 0
+    copy = np.ndarray(array.shape, array.dtype, memory, page + (inner - array.nbytes) * (side == "end"))
+    copy[...] = array
+    return copy
 
 
 def kernel(lowered, target=None):
