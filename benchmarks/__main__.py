@@ -34,7 +34,7 @@ def parse_arguments() -> argparse.Namespace:
         "--peers", nargs="*", choices=LIBRARIES, default=LIBRARIES, help="the libraries to run (default: all)"
     )
     add("--peers-only", action="store_true", help="leave tensorlang out, as when saving a baseline")
-    add("--rounds", type=int, default=3, help="the turns that each contender gets (default: 3)")
+    add("--rounds", type=int, default=6, help="the turns that each contender gets (default: 6)")
     add(
         "--baseline",
         type=Path,

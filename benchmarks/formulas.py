@@ -113,5 +113,4 @@ def formulas(xp: Any, erf: Callable[[Array], Array]) -> dict[str, Callable[..., 
             map(operator.mul, windows(bordered(x)), weights.reshape(9, -1))
         ),
         "max_pool": lambda x: functools.reduce(xp.maximum, windows(x, stride=2)),
-        "copy": lambda x: x,
     }

@@ -8,8 +8,9 @@ import threading
 import timeit
 from collections.abc import Callable, Iterator
 
-WARM_UP_SECONDS = 0.02
-TURN_SECONDS = 0.05
+# Turns are short and many, since a shared machine changes speed from one second to the next.
+WARM_UP_SECONDS = 0.01
+TURN_SECONDS = 0.025
 _SAMPLE_SECONDS = 1e-4  # shorter calls are timed in batches
 
 

@@ -50,7 +50,11 @@ def make_inputs(workload: Workload) -> list[Array]:
             return _stored(rng.standard_normal(operand.shape, np.float32), operand)
         if storage(operand).kind in "iu" and operand.dtype not in ZERO_POINTS:
             return rng.integers(*operand.span, operand.shape, storage(operand))
-        return _stored(rng.uniform(*operand.span, operand.shape), operand)
+        low, high = operand.span
+        values = rng.random(operand.shape, np.float32)
+        values *= high - low
+        values += low
+        return _stored(values, operand)
 
     return [draw(operand) for operand in workload.operands]
 
@@ -80,7 +84,9 @@ def _iir_blur(image: Array) -> Array:
 def reference(workload: Workload, inputs: list[Array]) -> Array:
     from scipy.special import erf  # slow to import, and most workers have no use for it
 
-    known = formulas(np, erf) | {"iir_blur": _iir_blur, "peak": lambda ones: ones}
+    known = formulas(np, erf) | {"iir_blur": _iir_blur, "peak": np.asarray, "copy": np.asarray}
+    if workload.op in ("copy", "transpose"):  # large, and exact in their own type
+        return known[workload.op](*inputs)
     return known[workload.op](*map(_exact, inputs, workload.operands), **workload.options)
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 class Measurement:
     """With neither `seconds` nor `failure`, the contender has no way to say the workload."""
 
-    seconds: float | None = None  # the median
+    seconds: float | None = None  # the median, or the best for a limit of the machine
     ulp: float | None = None
     scratch_bytes: int | None = None
     build_seconds: float | None = None

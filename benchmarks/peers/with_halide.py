@@ -60,8 +60,11 @@ def harris(job: Job, image: Any) -> Algorithm:
     def schedule() -> None:
         in_bands(out, [gx, gy], LANES)
         gy.compute_with(gx, x)
+        out.split(x, x, xi, 32)  # vectors, so that the column sums stay in the L1 cache
         for column in columns:
-            column.compute_at(out, yi).vectorize(x, LANES)
+            column.compute_at(out, x).vectorize(x, LANES)
+        for producer in (gx, gy, *columns):
+            producer.align_storage(x, 16)
         for column in columns[1:]:
             column.compute_with(columns[0], x)
 
