@@ -17,6 +17,7 @@ from tensorlang.ir.traverse import postorder
 from tensorlang.ir.types import BOOL, INDEX, MAX_SIZE
 from tensorlang.lang.evaluation.interpreter import integer_value
 from tensorlang.lang.expression import Variable
+from tensorlang.lang.quantized import QuantizedArray
 
 Role = Literal["input", "output"]
 
@@ -42,7 +43,7 @@ def as_argument(value: object, buffer: Buffer, role: Role) -> npt.NDArray[Any]:
         raise ArgumentError(f"{name} must be an array to fill, found {type(value).__name__}.")
     if isinstance(value, int | float) and not isinstance(value, np.generic) and not buffer.shape:
         return _from_number(value, buffer, name)
-    array = _as_array(value, name)
+    array = as_array(_raw_integers(value, buffer, name), name)
     wanted = buffer.dtype.numpy
     if array.dtype != wanted and array.dtype.newbyteorder("=") != wanted:
         raise ArgumentError(
@@ -61,7 +62,23 @@ def as_argument(value: object, buffer: Buffer, role: Role) -> npt.NDArray[Any]:
     return array
 
 
-def _as_array(value: Any, name: str) -> npt.NDArray[Any]:
+def _raw_integers(value: object, buffer: Buffer, name: str) -> object:
+    """Raw integers alone say nothing of their scale, so they never stand for a quantized array."""
+    if isinstance(value, QuantizedArray):
+        if value.dtype != buffer.dtype:
+            raise ArgumentError(
+                f"{name} must have dtype {buffer.dtype}, found {value.dtype}. Change it with tl.ops.convert."
+            )
+        return value.data
+    if buffer.dtype.is_quantized:
+        raise ArgumentError(
+            f"{name} must be a QuantizedArray of {buffer.dtype}, found {type(value).__name__}. "
+            "Wrap raw integers in tl.QuantizedArray, or quantize real values with tl.ops.convert."
+        )
+    return value
+
+
+def as_array(value: Any, name: str) -> npt.NDArray[Any]:
     # Asked only of subclasses, since the first use of np.ma imports it.
     if isinstance(value, np.ndarray) and type(value) is not np.ndarray and np.ma.isMaskedArray(value):
         raise ArgumentError(f"{name} is a masked array, whose mask would be ignored. Pass .filled(value).")

@@ -22,7 +22,10 @@ def as_dtype(spelled: DTypeLike) -> DType:
     except (TypeError, ValueError):
         name = repr(spelled)
     if name not in ELEMENT_TYPES:
-        raise DefinitionError(f"{name} is not an element type. Use one of {', '.join(ELEMENT_TYPES)}.")
+        raise DefinitionError(
+            f"{name} is not an element type. Use one of {', '.join(ELEMENT_TYPES)}, "
+            "or tl.qint8(scale, zero_point) or tl.quint8(scale, zero_point)."
+        )
     return ELEMENT_TYPES[name]
 
 

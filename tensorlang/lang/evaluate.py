@@ -18,6 +18,7 @@ from tensorlang.ir.types import MAX_SIZE
 from tensorlang.lang.arguments import as_argument, bind_sizes, shape_at, size_at
 from tensorlang.lang.evaluation.formulas import fill
 from tensorlang.lang.expression import is_size
+from tensorlang.lang.quantized import public_array
 from tensorlang.lang.reference import Array
 from tensorlang.lang.tensor import Tensor, as_tensors
 
@@ -53,10 +54,11 @@ def evaluate(
         for read in reads[tensor]:
             if last_reader[read] is tensor and read not in wanted:
                 arrays.pop(read, None)
-    results = tuple(
+    distinct = [
         arrays[tensor] if tensor in formulas and tensor not in wanted[:n] else arrays[tensor].copy()
         for n, tensor in enumerate(wanted)
-    )
+    ]
+    results = tuple(map(public_array, distinct, [tensor.dtype for tensor in wanted]))
     return results[0] if len(results) == 1 else results
 
 

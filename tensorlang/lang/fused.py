@@ -23,10 +23,10 @@ def fused_multiply_add(a: Floats, b: Floats, c: Floats) -> Floats:
     is_narrow = a.dtype.itemsize < 8
     a, b, c = np.broadcast_arrays(*(x.astype(np.float64) for x in (a, b, c)))
     if is_narrow:
-        return _sum_rounded_to_odd(a * b, c)  # the product is exact
+        return sum_rounded_to_odd(a * b, c)  # the product is exact
     product, product_error = _exact_product(a, b)
     total, total_error = _exact_sum(product, c)
-    result = total + _sum_rounded_to_odd(total_error, product_error)
+    result = total + sum_rounded_to_odd(total_error, product_error)
     finite_product = np.isfinite(a) & np.isfinite(b)
     product_is_exact = (a == 0) | (b == 0) | ~finite_product
     result = np.where(product_is_exact, a * b + c, np.where(np.isfinite(c), result, c))
@@ -64,7 +64,7 @@ def _exact_product(a: Floats, b: Floats) -> tuple[Floats, Floats]:
     return product, a_high * b_high - product + a_high * b_low + a_low * b_high + a_low * b_low
 
 
-def _sum_rounded_to_odd(a: Floats, b: Floats) -> Floats:
+def sum_rounded_to_odd(a: Floats, b: Floats) -> Floats:
     total, error = _exact_sum(a, b)
     inexact_and_even = np.isfinite(total) & (error != 0) & (total.view(np.int64) & 1 == 0)
     return np.where(inexact_and_even, np.nextafter(total, np.copysign(np.inf, error)), total)

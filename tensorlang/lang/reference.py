@@ -5,6 +5,7 @@ The caller silences NumPy's floating-point warnings.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -12,8 +13,8 @@ import numpy as np
 import numpy.typing as npt
 
 from tensorlang.ir.expr import Op
-from tensorlang.ir.types import DType
-from tensorlang.lang.fused import fused_multiply_add
+from tensorlang.ir.types import BFLOAT16, FLOAT32, DType
+from tensorlang.lang.fused import fused_multiply_add, sum_rounded_to_odd
 
 Array = npt.NDArray[Any]  # or a NumPy scalar, which is what NumPy makes of rank 0
 
@@ -39,6 +40,51 @@ OPERATIONS: dict[Op, np.ufunc] = {
     Op.NE: np.not_equal,
 }
 
+_erf, _erfc = (np.vectorize(function, [np.float64]) for function in (math.erf, math.erfc))
+
+
+def _sigmoid(x: Array) -> Any:
+    return np.exp(np.minimum(x, 0)) / (1 + np.exp(-np.abs(x)))
+
+
+def _in_float64(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *arguments: function(*(each.astype(np.float64) for each in arguments))
+
+
+def _power(base: Array, exponent: Array) -> Any:
+    if base.dtype.kind not in "iu":
+        return _in_float64(np.power)(*np.broadcast_arrays(base, exponent))
+    # NumPy refuses a negative exponent, which a kernel cannot.
+    truncated = np.where(np.abs(base) == 1, np.power(base, exponent & 1), 0)
+    return np.where(exponent < 0, truncated, np.power(base, np.maximum(exponent, 0)))
+
+
+def _unsigned(x: Array) -> Array:
+    return x.astype(f"u{x.dtype.itemsize}")
+
+
+def _count_leading_zeros(x: Array) -> Any:
+    return sum(_unsigned(x) >> shift == 0 for shift in range(8 * x.dtype.itemsize))
+
+
+_ESTIMATES: dict[str, Callable[..., Any]] = {
+    "rsqrt": lambda x: 1 / np.sqrt(x),
+    "cbrt": np.cbrt,
+    "exp": np.exp,
+    "exp2": np.exp2,
+    "expm1": np.expm1,
+    "log": np.log,
+    "log2": np.log2,
+    "log1p": np.log1p,
+    "sin": np.sin,
+    "cos": np.cos,
+    "atan2": np.arctan2,
+    "tanh": np.tanh,
+    "sigmoid": _sigmoid,
+    "erf": _erf,
+    "gelu": lambda x: x / 2 * _erfc(-x / math.sqrt(2)),
+}
+
 # A function may answer in a wider type than its arguments have; `call` rounds that once.
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     "negative": np.negative,
@@ -53,6 +99,10 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "fmod": np.fmod,
     "fma": fused_multiply_add,
     "muladd": fused_multiply_add,
+    "pow": _power,
+    "popcount": lambda x: np.bitwise_count(_unsigned(x)),
+    "count_leading_zeros": _count_leading_zeros,
+    **{name: _in_float64(function) for name, function in _ESTIMATES.items()},
 }
 
 
@@ -62,13 +112,30 @@ def binary(op: Op, a: Array, b: Array) -> Array:
 
 
 def call(name: str, dtype: DType, *arguments: Array) -> Array:
-    result: Array = FUNCTIONS[name](*arguments)
-    return result.astype(dtype.numpy, copy=False)
+    return _rounded(np.asarray(FUNCTIONS[name](*arguments)), dtype)
 
 
 def cast(value: Array, source: DType, target: DType) -> Array:
+    if source.is_quantized and source != target:
+        value = (value.astype(np.float32) - source.zero_point) * np.float32(source.scale)
+        source = FLOAT32
+    if target.is_quantized and source != target:
+        real = value.astype(np.promote_types(value.dtype, np.float32))
+        steps = np.nan_to_num(np.rint(real / real.dtype.type(target.scale)), nan=0)
+        return _saturated(steps.astype(np.float64) + target.zero_point, target)
     if source.is_float and target.is_integer:
         return _saturated(value.astype(np.float64), target)
+    return _rounded(value, target)
+
+
+def _rounded(value: Array, target: DType) -> Array:
+    """ml_dtypes reaches bfloat16 through float32, which would round a wider value twice."""
+    if target == BFLOAT16 and value.dtype.kind in "iu" and value.dtype.itemsize >= 4:
+        low = value % 2048
+        value = sum_rounded_to_odd((value - low).astype(np.float64), low.astype(np.float64))
+    if target == BFLOAT16 and value.dtype == np.float64:
+        spacing = np.ldexp(1.0, np.maximum(np.frexp(value)[1], -125) - 8)
+        value = np.rint(value / spacing) * spacing
     return value.astype(target.numpy, copy=False)
 
 

@@ -32,6 +32,7 @@ from tensorlang.lang.expression import (
     tracing,
 )
 from tensorlang.lang.promotion import Operand, convert, stored_type
+from tensorlang.lang.quantized import QuantizedArray
 
 MAX_RANK = 32
 
@@ -104,17 +105,17 @@ class Placeholder(Tensor):
 class Constant(Tensor):
     """Data that is fixed at build time. The array is copied."""
 
-    def __init__(self, array: npt.ArrayLike, name: str | None = None) -> None:
+    def __init__(self, array: npt.ArrayLike | QuantizedArray, name: str | None = None) -> None:
         name = as_name(name, "constant")
         if isinstance(array, Value) or np.ma.isMaskedArray(array):
             raise DefinitionError(
                 f"the data of {label(name)} must be a plain array, found {type(array).__name__}."
             )
         try:
-            given = np.asarray(array)
+            given = np.asarray(array.data if isinstance(array, QuantizedArray) else array)
         except ValueError as error:
             raise DefinitionError(f"the data of {label(name)} is not an array: {error}") from None
-        dtype = as_dtype(given.dtype)
+        dtype = array.dtype if isinstance(array, QuantizedArray) else as_dtype(given.dtype)
         data = np.array(given, dtype.numpy, order="C")
         data.flags.writeable = False
         super().__init__(ir.Buffer(name, dtype, as_shape(data.shape, name), Data(data)))

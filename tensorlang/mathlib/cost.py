@@ -2,9 +2,36 @@
 
 from __future__ import annotations
 
+import functools
+
+from tensorlang.ir.expr import Binary, Call, Cast, Op, Select, Var
+from tensorlang.ir.node import Node
+from tensorlang.ir.traverse import postorder
 from tensorlang.ir.types import DType
+from tensorlang.mathlib.expand import expand_node
+from tensorlang.target import Target
+
+_TYPICAL = Target("x86_64", "x86-64-v3", frozenset({"sse4.1", "avx2", "fma", "f16c"}))
+_ARGUMENTS = {"atan2": 2, "pow": 2, "copysign": 2, "fmod": 2, "fma": 3, "muladd": 3}
+_SLOW_PRIMITIVES = {"sqrt": 10, "popcount": 10, "count_leading_zeros": 20, "fmod": 200}
+_DIVISION = 6
 
 
+@functools.cache
 def cost(name: str, dtype: DType) -> int:
-    """Roughly how many vector instructions one Call takes."""
-    return {"sqrt": 5, "fmod": 200}.get(name, 1)
+    """Roughly how many vector instructions one Call takes, on inputs that are not rare."""
+    arguments = tuple(Var.fresh("x", dtype) for _ in range(_ARGUMENTS.get(name, 1)))
+    return sum(map(_own_cost, postorder([expand_node(Call(name, arguments), _TYPICAL)], _usual_children)))
+
+
+def _usual_children(node: Node) -> tuple[Node, ...]:
+    return (node.condition, node.otherwise) if isinstance(node, Select) and node.rare else node.children
+
+
+def _own_cost(node: Node) -> int:
+    match node:
+        case Call(name):
+            return _SLOW_PRIMITIVES.get(name, 1)
+        case Binary(Op.DIV | Op.FLOORDIV):
+            return _DIVISION
+    return int(isinstance(node, Binary | Cast | Select))

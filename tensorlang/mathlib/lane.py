@@ -5,6 +5,7 @@ Unlike the expressions that users write, nothing is promoted: a Python number ta
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 
 from tensorlang.ir import make
@@ -29,6 +30,7 @@ class Lane:
     __sub__, __rsub__ = _operator(Op.SUB), _operator(Op.SUB, reflected=True)
     __mul__, __rmul__ = _operator(Op.MUL), _operator(Op.MUL, reflected=True)
     __truediv__, __rtruediv__ = _operator(Op.DIV), _operator(Op.DIV, reflected=True)
+    __floordiv__ = _operator(Op.FLOORDIV)
     __and__, __or__, __xor__ = _operator(Op.AND), _operator(Op.OR), _operator(Op.XOR)
     __lshift__, __rshift__ = _operator(Op.SHL), _operator(Op.SHR)
     __lt__, __le__, __gt__, __ge__ = _operator(Op.LT), _operator(Op.LE), _operator(Op.GT), _operator(Op.GE)
@@ -69,3 +71,32 @@ def call(name: str, *arguments: Lane | float) -> Lane:
 
 def where(condition: Lane, then: Lane | float, otherwise: Lane | float) -> Lane:
     return Lane(make.select(condition.node, *_alike((then, otherwise))))
+
+
+def rarely(condition: Lane, then: Lane, otherwise: Lane) -> Lane:
+    """`where`, but `then` costs nothing unless some lane of the vector needs it."""
+    return Lane(make.select(condition.node, then.node, otherwise.node, rare=True))
+
+
+def at_most(x: Lane, limit: Lane | float) -> Lane:
+    """It keeps a NaN in `x` alone, which makes it one instruction where `minimum` is three."""
+    return where(x > limit, limit, x)
+
+
+def at_least(x: Lane, limit: Lane | float) -> Lane:
+    return where(x < limit, limit, x)
+
+
+def muladd(a: Lane | float, b: Lane | float, c: Lane | float) -> Lane:
+    """`a * b + c`, rounded once or twice."""
+    return call("muladd", a, b, c)
+
+
+def copysign(magnitude: Lane | float, sign: Lane) -> Lane:
+    return call("copysign", magnitude, sign)
+
+
+def polynomial(x: Lane, coefficients: Sequence[float]) -> Lane:
+    """Horner's rule. The constant term comes first."""
+    highest, *others = reversed(coefficients)
+    return functools.reduce(lambda total, term: muladd(total, x, term), others, x.like(highest))

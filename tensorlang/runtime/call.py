@@ -15,6 +15,7 @@ from tensorlang.errors import ArgumentError, BoundsError
 from tensorlang.ir.expr import Buffer
 from tensorlang.ir.printer import label
 from tensorlang.lang.arguments import as_argument, bind_sizes, shape_at
+from tensorlang.lang.quantized import public_array
 from tensorlang.runtime.compiled import Compiled
 from tensorlang.runtime.host import require_runnable
 from tensorlang.runtime.loader import Library, process_symbols
@@ -81,7 +82,10 @@ class Caller:
         for array, result in zip(outputs, written, strict=True):
             if array is not None and array is not result:
                 np.copyto(array, result)
-        results = [new if given is None else given for given, new in zip(given_outputs, written, strict=True)]
+        results = [
+            public_array(new, buffer.dtype) if given is None else given
+            for given, new, buffer in zip(given_outputs, written, compiled.outputs, strict=True)
+        ]
         return results[0] if len(results) == 1 else tuple(results)
 
     def bind(

@@ -32,7 +32,8 @@ class Kernel:
     def __init__(self, compiled: Compiled) -> None:
         self._compiled = compiled
         self._caller = Caller(compiled)
-        self.__call__ = native_call(self._caller)
+        takes_plain_arrays = not any(buffer.dtype.is_quantized for buffer in compiled.arguments)
+        self.__call__ = native_call(self._caller) if takes_plain_arrays else self._caller
 
     @property
     def llvm_ir(self) -> str:

@@ -1,0 +1,69 @@
+"""Quantized element types, and the arrays that hold them."""
+
+from __future__ import annotations
+
+import numbers
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from tensorlang.errors import ArgumentError, DefinitionError
+from tensorlang.ir.types import DType
+
+_LEAST_SCALE, _GREATEST_SCALE = 2.0**-149, float(np.finfo(np.float32).max)
+
+
+def qint8(scale: float, zero_point: int = 0) -> DType:
+    """The type whose raw int8 `q` stands for `(q - zero_point) * scale`."""
+    return _with_quantization(DType("qint", 8), scale, zero_point)
+
+
+def quint8(scale: float, zero_point: int = 0) -> DType:
+    """The type whose raw uint8 `q` stands for `(q - zero_point) * scale`."""
+    return _with_quantization(DType("quint", 8), scale, zero_point)
+
+
+def _with_quantization(raw: DType, scale: Any, zero_point: Any) -> DType:
+    name = f"{raw.kind}{raw.bits}"
+    scale, zero_point = (x.item() if isinstance(x, np.generic) else x for x in (scale, zero_point))
+    if not isinstance(scale, numbers.Real) or not _LEAST_SCALE <= scale <= _GREATEST_SCALE:
+        raise DefinitionError(
+            f"the scale of {name} must be a number that is positive and finite as a float32, found {scale!r}."
+        )
+    if not isinstance(zero_point, int) or not raw.lowest <= zero_point <= raw.highest:
+        raise DefinitionError(
+            f"the zero point of {name} must be an integer from {raw.lowest} to {raw.highest}, "
+            f"found {zero_point!r}."
+        )
+    return DType(raw.kind, raw.bits, float(scale), int(zero_point))
+
+
+@dataclass(frozen=True, eq=False, init=False)
+class QuantizedArray:
+    """An array of a quantized type. `data` is its raw integers, which are shared and not copied."""
+
+    data: npt.NDArray[Any]
+    dtype: DType
+
+    def __init__(self, data: npt.NDArray[Any] | np.generic, dtype: DType) -> None:
+        if not isinstance(dtype, DType) or not dtype.is_quantized:
+            raise ArgumentError(
+                f"the dtype of a QuantizedArray is made by tl.qint8 or tl.quint8, found {dtype!r}."
+            )
+        if not isinstance(data, np.ndarray | np.generic) or data.dtype != dtype.numpy:
+            raise ArgumentError(
+                f"the data of a QuantizedArray of {dtype} must be an array of {dtype.numpy}, found "
+                f"{getattr(data, 'dtype', type(data).__name__)}. To quantize real values, use tl.ops.convert."
+            )
+        vars(self).update(data=np.asarray(data) if isinstance(data, np.generic) else data, dtype=dtype)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.data.shape
+
+
+def public_array(data: npt.NDArray[Any], dtype: DType) -> npt.NDArray[Any] | QuantizedArray:
+    """What a caller gets for an array that stores elements of that type."""
+    return QuantizedArray(data, dtype) if dtype.is_quantized else data

@@ -1,0 +1,103 @@
+"""Logarithms.
+
+Each writes `x = 2**e (1 + f)` with `1 + f` between the square roots of 1/2 and 2. With `s = f / (2 + f)`,
+`log(1 + f)` is `2 s + 2/3 s**3 + ...`, in which `2 s` equals `f - s f`.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from fractions import Fraction
+
+from tensorlang.ir.types import FLOAT32
+from tensorlang.mathlib.coefficients import LOG, LOG_EXTENDED
+from tensorlang.mathlib.exponential import ln2_parts
+from tensorlang.mathlib.floats import LN2, Goal, bits_of, exact_product, exact_sum, format_of, split
+from tensorlang.mathlib.lane import Lane, copysign, muladd, rarely, where
+
+
+def log(goal: Goal, x: Lane) -> Lane:
+    return _logarithm(x, lambda e, f: _add_doublings(goal, e, _log_near_one(goal, f)))
+
+
+def log2(goal: Goal, x: Lane) -> Lane:
+    return _logarithm(x, lambda e, f: muladd(_log_near_one(goal, f), float(1 / LN2), e))
+
+
+def log1p(goal: Goal, x: Lane) -> Lane:
+    rounded = x + 1
+    e, f = _decompose(rounded)
+    correction = (x - (rounded - 1)) / rounded
+    usual = copysign(_add_doublings(goal, e, _log_near_one(goal, f) + correction), x)
+    return rarely(_is_unusual(rounded), _at_the_ends(rounded, rounded), usual)
+
+
+def extended_log(goal: Goal, x: Lane) -> tuple[Lane, Lane]:
+    """The logarithm of a float64 as a sum of two, good to 64 bits."""
+    e, f = _decompose_any(x)
+    divisor, divisor_low = exact_sum(f.like(2), f)
+    s = f / divisor
+    back, back_low = exact_product(goal, s, divisor)
+    s_low = (f - back - back_low - s * divisor_low) / divisor
+
+    square, square_low = exact_product(goal, s, s)
+    cube, cube_low = exact_product(goal, square, s)
+    two_thirds, two_thirds_low = split(Fraction(2, 3), 53, 53)
+    cubic, cubic_low = exact_product(goal, cube, s.like(two_thirds))
+    cubic_low += muladd(muladd(square_low, s, cube_low), two_thirds, cube * two_thirds_low)
+    rest = muladd(cube * square, goal.polynomial(square, LOG_EXTENDED), cubic_low)
+    rest = muladd(s_low * 2, muladd(square, square + 1, 1), rest)  # by the series' derivative
+
+    ln2_high, ln2_low = ln2_parts(goal, x)
+    series, series_low = exact_sum(s * 2, cubic)
+    total, total_low = exact_sum(e * ln2_high, series)
+    high, low = exact_sum(total, muladd(e, ln2_low, series_low + rest + total_low))
+    return _at_the_ends(x, high), low
+
+
+def _logarithm(x: Lane, combine: Callable[[Lane, Lane], Lane]) -> Lane:
+    return rarely(_is_unusual(x), _at_the_ends(x, combine(*_decompose_any(x))), combine(*_decompose(x)))
+
+
+def _is_unusual(x: Lane) -> Lane:
+    """Whether it is anything but a positive normal number. Adding 1 to the exponent wraps the largest."""
+    step = 1 << format_of(x).fraction_bits
+    return bits_of(x) + step < 2 * step
+
+
+def _at_the_ends(x: Lane, otherwise: Lane) -> Lane:
+    return where(x > 0, where(x < math.inf, otherwise, x), where(x.equals(0), -math.inf, x.like(math.nan)))
+
+
+def _decompose(x: Lane) -> tuple[Lane, Lane]:
+    """`e` and `f` of a positive normal number."""
+    layout = format_of(x)
+    offset = bits_of(x) - bits_of(x.like(math.sqrt(0.5)))
+    f = (bits_of(x) - (offset & (-1 << layout.fraction_bits))).view(x.dtype) - 1
+    if x.dtype == FLOAT32:
+        return (offset >> layout.fraction_bits).astype(FLOAT32), f
+    # Few CPUs can convert a vector of int64, or shift it with its sign.
+    biased = (offset + bits_of(x.like(1))).view(layout.unsigned) >> layout.fraction_bits
+    shifted = (biased | x.like(layout.rounder).view(layout.unsigned)).view(x.dtype)
+    return shifted - (layout.rounder + layout.bias), f
+
+
+def _decompose_any(x: Lane) -> tuple[Lane, Lane]:
+    """`e` and `f` of a positive number that may be subnormal."""
+    layout = format_of(x)
+    is_subnormal = x < 2.0 ** (1 - layout.bias)
+    e, f = _decompose(where(is_subnormal, x * 2.0**layout.precision, x))
+    return where(is_subnormal, e - layout.precision, e), f
+
+
+def _log_near_one(goal: Goal, f: Lane) -> Lane:
+    s = f / (f + 2)
+    square = s * s
+    return muladd(s, muladd(square, goal.polynomial(square, LOG), -f), f)
+
+
+def _add_doublings(goal: Goal, e: Lane, near_zero: Lane) -> Lane:
+    for part in [float(LN2)] if goal.target.has_fma else reversed(ln2_parts(goal, e)):
+        near_zero = muladd(e, part, near_zero)
+    return near_zero
