@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Literal, cast
 
 from tensorlang.ir import make
@@ -86,10 +86,17 @@ class _Rewriter:
                 # The first form is the tidy one. The others change more of the rounding, so they must gain.
                 if operations + (n > 0) <= most and divisions <= most_divisions:
                     best = other
-        if is_shared or self._cost(best)[0] > _LARGEST_REOPENED:
-            self.paid.add(best)
-            self.costs[best] = 0, 0
+        # Of a large part only the last operation stays open, so that `large * y / y` still cancels.
+        if self._cost(best)[0] > _LARGEST_REOPENED:
+            del self.costs[best]
+            self._pay(_operands(best))
+        if is_shared:
+            self._pay([best])
         return best
+
+    def _pay(self, parts: Sequence[Expr]) -> None:
+        self.paid.update(parts)
+        self.costs.update(dict.fromkeys(parts, (0, 0)))
 
     def _is_open(self, expr: Expr) -> bool:
         return expr not in self.paid and _chain(expr) is not None

@@ -174,6 +174,7 @@ def _term(coefficient: Any, powers: Powers, dtype: DType) -> Expr:
     return Binary(Op.DIV, top, product(below)) if below else top
 
 
+@functools.lru_cache(maxsize=1024)
 def _is_reciprocal(coefficient: Any, dtype: DType) -> bool:
     """Whether dividing by the inverse is exact where multiplying is not: x / 3 stays a quotient."""
     return dtype.is_float and _error(coefficient, dtype) != 0 and _error(1 / coefficient, dtype) == 0

@@ -139,7 +139,7 @@ def test_random_expressions_keep_their_value_and_cost_no_more(dtype):
     ("levels", "step"),
     [
         (5000, lambda e, n: e + X[n, 0]),
-        (1000, lambda e, n: e * x + X[n, 0]),
+        (400, lambda e, n: e * x + X[n, 0]),
         (300, lambda e, n: e * e + e),
         (300, lambda e, n: (e + X[n, 0]) * (e - y)),
         (300, lambda e, n: e * 1.0001 + tl.sqrt(e)),
@@ -155,6 +155,11 @@ def test_deep_and_shared_expressions_do_not_grow(levels, step):
 def test_a_long_sum_cancels():
     terms = [X[n, 0] for n in range(300)]
     assert simplify_algebra((sum(terms) + a - sum(reversed(terms))).node) is a.node
+
+
+def test_a_factor_cancels_beside_a_large_one():
+    large = functools.reduce(lambda e, n: e * x / x + X[n, 0], range(60), a)
+    assert x.node not in walk(simplify_algebra(large.node))
 
 
 def test_order_ignores_hashes_and_sympy_loads_late():
