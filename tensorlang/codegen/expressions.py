@@ -184,7 +184,9 @@ class Expressions:
         else:
             if isinstance(index, Cast) and index.value.dtype.is_integer:
                 index = index.value
-            return access._replace(offsets=(yield index), offset_type=index.dtype)
+            return access._replace(
+                offsets=(yield index), offset_type=index.dtype, at_edge=not index.reads_memory
+            )
         inside = start.number is not None and 0 <= start.number <= capacity - index.lanes
         return access._replace(first=out.offset(pointer, element, start), private=inside and access.is_dense)
 

@@ -20,6 +20,7 @@ class Access(NamedTuple):
     steps: tuple[int, ...] = ()
     offsets: Value | None = None  # a vector of integers of `offset_type`
     offset_type: DType = INDEX
+    at_edge: bool = False  # the offsets are no data, so this is likely a clamped edge, which seldom runs
     private: bool = False  # all lanes exist and no other thread sees them
 
     @property
@@ -68,8 +69,24 @@ def load(out: Writer, access: Access, mask: Value) -> Value:
         name = f"llvm.masked.gather.{zero.suffix}.{pointers.suffix}"
         return out.call(name, [pointers, out.splat(mask, lanes), zero], element, lanes)
     elif mask.number == 1:
-        return out.pack([out.load(pointer, element) for pointer in access.pointers(out)])
+        return _gather_out_of_line(out, access) if access.at_edge and lanes > 8 else _gather(out, access)
     return _call_helper(out, access, mask, None)
+
+
+def _gather(out: Writer, access: Access) -> Value:
+    return out.pack([out.load(pointer, access.element) for pointer in access.pointers(out)])
+
+
+def _gather_out_of_line(out: Writer, access: Access) -> Value:
+    """A stencil has many wide gathers at its edges, and each would take longer to compile than its loop."""
+    vector = constant(0, access.element, access.lanes)
+    name = f"gather.{vector.suffix}"
+    if name not in out.module.globals:
+        helper = Writer(out.module)
+        first, offsets = helper.fresh("ptr"), helper.fresh("i64", access.lanes)
+        helper.do(f"ret {_gather(helper, access._replace(first=first, offsets=offsets, offset_type=INDEX))}")
+        helper.define(name, f"internal {vector.type}", [first, offsets], "noinline")
+    return out.call(name, [access.first, access.offset_vector(out)], vector.element, vector.lanes)
 
 
 def store(out: Writer, access: Access, value: Value, mask: Value, streaming: bool) -> None:

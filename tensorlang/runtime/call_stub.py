@@ -1,6 +1,6 @@
 """The native function behind every kernel's `__call__`. It is compiled once, and follows a kernel's Plan.
 
-It serves calls whose arguments need no copy and hold no mistake, and hands all others to Python.
+It serves calls that hold no mistake and need at most a copy of small inputs, and hands the rest to Python.
 """
 
 from __future__ import annotations
@@ -14,10 +14,18 @@ from tensorlang.runtime.call import ALIGNED_FROM
 from tensorlang.target import CACHE_LINE, Target
 
 ENTRY_POINT = "tensorlang_call"
-NUMPY_FUNCTIONS = {"PyArray_NewFromDescr": 94, "PyArray_EquivTypes": 182, "PyArray_SetBaseObject": 282}
+NUMPY_FUNCTIONS = {  # places in the table of NumPy's C interface
+    "PyArray_Size": 59,
+    "PyArray_NewCopy": 85,
+    "PyArray_NewFromDescr": 94,
+    "PyArray_EquivTypes": 182,
+    "PyArray_SetBaseObject": 282,
+}
 
 _NULL = Value("null", "ptr")
 _C_CONTIGUOUS, _WRITEABLE = 0x1, 0x400
+_C_ORDER = constant(0, "i32")
+_SMALL = 1 << 17  # elements; larger copies are worth aligning, and hide the time that Python takes
 
 
 class Argument(ctypes.Structure):
@@ -63,10 +71,11 @@ class _Object(ctypes.Structure):
     _fields_ = (("counts", ctypes.c_char * (object.__basicsize__ - 8)), ("type", ctypes.c_void_p))
 
 
-class _Array(_Object):
+class _Array(ctypes.Structure):
     """The part of an ndarray that NumPy's ABI fixes."""
 
     _fields_ = (
+        ("head", _Object),
         ("data", ctypes.c_void_p),
         ("rank", ctypes.c_int32),
         ("shape", ctypes.c_void_p),
@@ -106,6 +115,8 @@ class _Stub(Writer):
         self.obtain_outputs(given)
         self.run()
 
+        self.begin("copy")
+        self.call_with_copies(this, args, keywords)
         self.begin("general")
         self.do(f"ret {self.call('PyObject_Call', [self.setting('general_call'), args, keywords], 'ptr')}")
         self.define(ENTRY_POINT, "ptr", parameters)
@@ -157,7 +168,9 @@ class _Stub(Writer):
         flags = self.field(array, _Array, "flags")
         is_input = self.compare("slt", n, self.inputs)
         needed = self.select(is_input, flags.like(_C_CONTIGUOUS), flags.like(_C_CONTIGUOUS | _WRITEABLE))
-        self.require(self.compare("eq", self.op("and", flags, needed), needed))
+        with self.when(self.compare("ne", self.op("and", flags, needed), needed)):
+            self.require(self.op("and", is_input, self.is_small_and_strided(array)))
+            self.divert("copy")
 
         data, shape = self.field(array, _Array, "data"), self.field(array, _Array, "shape")
         with self.each(rank) as own_axis:
@@ -167,6 +180,34 @@ class _Stub(Writer):
             self.put(self.sizes, self.get(self.setting("size_of_axis"), axis), extent)
         self.put(self.buffers, n, data)
         self.put(self.ends, n, self.offset(data, "i8", self.byte_count(wanted, shape)))
+
+    def is_small_and_strided(self, array: Value) -> Value:
+        is_strided = self.compare("eq", self.op("and", self.field(array, _Array, "flags"), _C_CONTIGUOUS), 0)
+        return self.op(
+            "and", is_strided, self.compare("slt", self.call("PyArray_Size", [array], "i64"), _SMALL)
+        )
+
+    def call_with_copies(self, this: Value, args: Value, keywords: Value) -> None:
+        count = self.call("PyTuple_Size", [args], "i64")
+        copies = self.call("PyTuple_New", [count], "ptr")
+        with self.when(self.compare("eq", copies, _NULL)):
+            self.leave(_NULL)
+        with self.each(count) as n:
+            item = self.call("PyTuple_GetItem", [args, n], "ptr")
+            self.call("Py_IncRef", [item])
+            self.call("PyTuple_SetItem", [copies, n, item], "i32")
+            is_input_array = self.op(
+                "and", self.compare("slt", n, self.inputs), self.is_a(item, "array_type")
+            )
+            with self.when(is_input_array), self.when(self.is_small_and_strided(item)):
+                copy = self.call("PyArray_NewCopy", [item, _C_ORDER], "ptr")
+                with self.when(self.compare("eq", copy, _NULL)):
+                    self.call("Py_DecRef", [copies])
+                    self.leave(_NULL)
+                self.call("PyTuple_SetItem", [copies, n, copy], "i32")
+        result = self.value(f"call ptr @{ENTRY_POINT}({this}, {copies}, {keywords})", "ptr")
+        self.call("Py_DecRef", [copies])
+        self.do(f"ret {result}")
 
     def read_number(self, n: Value, number: Value, wanted: Value) -> None:
         cell = self.offset(self.numbers, "i64", n)
@@ -222,7 +263,7 @@ class _Stub(Writer):
             with self.when(self.compare("eq", array, _NULL)):  # Python tries again, and words the error
                 self.drop_outputs(n)
                 self.call("PyErr_Clear", [])
-                self.require(constant(0, "i1"))
+                self.divert("general")
             self.put(self.objects, n, array)
             self.put(self.buffers, n, self.field(array, _Array, "data"))
 
@@ -305,6 +346,10 @@ class _Stub(Writer):
         passed = self.label("passed")
         self.branch(condition, passed, "general")
         self.begin(passed)
+
+    def divert(self, label: str) -> None:
+        self.jump(label)
+        self.begin(self.label("unreachable"))
 
     def leave(self, result: Value) -> None:
         self.do(f"ret {result}")

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from numpy._core import _multiarray_umath
+from numpy._core._multiarray_umath import _ARRAY_API  # type: ignore[import-not-found, unused-ignore]
 
 from tensorlang.codegen import abi
 from tensorlang.ir.expr import Binary, Buffer, Call, Expr, Int, Op, Var
@@ -42,7 +42,7 @@ class _MethodDef(ctypes.Structure):
 
 @once
 def _stub() -> _MethodDef:
-    numpy_api = _capsule_table(_multiarray_umath._ARRAY_API, None)  # type: ignore[attr-defined]
+    numpy_api = _capsule_table(_ARRAY_API, None)
     library = load_source(
         stub_text(host_target()), {name: numpy_api[n] for name, n in NUMPY_FUNCTIONS.items()}
     )
@@ -87,7 +87,9 @@ def native_call(caller: Caller) -> Callable[..., Any]:
         tuple_type=tuple,
         byte_dtype=np.dtype(np.uint8),
     )
-    builtin: Callable[..., Any] = _new_builtin(ctypes.addressof(_stub()), np.frombuffer(plan, np.uint8), None)
+    builtin: Callable[..., Any] = _new_builtin(
+        ctypes.addressof(_stub()), np.frombuffer(memoryview(plan), np.uint8), None
+    )
     return builtin
 
 

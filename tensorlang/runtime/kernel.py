@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -34,6 +35,7 @@ class Kernel:
         self._caller = Caller(compiled)
         takes_plain_arrays = not any(buffer.dtype.is_quantized for buffer in compiled.arguments)
         self.__call__ = native_call(self._caller) if takes_plain_arrays else self._caller
+        self.__signature__ = inspect.signature(self._caller)
 
     @property
     def llvm_ir(self) -> str:

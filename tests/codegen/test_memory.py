@@ -158,3 +158,12 @@ def test_prefetches_may_point_anywhere():
         return block(*hints, store(b, i, load(a, i)))
 
     assert kernel(function([a], [b], loop(N, body)))(np.ones(3, "f4")).tolist() == [1, 1, 1]
+
+
+@pytest.mark.parametrize("lanes", [4, 32])
+def test_clamped_edges(lanes):
+    a, b = buffer("A", UINT8), buffer("B", UINT8, lanes)
+    index = make.add(make.minimum(make.maximum(dense(-2, lanes), 0), make.sub(N, 2)), 1)
+    run = kernel(function([a], [b], store(b, dense(0, lanes), load(a, index))))
+    data = np.arange(10, 19, dtype=np.uint8)
+    np.testing.assert_array_equal(run(fenced(data, "end")), data[np.clip(np.arange(lanes) - 2, 0, 7) + 1])

@@ -1,5 +1,6 @@
 import copy
 import gc
+import inspect
 import pickle
 import sys
 import threading
@@ -89,10 +90,11 @@ def test_plain_calls_enter_no_python(add, two):
         lambda: add(a, a, c),
         lambda: add(a, b, out=a),
         lambda: add(large, large),
+        lambda: add(a[::-1], b[::-1], out=c),
         lambda: two(a, b, out=(c, d)),
     ):
         assert python_frames(call) == []
-    assert python_frames(lambda: add(a[::-1], b))
+    assert python_frames(lambda: add(a, b, c[::-1]))
 
 
 @pytest.mark.parametrize("dtype", [FLOAT16, BFLOAT16, INT64], ids=str)
@@ -126,9 +128,10 @@ LAYOUTS = {
 }
 
 
+@pytest.mark.parametrize("rows", [3, 50_000])
 @pytest.mark.parametrize("layout", LAYOUTS.values(), ids=LAYOUTS)
-def test_any_layout(flip, layout):
-    a = ramp(12).reshape(3, 4)
+def test_any_layout(flip, layout, rows):
+    a = ramp(rows * 4).reshape(rows, 4)
     np.testing.assert_array_equal(flip(layout(a)), a[::-1, ::-1], strict=True)
     out = layout(np.zeros_like(a))
     assert flip(a, out=out) is out
@@ -235,6 +238,7 @@ MISTAKES = {
     "both by position and by name": lambda f, a, c: f(a, a, c, A=a),
     "no input is named where": lambda f, a, c: f(a, a, out=c, where=True),
     "expected 1, found 2": lambda f, a, c: f(a, a, out=(c, c)),
+    "input B must be a NumPy array": lambda f, a, c: f(a[::-1], None, c),
     "found list": lambda f, a, c: f(a, a.tolist(), c),
     "must have rank 1 .* found shape ..": lambda f, a, c: f(a, np.float32(1), c),
     "N is 3 by sizes=": lambda f, a, c: f(a, a, c, sizes={"N": 3}),
@@ -312,6 +316,7 @@ def test_a_kernel_describes_itself(add):
     assert repr(add).startswith("<Kernel add(A: float32(N,), B: float32(N,)) -> (Y0: float32(N,)) for ")
     assert "fadd <4 x float>" in add.llvm_ir
     assert "tensorlang_run:" in add.assembly
+    assert "out" in inspect.signature(add).parameters
 
 
 def test_a_dropped_kernel_dies_at_once_and_its_call_outlives_it():

@@ -33,7 +33,7 @@ def test_named_targets(name, vector_bytes, has_fma):
 
 @pytest.mark.parametrize("target", ["pentium9", "", 3, ["avx2"], replace(host_target(), cpu="pentium9")])
 def test_unknown_targets_list_the_choices(target):
-    with pytest.raises(ArgumentError, match="one of 'host', 'x86-64', .*'aarch64'"):
+    with pytest.raises(ArgumentError, match=r"one of 'host', 'x86-64', .*'aarch64'"):
         resolve_target(target)
 
 

@@ -140,7 +140,9 @@ def test_memory_and_reference_counts_are_flat_over_calls():
                 run(a)
                 run(a, out=(b, c))
             run(large)
-            run(a[::-1])
+            run(a[::-1], b, c)
+            run(large[::-1])
+            run(A=a)
             with pytest.raises(BoundsError):
                 run(bad)
 
