@@ -206,7 +206,11 @@ class Writer:
         return self.value(f"load {vector_type(element, lanes)}, {pointer}, align 1", element, lanes)
 
     def store(self, value: Value, pointer: Value) -> None:
-        self.do(f"store {value}, {pointer}, align 1")
+        if value.type == "<3 x i8>" and not self.target.is_x86:  # LLVM aborts if these were narrowed from i64
+            for lane in range(3):
+                self.store(self.lane(value, lane), self.offset(pointer, "i8", lane))
+        else:
+            self.do(f"store {value}, {pointer}, align 1")
 
     def lane(self, a: Value, position: Value | int) -> Value:
         if a.lanes == 1:

@@ -145,3 +145,8 @@ def test_gathers_and_the_runtime_compile_for_every_target(target):
     assert ("vgather" in text and "vscatter" in text) if target == "avx512" else "masked_gather" in text
     resolved = resolve_target(target)
     assert compile_object(support_text(resolved), resolved, optimize=False).startswith(b"\x7fELF")
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_three_narrowed_bytes_compile(target):
+    assert "tensorlang_run:" in assembly(elementwise(lambda a: Cast(INT8, a), [UINT64], 3), target)
