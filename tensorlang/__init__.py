@@ -1,5 +1,7 @@
 """A tensor compiler: describe a kernel, schedule it, print its loops, and run it as native code."""
 
+from tensorlang.auto.scheduler import autoschedule
+from tensorlang.build import build, lower, simplify
 from tensorlang.errors import ArgumentError, BoundsError, DefinitionError, ScheduleError, TensorlangError
 from tensorlang.lang.evaluate import evaluate
 from tensorlang.lang.expression import Dim, Var
@@ -54,6 +56,7 @@ from tensorlang.lang.transcendental import (
     tanh,
 )
 from tensorlang.runtime.support import set_num_threads
+from tensorlang.schedule.schedule import Schedule
 from tensorlang.version import __version__
 
 __all__ = [
@@ -68,6 +71,7 @@ __all__ = [
     "Recurrence",
     "ReduceAxis",
     "Scatter",
+    "Schedule",
     "ScheduleError",
     "Tensor",
     "TensorlangError",
@@ -79,7 +83,9 @@ __all__ = [
     "argmax",
     "argmin",
     "atan2",
+    "autoschedule",
     "bitwise_not",
+    "build",
     "cbrt",
     "ceil",
     "clip",
@@ -103,6 +109,7 @@ __all__ = [
     "log",
     "log1p",
     "log2",
+    "lower",
     "max",
     "maximum",
     "min",
@@ -120,6 +127,7 @@ __all__ = [
     "set_num_threads",
     "sigmoid",
     "sign",
+    "simplify",
     "sin",
     "sqrt",
     "square",

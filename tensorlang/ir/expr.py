@@ -110,10 +110,11 @@ class Var(Expr):
     name: str
     dtype: DType
     serial: int
+    lanes: int = 1
 
     @staticmethod
-    def fresh(name: str, dtype: DType = INDEX) -> Var:
-        return Var(name, dtype, next(_serials))
+    def fresh(name: str, dtype: DType = INDEX, lanes: int = 1) -> Var:
+        return Var(name, dtype, next(_serials), lanes)
 
     @staticmethod
     def size(name: str) -> Var:
@@ -122,6 +123,9 @@ class Var(Expr):
     @property
     def is_size(self) -> bool:
         return self.serial == 0
+
+    def result_lanes(self) -> int:
+        return self.lanes
 
     def link(self, fields: tuple[Any, ...]) -> None:
         super().link(fields)

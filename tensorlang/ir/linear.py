@@ -98,7 +98,10 @@ class Linear:
 
 def age(atom: Expr) -> tuple[int, str]:
     """A sort key that follows the order in which variables were made, and never their hashes."""
-    return max([(var.serial, var.name) for var in atom.variables], default=(0, ""))
+    cache = vars(atom)
+    if "age" not in cache:
+        cache["age"] = max([(var.serial, var.name) for var in atom.variables], default=(0, ""))
+    return cast(tuple[int, str], cache["age"])
 
 
 def normal_form(expr: Expr) -> Expr:

@@ -50,6 +50,7 @@ class Node(metaclass=_Interning):
     children: tuple[Node, ...]  # the nodes among the fields, in order
     variables: frozenset[Var]  # those that occur in it, less the ones that a reduction binds
     reads_memory: bool
+    height: int  # 0 for a leaf
 
     @classmethod
     def key(cls, fields: tuple[Any, ...]) -> Hashable:
@@ -64,13 +65,18 @@ class Node(metaclass=_Interning):
             elif _holds_nodes(field):
                 children += field
         variables: frozenset[Var] = frozenset()
-        reads_memory = False
+        reads_memory, height = False, 0
         for child in children:
+            height = max(height, child.height + 1)
             reads_memory |= child.reads_memory
             if not child.variables <= variables:
                 variables = child.variables if variables <= child.variables else variables | child.variables
         vars(self).update(
-            fields=fields, children=tuple(children), variables=variables, reads_memory=reads_memory
+            fields=fields,
+            children=tuple(children),
+            variables=variables,
+            reads_memory=reads_memory,
+            height=height,
         )
 
     def with_children(self, children: Iterable[Node]) -> Self:

@@ -131,6 +131,7 @@ class Function:
     body: Stmt
     checks: Stmt = NOTHING  # what the sizes must satisfy; it touches no buffer and runs before the body
     in_place: frozenset[tuple[int, int]] = frozenset()  # (input, output) positions that may be one array
+    last_pass: str = ""  # of those between lowering and code generation
 
     def __repr__(self) -> str:
         from tensorlang.ir.printer import show_function

@@ -127,7 +127,9 @@ def _statement_faults(statement: Stmt) -> Iterator[str]:
         case If(condition):
             yield from _scalars(BOOL, [condition])
         case Let(var, value):
-            yield from _scalars(var.dtype, [value])
+            yield from _typed(var.dtype, [value])
+            if value.lanes != var.lanes:
+                yield f"a variable of {var.lanes} lanes names {value.lanes}"
         case Store(buffer, indices, value, mask):
             yield from _subscripts(buffer, indices)
             yield from _typed(buffer.dtype, [value])

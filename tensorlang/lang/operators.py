@@ -12,7 +12,6 @@ from tensorlang.ir import make
 from tensorlang.ir.expr import COMPARISONS, Binary, Call, Cast, Expr, Float, Int, Op, Select
 from tensorlang.ir.traverse import rewrite
 from tensorlang.ir.types import BOOL, FLOAT32, FLOAT64, INDEX, INT8, INT64, UINT64, DType
-from tensorlang.lang.overflow import wrapping_if_large
 from tensorlang.lang.promotion import Operand, cast, common_type, convert
 
 _BITWISE = (Op.AND, Op.OR, Op.XOR, Op.SHL, Op.SHR)
@@ -41,9 +40,9 @@ def binary(op: Op, a: Operand, b: Operand) -> Operand:
         op = _ON_BOOLS.get(op, op)
     if dtype == INDEX and op in _BITWISE:
         if arithmetic := _bits_as_arithmetic(op, convert(a, INDEX), b.literal):
-            return Operand(wrapping_if_large(arithmetic), weak)
+            return Operand(arithmetic, weak)
         dtype = INT64
-    return Operand(wrapping_if_large(Binary(op, convert(a, dtype), convert(b, dtype))), weak)
+    return Operand(Binary(op, convert(a, dtype), convert(b, dtype)), weak)
 
 
 def _bits_as_arithmetic(op: Op, a: Expr, b: int | None) -> Binary | None:

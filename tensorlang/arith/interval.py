@@ -1,0 +1,122 @@
+"""Symbolic bounds on an index while some of its variables range over intervals."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from tensorlang.arith.normal import divmod_forms, extreme
+from tensorlang.arith.polynomial import product
+from tensorlang.arith.simplify import Simplifier
+from tensorlang.ir.expr import Binary, Cast, Checked, Expr, Op, Select, Var
+from tensorlang.ir.linear import Linear
+from tensorlang.ir.traverse import postorder, substitute
+from tensorlang.ir.types import INDEX
+
+_LARGEST_BOUND = 1 << 48  # beyond any size, so it says nothing, and sums of such bounds could overflow
+
+
+class Interval(NamedTuple):
+    """Both ends are included, and None is no bound. It is empty where `low` exceeds `high`."""
+
+    low: Linear | None
+    high: Linear | None
+
+
+UNBOUNDED = Interval(None, None)
+
+
+class Intervals:
+    """Bounds that mention neither the ranging variables nor any data."""
+
+    def __init__(self, simplifier: Simplifier, ranging: Mapping[Var, Interval]) -> None:
+        self.simplifier, self.facts = simplifier, simplifier.facts
+        self.points = {var: low.expr() for var, (low, high) in ranging.items() if low and low == high}
+        self.ranging = frozenset(ranging.keys() - self.points.keys())
+        self.atoms: dict[Expr, Interval] = dict(ranging.items())
+        # Whether narrower intervals for the variables are sure to give bounds that are no wider.
+        self.monotonic = True
+
+    def __call__(self, index: Expr) -> Interval:
+        for atom in postorder(Linear.of(index).terms, self._inner_atoms):
+            if atom not in self.atoms:
+                self.atoms[atom] = self._atom(atom)
+        return self._sum(index)
+
+    def _is_point(self, expr: Expr) -> bool:
+        return not expr.reads_memory and self.ranging.isdisjoint(expr.variables)
+
+    def _operands(self, atom: Expr) -> list[Expr]:
+        match atom:
+            case Cast(_, data) if data.dtype.is_integer and (same := self.facts.data.as_index(data)):
+                return [same]
+            case Checked(value):
+                return [value]
+        return [child for child in atom.children if isinstance(child, Expr) and child.dtype == INDEX]
+
+    def _inner_atoms(self, atom: Expr) -> list[Expr]:
+        if atom in self.atoms or self._is_point(atom):
+            return []
+        return [inner for operand in self._operands(atom) for inner in Linear.of(operand).terms]
+
+    def _sum(self, index: Expr) -> Interval:
+        form = Linear.of(index)
+        ends: list[Linear | None] = [Linear(None, form.constant)] * 2
+        for atom, coefficient in form.terms.items():
+            interval = self.atoms[atom]
+            for side, total in enumerate(ends):
+                end = interval[side if coefficient > 0 else 1 - side]
+                ends[side] = total and end and total.plus(end, coefficient)
+        return Interval(*ends)
+
+    def _atom(self, atom: Expr) -> Interval:
+        if self._is_point(atom):
+            point = self.simplifier.form(substitute(atom, self.points))
+            return Interval(point, point)
+        operands = [self._sum(operand) for operand in self._operands(atom)]
+        match atom:
+            case Binary(Op.MIN | Op.MAX as op):
+                return self._extreme(op, *operands)
+            case Binary(Op.FLOORDIV, _, b) if self._is_point(b) and self._is_count(
+                divisor := operands[1].low
+            ):
+                assert divisor
+                return Interval(*(end and divmod_forms(self.facts, end, divisor)[0] for end in operands[0]))
+            case Checked():
+                return operands[0]
+        self.monotonic = False
+        match atom:
+            case Binary(Op.MOD) if self._is_count(operands[1].low):
+                return self._remainder(*operands)
+            case Binary(Op.MUL) if None not in (*operands[0], *operands[1]):
+                corners = [product(a, b) for a in operands[0] for b in operands[1] if a and b]
+                return Interval(extreme(self.facts, Op.MIN, *corners), extreme(self.facts, Op.MAX, *corners))
+            case Select():
+                return self.union(*operands)
+            case Cast() if operands and atom.value.dtype != INDEX:
+                return operands[0]
+        form = Linear.of(atom)
+        ends = self.facts.least(form), self.facts.greatest(form)
+        return Interval(*(Linear(None, int(end)) if abs(end) < _LARGEST_BOUND else None for end in ends))
+
+    def _is_count(self, form: Linear | None) -> bool:
+        return form is not None and self.facts.is_nonnegative(form)
+
+    def _extreme(self, op: Op, a: Interval, b: Interval) -> Interval:
+        def end(x: Linear | None, y: Linear | None, either_will_do: bool) -> Linear | None:
+            return extreme(self.facts, op, x, y) if x and y else (x or y) if either_will_do else None
+
+        return Interval(end(a.low, b.low, op is Op.MAX), end(a.high, b.high, op is Op.MIN))
+
+    def _remainder(self, a: Interval, b: Interval) -> Interval:
+        if a.low and a.high and b.low and b.low == b.high:
+            (first, low), (last, high) = (divmod_forms(self.facts, end, b.low) for end in (a.low, a.high))
+            if first == last:
+                return Interval(low, high)
+        return Interval(Linear(), b.high and extreme(self.facts, Op.MAX, b.high - 1, Linear()))
+
+    def union(self, a: Interval, b: Interval) -> Interval:
+        return Interval(
+            a.low and b.low and extreme(self.facts, Op.MIN, a.low, b.low),
+            a.high and b.high and extreme(self.facts, Op.MAX, a.high, b.high),
+        )

@@ -1,0 +1,51 @@
+"""The value of index arithmetic at given points."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from tensorlang.ir import make
+from tensorlang.ir.expr import Binary, Call, Expr, Int, Op, Select, Var
+from tensorlang.ir.node import Node
+from tensorlang.ir.traverse import walk
+from tensorlang.ir.types import BOOL, INDEX
+
+_ON_ARRAYS: dict[Op, Callable[[Any, Any], Any]] = {
+    **make.INTEGER_OPERATIONS,
+    Op.FLOORDIV: np.floor_divide,
+    Op.MOD: np.mod,
+    Op.MIN: np.minimum,
+    Op.MAX: np.maximum,
+}
+
+
+def is_index_arithmetic(expr: Expr) -> bool:
+    """Whether it is made of nothing but indices and conditions on them."""
+    if expr.reads_memory:
+        return False
+    return all(isinstance(node, Expr) and node.dtype in (INDEX, BOOL) for node in walk(expr))
+
+
+def value_at(expr: Expr, values: Mapping[Var, Any]) -> Any:
+    """The value of index arithmetic, given an integer or an array of them for each variable."""
+    results: dict[Node, Any] = {}
+    with np.errstate(all="ignore"):
+        for node in walk(expr):
+            operands = [results[child] for child in node.children]
+            match node:
+                case Int(value, dtype):
+                    results[node] = np.bool_(value) if dtype == BOOL else np.int64(value)
+                case Var():
+                    results[node] = np.asarray(values[node], np.int64)
+                case Binary(op):
+                    results[node] = _ON_ARRAYS[op](*operands)
+                case Select():
+                    results[node] = np.where(*operands)
+                case Call(name):
+                    results[node] = getattr(np, name)(*operands)
+                case _:
+                    results[node] = operands[0].astype(node.dtype.numpy)  # type: ignore[attr-defined]
+    return results[expr]

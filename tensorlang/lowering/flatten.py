@@ -1,0 +1,59 @@
+"""Give each access one index, its element's offset in the buffer.
+
+    A[i, j], with A of shape (M, N)    becomes    A[i * N + j]
+
+A fused loop's `A[f // N, f % N]` becomes `A[f]` again. Products with sizes stay unexpanded, so that LLVM
+sees one row address that all the columns share.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tensorlang.arith.normal import divmod_forms, tidy_sum
+from tensorlang.arith.simplify import Simplifier
+from tensorlang.ir import make
+from tensorlang.ir.expr import Binary, Expr, Int, Load, Op
+from tensorlang.ir.linear import Linear
+from tensorlang.ir.node import Node
+from tensorlang.ir.stmt import Prefetch, Stmt, Store
+from tensorlang.ir.traverse import rewrite
+from tensorlang.lowering.statements import map_nested, map_operands
+
+
+def flatten_accesses(statement: Stmt, known: Simplifier) -> Stmt:
+    def flatten(node: Node) -> Node:
+        if isinstance(node, Load | Store | Prefetch) and len(node.buffer.shape) != 1:
+            return node.replace(indices=(_offset(node.indices, node.buffer.shape, known),))
+        return node
+
+    done: dict[Node, Node] = {}
+    nested = map_nested(statement, known, flatten_accesses)
+    flat = flatten(map_operands(nested, lambda part: rewrite(part, flatten, lambda n: n.reads_memory, done)))
+    assert isinstance(flat, Stmt)
+    return flat
+
+
+def _offset(indices: Sequence[Expr], shape: Sequence[Expr], known: Simplifier) -> Expr:
+    offset = Linear()
+    for index, size in zip(indices, shape, strict=True):
+        column = Linear.of(index)
+        if isinstance(size, Int):
+            offset = tidy_sum(known.facts, offset * size.value + column)
+        else:
+            offset = (
+                _rejoined(offset, column, size, known) or Linear.of(make.mul(offset.expr(), size)) + column
+            )
+    return offset.expr()
+
+
+def _rejoined(row: Linear, column: Linear, size: Expr, known: Simplifier) -> Linear | None:
+    """An element exists, so the size is not 0, and `f // size * size + f % size` is `f`."""
+    for atom, coefficient in column.terms.items():
+        match atom:
+            case Binary(Op.MOD, whole, divisor) if coefficient == 1 and known(divisor) is known(size):
+                quotient = divmod_forms(known.facts, Linear.of(whole), Linear.of(divisor))[0]
+                rest = row - quotient
+                if len(rest.terms) < len(row.terms):
+                    return Linear.of(make.mul(rest.expr(), size)) + Linear.of(whole) + column.without(atom)
+    return None

@@ -1,0 +1,209 @@
+"""The loops of one stage over one region: their variables, their extents and their guards.
+
+Each split rounds up, and a guard rules out the excess. Where the guard is linear in the innermost loop that
+it mentions, it becomes that loop's extent:
+
+    for (io, 0, (N + 7) // 8) { for (ii, 0, min(8, N - 8 * io)) ... }
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from tensorlang.arith.facts import inequalities
+from tensorlang.arith.interval import Interval, Intervals
+from tensorlang.arith.normal import extreme
+from tensorlang.arith.simplify import Simplifier
+from tensorlang.errors import ScheduleError
+from tensorlang.ir import make
+from tensorlang.ir.expr import TRUE, Expr, Int, Op, Var
+from tensorlang.ir.linear import Linear
+from tensorlang.ir.stmt import For, If, LoopKind, Stmt
+from tensorlang.ir.traverse import substitute
+from tensorlang.ir.types import MAX_SIZE
+from tensorlang.schedule.body import Body
+from tensorlang.schedule.legality import check_width
+from tensorlang.schedule.loops import Fuse, Split
+from tensorlang.schedule.stage import Stage
+
+
+class Span(NamedTuple):
+    """Part of one dimension, both ends included. It never has more than `capacity` elements."""
+
+    low: Linear
+    high: Linear
+    capacity: Expr  # in sizes alone
+
+
+Box = tuple[Span, ...]
+
+
+def whole(shape: Sequence[Expr]) -> Box:
+    return tuple(Span(Linear(), Linear.of(size) - 1, size) for size in shape)
+
+
+@dataclass
+class Header:
+    """One loop, without its body."""
+
+    loop: Var  # as the schedule names it
+    var: Var
+    kind: LoopKind
+    reduces: bool
+    extent: Expr = make.ZERO
+    capacity: Expr = make.ZERO  # a bound on the extent, in sizes alone
+    width: int = 0
+    guards: list[Expr] = field(default_factory=list)
+    reduction_guards: list[Expr] = field(default_factory=list)  # which hold back only the reduction's steps
+
+    @property
+    def is_static(self) -> bool:
+        """Whether its steps are written out, so that what they index can live in registers."""
+        return self.kind in (LoopKind.UNROLL, LoopKind.VECTORIZE)
+
+    def around(self, body: Stmt, reducing: bool = True) -> Stmt:
+        guard = make.all_of(self.guards + self.reduction_guards * reducing)
+        return For(
+            self.var,
+            make.ZERO,
+            self.extent,
+            self.kind,
+            body if guard is TRUE else If(guard, body),
+            self.width,
+        )
+
+    def around_all(self, body: Stmt) -> Stmt:
+        """With the rounded-up steps too."""
+        return For(self.var, make.ZERO, self.capacity, self.kind, body, self.width)
+
+
+class Nest:
+    def __init__(self, stage: Stage, body: Body, region: Box, outside: Simplifier) -> None:
+        self.stage, self.body, self.loops, self.outside = stage, body, stage.loops, outside
+        self.spans = dict(zip(body.axes, region, strict=True))
+        reducing = self.loops.made_from(body.reduce_axes)
+        self.headers = [
+            Header(loop, Var.fresh(loop.name), self.loops.kind(loop), loop in reducing)
+            for loop in self.loops.nest
+        ]
+        self.inside: list[Simplifier] = []  # what is known in the body of each loop
+        counts = {axis: outside((span.high - span.low + 1).expr()) for axis, span in self.spans.items()}
+        self.most = counts | self._largest_reduction_extents()  # no axis has more steps
+        written = {axis: body.extents[axis] for axis in body.reduce_axes}
+        rounded = [axis for axis in written if not self._is_known_on_entry(axis)]
+        extents = counts | written | {axis: self._rounded_extent(axis) for axis in rounded}
+        expansion = self.loops.expand(extents, {header.loop: header.var for header in self.headers})
+        self.values: dict[Var, Expr] = {}  # of each axis, in the loops' variables
+        for axis in body.loop_axes + body.reduce_axes:
+            self.values[axis] = self._value(axis, expansion.positions[axis])
+        guards = [
+            (bool(self.loops.origins[loop] & written.keys()), guard) for loop, guard in expansion.guards
+        ]
+        guards += [(True, make.lt(axis, written[axis])) for axis in rounded]
+        guards += (
+            [(True, part) for part in make.conjuncts(body.reduction.condition)] if body.reduction else []
+        )
+        self._bound_loops(expansion.extents, [(reduces, self.at_point(guard)) for reduces, guard in guards])
+
+    def at_point(self, expr: Expr) -> Expr:
+        return substitute(expr, self.values)
+
+    def _value(self, axis: Var, position: Expr) -> Expr:
+        if axis not in self.spans:
+            return position
+        span = self.spans[axis]
+        backward = (axis, -1) in self.body.sweep
+        return make.sub(span.high.expr(), position) if backward else make.add(span.low.expr(), position)
+
+    def _largest_reduction_extents(self) -> dict[Var, Expr]:
+        ranges = {axis: Interval(span.low, span.high) for axis, span in self.spans.items()}
+        largest = {}
+        for axis in self.body.reduce_axes:
+            high = Intervals(self.outside, ranges)(self.body.extents[axis]).high or Linear(None, MAX_SIZE)
+            largest[axis] = self.outside(high.expr())
+            ranges[axis] = Interval(Linear(), high - 1)
+        return largest
+
+    def _is_known_on_entry(self, axis: Var) -> bool:
+        """Whether the axes that its extent depends on are fixed before its first loop starts."""
+        extent, loops = self.body.extents[axis], self.loops
+        needed = loops.made_from(extent.variables)
+        if not needed and not extent.reads_memory:
+            return True
+        fused = any(isinstance(r, Fuse) and axis in loops.origins[r.whole] for r in loops.relations)
+        first = loops.nest.index(loops.made_from([axis])[0])
+        return not fused and all(loops.nest.index(loop) < first for loop in needed)
+
+    def _rounded_extent(self, axis: Var) -> Expr:
+        if self.body.extents[axis].reads_memory:
+            raise ScheduleError(
+                f"the extent of {axis} in {self.stage.name} depends on data, so its loops must be unfused, and "
+                "inside the loops of the indices that it depends on, which cannot be vectorized."
+            )
+        return self.most[axis]
+
+    def _bound_loops(self, extents: Mapping[Var, Expr], guards: list[tuple[bool, Expr]]) -> None:
+        capacities = {axis: span.capacity for axis, span in self.spans.items()}
+        capacities = self.loops.expand(self.most | capacities).extents
+        known = self.outside
+        for n, header in enumerate(self.headers):
+            later = {inner.var for inner in self.headers[n + 1 :]}
+            entered = any(outer.reduces for outer in self.headers[: n + 1])
+            due = [
+                (r, guard) for r, guard in guards if later.isdisjoint(guard.variables) and (entered or not r)
+            ]
+            guards = [entry for entry in guards if entry not in due]
+            extent = known(self.at_point(extents[header.loop]))
+            bound = known.facts.greatest(Linear.of(extent))
+            if header.is_static:
+                header.width = check_width(header.kind, header.loop, self.stage.name, extent, bound)
+            header.capacity = Int(max(int(bound), 1)) if bound < math.inf else capacities[header.loop]
+            for reduces, guard in due:
+                limit = _limit(known(guard), header.var) if reduces == header.reduces else None
+                if limit is not None:
+                    extent = known(make.minimum(extent, limit))
+                else:
+                    (header.reduction_guards if reduces else header.guards).append(guard)
+            header.extent = extent
+            known = known.inside(header.var, make.ZERO, extent)
+            known = known.assuming(known(make.all_of(header.guards + header.reduction_guards)))
+            self.inside.append(known)
+
+    def ranges_within(self, depth: int) -> tuple[dict[Var, Interval], bool]:
+        """The range of each axis in one step of loop number `depth`, and `Intervals.monotonic` for them."""
+        known = self.inside[depth]
+        counts = {loop: known.form(count) for loop, count in self.loops.expand(self.most).extents.items()}
+        partial = {h.loop: Interval(Linear.of(h.var), Linear.of(h.var)) for h in self.headers[: depth + 1]}
+        monotonic = True
+
+        def steps(loop: Var) -> Interval:
+            return partial.get(loop) or Interval(Linear(), counts[loop] - 1)
+
+        for relation in reversed(self.loops.relations):
+            _, outer, inner, *_ = relation
+            if isinstance(relation, Split) and (outer in partial or inner in partial):
+                position = make.add(make.mul(relation.factor, outer), inner)
+                low, high = Intervals(known, {outer: steps(outer), inner: steps(inner)})(position)
+                last = counts[relation.whole] - 1
+                partial[relation.whole] = Interval(low, extreme(known.facts, Op.MIN, high or last, last))
+            elif isinstance(relation, Fuse) and relation.whole in partial:
+                bounds = Intervals(known, {relation.whole: partial[relation.whole]})
+                row = make.maximum(counts[inner].expr(), 0)
+                partial[outer] = bounds(make.floordiv(relation.whole, row))
+                partial[inner] = bounds(make.mod(relation.whole, row))
+                monotonic &= bounds.monotonic
+        ranges = {axis: Interval(span.low, span.high) for axis, span in self.spans.items()}
+        for axis in self.body.loop_axes + self.body.reduce_axes:
+            ranges[axis] = Intervals(known, {axis: steps(axis)})(self._value(axis, axis))
+        return ranges, monotonic
+
+
+def _limit(guard: Expr, var: Var) -> Expr | None:
+    """The guard as `var < limit`, if it is that."""
+    match inequalities(guard):
+        case [form] if (slope := form.slope(var)) and slope < 0:
+            return make.add(make.floordiv(form.without(var).expr(), -slope), 1)
+    return None

@@ -1,0 +1,186 @@
+"""Give each loop a steady part that is free of tails, clamps and guards, and keep those for its edges.
+
+    for (x, 0, N) { B[x] = A[max(x - 1, 0)] }    becomes
+    for (x, 0, 1) { B[x] = A[0] };  for (x, 1, N - 1) { B[x] = A[x - 1] }
+
+The steady answer to each question is the one that it has in the middle of the loop, at large sizes. An
+innermost loop is cut in pieces; any other tests each step, which takes one copy of its body fewer.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+
+from tensorlang.arith.facts import inequalities, least_of, tighten
+from tensorlang.arith.interval import Interval, Intervals
+from tensorlang.arith.numeric import is_index_arithmetic, value_at
+from tensorlang.arith.simplify import Simplifier
+from tensorlang.ir import make
+from tensorlang.ir.expr import COMPARISONS, Binary, Expr, Op, Select, Var
+from tensorlang.ir.linear import Linear
+from tensorlang.ir.node import Node
+from tensorlang.ir.stmt import For, If, Let, LoopKind, Prefetch, Stmt, block
+from tensorlang.ir.traverse import postorder
+from tensorlang.ir.types import INDEX
+from tensorlang.lowering.statements import map_nested, operands, statements_in, unrolled_size
+
+_SHORT = 8  # a serial loop of no more steps leaves its edges to the loop around it
+_LARGE_SIZE = 100_003
+_MIDDLE = 0.4137  # of a loop; not a round fraction, which in a fused loop would be the start of a row
+_LARGEST_EDGE = 1200  # operations in an edge that gets a steady part of its own
+
+
+class _Sample(dict[Var, int]):
+    """A typical value for each variable."""
+
+    def __missing__(self, var: Var) -> int:
+        return _LARGE_SIZE if var.is_size else 0
+
+    def of(self, expr: Expr) -> int:
+        return int(value_at(expr, self)) if is_index_arithmetic(expr) else _LARGE_SIZE
+
+    def inside(self, loop: For) -> _Sample:
+        return _Sample(self | {loop.var: self.of(loop.start) + int(self.of(loop.extent) * _MIDDLE)})
+
+
+def partition_loops(body: Stmt, known: Simplifier) -> Stmt:
+    return _partition(body, known, _Sample(), edges=0)
+
+
+def _partition(statement: Stmt, known: Simplifier, sample: _Sample, edges: int) -> Stmt:
+    """`edges` counts the edges that the statement lies in."""
+
+    def within(whole: Stmt, sample: _Sample, edges: int) -> Stmt:
+        return map_nested(whole, known, lambda inner, known: _partition(inner, known, sample, edges))
+
+    if not isinstance(statement, For):
+        return within(statement, sample, edges)
+    loop, middle = statement, sample.inside(statement)
+    inside = known.inside(loop.var, loop.start, loop.extent)
+    if edges and (edges > 1 or unrolled_size(loop) > _LARGEST_EDGE):
+        return loop
+    is_candidate = not loop.width and not (edges and _steps(loop, known))
+    forms = _steady_conditions(loop, inside, middle) if is_candidate else []
+    if not forms:
+        return within(loop, middle, edges)
+    holds = make.all_of(make.ge(form.expr(), 0) for form in forms)
+    steady_facts = inside.assuming(holds)
+    steady = _partition(steady_facts.statement(loop.body), steady_facts, middle, edges)
+    is_innermost = all(_steps(s, inside) for s in statements_in(loop.body) if isinstance(s, For))
+    if loop.kind is LoopKind.SERIAL and is_innermost and all(form.slope(loop.var) for form in forms):
+        return _cut(loop, forms, steady, known)
+    holds = inside(holds)
+    edge_facts = inside.assuming(make.negate(holds))
+    edge = _partition(edge_facts.statement(loop.body), edge_facts, middle, edges + 1)
+    return loop.replace(body=If(holds, steady, edge))
+
+
+def _cut(loop: For, forms: list[Linear], steady: Stmt, known: Simplifier) -> Stmt:
+    first, end = loop.start, make.add(loop.start, loop.extent)
+    low, high = first, end
+    for form in forms:
+        slope, rest = form.terms[loop.var], form.without(loop.var)
+        if slope > 0:
+            low = make.maximum(low, make.ceildiv((-rest).expr(), slope))
+        else:
+            high = make.minimum(high, make.add(make.floordiv(rest.expr(), -slope), 1))
+    low = known(low if low is first else make.maximum(first, make.minimum(low, end)))
+    high = known(high if high is end else make.maximum(low, high))
+    before, middle, after = (
+        loop.replace(start=start, extent=known(make.sub(stop, start)))
+        for start, stop in ((first, low), (low, high), (high, end))
+    )
+    return block([known.statement(before), middle.replace(body=steady), known.statement(after)])
+
+
+def _steps(loop: For, known: Simplifier) -> int:
+    """A bound on the extent of a short loop, and 0 for any other."""
+    most = known.facts.greatest(Linear.of(loop.extent))
+    return loop.width or (max(int(most), 1) if most <= _SHORT and loop.kind is LoopKind.SERIAL else 0)
+
+
+@dataclass(frozen=True)
+class _Place:
+    """Somewhere inside the loop that is being partitioned."""
+
+    known: Simplifier
+    sample: _Sample
+    short: Mapping[Var, Interval]  # the short loops in between
+    hidden: frozenset[Var]  # the other variables that are bound in between
+    hot: frozenset[Var]  # those that change in the innermost long loop
+
+
+def _steady_conditions(loop: For, inside: Simplifier, sample: _Sample) -> list[Linear]:
+    """Forms in the loop's variable and outer ones, none of them negative in its steady part."""
+    found: dict[Linear, None] = {}
+    top = _Place(inside, sample, {}, frozenset(), frozenset({loop.var}))
+    for answer, place in _answers(loop.body, top, loop.var):
+        if not answer.mentions(place.hidden) and (low := Intervals(inside, place.short)(answer.expr()).low):
+            found.update(dict.fromkeys(map(tighten, least_of(low))))
+    forms: list[Linear] = []
+    for form in found:
+        wanted = form.mentions([loop.var]) and sample.of(form.expr()) >= 0
+        if wanted and not inside.facts.given(forms).is_nonnegative(form):
+            stronger = inside.facts.given([form])
+            forms = [other for other in forms if not stronger.is_nonnegative(other)] + [form]
+    return forms
+
+
+def _answers(statement: Stmt, place: _Place, var: Var) -> Iterator[tuple[Linear, _Place]]:
+    """For each question about `var`, the form that is not negative when it has its usual answer."""
+    if var not in statement.variables or isinstance(statement, Prefetch):
+        return
+    if isinstance(statement, For):
+        if statement.width:
+            yield from ((form, place) for form in _questions([statement.extent], var, place.sample, None))
+        place = _enter(statement, place)
+    else:
+        yield from ((form, place) for form in _questions(operands(statement), var, place.sample, place.hot))
+    for inner in statement.children:
+        if isinstance(inner, Stmt):
+            yield from _answers(inner, place, var)
+        if isinstance(inner, Let):
+            place = replace(place, hidden=place.hidden | {inner.var})
+
+
+def _enter(loop: For, place: _Place) -> _Place:
+    steps = _steps(loop, place.known) if loop.start is make.ZERO else 0
+    place = replace(
+        place, known=place.known.inside(loop.var, loop.start, loop.extent), sample=place.sample.inside(loop)
+    )
+    if not steps:
+        return replace(place, hidden=place.hidden | {loop.var}, hot=frozenset({loop.var}))
+    short = {**place.short, loop.var: Interval(Linear(), Linear(None, steps - 1))}
+    return replace(place, short=short, hot=place.hot | {loop.var})
+
+
+def _questions(roots: list[Node], var: Var, sample: _Sample, hot: frozenset[Var] | None) -> Iterator[Linear]:
+    """A minimum or maximum that mentions nothing `hot` is hoisted anyway, so it is no question."""
+
+    def usual_parts(node: Node) -> list[Node]:
+        parts = node.children
+        if isinstance(node, Select) and is_index_arithmetic(node.condition):
+            parts = (node.condition, node.then if sample.of(node.condition) else node.otherwise)
+        return [part for part in parts if var in part.variables]
+
+    for node in postorder(roots, usual_parts):
+        if not (isinstance(node, Binary) and node.a.dtype == INDEX):
+            continue
+        if node.op in COMPARISONS and is_index_arithmetic(node):
+            gap = Linear.of(node.a) - Linear.of(node.b)
+            usual = node if sample.of(node) else make.negate(node)
+            if node.op not in (Op.EQ, Op.NE):
+                yield from inequalities(usual) or []
+            elif gap.slope(var) and (value := sample.of(gap.expr())):
+                yield (gap if value > 0 else -gap) - 1
+        elif (
+            node.op in (Op.MIN, Op.MAX)
+            and (hot is None or hot & node.variables)
+            and is_index_arithmetic(node)
+        ):
+            for a, b in itertools.combinations(
+                least_of(Linear.of(node) * (1 if node.op is Op.MIN else -1)), 2
+            ):
+                yield a - b if sample.of((a - b).expr()) >= 0 else b - a

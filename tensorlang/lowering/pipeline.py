@@ -1,0 +1,75 @@
+"""The passes, in order: from a schedule to the loops that people read, and from those to code generation."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
+
+from tensorlang.arith.algebra import simplify_algebra
+from tensorlang.arith.contract import contract
+from tensorlang.arith.facts import Facts
+from tensorlang.arith.simplify import Simplifier
+from tensorlang.ir.expr import Buffer, Var
+from tensorlang.ir.stmt import Function, Stmt
+from tensorlang.lowering.assertions import hoist_checks
+from tensorlang.lowering.checks import size_checks
+from tensorlang.lowering.flatten import flatten_accesses
+from tensorlang.lowering.inline import inline_stages
+from tensorlang.lowering.memory import plan_memory
+from tensorlang.lowering.partition import partition_loops
+from tensorlang.lowering.realize import realize
+from tensorlang.lowering.shuffles import shuffle_accesses
+from tensorlang.lowering.signature import arguments, safe_in_place, with_free_names
+from tensorlang.lowering.unroll import check_unrolled_size, unroll_loops
+from tensorlang.lowering.vectorize import vectorize_loops
+from tensorlang.mathlib.expand import expand_math
+from tensorlang.schedule.placement import check_inlined
+from tensorlang.schedule.schedule import Schedule
+from tensorlang.target import Target
+
+
+def lower_schedule(
+    schedule: Schedule, given: Sequence[Buffer] | None, name: str, fast_math: bool
+) -> Function:
+    inputs, outputs = arguments(schedule, given)
+    known = Simplifier(Facts.about([*inputs, *schedule.tensors]))
+    check_inlined(schedule)
+    bodies = inline_stages(schedule)
+    body = known.statement(realize(schedule, bodies, known))
+    check_unrolled_size(body)
+    if fast_math:
+        body = loosen_math(body)
+    checks = size_checks(schedule.requirements)
+    sizes = (size for buffer in schedule.tensors for size in buffer.shape if isinstance(size, Var))
+    in_place = safe_in_place(bodies, inputs, outputs)
+    return with_free_names(Function(name, inputs, outputs, (), tuple(sizes), body, checks, in_place))
+
+
+def loosen_math(body: Stmt) -> Stmt:
+    """What `fast_math` allows."""
+    return contract(simplify_algebra(body))
+
+
+# Each takes the body, what is known outside it, and the target.
+PASSES: dict[str, Callable[[Stmt, Simplifier, Target], Stmt]] = {
+    "checks": lambda body, known, target: hoist_checks(body),
+    "partition": lambda body, known, target: partition_loops(body, known),
+    "unroll": lambda body, known, target: known.statement(unroll_loops(body)),
+    "math": lambda body, known, target: expand_math(body, target),
+    "flatten": lambda body, known, target: flatten_accesses(body, known),
+    "vectorize": lambda body, known, target: vectorize_loops(body, known),
+    "shuffles": lambda body, known, target: shuffle_accesses(body),
+    "memory": lambda body, known, target: plan_memory(body),
+}
+
+
+def after_each_pass(function: Function, target: Target) -> Iterator[Function]:
+    known = Simplifier(Facts.about([*function.inputs, *function.outputs]))
+    for name, run in PASSES.items():
+        function = dataclasses.replace(function, body=run(function.body, known, target), last_pass=name)
+        yield function
+
+
+def for_code_generation(function: Function, target: Target) -> Function:
+    *_, last = after_each_pass(function, target)
+    return with_free_names(last)

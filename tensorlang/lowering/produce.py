@@ -1,0 +1,193 @@
+"""The statement that computes a stage, given its loops.
+
+A reduction gets an accumulator with an element for each step of the element loops inside its first loop:
+
+    for (i) { acc[j] = 0;  for (k) { for (j) { acc[j] += A[i, k] * B[k, j] } };  C[i, j] = acc[j] }
+
+A further accumulator starts where the rest fits in registers, and for each block of a split float sum,
+which makes the sum more accurate.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from tensorlang.ir import make
+from tensorlang.ir.expr import Binary, Buffer, Call, Expr, Int, Load, Op, Reduced, Reduction, Var
+from tensorlang.ir.node import Node
+from tensorlang.ir.stmt import Allocate, For, Let, LoopKind, Stmt, Store, block, statements_of
+from tensorlang.ir.traverse import replace_nodes, rewrite, substitute
+from tensorlang.lowering.nest import Header, Nest
+from tensorlang.schedule.body import with_identity
+
+_LARGEST_BLOCK_TILE = 1 << 14  # elements; a larger one would cost more than the accuracy is worth
+
+Prologue = Callable[[Var], Sequence[Stmt]]  # what runs at the top of each loop
+
+
+def produce(nest: Nest, prologue: Prologue) -> Stmt:
+    producer = _Producer(nest, prologue)
+    if nest.body.reduction is None:
+        return producer.enclose(nest.headers, producer.results(()))
+    reducing = _Reducing(producer, nest.body.reduction)
+    return producer.enclose(nest.headers[: reducing.starts[0]], reducing.accumulate(0, None))
+
+
+class _Producer:
+    def __init__(self, nest: Nest, prologue: Prologue) -> None:
+        self.nest, self.body, self.prologue = nest, nest.body, prologue
+        self.indices = tuple(map(nest.at_point, nest.body.axes))
+
+    def enclose(self, headers: Sequence[Header], inner: Stmt) -> Stmt:
+        for header in reversed(headers):
+            inner = header.around(block([*self.prologue(header.loop), *statements_of(inner)]))
+        return inner
+
+    def at_point(self, expr: Expr) -> Expr:
+        """In the loops' variables, with a recurrence reading the buffer that it writes."""
+
+        def redirect(node: Node) -> Node:
+            is_own = isinstance(node, Load) and node.buffer is self.body.previous
+            return node.replace(buffer=self.body.buffers[0]) if is_own else node
+
+        return self.nest.at_point(rewrite(expr, redirect) if self.body.previous else expr)
+
+    def results(self, members: Sequence[Expr]) -> Stmt:
+        """Store each value, given the final state of the reduction."""
+        reduction = self.body.reduction
+        final = {Reduced(reduction, n): member for n, member in enumerate(members) if reduction}
+        stores = []
+        for buffer, written in zip(self.body.buffers, self.body.values, strict=True):
+            value = self.at_point(replace_nodes(written, final))
+            if value is not Load(buffer, self.indices):
+                stores.append(Store(buffer, self.indices, value, streaming=self.nest.stage.streaming))
+        return block(stores)
+
+
+class _Accumulator(NamedTuple):
+    buffers: tuple[Buffer, ...]
+    indices: tuple[Expr, ...]
+
+    def read(self) -> tuple[Expr, ...]:
+        return tuple(Load(buffer, self.indices) for buffer in self.buffers)
+
+    def write(self, values: Sequence[Expr]) -> Stmt:
+        """All members at once."""
+        lets = []
+        if len(values) > 1 and any(value.reads_memory for value in values):
+            lets = [Let(Var.fresh("next", value.dtype), value) for value in values]
+            values = [let.var for let in lets]
+        stores = [Store(buffer, self.indices, v) for buffer, v in zip(self.buffers, values, strict=True)]
+        return block([*lets, *stores])
+
+    def where(self, values: dict[Var, Expr]) -> _Accumulator:
+        return self._replace(indices=tuple(substitute(index, values) for index in self.indices))
+
+
+class _Reducing:
+    def __init__(self, producer: _Producer, reduction: Reduction) -> None:
+        self.producer, self.body, self.headers = producer, producer.body, producer.nest.headers
+        last = self.headers[-1]
+        self.lanes = last if last.reduces and last.kind is LoopKind.VECTORIZE else None
+        self.reduction = with_identity(reduction) if self.lanes else reduction
+        self.initial = tuple(map(producer.at_point, self.reduction.initial))
+        self.identity = self.reduction.combiner.identity if reduction.combiner.associative else ()
+        self.bins = {axis: self.body.extents[axis] for axis, _ in self.body.targets}
+        self.starts = self._accumulator_starts()
+
+    def _tile(self, start: int) -> list[Header]:
+        return [header for header in self.headers[start:] if not header.reduces]
+
+    def _fits_registers(self, start: int) -> bool:
+        return not self.bins and all(header.is_static for header in self._tile(start))
+
+    def _accumulator_starts(self) -> list[int]:
+        first, *others = (n for n, header in enumerate(self.headers) if header.reduces)
+        starts = [first]
+        origins = self.producer.nest.loops.origins
+        sums_floats = self.reduction.combiner.name == "sum" and self.initial[0].dtype.is_float
+        for n in others:
+            header = self.headers[n]
+            sizes = [h.capacity.value if isinstance(h.capacity, Int) else math.inf for h in self._tile(n)]
+            begins_block = (
+                sums_floats
+                and not (header.is_static or self.bins)
+                and any(origins[header.loop] & origins[outer.loop] for outer in self.headers[starts[-1] : n])
+                and math.prod(sizes) <= _LARGEST_BLOCK_TILE
+            )
+            if begins_block or (self._fits_registers(n) and not self._fits_registers(starts[-1])):
+                starts.append(n)
+        return starts
+
+    def _combine(self, state: Sequence[Expr], element: Sequence[Expr]) -> tuple[Expr, ...]:
+        combiner = self.reduction.combiner
+        if tuple(state) == self.identity:
+            return tuple(element)
+        values = dict(zip(combiner.state + combiner.element, (*state, *element), strict=True))
+        results = [substitute(self.producer.at_point(result), values) for result in combiner.results]
+        return tuple(map(_fuse_product, results) if combiner.name == "sum" else results)
+
+    def _over_tile(self, tile: Sequence[Header], inner: Stmt, rounded_up: bool = False) -> Stmt:
+        for header in reversed(tile):
+            inner = header.around_all(inner) if rounded_up else header.around(inner, reducing=False)
+        for axis, size in reversed(self.bins.items()):
+            inner = For(axis, make.ZERO, size, LoopKind.SERIAL, inner)
+        return inner
+
+    def _storage(self, level: int, tile: Sequence[Header], lanes: Sequence[Header]) -> _Accumulator:
+        body = self.body
+        large = level == 0 and not lanes and not self._fits_registers(self.starts[0])
+        same_type = [buffer.dtype for buffer in body.buffers] == [self.initial[0].dtype]
+        if large and same_type and len(self.initial) == 1 and not body.previous:
+            return _Accumulator(body.buffers, self.producer.indices)
+        headers = [*tile, *lanes]
+        shape = (*self.bins.values(), *(header.capacity for header in headers))
+        buffers = (Buffer(f"{body.buffers[0].name}_acc", start.dtype, shape) for start in self.initial)
+        return _Accumulator(tuple(buffers), (*self.bins, *(header.var for header in headers)))
+
+    def accumulate(self, level: int, outer: _Accumulator | None) -> Stmt:
+        """The loops from one accumulator's start, whose result goes into the outer one or is final."""
+        producer, start = self.producer, self.starts[level]
+        is_last = level + 1 == len(self.starts)
+        tile, lanes = self._tile(start), [self.lanes] if self.lanes and is_last else []
+        accumulator = self._storage(level, tile, lanes)
+        own = [buffer for buffer in accumulator.buffers if buffer not in self.body.buffers]
+        before = outer.read() if outer else self.initial
+        is_partial = bool(self.identity and (outer or lanes))
+        first = self.identity if is_partial else before
+        # Starting the rounded-up steps too keeps masks and branches out of the way of registers.
+        rounded_up = bool(own) and self._fits_registers(start) and not any(value.children for value in first)
+        begin = accumulator.write(first)
+        for header in lanes:
+            begin = header.around_all(begin)
+        if is_last:
+            place = accumulator.where({axis: producer.at_point(target) for axis, target in self.body.targets})
+            step = place.write(self._combine(place.read(), [*map(producer.at_point, self.reduction.values)]))
+            loops = producer.enclose(self.headers[start:], step)
+        else:
+            loops = producer.enclose(
+                self.headers[start : self.starts[level + 1]], self.accumulate(level + 1, accumulator)
+            )
+        state = self._across_lanes(accumulator, lanes[0]) if lanes else accumulator.read()
+        state = self._combine(before, state) if is_partial else state
+        end = outer.write(state) if outer else producer.results(state)
+        return block(
+            [*map(Allocate, own), self._over_tile(tile, begin, rounded_up), loops, self._over_tile(tile, end)]
+        )
+
+    def _across_lanes(self, accumulator: _Accumulator, lanes: Header) -> tuple[Expr, ...]:
+        lane = Var.fresh(lanes.var.name)
+        combiner = self.reduction.combiner
+        combiner = combiner.replace(results=tuple(map(self.producer.at_point, combiner.results)))
+        values = accumulator.where({lanes.var: lane}).read()
+        total = Reduction(combiner, values, self.identity, (lane,), (lanes.capacity,))
+        return tuple(Reduced(total, n) for n in range(len(values)))
+
+
+def _fuse_product(step: Expr) -> Expr:
+    match step:
+        case Binary(Op.ADD, total, Binary(Op.MUL, a, b)) if step.dtype.is_float:
+            return Call("muladd", (a, b, total))
+    return step

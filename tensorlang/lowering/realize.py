@@ -1,0 +1,165 @@
+"""Turn a schedule into one statement: give each stage its region, its storage and its loops, in its place."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from tensorlang.arith.simplify import Simplifier
+from tensorlang.errors import ScheduleError
+from tensorlang.ir import make
+from tensorlang.ir.expr import Buffer, Expr, Int, Load, Var
+from tensorlang.ir.node import Node
+from tensorlang.ir.printer import label
+from tensorlang.ir.stmt import Allocate, For, LoopKind, Prefetch, Stmt, Store, block, statements_of
+from tensorlang.ir.traverse import rewrite, substitute
+from tensorlang.lowering.nest import Box, Nest, whole
+from tensorlang.lowering.produce import produce
+from tensorlang.lowering.regions import Regions
+from tensorlang.lowering.sliding import Window, find_window
+from tensorlang.schedule.body import Body
+from tensorlang.schedule.layout import Part
+from tensorlang.schedule.placement import Path, Placement
+from tensorlang.schedule.schedule import Schedule
+from tensorlang.schedule.stage import Level, Prefetching, Stage
+from tensorlang.target import CACHE_LINE
+
+
+class _Storage(NamedTuple):
+    """Where the elements of a staged tensor lie."""
+
+    buffer: Buffer
+    origin: tuple[Expr, ...]
+    folds: Mapping[int, Expr]  # dimensions that wrap around
+    parts: tuple[Part, ...]
+
+    def place(self, indices: Sequence[Expr]) -> tuple[Expr, ...]:
+        inside = [
+            make.mod(index, self.folds[n]) if n in self.folds else make.sub(index, first)
+            for n, (index, first) in enumerate(zip(indices, self.origin, strict=True))
+        ]
+        return tuple(part.coordinate(inside) for part in self.parts) if self.parts else tuple(inside)
+
+
+def realize(schedule: Schedule, bodies: Mapping[Stage, Body], root: Simplifier) -> Stmt:
+    return _Realizer(schedule, Placement(schedule, bodies), root).statement()
+
+
+def _innermost(path: Path) -> Level | None:
+    return path[-1] if path else None
+
+
+class _Realizer:
+    def __init__(self, schedule: Schedule, placement: Placement, root: Simplifier) -> None:
+        self.schedule, self.placement = schedule, placement
+        self.regions = Regions(placement, root)
+        self.storage: dict[Buffer, _Storage] = {}
+        self.windows: list[Window] = []
+        # What runs at the top of each loop: first what sets it up, then its producers in order.
+        self.setup: dict[Level | None, list[Stmt]] = defaultdict(list)
+        self.producers: dict[Level | None, list[Stmt]] = defaultdict(list)
+
+    def statement(self) -> Stmt:
+        placement = self.placement
+        fetches = [
+            (placement.path_to(stage, each.loop, f"prefetch {label(each.buffer.name)}"), each)
+            for stage in placement.bodies
+            for each in stage.prefetches
+        ]
+        paths = [*placement.computed.values(), *placement.stored.values(), *(path for path, _ in fetches)]
+        used = {path[-1] for path in paths if path}
+        for stage in reversed(list(placement.bodies)):
+            self._plan(stage, [level for level in placement.computed[stage] if level in used])
+        for path, fetch in fetches:
+            self.setup[path[-1]].append(self._prefetch(path, fetch))
+        for stage in placement.bodies:
+            self._emit(stage)
+        return rewrite(block(self._prologue(None)), self._relocate)
+
+    def _prologue(self, level: Level | None) -> list[Stmt]:
+        return self.setup[level] + self.producers[level]
+
+    def _variable(self, level: Level) -> Var:
+        return self.regions.nests[level.stage].headers[level.stage.loops.nest.index(level.loop)].var
+
+    def _plan(self, stage: Stage, levels: list[Level]) -> None:
+        body, computed, stored = (
+            table[stage] for table in (self.placement.bodies, self.placement.computed, self.placement.stored)
+        )
+        kept = region = self.regions.infer(stage, levels)
+        free = [n for n in range(len(region)) if body.is_free(n)]
+        between = [self._variable(level) for level in computed[len(stored) :]]
+        folds: dict[int, Expr] = {}
+        if window := find_window(body.buffers[0].name, region, between, free, self.windows):
+            n = window.dimension
+            self.windows.append(window)
+            self.setup[_innermost(computed[: -window.loops])] += window.start()
+            self.setup[computed[-1]] += window.advance()
+            region = self.regions.boxes[stage, computed[-1]] = (*kept[:n], window.fresh, *kept[n + 1 :])
+            if self._can_fold(stage, window):
+                folds[n] = window.needed.capacity
+            else:
+                swept = self.regions.boxes[stage, stored[-1]] if stored else whole(body.shape)
+                kept = (*kept[:n], swept[n], *kept[n + 1 :])
+        if not stage.is_output:
+            self._store(stage, kept, folds)
+        self.regions.nests[stage] = Nest(stage, body, region, self.regions.known_at(_innermost(computed)))
+
+    def _can_fold(self, stage: Stage, window: Window) -> bool:
+        """Vectors along a dimension that wraps around would be gathers."""
+        body = self.placement.bodies[stage]
+        users = [stage, *self.placement.readers[stage]]
+        vectorized = any(LoopKind.VECTORIZE in user.loops.kinds.values() for user in users)
+        is_last = window.dimension == len(body.axes) - 1
+        return isinstance(window.needed.capacity, Int) and not (vectorized and is_last)
+
+    def _store(self, stage: Stage, box: Box, folds: Mapping[int, Expr]) -> None:
+        shape = [span.capacity for span in box]
+        laid_out = tuple(self.regions.root(part.size(shape)) for part in stage.parts) or tuple(shape)
+        for buffer in self.placement.bodies[stage].buffers:
+            scratch = dataclasses.replace(buffer, shape=laid_out, source=None)
+            self.storage[buffer] = _Storage(
+                scratch, tuple(span.low.expr() for span in box), folds, stage.parts
+            )
+
+    def _emit(self, stage: Stage) -> None:
+        computed, stored = (_innermost(t[stage]) for t in (self.placement.computed, self.placement.stored))
+        buffers = [buffer for buffer in self.placement.bodies[stage].buffers if buffer in self.storage]
+        self.producers[stored] += [Allocate(self.storage[buffer].buffer) for buffer in buffers]
+        loops = produce(self.regions.nests[stage], lambda loop: self._prologue(Level(stage, loop)))
+        self.producers[computed] += statements_of(loops)
+
+    def _relocate(self, node: Node) -> Node:
+        if isinstance(node, Load | Store | Prefetch) and (storage := self.storage.get(node.buffer)):
+            return node.replace(buffer=storage.buffer, indices=storage.place(node.indices))
+        return node
+
+    def _prefetch(self, path: Path, fetch: Prefetching) -> Stmt:
+        placement, level, buffer = self.placement, path[-1], fetch.buffer
+        refusal = f"cannot prefetch {label(buffer.name)} at {level}"
+        inside = [stage for stage in placement.bodies if level in placement.around(stage)]
+        readers = [stage for stage in inside if buffer in placement.bodies[stage].reads]
+        if not readers:
+            raise ScheduleError(f"{refusal}: it is inlined, or nothing in that loop reads it.")
+        if (stage := self.schedule.stages.get(buffer)) and path[:-1][
+            : len(placement.computed[stage])
+        ] != placement.computed[stage]:
+            raise ScheduleError(
+                f"{refusal}: it is computed in that loop, so there is nothing to fetch ahead."
+            )
+        box = self.regions.read_within(level, [buffer], readers, whole(buffer.shape))
+        var = self._variable(level)
+        ahead = {var: make.add(var, fetch.distance)}
+        steps = [Var.fresh("line" if n == len(box) - 1 else "row") for n in range(len(box))]
+        strides = [1] * (len(box) - 1) + [CACHE_LINE // buffer.dtype.itemsize]
+        indices = [
+            make.add(substitute(span.low.expr(), ahead), make.mul(stride, step))
+            for span, step, stride in zip(box, steps, strides, strict=False)
+        ]
+        statement: Stmt = Prefetch(buffer, tuple(indices))
+        for span, step, stride in reversed(list(zip(box, steps, strides, strict=False))):
+            count = span.capacity if isinstance(span.capacity, Int) else (span.high - span.low + 1).expr()
+            statement = For(step, make.ZERO, make.ceildiv(count, stride), LoopKind.SERIAL, statement)
+        return statement

@@ -1,0 +1,184 @@
+"""Replace gathers and scatters that have a regular shape by whole vectors and shuffles.
+
+    A[ramp(x, -1, 4)]    becomes    shuffle(A[ramp(x - 3, 1, 4)], [3, 2, 1, 0])
+
+Accesses to neighbouring elements, which unrolling puts side by side, are served together: the channels of
+interleaved pixels by one wide access, and the columns of a tile by turning its rows in registers.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import TypeVar
+
+from tensorlang.ir import make
+from tensorlang.ir.expr import TRUE, Buffer, Expr, Int, Load, Ramp, Shuffle, Var
+from tensorlang.ir.linear import Linear, normal_form
+from tensorlang.ir.node import Node
+from tensorlang.ir.stmt import Block, Let, Stmt, Store, block, statements_of
+from tensorlang.ir.traverse import rewrite, walk
+
+Access = TypeVar("Access", Load, Store)
+
+_SHUFFLE_BYTES = 16  # shuffles that stay within this many bytes are the cheap ones
+_WIDEST_INTERLEAVE = 4
+
+
+def shuffle_accesses(body: Stmt) -> Stmt:
+    rewritten: list[Stmt] = []
+    for is_simple, run in itertools.groupby(statements_of(body), lambda each: isinstance(each, Store | Let)):
+        if is_simple:
+            rewritten += _straight_line(list(run))
+        else:
+            rewritten += map(_within, run)
+    return block(rewritten)
+
+
+def _within(statement: Stmt) -> Stmt:
+    if isinstance(statement, Block):
+        return shuffle_accesses(statement)
+    return statement.with_children(
+        shuffle_accesses(c) if isinstance(c, Stmt) else c for c in statement.children
+    )
+
+
+def _straight_line(run: list[Stmt]) -> list[Stmt]:
+    loads = [node for node in walk(*run, enter=lambda node: node.reads_memory) if isinstance(node, Load)]
+    stores = [each for each in run if isinstance(each, Store)]
+    if not any(map(_irregular, [*loads, *stores])):
+        return run
+    written, read = {store.buffer for store in stores}, {load.buffer for load in loads}
+    grouped: dict[Node, Expr] = {}
+    for group in _neighbours([load for load in loads if load.buffer not in written]):
+        grouped.update(zip(group, _load_together(group), strict=True))
+    replaced: dict[Stmt, list[Stmt]] = {}
+    for neighbours in _neighbours([store for store in stores if store.buffer not in read]):
+        lets = [Let(Var.fresh("part", s.value.dtype, s.value.lanes), s.value) for s in neighbours]
+        replaced.update({store: [let] for store, let in zip(neighbours, lets, strict=True)})
+        replaced[max(neighbours, key=run.index)] += _store_together(neighbours, [let.var for let in lets])
+
+    def single(node: Node) -> Node:
+        if isinstance(node, Load | Store) and (ramp := _irregular(node)):
+            return _load_alone(node, ramp) if isinstance(node, Load) else _store_alone(node, ramp)
+        return node
+
+    done: dict[Node, Node] = dict(grouped.items())
+    return [rewrite(new, single, done=done) for old in run for new in replaced.get(old, [old])]
+
+
+def _irregular(access: Load | Store) -> Ramp | None:
+    (index,) = access.indices
+    return index if isinstance(index, Ramp) and not index.is_dense else None
+
+
+def _dense(base: Expr, offset: Expr | int, lanes: int) -> tuple[Expr]:
+    first = normal_form(make.add(base, offset))
+    return (first if lanes == 1 else Ramp(first, make.ONE, tuple(range(lanes))),)
+
+
+def _offsets(ramp: Ramp) -> list[int] | None:
+    return [ramp.stride.value * step for step in ramp.steps] if isinstance(ramp.stride, Int) else None
+
+
+def _load_alone(load: Load, ramp: Ramp) -> Expr:
+    """Cover the elements with a few vectors. The last is moved back, so that none reads past them."""
+    if (offsets := _offsets(ramp)) is None:
+        return load
+    low, span = min(offsets), max(offsets) - min(offsets) + 1
+    if load.mask.lanes > 1:
+        if sorted(offsets) != list(range(low, low + span)):
+            return load
+        mask = Shuffle((load.mask,), tuple(offsets.index(low + n) for n in range(span)))
+        return Shuffle(
+            (Load(load.buffer, _dense(ramp.base, low, span), mask),), tuple(n - low for n in offsets)
+        )
+    width = min(load.lanes, 1 << (span.bit_length() - 1))
+    if span > width * max(_WIDEST_INTERLEAVE, 8 // load.dtype.itemsize):
+        return load
+    starts = [min(start, span - width) for start in range(0, span, width)]
+    chunks = tuple(Load(load.buffer, _dense(ramp.base, low + start, width), load.mask) for start in starts)
+    homes = [(offset - low) // width for offset in offsets]
+    return Shuffle(
+        chunks, tuple(n * width + at - low - starts[n] for n, at in zip(homes, offsets, strict=True))
+    )
+
+
+def _store_alone(store: Store, ramp: Ramp) -> Stmt:
+    offsets = _offsets(ramp) or [0, 0]
+    low = min(offsets)
+    if sorted(offsets) != list(range(low, low + len(offsets))):
+        return store
+    order = tuple(offsets.index(low + n) for n in range(len(offsets)))
+    value, mask = (part if part.lanes == 1 else Shuffle((part,), order) for part in (store.value, store.mask))
+    return store.replace(indices=_dense(ramp.base, low, len(order)), value=value, mask=mask)
+
+
+def _neighbours(accesses: Sequence[Access]) -> Iterator[list[Access]]:
+    """Groups of evenly strided accesses that start at consecutive elements, and can be served together."""
+    families: dict[tuple[Buffer, Linear, Expr, int], dict[int, Access]] = defaultdict(dict)
+    for access in accesses:
+        ramp = _irregular(access)
+        if ramp and access.mask is TRUE and not ramp.reads_memory and ramp.steps == tuple(range(ramp.lanes)):
+            base = Linear.of(ramp.base)
+            families[access.buffer, base - base.constant, ramp.stride, ramp.lanes][base.constant] = access
+    for (buffer, _, stride, lanes), family in families.items():
+        period = abs(stride.value) if isinstance(stride, Int) else None
+        if period is not None and period <= _WIDEST_INTERLEAVE:
+            sizes = [period] if period > 1 and stride is Int(period) else []
+        else:
+            sizes = [
+                n for n in (16, 8, 4, 2) if n * buffer.dtype.itemsize <= _SHUFFLE_BYTES and lanes % n == 0
+            ]
+        for size, first in itertools.product(sizes, sorted(family)):
+            if all(first + n in family for n in range(size)):
+                yield [family.pop(first + n) for n in range(size)]
+
+
+def _leader(group: Sequence[Load | Store]) -> tuple[Ramp, bool]:
+    """The first one's index, and whether the group leaves no gaps."""
+    ramp = _irregular(group[0])
+    assert ramp
+    return ramp, ramp.stride is Int(len(group))
+
+
+def _load_together(group: list[Load]) -> list[Expr]:
+    (ramp, interleaved), buffer, count = _leader(group), group[0].buffer, len(group)
+    if interleaved:
+        wide = Load(buffer, _dense(ramp.base, 0, count * ramp.lanes))
+        return [Shuffle((wide,), tuple(range(n, wide.lanes, count))) for n in range(count)]
+    rows = [Load(buffer, _dense(ramp.base, make.mul(n, ramp.stride), count)) for n in ramp.steps]
+    return _transpose([Shuffle(tuple(rows[n::count]), ramp.steps) for n in range(count)])
+
+
+def _store_together(group: list[Store], values: Sequence[Expr]) -> list[Stmt]:
+    (ramp, interleaved), store, count = _leader(group), group[0], len(group)
+    vectors = [Shuffle((value,), (0,) * ramp.lanes) if value.lanes == 1 else value for value in values]
+    if interleaved:
+        picks = tuple(n * ramp.lanes + lane for lane in ramp.steps for n in range(count))
+        return [store.replace(indices=_dense(ramp.base, 0, len(picks)), value=Shuffle(tuple(vectors), picks))]
+    turned = _transpose(vectors)
+    return [
+        store.replace(
+            indices=_dense(ramp.base, make.mul(n, ramp.stride), count),
+            value=Shuffle((turned[n % count],), tuple(range(n - n % count, n - n % count + count))),
+        )
+        for n in ramp.steps
+    ]
+
+
+def _transpose(vectors: Sequence[Expr]) -> list[Expr]:
+    """Transpose each square that n vectors make of n consecutive lanes, by rounds of interleaving."""
+    count, lanes = len(vectors), vectors[0].lanes
+    halves = [
+        tuple(
+            first + half + n // 2 + lanes * (n % 2) for first in range(0, lanes, count) for n in range(count)
+        )
+        for half in (0, count // 2)
+    ]
+    turned = list(vectors)
+    for _ in range(count.bit_length() - 1):
+        pairs = zip(turned[: count // 2], turned[count // 2 :], strict=True)
+        turned = [Shuffle(pair, picks) for pair in pairs for picks in halves]
+    return turned

@@ -1,0 +1,263 @@
+"""Turn vectorized loops, and reductions across lanes, into operations on vectors.
+
+    vectorize[4] for (i, 0, n) { B[i] = A[i] * 2 }    becomes
+    B[ramp(0, 1, 4) if lane < n] = A[ramp(0, 1, 4) if lane < n] * 2
+
+A constant extent needs no mask. Neither does a read whose idle lanes still lie inside the buffer.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import cast
+
+from tensorlang.arith.simplify import Simplifier
+from tensorlang.ir import make
+from tensorlang.ir.expr import (
+    COMPARISONS,
+    TRUE,
+    Binary,
+    Buffer,
+    Cast,
+    Expr,
+    Int,
+    Load,
+    Op,
+    Ramp,
+    Reduced,
+    Reduction,
+    Shuffle,
+    Var,
+)
+from tensorlang.ir.linear import Linear
+from tensorlang.ir.node import Node
+from tensorlang.ir.stmt import NOTHING, Allocate, Assert, Block, For, If, Let, LoopKind, Stmt, Store, block
+from tensorlang.ir.traverse import rewrite, substitute, walk
+from tensorlang.ir.types import FLOAT64, INDEX, INT16, INT32
+from tensorlang.lowering.statements import map_nested, map_operands
+
+
+def vectorize_loops(body: Stmt, known: Simplifier) -> Stmt:
+    private: set[Buffer] = set()  # scratch that no other thread touches
+    has_reductions = any(isinstance(node, Reduced) for node in walk(body))
+
+    def visit(statement: Stmt, known: Simplifier) -> Stmt:
+        nonlocal private
+        match statement:
+            case Allocate(buffer):
+                private.add(buffer)
+            case For(kind=LoopKind.VECTORIZE):
+                return _vectorize(statement, known, private)
+            case For(kind=LoopKind.PARALLEL):
+                shared, private = private, set()
+                threaded = map_nested(statement, known, visit)
+                private = shared
+                return threaded
+            case Store() | Let() | Assert() if has_reductions:
+                return map_operands(statement, lambda part: rewrite(part, lambda n: _fold_lanes(n, known)))
+        return map_nested(statement, known, visit)
+
+    return visit(body, known)
+
+
+def _vectorize(loop: For, known: Simplifier, private: set[Buffer]) -> Stmt:
+    count = int(min(loop.width, known.facts.greatest(Linear.of(loop.extent))))
+    if count <= 1:
+        body = substitute(loop.body, {loop.var: make.ZERO}) if count == 1 else NOTHING
+    else:
+        lanes = _Lanes(loop.var, count, known, private)
+        is_full = known.facts.least(Linear.of(loop.extent)) >= count
+        body = lanes.statement(
+            loop.body, TRUE if is_full else lanes.widen(make.lt(loop.var, loop.extent), TRUE)
+        )
+    return body if known.facts.least(Linear.of(loop.extent)) >= 1 else If(make.ge(loop.extent, 1), body)
+
+
+def _fold_lanes(node: Node, known: Simplifier) -> Node:
+    match node:
+        case Reduced(Reduction(combiner, values, _, (lane,), (Int(count),)), position):
+            variables = combiner.state + combiner.element
+
+            def combine(a: Sequence[Expr], b: Sequence[Expr]) -> list[Expr]:
+                return [substitute(r, dict(zip(variables, (*a, *b), strict=True))) for r in combiner.results]
+
+            if count == 1:
+                return substitute(values[position], {lane: make.ZERO})
+            lanes = _Lanes(lane, count, known, set())
+            return _halve([lanes.widen(value, TRUE) for value in values], count, combine)[position]
+    return node
+
+
+def _halve(
+    vectors: list[Expr], count: int, combine: Callable[[Sequence[Expr], Sequence[Expr]], list[Expr]]
+) -> list[Expr]:
+    """Combine the lower half of the lanes with the upper half, until one lane is left."""
+
+    def pick(vector: Expr, picks: Sequence[int]) -> Expr:
+        return Shuffle((vector,), tuple(pick % vector.lanes for pick in picks))
+
+    while count > 1:
+        half = count // 2
+        halves = ([pick(vector, range(first, first + half)) for vector in vectors] for first in (0, half))
+        joined = combine(*halves)
+        if count % 2:
+            parts = [
+                (pick(new, range(half)), pick(old, [count - 1]))
+                for new, old in zip(joined, vectors, strict=True)
+            ]
+            joined = [Shuffle(pair, tuple(range(half + 1))) for pair in parts]
+        vectors, count = joined, count - half
+    return vectors
+
+
+class _Lanes:
+    def __init__(self, var: Var, count: int, known: Simplifier, private: set[Buffer]) -> None:
+        self.var, self.count, self.known, self.private = var, count, known, private
+        self.steps = tuple(range(count))
+        self.every_lane = known.facts.inside(var, make.ZERO, Int(count))  # the idle ones too
+        self.vectors: dict[Var, Expr] = {var: Ramp(make.ZERO, make.ONE, self.steps)}
+        self.some_lane: Expr = TRUE  # whether the mask in force lets any lane through
+
+    def statement(self, statement: Stmt, mask: Expr) -> Stmt:
+        match statement:
+            case Block(statements):
+                return block([self.statement(each, mask) for each in statements])
+            case If(condition, then, otherwise):
+                return self._branch(self.widen(condition, mask), then, otherwise, mask)
+            case Let(var, value):
+                vector = self.widen(value, mask)
+                named = self.vectors[var] = Var.fresh(var.name, var.dtype, vector.lanes)
+                return Let(named, vector)
+            case Assert(ok, failure):
+                passes = make.any_of([self.widen(ok, mask), make.negate(mask)])
+                return Assert(
+                    passes, failure.replace(values=tuple(self.widen(v, mask) for v in failure.values))
+                )
+            case Store(buffer, (offset,), value):
+                index, vector = self.widen(offset, mask), self.widen(value, mask)
+                if index.lanes == 1:  # only one lane can be active
+                    index = Ramp(index, make.ZERO, self.steps)
+                is_dense = isinstance(index, Ramp) and index.is_dense
+                if mask is not TRUE and is_dense and buffer in self.private and self._fits(buffer, offset):
+                    vector, mask = make.select(mask, vector, Load(buffer, (index,))), TRUE
+                return statement.replace(indices=(index,), value=vector, mask=mask)
+        raise AssertionError(f"a vectorized loop cannot hold {statement}")
+
+    def _branch(self, condition: Expr, then: Stmt, otherwise: Stmt, mask: Expr) -> Stmt:
+        if condition.lanes == 1:
+            return If(condition, self.statement(then, mask), self.statement(otherwise, mask))
+        sides, outer = [], self.some_lane
+        for taken, side in ((condition, then), (make.negate(condition), otherwise)):
+            narrower = make.all_of([mask, taken])
+            self.some_lane = self._any(narrower)
+            sides.append(self.statement(side, narrower))
+        self.some_lane = outer
+        return block(sides)
+
+    def _any(self, mask: Expr) -> Expr:
+        return _halve([mask], mask.lanes, lambda a, b: [make.any_of([*a, *b])])[0]
+
+    def _fits(self, buffer: Buffer, offset: Expr) -> bool:
+        size = math.prod(n.value if isinstance(n, Int) else 0 for n in buffer.shape)
+        form = Linear.of(offset)
+        return size > 0 and self.every_lane.least(form) >= 0 and self.every_lane.greatest(form) < size
+
+    def widen(self, root: Expr, mask: Expr) -> Expr:
+        """The value in every lane. Reads happen only where `mask` holds."""
+        varying = frozenset(self.vectors)
+        done: dict[Node, Node] = dict(self.vectors.items())
+
+        def wide(expr: Expr) -> Expr:
+            """Indices take their best form only where they are used whole."""
+            regular = expr.dtype == INDEX and self.var in expr.variables and self._ramp(expr, varying, done)
+            return regular or cast(Expr, done.get(expr, expr))
+
+        for node in walk(
+            root, enter=lambda n: n not in done and (n.reads_memory or bool(varying & n.variables))
+        ):
+            match node:
+                case Load(buffer, (offset,), own):
+                    done[node] = self._load(node, wide(offset), wide(own), mask)
+                case Binary(op, a, b) if op in COMPARISONS and a.dtype == INDEX:
+                    done[node] = self._compare(op, wide(make.sub(a, b)), a, b) or Binary(op, wide(a), wide(b))
+                case Cast(dtype, value) if value.dtype == INDEX:
+                    done[node] = self._convert(node, wide(value)) or Cast(dtype, wide(value))
+                case _:
+                    done[node] = node.with_children(done.get(child, child) for child in node.children)
+        return wide(root)
+
+    def _load(self, load: Load, index: Expr, own: Expr, mask: Expr) -> Expr:
+        if index.lanes == 1:
+            return Load(load.buffer, (index,), make.all_of([self._any(own), self.some_lane]))
+        needs_mask = mask is not TRUE and not self._fits(load.buffer, load.indices[0])
+        return Load(load.buffer, (index,), make.all_of([own, mask]) if needs_mask else own)
+
+    def _ramp(self, index: Expr, varying: frozenset[Var], done: dict[Node, Node]) -> Ramp | None:
+        """The index as a scalar plus a multiple of constant steps, if it is that."""
+        form = Linear.of(index)
+        moving = Linear({atom: c for atom, c in form.terms.items() if varying & atom.variables})
+        if not moving.terms or any(
+            atom.reads_memory or varying & atom.variables != {self.var} for atom in moving.terms
+        ):
+            return None
+        if (stride := _stride(moving, self.var)) is not None:
+            first, steps = (
+                Linear.of(rewrite(substitute(moving.expr(), {self.var: make.ZERO}), make.fold)),
+                self.steps,
+            )
+        else:
+            lanes = (self.known.form(substitute(moving.expr(), {self.var: Int(n)})) for n in self.steps)
+            first, stride, steps = next(lanes), make.ONE, (0,)
+            for lane in lanes:
+                if (gap := lane - first).terms:
+                    return None
+                steps += (gap.constant,)
+        base = rewrite(
+            (form - moving + first).expr(), lambda node: node, lambda node: node.reads_memory, done
+        )
+        return Ramp(base, stride, steps) if base.lanes == 1 else None
+
+    def _compare(self, op: Op, gap: Expr, a: Expr, b: Expr) -> Expr | None:
+        """Compare the steps with a clamped scalar in narrow lanes, rather than whole 64-bit indices."""
+        match gap:
+            case Ramp(base, Int(stride), steps) if not (a.reads_memory or b.reads_memory):
+                reach = max(abs(stride * step) for step in steps) + 1
+                dtype = INT16 if self.count >= 32 else INT32
+                if reach <= dtype.highest:
+                    limit = make.minimum(make.maximum(make.sub(0, base), -reach), reach)
+                    return Binary(
+                        op, Cast(dtype, Ramp(make.ZERO, Int(stride), steps)), make.cast(dtype, limit)
+                    )
+        return None
+
+    def _convert(self, conversion: Cast, index: Expr) -> Expr | None:
+        """Convert the base and the steps apart, since few CPUs convert vectors of 64-bit integers."""
+        dtype = conversion.dtype
+        if not isinstance(index, Ramp) or not (dtype.is_float or dtype.is_integer):
+            return None
+        low, high = self.every_lane.data(conversion.value)
+        reach = max(-low, high)
+        exact = (
+            dtype if dtype.is_integer else INT32 if reach < 1 << 30 else FLOAT64 if reach < 1 << 52 else None
+        )
+        if exact is None or not isinstance(index.stride, Int):
+            return None
+        steps = Cast(exact, index.replace(base=make.ZERO))
+        return make.cast(dtype, make.add(make.cast(exact, index.base), steps))
+
+
+def _stride(form: Linear, var: Var, depth: int = 0) -> Expr | None:
+    """What one step of `var` adds to the form, if that is the same for every step."""
+    total = Linear()
+    for atom, coefficient in form.terms.items():
+        if atom is var:
+            total += coefficient
+        elif var in atom.variables:
+            if not (isinstance(atom, Binary) and atom.op is Op.MUL) or depth > 64:
+                return None
+            moving, fixed = (atom.a, atom.b) if var in atom.a.variables else (atom.b, atom.a)
+            if var in fixed.variables or (inner := _stride(Linear.of(moving), var, depth + 1)) is None:
+                return None
+            total = total.plus(Linear.of(make.mul(inner, fixed)), coefficient)
+    return total.expr()

@@ -1,0 +1,74 @@
+"""The conditions under which each part of an expression is chosen by the `where`s above it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+
+from tensorlang.ir import make
+from tensorlang.ir.expr import Expr, Reduced, Select
+from tensorlang.ir.node import Node
+from tensorlang.ir.traverse import postorder
+
+# Alternatives, each a list of conditions that hold together.
+Guards = tuple[tuple[Expr, ...], ...]
+ALWAYS: Guards = ((),)
+
+# Past either limit conditions are forgotten, which only makes checks stricter.
+_MOST_ALTERNATIVES = 16
+_MOST_CONDITIONS = 64
+
+
+def also(guards: Guards, conditions: Iterable[Expr]) -> Guards:
+    added = tuple(conditions)
+    return tuple(tuple(dict.fromkeys(way + added))[-_MOST_CONDITIONS:] for way in guards)
+
+
+def keeping(guards: Guards, wanted: Callable[[Expr], bool]) -> Guards:
+    return either((), tuple(tuple(filter(wanted, way)) for way in guards))
+
+
+def either(a: Guards, b: Guards) -> Guards:
+    if a == b:
+        return a
+    ways, pending = list(a), list(b)
+    while pending:
+        way = pending.pop(0)
+        conditions = set(way)
+        if any(conditions.issuperset(other) for other in ways):
+            continue
+        ways = [other for other in ways if not conditions.issubset(other)]
+        for other in ways:
+            differing = list(conditions.symmetric_difference(other))
+            if len(differing) == 2 and make.negate(differing[0]) is differing[1]:
+                pending.append(tuple(c for c in way if c in other))
+        ways.append(way)
+    if len(ways) > _MOST_ALTERNATIVES:
+        return (tuple(c for c in ways[0] if all(c in other for other in ways)),)
+    return tuple(ways)
+
+
+def as_condition(guards: Guards) -> Expr:
+    return make.any_of(make.all_of(way) for way in guards)
+
+
+def scope_nodes(roots: Sequence[Node]) -> list[Node]:
+    """The nodes of the expressions, children first, without what is inside their reductions."""
+    return list(postorder(roots, lambda node: () if isinstance(node, Reduced) else node.children))
+
+
+def guards_within(roots: Sequence[Expr], outer: Guards) -> dict[Node, Guards]:
+    """The guards of each of `scope_nodes`, in that order."""
+    nodes = scope_nodes(roots)
+    guards: dict[Node, Guards] = dict.fromkeys(nodes, ())
+    guards.update(dict.fromkeys(roots, outer))
+    for node in reversed(nodes):
+        here = guards[node]
+        ways = [here] * len(node.children)
+        if isinstance(node, Select):
+            ways[1:] = (
+                also(here, [condition]) for condition in (node.condition, make.negate(node.condition))
+            )
+        for child, way in zip(node.children, ways, strict=True):
+            if child.children and not isinstance(node, Reduced):
+                guards[child] = either(guards[child], way) if guards[child] else way
+    return guards

@@ -1,0 +1,112 @@
+"""Where each stage is computed and stored, checked against all of the schedule at once."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NoReturn
+
+from tensorlang.errors import ScheduleError
+from tensorlang.ir.expr import Var
+from tensorlang.ir.stmt import LoopKind
+from tensorlang.schedule.body import Body
+from tensorlang.schedule.legality import MOST_LOOPS, listed
+from tensorlang.schedule.schedule import Schedule
+from tensorlang.schedule.stage import Level, Stage
+
+Path = tuple[Level, ...]  # the loops around something, outermost first; the root is empty
+
+
+def check_inlined(schedule: Schedule) -> None:
+    for stage in schedule.all_stages():
+        if stage.inlined and stage.is_shaped:
+            raise ScheduleError(
+                f"{stage.name} is inlined, so the steps on its loops and storage would do nothing. "
+                "Give it a place with compute_root or compute_at."
+            )
+
+
+class Placement:
+    """`bodies` holds each stage that is not inlined, producers first, with the inlined ones put in."""
+
+    def __init__(self, schedule: Schedule, bodies: Mapping[Stage, Body]) -> None:
+        self.bodies = bodies
+        self.readers: dict[Stage, list[Stage]] = {stage: [] for stage in bodies}
+        for stage, body in bodies.items():
+            for producer in dict.fromkeys(schedule.stages[b] for b in body.reads if b in schedule.stages):
+                self.readers[producer].append(stage)
+        self.computed: dict[Stage, Path] = {}
+        self.stored: dict[Stage, Path] = {}
+        for stage in reversed(list(bodies)):
+            self.computed[stage] = self._compute_path(stage)
+            self.stored[stage] = self._store_path(stage)
+
+    def around(self, stage: Stage) -> Path:
+        """The loops around the stage's innermost statement."""
+        return self.computed[stage] + tuple(Level(stage, loop) for loop in stage.loops.nest)
+
+    def path_to(self, stage: Stage, loop: Var, action: str) -> Path:
+        loop = stage.loops.resolve(loop)
+        refusal = f"cannot {action} at loop {loop} of {stage.name}"
+        if stage.inlined:
+            raise ScheduleError(f"{refusal}: {stage.name} is inlined, so it has no loops.")
+        if stage not in self.computed:
+            raise ScheduleError(f"{refusal}: {stage.name} no longer uses it.")
+        usable = [each for each in stage.loops.nest if stage.loops.kind(each) is not LoopKind.VECTORIZE]
+        if loop not in usable:
+            problem = "is vectorized" if loop in stage.loops.order else "has since been split, fused or moved"
+            raise ScheduleError(f"{refusal}: that loop {problem}. Its other loops are: {listed(usable)}.")
+        return self.around(stage)[: len(self.computed[stage]) + usable.index(loop) + 1]
+
+    def _around_reads(self, reader: Stage, producer: Stage) -> Path:
+        body, path = self.bodies[reader], self.around(reader)
+        if any(buffer in body.reads_around_reduction for buffer in producer.body.buffers):
+            return path[: path.index(Level(reader, reader.loops.made_from(body.reduce_axes)[0]))]
+        return path
+
+    def _compute_path(self, stage: Stage) -> Path:
+        level = stage.compute_level
+        path = self.path_to(level.stage, level.loop, f"compute {stage.name}") if level else ()
+        for reader in self.readers[stage]:
+            if self._around_reads(reader, stage)[: len(path)] != path:
+                self._refuse_place(stage, path[-1], reader)
+        if (depth := len(path) + len(stage.loops.order)) > MOST_LOOPS:
+            raise ScheduleError(
+                f"{stage.name} would be {depth} loops deep; the limit is {MOST_LOOPS}. Place it further out."
+            )
+        return path
+
+    def _refuse_place(self, stage: Stage, level: Level, reader: Stage) -> NoReturn:
+        paths = [self._around_reads(each, stage) for each in self.readers[stage]]
+        shared = [steps[0] for steps in zip(*paths, strict=False) if len(set(steps)) == 1]
+        legal = [
+            f"compute_at({each.stage.name}, {each.loop})"
+            for each in shared
+            if each.stage.loops.kind(each.loop) is not LoopKind.VECTORIZE
+        ]
+        when = " before or after its reduction," if reader is level.stage else ""
+        raise ScheduleError(
+            f"cannot compute {stage.name} at {level}: {reader.name} reads it{when} outside that loop.\n"
+            f"The legal places are: {listed(['compute_root()', *legal])}."
+        )
+
+    def _store_path(self, stage: Stage) -> Path:
+        computed, level = self.computed[stage], stage.store_level
+        if not stage.stored_apart:
+            return computed
+        path = self.path_to(level.stage, level.loop, f"store {stage.name}") if level else ()
+        threaded = [
+            n for n, each in enumerate(computed) if each.stage.loops.kind(each.loop) is LoopKind.PARALLEL
+        ]
+        outermost = threaded[-1] + 1 if threaded else 0
+        if computed[: len(path)] == path and len(path) >= outermost:
+            return path
+        legal = ["store_root()", *(f"store_at({each.stage.name}, {each.loop})" for each in computed)]
+        problem = (
+            f"it is computed inside parallel {computed[outermost - 1]}, whose threads would share its window"
+            if computed[: len(path)] == path
+            else f"it is computed outside that loop, at {computed[-1] if computed else 'the root'}"
+        )
+        raise ScheduleError(
+            f"cannot store {stage.name} at {path[-1] if path else 'the root'}: {problem}.\n"
+            f"The legal places are: {listed(legal[outermost:])}."
+        )

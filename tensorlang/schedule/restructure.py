@@ -1,0 +1,192 @@
+"""The steps that change what stages there are. Each returns the buffer or stage that it makes."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import TYPE_CHECKING
+
+from tensorlang.errors import ScheduleError
+from tensorlang.ir import make
+from tensorlang.ir.expr import Buffer, Load, Reduced, Reduction, Var
+from tensorlang.ir.node import Node
+from tensorlang.ir.printer import label, show_shape
+from tensorlang.ir.traverse import rewrite, substitute, walk
+from tensorlang.schedule.body import Body, largest_extent, side_by_side, with_identity
+from tensorlang.schedule.legality import check_loops, listed
+from tensorlang.schedule.loops import Loops
+
+if TYPE_CHECKING:
+    from tensorlang.schedule.schedule import Schedule
+    from tensorlang.schedule.stage import Stage
+
+
+def _cache_of(buffer: Buffer) -> Buffer:
+    return Buffer(f"{buffer.name}_cache", buffer.dtype, buffer.shape)
+
+
+def cache_read(schedule: Schedule, source: Buffer, readers: list[Stage] | None) -> Buffer:
+    direct = [stage for stage in schedule.all_stages() if source in stage.body.reads]
+    chosen: list[Stage] = []
+    for reader in direct if readers is None else readers:
+        family = [reader, *(schedule.stages[buffer] for buffer in reader.hoisted)]
+        if not any(stage in direct for stage in family):
+            raise ScheduleError(
+                f"cannot cache {label(source.name)} for {reader.name}, which does not read it. "
+                f"Its readers are: {listed(stage.name for stage in direct)}."
+            )
+        chosen += family
+    if not chosen:
+        raise ScheduleError(f"cannot cache {label(source.name)}: no reader of it was named or found.")
+    cache = _cache_of(source)
+    producer = schedule.stages.get(source)
+    axes = tuple(Var.fresh(a.name) for a in producer.body.axes) if producer else fresh_axes(len(source.shape))
+
+    def redirect(node: Node) -> Node:
+        return node.replace(buffer=cache) if isinstance(node, Load) and node.buffer is source else node
+
+    for stage in dict.fromkeys(chosen):
+        stage.body = stage.body.map(lambda value: rewrite(value, redirect, lambda node: node.reads_memory))
+    schedule.add_stage(Body.copy(source, cache, axes))
+    return cache
+
+
+def fresh_axes(rank: int) -> tuple[Var, ...]:
+    return tuple(map(Var.fresh, "uvwz"[:rank] if rank <= 4 else (f"u{n}" for n in range(rank))))
+
+
+def cache_write(stage: Stage, wanted: Buffer) -> Buffer:
+    body, loops = stage.body, stage.loops
+    reducing = loops.made_from(body.reduce_axes)
+    if reducing != list(body.reduce_axes) or loops.order[len(loops.order) - len(reducing) :] != tuple(
+        loop for loop in reducing if loop not in loops.kinds
+    ):
+        raise ScheduleError(
+            f"cannot cache the writes of {stage.name} now: its reduction loops have been scheduled, and they "
+            "would move to the new tensor. Call cache_write first, then schedule them there."
+        )
+    caches = tuple(map(_cache_of, body.buffers))
+    stage.schedule.add_stage(dataclasses.replace(body, buffers=caches))
+    stage.body = Body(body.buffers, body.axes, tuple(Load(cache, body.axes) for cache in caches))
+    _replace_reduction_loops(stage, body)
+    return caches[body.buffers.index(wanted)]
+
+
+def _replace_reduction_loops(stage: Stage, old: Body) -> None:
+    """Keep the loops over elements, and add plain ones for the new body's other axes."""
+    kept = stage.loops.without(old.reduce_axes)
+    stage.plain_loops = stage.plain_loops.without(old.reduce_axes)
+    added = Loops.over(axis for axis in stage.body.plain_loops().order if axis not in old.loop_axes)
+    stage.loops, stage.plain_loops = (
+        dataclasses.replace(
+            loops, order=loops.order + added.order, origins={**loops.origins, **added.origins}
+        )
+        for loops in (kept, stage.plain_loops)
+    )
+
+
+def rfactor(stage: Stage, loop: Var) -> Buffer:
+    body, loops = stage.body, stage.loops
+    reducing = loops.made_from(body.reduce_axes)
+    refusal = f"cannot rfactor {stage.name} by {loop}"
+    if body.reduction is None or loop not in reducing:
+        raise ScheduleError(f"{refusal}: it is not a reduction loop. Those are: {listed(reducing)}.")
+    if not body.reduction.combiner.associative:
+        raise ScheduleError(
+            f"{refusal}: its combiner was not declared associative, so partial results cannot be joined. "
+            "Pass associative=True to tl.reduce if any order and grouping will do."
+        )
+    if body.previous and any(
+        isinstance(node, Load) and node.buffer is body.previous for node in walk(body.reduction)
+    ):
+        raise ScheduleError(
+            f"{refusal}: the reduction reads {stage.name} itself, so it cannot run before it."
+        )
+    reduction = with_identity(body.reduction)
+    extents, conditions = body.extents, [reduction.condition]
+    for axis, extent in zip(reduction.axes, reduction.extents, strict=True):
+        if (largest := largest_extent(axis, body.extents)) is None:
+            raise ScheduleError(
+                f"{refusal}: the extent of {axis} depends on data, so the parts have no count."
+            )
+        extents[axis] = largest
+        conditions += [make.lt(axis, extent)] * (largest is not extent)
+    expansion = loops.expand(extents)
+    conditions += [guard for whole, guard in expansion.guards if loops.origins[whole] <= set(reduction.axes)]
+    positions = {axis: expansion.positions[axis] for axis in reduction.axes}
+    rest = tuple(other for other in loops.order if other in reducing and other is not loop)
+    inner = rest or (Var.fresh("once"),)
+    partial = Reduction(
+        reduction.combiner,
+        tuple(substitute(value, positions) for value in reduction.values),
+        reduction.combiner.identity,
+        inner,
+        tuple(expansion.extents.get(axis, make.ONE) for axis in inner),
+        substitute(make.all_of(conditions), positions),
+    )
+    count, axes = expansion.extents[loop], (loop, *body.axes)
+    buffers = tuple(
+        Buffer(f"{body.buffers[0].name}_partial", start.dtype, (count, *body.shape))
+        for start in partial.initial
+    )
+    targets = tuple((axis, substitute(target, positions)) for axis, target in body.targets)
+    members = tuple(Reduced(partial, n) for n in range(len(buffers)))
+    made = Body(buffers, axes, members, targets=targets)
+    kinds = {other: kind for other, kind in loops.kinds.items() if other in reducing}
+    aliases = {alias: other for alias, other in loops.aliases.items() if loops.resolve(other) in reducing}
+    made_loops = dataclasses.replace(made.plain_loops(), kinds=kinds, aliases=aliases)
+    check_loops(made, made_loops)
+    stage.schedule.add_stage(made).loops = made_loops
+    values = tuple(Load(buffer, axes) for buffer in buffers)
+    joined = Reduction(reduction.combiner, values, reduction.initial, (loop,), (count,))
+    stage.body = dataclasses.replace(body, targets=()).with_reduction(joined)
+    _replace_reduction_loops(stage, body)
+    return buffers[0]
+
+
+def merge_siblings(leader: Stage, follower: Stage) -> Stage:
+    schedule, first, second = leader.schedule, leader.body, follower.body
+    refusal = f"cannot compute {follower.name} with {leader.name}"
+    if leader in schedule.upstream(follower) or follower in schedule.upstream(leader):
+        raise ScheduleError(f"{refusal}: one needs the other. Use compute_at for a producer and its reader.")
+    if first.shape != second.shape:
+        shapes = f"{show_shape(second.shape)} and {show_shape(first.shape)}"
+        raise ScheduleError(f"{refusal}: their shapes, {shapes}, differ.")
+    if first.sweep or first.targets or second.sweep or second.targets:
+        raise ScheduleError(f"{refusal}: a recurrence or a scatter needs loops of its own.")
+    levels = [level for s in schedule.all_stages() for level in (s.compute_level, s.store_level) if level]
+    if follower.is_shaped or follower.compute_level or any(level.stage is follower for level in levels):
+        raise ScheduleError(
+            f"{refusal}: {follower.name} takes the loops and place of {leader.name}, which would drop the "
+            f"steps that name its own. Call compute_with first, then schedule {leader.name}."
+        )
+    if follower.is_output and (leader.compute_level or leader.parts):
+        raise ScheduleError(f"{refusal}: it is an output, but {leader.name} has been placed or laid out.")
+    renamed = dict(zip(second.axes, first.axes, strict=True))
+    if second.reduction:
+        fresh = [Var.fresh(axis.name) for axis in second.reduce_axes]
+        taken = first.reduce_axes if len(first.reduce_axes) == len(fresh) else fresh
+        renamed.update(zip(second.reduce_axes, taken, strict=True))
+    second = second.map(
+        lambda value: rewrite(value, lambda n: renamed.get(n, n) if isinstance(n, Var) else n)
+    )
+    loops = leader.loops
+    if (a := first.reduction) and (b := second.reduction):
+        if (a.extents, a.condition, a.combiner.associative) != (
+            b.extents,
+            b.condition,
+            b.combiner.associative,
+        ):
+            raise ScheduleError(f"{refusal}: their reductions differ in extent, or only one is associative.")
+        both = side_by_side(a, b)
+        first, second = first.with_reduction(both), second.with_reduction(both, len(a.initial))
+    elif second.reduction:
+        raise ScheduleError(f"{refusal}, which has no reduction loop. Compute {leader.name} with it instead.")
+    aliases = {old: new for old, new in renamed.items() if old not in loops.origins}
+    leader.body = Body(first.buffers + second.buffers, first.axes, first.values + second.values)
+    leader.loops, leader.plain_loops = (
+        dataclasses.replace(each, aliases={**each.aliases, **aliases}) for each in (loops, leader.plain_loops)
+    )
+    leader.inlined = False
+    leader.hoisted += follower.hoisted
+    schedule.stages.update(dict.fromkeys(second.buffers, leader))
+    return leader

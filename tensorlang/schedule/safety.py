@@ -1,0 +1,315 @@
+"""Make a formula safe to evaluate in any order, and say what its sizes must satisfy.
+
+    where(i > 0, A[i - 1], 0)    becomes    where(i > 0, A[i - 1 if in range], 0)
+    A[I[i]]                      becomes    A[checked(I[i])]
+
+A read that only a `where` keeps in range gets a mask of its own, so that it may be shared, hoisted or
+inlined. What depends on data is checked as the kernel runs, and the rest becomes a Requirement. Nothing is
+proved here: the simplifier later drops each mask and check that it can.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from tensorlang.arith.numeric import is_index_arithmetic
+from tensorlang.ir import make
+from tensorlang.ir.definition import Formula, buffers_read
+from tensorlang.ir.expr import (
+    COMPARISONS,
+    TRUE,
+    Binary,
+    Buffer,
+    Cast,
+    Checked,
+    Expr,
+    Failure,
+    Int,
+    Load,
+    Reduced,
+    Reduction,
+    Var,
+)
+from tensorlang.ir.node import Node
+from tensorlang.ir.printer import label
+from tensorlang.ir.traverse import postorder, walk
+from tensorlang.ir.types import INDEX, INT64, MAX_SIZE
+from tensorlang.schedule.guards import ALWAYS, Guards, also, as_condition, either, guards_within, keeping
+from tensorlang.schedule.guards import scope_nodes as nodes_of
+from tensorlang.schedule.overflow import LARGEST_INDEX, MODEST_SIZE, Magnitudes, wrapping
+
+Domain = tuple[tuple[Var, Expr], ...]  # axes with their extents, outermost first
+
+
+@dataclass(frozen=True)
+class Requirement:
+    """`ok` must hold at each point of the domain where the guards do. None of it depends on data."""
+
+    ok: Expr
+    failure: Failure
+    domain: Domain = ()
+    guards: Guards = ALWAYS
+
+
+def in_range(indices: Sequence[Expr], shape: Sequence[Expr]) -> Expr:
+    sides = ((make.ge(index, 0), make.lt(index, size)) for index, size in zip(indices, shape, strict=True))
+    return make.all_of(side for pair in sides for side in pair)
+
+
+def reductions_in(expressions: Iterable[Expr]) -> list[Reduction]:
+    """Inner ones first, then in source order."""
+    return [node for node in walk(*expressions) if isinstance(node, Reduction)]
+
+
+def owned_reduction(formula: Formula) -> Reduction | None:
+    """The reduction that runs in the tensor's own loops. Each of the others is a stage of its own."""
+    if formula.targets:
+        return reductions_in([formula.value])[-1]
+    reductions = reductions_in([formula.value])
+    if formula.previous:
+        for reduction in reductions:
+            if formula.previous in buffers_read([Reduced(reduction)]):
+                return reduction
+    return reductions[0] if len(reductions) == 1 and reductions[0].variables >= set(formula.axes) else None
+
+
+def secure(buffer: Buffer, formula: Formula) -> tuple[Formula, list[Requirement]]:
+    securing = _Securing(buffer, formula)
+    return securing.run(), securing.requirements
+
+
+@dataclass(frozen=True)
+class _Scope:
+    """Expressions that are evaluated together, at each point of a domain."""
+
+    roots: tuple[Expr, ...]
+    domain: Domain
+    guards: dict[Node, Guards]
+    speculative: bool  # they may be evaluated where the domain has no point
+
+
+class _Securing:
+    def __init__(self, buffer: Buffer, formula: Formula) -> None:
+        self.buffer, self.formula = buffer, formula
+        self.owned = owned_reduction(formula)
+        targets = [target for _, target in formula.targets]
+        self.reductions = reductions_in([*targets, formula.value])
+        self.extents = dict(zip(formula.axes, buffer.shape, strict=True))
+        for reduction in self.reductions:
+            self.extents.update(zip(reduction.axes, reduction.extents, strict=True))
+        self.magnitudes = Magnitudes(self.extents)
+        self.data_axes: set[Var] = set()  # those whose range is not known before the kernel runs
+        for var in postorder(self.extents, lambda var: self.extents[var].variables & self.extents.keys()):
+            if not self._is_static(self.extents[var]):
+                self.data_axes.add(var)
+        self.requirements: list[Requirement] = []
+        self.secured: dict[Reduction, Reduction] = {}
+        self.uses: dict[Reduction, list[tuple[Domain, Guards]]] = {r: [] for r in self.reductions}
+
+    def run(self) -> Formula:
+        formula = self.formula
+        scattered = {var for var, _ in formula.targets}
+        domain = tuple((var, self.extents[var]) for var in formula.axes if var not in scattered)
+        top = self._scope((formula.value,), domain, ALWAYS, speculative=False)
+        scopes = {reduction: self._scopes_of(reduction) for reduction in reversed(self.reductions)}
+        targets = formula.targets
+        for reduction in self.reductions:
+            *heads, step = scopes[reduction]
+            start, *extents = heads
+            secured = self._secure(step)
+            count, members = len(reduction.values), len(reduction.initial)
+            if reduction is self.owned and targets:
+                targets = self._targets(secured[count + members :], step)
+            results = secured[count : count + members]
+            # A partial result could fail a check that no step of the whole fold does.
+            reorderable = reduction.combiner.associative and not any(
+                isinstance(n, Checked) for n in walk(*results)
+            )
+            self.secured[reduction] = reduction.replace(
+                combiner=reduction.combiner.replace(results=results, associative=reorderable),
+                values=secured[:count],
+                initial=self._secure(start),
+                extents=tuple(self._extent(reduction, n, scope) for n, scope in enumerate(extents)),
+            )
+        return dataclasses.replace(formula, value=self._secure(top)[0], targets=targets)
+
+    def _scope(self, roots: tuple[Expr, ...], domain: Domain, outer: Guards, speculative: bool) -> _Scope:
+        scope = _Scope(roots, domain, guards_within(roots, outer), speculative)
+        for node, guards in scope.guards.items():
+            if isinstance(node, Reduced):
+                self.uses[node.reduction].append((domain, guards))
+        return scope
+
+    def _scopes_of(self, reduction: Reduction) -> list[_Scope]:
+        """Those of its start, of each extent and of its step."""
+        hoisted = reduction is not self.owned
+        earlier = set(self.reductions[: self.reductions.index(reduction)])
+        usable = (reduction.variables | set(self.formula.axes)) - set(reduction.axes)
+
+        def can_be_used_inside(condition: Expr) -> bool:
+            return (
+                all(var.is_size or var in usable for var in condition.variables)
+                and earlier.issuperset(reductions_in([condition]))
+                and not (hoisted and self.formula.previous in buffers_read([condition]))
+            )
+
+        guards: Guards = ()
+        for domain, use in self.uses[reduction]:
+            if hoisted:  # its stage runs whether or not this use does
+                use = also(use, (make.lt(v if v in usable else 0, extent) for v, extent in domain))
+            guards = either(guards, keeping(use, lambda c: c is not TRUE and can_be_used_inside(c)))
+        outer = tuple(pair for pair in self.uses[reduction][0][0] if pair[0] in usable)
+        inner = tuple(zip(reduction.axes, reduction.extents, strict=True))
+        targets = tuple(target for _, target in self.formula.targets if not hoisted)
+        return [
+            self._scope(reduction.initial, outer, guards, hoisted),
+            *(self._scope((extent,), outer + inner[:n], guards, True) for n, (_, extent) in enumerate(inner)),
+            self._scope(
+                reduction.values + reduction.combiner.results + targets, outer + inner, guards, hoisted
+            ),
+        ]
+
+    def _secure(self, scope: _Scope, checking: bool = True) -> tuple[Expr, ...]:
+        done: dict[Node, Node] = {}
+        late: list[tuple[Expr, Failure]] = []
+        for node, guards in scope.guards.items():
+            if isinstance(node, Reduced):
+                done[node] = Reduced(self.secured[node.reduction], node.position)
+                continue
+            result = done[node] = (
+                node.with_children(done[c] for c in node.children) if node.children else node
+            )
+            if isinstance(node, Load) and isinstance(result, Load):
+                done[node] = self._read(node, result, scope, guards, late if checking else None)
+            elif isinstance(node, Cast) or (isinstance(node, Binary) and node.op in COMPARISONS):
+                done[node] = self._as_value(node, result)
+        results = [result for root in scope.roots if isinstance(result := done[root], Expr)]
+        for ok, failure in late:
+            results[0] = Checked(results[0], ok, failure)
+        return tuple(results)
+
+    def _as_value(self, written: Node, node: Node) -> Node:
+        operands = [child for child in written.children if isinstance(child, Expr) and child.dtype == INDEX]
+        if not any(map(self.magnitudes.may_wrap, operands)):
+            return node
+        return make.fold(node.with_children(wrapping(c) for c in node.children if isinstance(c, Expr)))
+
+    def _read(
+        self,
+        written: Load,
+        load: Load,
+        scope: _Scope,
+        guards: Guards,
+        late: list[tuple[Expr, Failure]] | None,
+    ) -> Load:
+        indices, masks = [], []
+        for n, (given, size) in enumerate(zip(written.indices, load.buffer.shape, strict=True)):
+            index = self._subscript(given, load.indices[n])
+            if not (isinstance(index, Var) and self.extents.get(index) is size):
+                failure = self._out_of_range("reads", load.buffer, n, given, index)
+                masked = guards != ALWAYS or scope.speculative
+                masks += [in_range([index], [size])] * masked
+                if late is not None and load.buffer is not self.formula.previous:
+                    ok = self._require(_within(index, size), failure, scope.domain, guards)
+                    if ok is not TRUE and masked:
+                        late.append((ok, failure))
+                    elif ok is not TRUE:
+                        index = Checked(index, ok, failure)
+            indices.append(index)
+        return Load(load.buffer, tuple(indices), make.all_of(masks))
+
+    def _subscript(self, given: Expr, index: Expr) -> Expr:
+        if self.magnitudes.may_wrap(given, MODEST_SIZE):
+            return Cast(INDEX, wrapping(index))
+        self.requirements += overflow_requirements(self.magnitudes, given, self.buffer)
+        return index
+
+    def _targets(self, secured: Sequence[Expr], scope: _Scope) -> tuple[tuple[Var, Expr], ...]:
+        targets = []
+        for (var, given), index in zip(self.formula.targets, secured, strict=True):
+            index = self._subscript(given, index)
+            failure = self._out_of_range("writes", self.buffer, self.formula.axes.index(var), given, index)
+            ok = self._require(_within(index, self.extents[var]), failure, scope.domain, ALWAYS)
+            targets.append((var, make.fold(Checked(index, ok, failure))))
+        return tuple((var, target) for var, target in targets if isinstance(target, Expr))
+
+    def _extent(self, reduction: Reduction, position: int, scope: _Scope) -> Expr:
+        (given,), (extent,) = scope.roots, self._secure(scope)
+        extent = self._subscript(given, extent)
+        if not self._is_static(extent) and isinstance(given, Cast):
+            clamped = make.minimum(make.maximum(Cast(INT64, extent), 0), MAX_SIZE)
+            extent = Cast(INDEX, clamped)
+        axis, name = reduction.axes[position], label(self.buffer.name)
+        sizes_only = self._is_static(extent) and all(var.is_size for var in extent.variables)
+        if sizes_only:
+            text = f"the extent of {axis} in {name} is {_brief(given)} = ", ", which is negative."
+            self.requirements.append(
+                Requirement(make.ge(extent, 0), Failure("ArgumentError", text, (extent,)))
+            )
+        if reduction.needs_an_element and not (self.formula.targets and reduction is self.owned):
+            problem = f"{reduction.combiner.name} over {axis} in {name} has no value: its extent is "
+            failure = Failure("ArgumentError", (f"{problem}{_brief(given)} = ", "."), (extent,))
+            guards = scope.guards[given]
+            ok = self._require(make.ge(extent, 1), failure, scope.domain, guards)
+            extent = extent if ok is TRUE else Checked(extent, ok, failure)
+        return extent
+
+    def _require(self, ok: Expr, failure: Failure, domain: Domain, guards: Guards) -> Expr:
+        """Note a requirement on sizes, or else return what the kernel has to check as it runs."""
+        known = tuple(pair for pair in domain if pair[0] not in self.data_axes)
+        conditions = [condition for way in guards for condition in way]
+        if all(map(self._is_static, [ok, *conditions])):
+            self.requirements.append(Requirement(ok, failure, known, guards))
+            return TRUE
+        roots = (as_condition(guards),)
+        anywhere = _Scope(roots, domain, dict.fromkeys(nodes_of(roots), ALWAYS), speculative=True)
+        return make.any_of([ok, make.negate(self._secure(anywhere, checking=False)[0])])
+
+    def _is_static(self, expr: Expr) -> bool:
+        known = all(
+            var.is_size or (var in self.extents and var not in self.data_axes) for var in expr.variables
+        )
+        if not known or not is_index_arithmetic(expr):
+            return False
+        compared = (node for node in walk(expr) if isinstance(node, Binary) and node.op in COMPARISONS)
+        sides = (side for node in compared for side in (node.a, node.b) if side.dtype == INDEX)
+        return not any(self.magnitudes.may_wrap(side, MODEST_SIZE) for side in sides)
+
+    def _out_of_range(self, verb: str, buffer: Buffer, axis: int, given: Expr, index: Expr) -> Failure:
+        problem = f"{label(self.buffer.name)} {verb} {label(buffer.name)} out of range: index "
+        place = f" ({_brief(given)}) on axis {axis}" if not isinstance(given, Int) else f" on axis {axis}"
+        advice = ". Check the shapes, or keep the index in range with tl.clip, tl.where or tl.pad."
+        return Failure(
+            "BoundsError", (problem, f"{place}, whose size is ", advice), (index, buffer.shape[axis])
+        )
+
+
+def _within(index: Expr, size: Expr) -> Expr:
+    # With the size first, an index that is clipped to it needs no other check.
+    return make.all_of([make.ge(size, 1), make.ge(index, 0), make.lt(index, size)])
+
+
+def _brief(expr: Expr) -> str:
+    shown = expr.value if isinstance(expr, Cast) else expr
+    text = repr(shown) if shown.height < 8 else ""
+    text = text[1:-1] if isinstance(shown, Binary) and text.startswith("(") else text
+    return text if 0 < len(text) <= 60 else "a computed value"
+
+
+def overflow_requirements(magnitudes: Magnitudes, index: Expr, buffer: Buffer) -> list[Requirement]:
+    if not magnitudes.may_wrap(index):
+        return []
+    text = f"the sizes are too large: {_brief(index)} in {label(buffer.name)} would not fit 64 bits."
+    return [Requirement(make.lt(magnitudes(index), LARGEST_INDEX), Failure("ArgumentError", (text,), ()))]
+
+
+def shape_requirements(buffer: Buffer) -> list[Requirement]:
+    requirements = []
+    for axis, size in enumerate(buffer.shape):
+        if not isinstance(size, Int | Var):
+            requirements += overflow_requirements(Magnitudes({}), size, buffer)
+            text = f"axis {axis} of {label(buffer.name)} has size {_brief(size)} = ", ", which is negative."
+            requirements.append(Requirement(make.ge(size, 0), Failure("ArgumentError", text, (size,))))
+    return requirements

@@ -1,0 +1,154 @@
+"""A schedule: the stages behind some outputs, and the steps taken on them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from tensorlang.errors import DefinitionError, ScheduleError
+from tensorlang.ir.definition import Formula, tensors_behind
+from tensorlang.ir.expr import Buffer, Var
+from tensorlang.ir.printer import label
+from tensorlang.ir.traverse import postorder
+from tensorlang.lang.expression import Variable
+from tensorlang.lang.tensor import Tensor, as_tensors
+from tensorlang.schedule import restructure
+from tensorlang.schedule.body import Body, split_into_bodies
+from tensorlang.schedule.legality import listed
+from tensorlang.schedule.safety import Requirement, secure, shape_requirements
+from tensorlang.schedule.stage import Stage
+from tensorlang.schedule.steps import Step, apply_step, as_python, recorded
+
+
+class Schedule:
+    """Plain loops for each tensor behind the outputs, each computed whole, until steps say otherwise.
+
+    It prints as the Python that rebuilds it.
+    """
+
+    def __init__(self, outputs: Tensor | Sequence[Tensor]) -> None:
+        self.outputs = tuple(as_tensors(outputs, "what a Schedule computes"))
+        if not self.outputs:
+            raise DefinitionError("a Schedule needs at least one output.")
+        self.stages: dict[Buffer, Stage] = {}
+        self.steps: list[Step] = []
+        self.requirements: list[Requirement] = []
+        # Every tensor and loop that a step may name, each with its number.
+        self.tensors: dict[Buffer, int] = {}
+        self.variables: dict[Var, int] = {}
+        self.results: list[Buffer] = []  # the array that each output is written to
+        wanted = [tensor.buffer for tensor in self.outputs]
+        behind = tensors_behind(wanted)
+        for buffer in behind:
+            if buffer.source is None:
+                raise DefinitionError(
+                    f"{label(buffer.name)} belongs to another schedule, so it is no output."
+                )
+            self.requirements += shape_requirements(buffer)
+        for buffer in behind:
+            self.tensors[buffer] = len(self.tensors)
+            if isinstance(buffer.source, Formula):
+                self._add_formula(
+                    buffer, buffer.source, inlined=buffer.source.starts_inlined and buffer not in wanted
+                )
+        for buffer in wanted:
+            result = buffer
+            if buffer in self.results or buffer not in self.stages:  # named twice, or an input itself
+                result = Buffer(f"{buffer.name}_copy", buffer.dtype, buffer.shape)
+                self.add_stage(Body.copy(buffer, result, restructure.fresh_axes(len(buffer.shape))))
+            self.results.append(result)
+        self.note_variables()
+
+    def _add_formula(self, buffer: Buffer, written: Formula, inlined: bool) -> None:
+        formula, requirements = secure(buffer, written)
+        self.requirements += requirements
+        *hoisted, body = split_into_bodies(buffer, formula, written)
+        for reduction in hoisted:
+            self.add_stage(reduction)
+        stage = self.add_stage(body)
+        stage.hoisted, stage.inlined = [reduction.buffers[0] for reduction in hoisted], inlined
+
+    def __getitem__(self, tensor: Tensor | Stage) -> Stage:
+        buffer = self.buffer(tensor)
+        if buffer not in self.stages:
+            name = label(buffer.name)
+            raise ScheduleError(
+                f"{name} is an input or a constant, so it has no loops. "
+                f"Use s.cache_read({name}) to stage a copy."
+            )
+        return self.stages[buffer]
+
+    def __repr__(self) -> str:
+        return as_python(Schedule(self.outputs), self.steps)
+
+    def __copy__(self) -> Schedule:
+        return Schedule.replay(self.outputs, self.steps)
+
+    @staticmethod
+    def replay(outputs: Sequence[Tensor], steps: Iterable[Step]) -> Schedule:
+        schedule = Schedule(outputs)
+        for step in steps:
+            apply_step(schedule, step)
+        return schedule
+
+    def tensor(self, name: str, which: int = 0) -> Tensor:
+        """The tensor of that name. `which` picks among several, producers first."""
+        found = [buffer for buffer in self.tensors if buffer.name == name]
+        if not 0 <= which < len(found):
+            names = listed(dict.fromkeys(label(buffer.name) for buffer in self.tensors))
+            raise ScheduleError(f"this schedule has {len(found)} tensors named {name!r}. It has: {names}.")
+        return Tensor(found[which])
+
+    @recorded
+    def cache_read(
+        self, tensor: Tensor | Stage, readers: Tensor | Stage | Sequence[Tensor | Stage] | None = None
+    ) -> Tensor:
+        """A copy of a tensor, which the readers read instead. By default they are all that read it."""
+        named = [readers] if not isinstance(readers, Sequence | None) else readers
+        stages = None if named is None else [self[reader] for reader in named]
+        return Tensor(restructure.cache_read(self, self.buffer(tensor), stages))
+
+    @recorded
+    def cache_write(self, tensor: Tensor | Stage) -> Tensor:
+        """A new tensor that takes over the formula of `tensor`, which becomes a copy of it."""
+        return Tensor(restructure.cache_write(self[tensor], self.buffer(tensor)))
+
+    @recorded
+    def rfactor(self, tensor: Tensor | Stage, axis: Variable) -> Tensor:
+        """A new tensor of partial results, one for each step of a reduction loop, which is its first axis."""
+        stage = self[tensor]
+        return Tensor(restructure.rfactor(stage, stage.loop(axis)))
+
+    def buffer(self, tensor: object) -> Buffer:
+        if isinstance(tensor, Stage) and tensor.schedule is self:
+            return tensor.body.buffers[0]
+        if not isinstance(tensor, Tensor):
+            found = "a stage of another schedule" if isinstance(tensor, Stage) else type(tensor).__name__
+            raise ScheduleError(f"expected a tensor or a stage of this schedule, found {found}.")
+        if tensor.buffer not in self.tensors:
+            outputs = listed(label(output.name) for output in self.outputs)
+            raise ScheduleError(f"{label(tensor.name)} is not in this schedule, which computes {outputs}.")
+        return tensor.buffer
+
+    def add_stage(self, body: Body) -> Stage:
+        stage = Stage(self, body)
+        for buffer in body.buffers:
+            self.stages[buffer] = stage
+            self.tensors.setdefault(buffer, len(self.tensors))
+        return stage
+
+    def note_variables(self) -> None:
+        for stage in self.stages.values():
+            for var in stage.loops.origins:
+                if var not in self.variables:
+                    self.variables[var] = len(self.variables)
+
+    def producers(self, stage: Stage) -> list[Stage]:
+        return [self.stages[buffer] for buffer in stage.body.reads if buffer in self.stages]
+
+    def upstream(self, stage: Stage) -> list[Stage]:
+        """The stage and all that it depends on, producers first."""
+        return list(postorder([stage], self.producers))
+
+    def all_stages(self) -> list[Stage]:
+        """Producers first."""
+        return list(postorder((self.stages[result] for result in self.results), self.producers))

@@ -1,0 +1,309 @@
+"""A stage and its primitives. Each checks its step, and changes nothing unless it holds."""
+
+from __future__ import annotations
+
+import dataclasses
+import operator
+from typing import TYPE_CHECKING, NamedTuple
+
+from tensorlang.arith.facts import Facts
+from tensorlang.errors import ScheduleError
+from tensorlang.ir.expr import Var
+from tensorlang.ir.linear import Linear
+from tensorlang.ir.printer import label
+from tensorlang.ir.stmt import LoopKind
+from tensorlang.ir.types import MAX_SIZE
+from tensorlang.lang.expression import Expr, Variable
+from tensorlang.lang.tensor import Tensor
+from tensorlang.schedule.body import Body
+from tensorlang.schedule.layout import Part, parse_layout
+from tensorlang.schedule.legality import check_loops, check_width, listed
+from tensorlang.schedule.loops import Loops
+from tensorlang.schedule.restructure import merge_siblings
+from tensorlang.schedule.steps import recorded
+
+if TYPE_CHECKING:
+    from tensorlang.ir.expr import Buffer
+    from tensorlang.schedule.schedule import Schedule
+
+
+class Level(NamedTuple):
+    """The top of the body of one loop."""
+
+    stage: Stage
+    loop: Var
+
+    def __repr__(self) -> str:
+        return f"loop {self.loop} of {self.stage.name}"
+
+
+class Prefetching(NamedTuple):
+    buffer: Buffer
+    loop: Var
+    distance: int
+
+
+class Stage:
+    """The loops that compute one tensor, and their place among the others. `s[T]` gives it."""
+
+    def __init__(self, schedule: Schedule, body: Body) -> None:
+        self.schedule = schedule
+        self.body = body
+        self.loops = self.plain_loops = body.plain_loops()
+        self.inlined = False
+        self.compute_level: Level | None = None  # None is the root
+        self.store_level: Level | None = None
+        self.stored_apart = False  # whether `store_level` counts; if not, it is stored where it is computed
+        self.parts: tuple[Part, ...] = ()
+        self.prefetches: tuple[Prefetching, ...] = ()
+        self.streaming = False
+        self.hoisted: list[Buffer] = []
+
+    def __repr__(self) -> str:
+        loops = (f"{self.loops.kind(loop)} {loop}".removeprefix("serial ") for loop in self.loops.nest)
+        return f"Stage({self.name}: {'inlined' if self.inlined else listed(loops)})"
+
+    @property
+    def name(self) -> str:
+        return label(self.body.buffers[0].name)
+
+    @property
+    def axes(self) -> tuple[Variable, ...]:
+        """Its loops over elements, as they were before any step."""
+        return tuple(map(Variable, self.body.loop_axes))
+
+    @property
+    def reduce_axes(self) -> tuple[Variable, ...]:
+        return tuple(map(Variable, self.body.reduce_axes))
+
+    @property
+    def reductions(self) -> list[Tensor]:
+        """The reductions in its formula that are stages of their own, inner ones first."""
+        return list(map(Tensor, self.hoisted))
+
+    @property
+    def is_output(self) -> bool:
+        return any(buffer in self.schedule.results for buffer in self.body.buffers)
+
+    @property
+    def is_shaped(self) -> bool:
+        """Whether a step has said something about its loops or storage."""
+        marked = self.parts or self.prefetches or self.streaming or self.stored_apart
+        return self.loops != self.plain_loops or bool(marked)
+
+    @recorded
+    def split(self, axis: Variable, factor: int) -> tuple[Variable, Variable]:
+        """Replace a loop by an outer loop and an inner one of `factor` steps. Any size is right."""
+        loops, outer, inner = self._split(self.loops, self.loop(axis), factor)
+        self.set_loops(loops)
+        return Variable(outer), Variable(inner)
+
+    @recorded
+    def tile(self, x: Variable, y: Variable, fx: int, fy: int) -> tuple[Variable, ...]:
+        """Split two loops, and order the parts as `xo, yo, xi, yi`."""
+        first, second = self._distinct([x, y], "tile")
+        loops, xo, xi = self._split(self.loops, first, fx)
+        loops, yo, yi = self._split(loops, second, fy)
+        self.set_loops(loops.reorder([xo, yo, xi, yi]))
+        return tuple(map(Variable, (xo, yo, xi, yi)))
+
+    @recorded
+    def fuse(self, outer: Variable, inner: Variable) -> Variable:
+        """Replace a loop and the one just inside it by a single loop."""
+        a, b = self._distinct([outer, inner], "fuse")
+        between = [loop for loop in self.loops.nest if loop in (a, b) or self._lies_between(loop, a, b)]
+        if between != [a, b]:
+            raise ScheduleError(
+                f"cannot fuse {a} and {b} of {self.name}: {b} is not the loop just inside {a}. "
+                f"The loops are {listed(self.loops.nest)}; reorder them first."
+            )
+        for loop in (a, b):
+            if loop in self.loops.kinds:
+                raise ScheduleError(
+                    f"cannot fuse loop {loop} of {self.name}: it is marked {self.loops.kind(loop)}. "
+                    "Fuse first, then mark the fused loop."
+                )
+        loops, whole = self.loops.fuse(a, b)
+        self.set_loops(loops)
+        return Variable(whole)
+
+    @recorded
+    def reorder(self, *axes: Variable) -> Stage:
+        """Permute the named loops among their own places, outermost first."""
+        return self.set_loops(self.loops.reorder(self._distinct(list(axes), "reorder")))
+
+    @recorded
+    def vectorize(self, axis: Variable, lanes: int | None = None) -> Stage:
+        """Run a loop's steps as a vector's lanes. With `lanes`, split first; `axis` is then the outer."""
+        return self._mark(axis, LoopKind.VECTORIZE, lanes)
+
+    @recorded
+    def unroll(self, axis: Variable, factor: int | None = None) -> Stage:
+        """Write out a loop's steps. With `factor`, split first; `axis` is then the outer loop."""
+        return self._mark(axis, LoopKind.UNROLL, factor)
+
+    @recorded
+    def parallel(self, axis: Variable) -> Stage:
+        """Share a loop's steps among the threads."""
+        return self._mark(axis, LoopKind.PARALLEL, None)
+
+    @recorded
+    def compute_at(self, stage: Stage | Tensor, axis: Variable) -> Stage:
+        """In each step of that loop, compute just the region that the step reads."""
+        self.compute_level, self.inlined = self._level("compute", stage, axis), False
+        return self
+
+    @recorded
+    def compute_root(self) -> Stage:
+        """Compute all of it before its readers."""
+        self.compute_level, self.inlined = None, False
+        return self
+
+    @recorded
+    def store_at(self, stage: Stage | Tensor, axis: Variable) -> Stage:
+        """Keep its storage across the loops inside that one, and compute only what they have not yet."""
+        self.store_level, self.stored_apart = self._level("store", stage, axis), True
+        return self
+
+    @recorded
+    def store_root(self) -> Stage:
+        """Keep its storage across all the loops around it."""
+        self.store_level, self.stored_apart = None, True
+        return self
+
+    @recorded
+    def inline(self) -> Stage:
+        """Store nothing, and put its formula in place of each read."""
+        self._refuse_for_output(f"inline {self.name}")
+        body = self.body
+        if body.reduction or body.sweep or len(body.buffers) > 1:
+            what = (
+                "a reduction" if body.reduction else "a recurrence" if body.sweep else "a group of siblings"
+            )
+            raise ScheduleError(
+                f"cannot inline {self.name}: it is {what}, which needs loops of its own. "
+                "Use compute_at with the innermost loop of its reader that is not vectorized."
+            )
+        if self.is_shaped:
+            raise ScheduleError(
+                f"cannot inline {self.name}: that would drop the steps on its loops and storage. "
+                "Leave them out, or use compute_at."
+            )
+        self.compute_level, self.inlined = None, True
+        return self
+
+    @recorded
+    def compute_with(self, sibling: Stage | Tensor) -> Stage:
+        """Compute it in the loops of an independent stage of the same shape, which both then share."""
+        return merge_siblings(self.schedule[sibling], self)
+
+    @recorded
+    def layout(self, *dimensions: Expr) -> Stage:
+        """Order its storage, outermost first: `layout(j // 16, i, j % 16)` makes panels of 16 columns."""
+        self._refuse_for_output(f"lay out {self.name}")
+        entries = [entry.node if isinstance(entry, Expr) else entry for entry in dimensions]
+        self.parts = parse_layout(entries, self.body.axes, self.name)
+        return self
+
+    @recorded
+    def prefetch(self, tensor: Stage | Tensor, axis: Variable, distance: int = 1) -> Stage:
+        """In each step of a loop, start to fetch what the step `distance` later reads of a tensor."""
+        buffer = self.schedule.buffer(tensor)
+        self.prefetches += (Prefetching(buffer, self.loop(axis), self._count(distance, "distance")),)
+        return self
+
+    @recorded
+    def stream(self) -> Stage:
+        """Write its vectors past the caches, which pays for a tensor that is far larger than they are."""
+        self.streaming = True
+        return self
+
+    def loop(self, axis: object) -> Var:
+        """The present loop that a handle names."""
+        var = axis.node if isinstance(axis, Variable) else None
+        if var is None:
+            problem = f"expected a loop of {self.name}, found {type(axis).__name__}."
+        elif (loop := self.loops.resolve(var)) in self.loops.order:
+            return loop
+        elif var in self.loops.origins:
+            problem = f"loop {var} of {self.name} has been split or fused."
+        elif owners := [
+            n for n, b in enumerate(self.hoisted) if var in self.schedule.stages[b].loops.origins
+        ]:
+            problem = (
+                f"{var} is not a loop of {self.name}: its reduction is a stage of its own. "
+                f"Schedule it through s[s[{self.name}].reductions[{owners[0]}]]."
+            )
+        else:
+            others = [stage.name for stage in self.schedule.all_stages() if var in stage.loops.order]
+            problem = f"{var} is not a loop of {self.name}{f', but of {others[0]}' if others else ''}."
+        raise ScheduleError(f"{problem} The loops of {self.name} are: {listed(self.loops.order)}.")
+
+    def set_loops(self, loops: Loops) -> Stage:
+        check_loops(self.body, loops)
+        self.loops = loops
+        return self
+
+    def _lies_between(self, loop: Var, a: Var, b: Var) -> bool:
+        at = self.loops.nest.index
+        return min(at(a), at(b)) < at(loop) < max(at(a), at(b))
+
+    def _distinct(self, axes: list[Variable], step: str) -> list[Var]:
+        loops = list(map(self.loop, axes))
+        for n, loop in enumerate(loops):
+            if loop in loops[:n]:
+                raise ScheduleError(f"{step} names loop {loop} of {self.name} twice.")
+        return loops
+
+    def _count(self, given: int, role: str) -> int:
+        whole = hasattr(type(given), "__index__") and not isinstance(given, bool | Expr | Tensor)
+        if not whole or not 1 <= operator.index(given) <= MAX_SIZE:
+            raise ScheduleError(f"a {role} for {self.name} must be a positive integer, found {given!r}.")
+        return operator.index(given)
+
+    def _split(self, loops: Loops, loop: Var, factor: int) -> tuple[Loops, Var, Var]:
+        if loops.kind(loop) in (LoopKind.UNROLL, LoopKind.VECTORIZE):
+            raise ScheduleError(
+                f"cannot split loop {loop} of {self.name}: it is marked {loops.kind(loop)}. "
+                "Split first, then mark a part."
+            )
+        return loops.split(loop, self._count(factor, "factor"))
+
+    def _mark(self, axis: Variable, kind: LoopKind, count: int | None) -> Stage:
+        loops, loop = self.loops, self.loop(axis)
+        if count is not None:
+            whole = loop
+            loops, outer, loop = self._split(loops, whole, count)
+            loops = dataclasses.replace(loops, aliases={**loops.aliases, whole: outer})
+            check_width(kind, whole, self.name, count, count)
+        elif loops.kinds.get(loop, kind) is not kind:
+            raise ScheduleError(
+                f"cannot mark loop {loop} of {self.name} {kind}: it is marked {loops.kind(loop)} already. "
+                "Split it first, and mark each part."
+            )
+        elif kind is not LoopKind.PARALLEL and self.is_output and loops.origins[loop] <= set(self.body.axes):
+            extent = loops.expand(self.body.extents).extents[loop]  # the others' regions are not known yet
+            check_width(kind, loop, self.name, extent, Facts().greatest(Linear.of(extent)))
+        return self.set_loops(loops.mark(loop, kind))
+
+    def _level(self, verb: str, stage: Stage | Tensor, axis: Variable) -> Level:
+        consumer = self.schedule[stage]
+        self._refuse_for_output(f"{verb} {self.name} inside {consumer.name}")
+        if consumer is self or self not in self.schedule.upstream(consumer):
+            users = [
+                s.name
+                for s in self.schedule.all_stages()
+                if s is not self and self in self.schedule.upstream(s)
+            ]
+            raise ScheduleError(
+                f"cannot {verb} {self.name} inside {consumer.name}, which does not use it. "
+                f"The stages that do are: {listed(users)}."
+            )
+        return Level(consumer, consumer.loop(axis))
+
+    def _refuse_for_output(self, action: str) -> None:
+        if self.is_output:
+            raise ScheduleError(
+                f"cannot {action}: it is an output, so all of it goes to the caller's "
+                f"array. Use s.cache_write({self.name}) to get a stage that you can place and lay out."
+            )
