@@ -1,5 +1,6 @@
 """A tensor compiler: describe a kernel, schedule it, print its loops, and run it as native code."""
 
+from tensorlang import ops
 from tensorlang.auto.scheduler import autoschedule
 from tensorlang.build import build, lower, simplify
 from tensorlang.errors import ArgumentError, BoundsError, DefinitionError, ScheduleError, TensorlangError
@@ -115,6 +116,7 @@ __all__ = [
     "min",
     "minimum",
     "negative",
+    "ops",
     "pad",
     "popcount",
     "pow",

@@ -150,7 +150,7 @@ def call(out: Writer, name: str, dtype: DType, arguments: Sequence[Value]) -> Va
 def cast(out: Writer, a: Value, source: DType, dtype: DType) -> Value:
     element = register_type(dtype)
     if out.target.converts_float16 and (source, dtype) == (FLOAT16, FLOAT32):
-        return out.convert("fpext", out.convert("bitcast", a, "half"), element)
+        return _fenced(out, out.convert("fpext", out.convert("bitcast", a, "half"), element))
     if out.target.converts_float16 and (source, dtype) == (FLOAT32, FLOAT16):
         return out.convert("bitcast", out.convert("fptrunc", a, "half"), element)
     for side in (source, dtype):
@@ -158,12 +158,18 @@ def cast(out: Writer, a: Value, source: DType, dtype: DType) -> Value:
     if dtype == BOOL:
         return out.compare(predicate(Op.NE, source), a, 0)
     if source.is_float and dtype.is_float:
-        return out.convert("fpext" if dtype.bits > source.bits else "fptrunc", a, element)
+        converted = out.convert("fpext" if dtype.bits > source.bits else "fptrunc", a, element)
+        return _fenced(out, converted) if a.number is None else converted
     if source.is_float:
         return _saturate(out, a, source, dtype)
     if dtype.is_float:
         return out.convert("sitofp" if source.is_signed else "uitofp", a, element)
     return out.resize(a, element, source.is_signed)
+
+
+def _fenced(out: Writer, converted: Value) -> Value:
+    """LLVM takes `x > 0 ? 0 : convert(x)` for a minimum, and loses the sign of -0. This costs nothing."""
+    return out.intrinsic("arithmetic.fence", converted)
 
 
 def _saturate(out: Writer, a: Value, source: DType, dtype: DType) -> Value:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
-from tensorlang.codegen import arithmetic, memory
+from tensorlang.codegen import arithmetic, byte_table, memory
 from tensorlang.codegen.memory import Access
 from tensorlang.codegen.writer import Value, Writer, integers, memory_type, typed_constant
 from tensorlang.ir.expr import (
@@ -116,6 +116,9 @@ class Expressions:
                 return arithmetic.binary(out, op, a.dtype, (yield a), (yield b))
             case Load(buffer, (index,), mask):
                 self._users.setdefault(buffer, []).append(expr)
+                if codes := byte_table.byte_codes(buffer, index, out.target):
+                    found = byte_table.look_up(out, self.look_up(buffer), (yield codes))
+                    return out.select(*out.broadcast((yield mask), found, found.like(0)))
                 loaded = memory.load(out, (yield from self._access(buffer, index)), (yield mask))
                 return out.compare("ne", loaded, 0) if buffer.dtype == BOOL else loaded
             case Call(name, args):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import numbers
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,7 +27,7 @@ def quint8(scale: float, zero_point: int = 0) -> DType:
 def _with_quantization(raw: DType, scale: Any, zero_point: Any) -> DType:
     name = f"{raw.kind}{raw.bits}"
     scale, zero_point = (x.item() if isinstance(x, np.generic) else x for x in (scale, zero_point))
-    if not isinstance(scale, numbers.Real) or not _LEAST_SCALE <= scale <= _GREATEST_SCALE:
+    if not isinstance(scale, int | float) or not _LEAST_SCALE <= scale <= _GREATEST_SCALE:
         raise DefinitionError(
             f"the scale of {name} must be a number that is positive and finite as a float32, found {scale!r}."
         )

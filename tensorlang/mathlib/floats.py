@@ -64,8 +64,8 @@ def sign_is_set(x: Lane) -> Lane:
 
 
 def exceeds(magnitude: Lane, limit: float) -> Lane:
-    """Whether a value with no sign is above the limit or NaN."""
-    return bits_of(magnitude) > bits_of(magnitude.like(limit))
+    """Whether it is above the limit or NaN."""
+    return ~(magnitude <= limit)
 
 
 def nearest_integer(x: Lane, factor: float = 1, offset: int = 0) -> tuple[Lane, Lane]:

@@ -70,7 +70,8 @@ def call(name: str, *arguments: Lane | float) -> Lane:
 
 
 def where(condition: Lane, then: Lane | float, otherwise: Lane | float) -> Lane:
-    return Lane(make.select(condition.node, *_alike((then, otherwise))))
+    a, b = _alike((then, otherwise))
+    return Lane(make.select(condition.node, a, b))
 
 
 def rarely(condition: Lane, then: Lane, otherwise: Lane) -> Lane:

@@ -49,7 +49,7 @@ def narrow_result(x: Lane, dtype: DType, target: Target) -> Lane:
     normal = _add_half_to_even(bits_of(size) - _REBIAS, 13) >> 13
     subnormal = bits_of(size + 0.5) - bits_of(x.like(0.5))  # one ULP of 0.5 is the least float16
     bits = where(size < _LEAST_NORMAL_FLOAT16, subnormal, normal)
-    bits = where(exceeds(size, 65536), where(exceeds(size, math.inf), 0x7E00, bits.like(0x7C00)), bits)
+    bits = where(exceeds(size, 65536), where(x.equals(x), 0x7C00, bits.like(0x7E00)), bits)
     return (bits | (bits_of(x) >> 16) & 0x8000).astype(UINT16).view(dtype)
 
 

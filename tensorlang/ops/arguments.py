@@ -1,0 +1,123 @@
+"""An operator's arrays and numbers as a kernel's arguments.
+
+Each has a Slot, which holds all that the kernel may depend on. Sizes, scales and the values of Python
+numbers are not in it, so that they never cause a compile.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+import numpy.typing as npt
+
+from tensorlang.errors import ArgumentError, DefinitionError
+from tensorlang.ir.definition import Formula
+from tensorlang.ir.expr import Load, Var
+from tensorlang.ir.types import BOOL, FLOAT64, INT32, DType
+from tensorlang.lang.arguments import as_array
+from tensorlang.lang.dtypes import as_dtype
+from tensorlang.lang.expression import Expr
+from tensorlang.lang.promotion import Operand, promote_types
+from tensorlang.lang.quantized import QuantizedArray
+from tensorlang.lang.tensor import Placeholder, Tensor, define
+from tensorlang.mathlib.lane import Lane
+from tensorlang.mathlib.quantized import dequantize, quantize, raw_type
+
+Array = npt.NDArray[Any]
+Shape = tuple[int | str, ...]
+
+
+class Slot(NamedTuple):
+    stored: np.dtype[Any] | None  # None for a Python value that is compiled in
+    shape: Shape = ()
+    is_quantized: bool = False  # a scale and a zero point follow the raw integers
+    is_weak: bool = False
+    literal: tuple[type, object] | None = None  # with its type, since True == 1
+
+
+_WEAK_FLOAT = Slot(FLOAT64.numpy, is_weak=True)
+
+
+def is_python_scalar(value: object) -> bool:
+    return value is None or (isinstance(value, int | float) and not isinstance(value, np.generic))
+
+
+def unpack(value: object, role: str) -> tuple[Array, DType | None]:
+    """The array that stores a value's elements, and their type if they are quantized."""
+    quantized = value.dtype if isinstance(value, QuantizedArray) else None
+    stored = value.data if isinstance(value, QuantizedArray) else value
+    return stored if type(stored) is np.ndarray else as_array(stored, role), quantized
+
+
+@functools.cache
+def element_type(stored: np.dtype[Any], role: str) -> DType:
+    try:
+        return as_dtype(stored)
+    except DefinitionError as error:
+        raise ArgumentError(f"{role} has an unsupported dtype: {error}") from None
+
+
+def scalar_slot(value: Any, beside: Iterable[DType]) -> tuple[Slot, list[Any]]:
+    """The slot and the arguments of a Python scalar that meets arrays of those types."""
+    if isinstance(value, float):
+        return _WEAK_FLOAT, [value]
+    if isinstance(value, int) and not isinstance(value, bool):
+        meets = functools.reduce(promote_types, beside, BOOL)
+        if meets.is_float and value.bit_length() < 1024:
+            return _WEAK_FLOAT, [float(value)]
+        if meets.is_integer and meets.lowest <= value <= meets.highest:
+            return Slot(meets.numpy), [value]
+    return Slot(None, literal=(type(value), value)), []  # the definition gives it a meaning or refuses it
+
+
+class Inputs:
+    """The Placeholders of one kernel, in the order of its arguments: operands, then quantizations."""
+
+    def __init__(self, operator: str) -> None:
+        self.operator = operator
+        self.placeholders: list[Tensor] = []
+        self.quantizes_result = False
+
+    def declare(self, slot: Slot, name: str) -> Any:
+        """What a definition takes for that slot. A quantized array is still its raw integers."""
+        if slot.stored is None:
+            return slot.literal and slot.literal[1]
+        tensor = self._add(slot.shape, element_type(slot.stored, f"{name} of {self.operator}"), name)
+        return Expr(Operand(tensor[()].node, weak=True)) if slot.is_weak else tensor
+
+    def dequantize(self, raw: Tensor) -> Tensor:
+        axes = tuple(Var.fresh("i") for _ in raw.shape)
+        real = dequantize(Lane(Load(raw.buffer, axes)), *self._quantization(raw.name))
+        return Tensor(define(raw.name, raw.buffer.shape, Formula(axes, real.node, starts_inlined=True)))
+
+    def quantize(self, value: Expr, dtype: DType) -> Expr:
+        """The raw integer of that type, but with the scale and the zero point of the call."""
+        self.quantizes_result = True
+        raw = quantize(Lane(value.node), *self._quantization("out"), raw_type(dtype))
+        return Expr(Operand(raw.node, weak=False))
+
+    def _quantization(self, name: str) -> tuple[Lane, Lane]:
+        scale = self._add((), FLOAT64, f"{name}.scale")
+        zero_point = self._add((), INT32, f"{name}.zero_point")
+        return Lane(scale[()].node), Lane(zero_point[()].node)
+
+    def _add(self, shape: Shape, dtype: DType, name: str) -> Tensor:
+        self.placeholders.append(Placeholder(shape, dtype, name))
+        return self.placeholders[-1]
+
+
+def check_output(out: object, shape: tuple[int, ...], dtype: DType, operator: str) -> Array:
+    """The array behind `out=`, once it is known to suit the result."""
+    role = f"out= of {operator}"
+    array, quantized = unpack(out, role)
+    if (found := quantized or element_type(array.dtype, role)) != dtype:
+        kind = "a QuantizedArray" if dtype.is_quantized else "an array"
+        raise ArgumentError(f"{role} must be {kind} of {dtype}, found {found}.")
+    if array.shape != shape:
+        raise ArgumentError(f"{role} must have shape {shape}, found {array.shape}.")
+    if isinstance(out, np.generic) or not array.flags.writeable:
+        raise ArgumentError(f"{role} is read-only. Pass an array that can be written.")
+    return array
