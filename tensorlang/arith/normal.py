@@ -134,6 +134,8 @@ def at_least_zero(facts: Facts, form: Linear) -> Expr:
     alone, rest = Linear({head: abs(form.terms[head])}).expr(), form.without(head)
     if form.terms[head] > 0:
         return Binary(Op.GE, alone, (-rest).expr())
+    if rest.terms and not rest.constant:
+        return Binary(Op.LE, alone, rest.expr())
     return Binary(Op.LT, alone, (rest + 1).expr())
 
 

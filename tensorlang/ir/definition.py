@@ -10,6 +10,7 @@ import numpy.typing as npt
 
 from tensorlang.ir.expr import Buffer, Expr, Load, Var
 from tensorlang.ir.linear import Linear
+from tensorlang.ir.node import Node
 from tensorlang.ir.traverse import postorder, walk
 
 
@@ -51,7 +52,7 @@ class Formula:
 Source = Input | Data | Formula
 
 
-def buffers_read(expressions: Iterable[Expr]) -> list[Buffer]:
+def buffers_read(expressions: Iterable[Node]) -> list[Buffer]:
     """Each buffer that the expressions read, once, in source order."""
     nodes = walk(*expressions, enter=lambda node: node.reads_memory)
     return list(dict.fromkeys(node.buffer for node in nodes if isinstance(node, Load)))

@@ -53,6 +53,7 @@ class Header:
     var: Var
     kind: LoopKind
     reduces: bool
+    start: Expr = make.ZERO
     extent: Expr = make.ZERO
     capacity: Expr = make.ZERO  # a bound on the extent, in sizes alone
     width: int = 0
@@ -64,11 +65,16 @@ class Header:
         """Whether its steps are written out, so that what they index can live in registers."""
         return self.kind in (LoopKind.UNROLL, LoopKind.VECTORIZE)
 
+    @property
+    def position(self) -> Expr:
+        """The number of the step, from 0."""
+        return make.sub(self.var, self.start)
+
     def around(self, body: Stmt, reducing: bool = True) -> Stmt:
         guard = make.all_of(self.guards + self.reduction_guards * reducing)
         return For(
             self.var,
-            make.ZERO,
+            self.start,
             self.extent,
             self.kind,
             body if guard is TRUE else If(guard, body),
@@ -77,7 +83,7 @@ class Header:
 
     def around_all(self, body: Stmt) -> Stmt:
         """With the rounded-up steps too."""
-        return For(self.var, make.ZERO, self.capacity, self.kind, body, self.width)
+        return For(self.var, self.start, self.capacity, self.kind, body, self.width)
 
 
 class Nest:
@@ -89,13 +95,17 @@ class Nest:
             Header(loop, Var.fresh(loop.name), self.loops.kind(loop), loop in reducing)
             for loop in self.loops.nest
         ]
+        for header in self.headers:  # a clamped or sliding start reads better in the loop than in each index
+            span = self.spans.get(header.loop)
+            if span and not header.is_static and not body.sweep and not _is_affine(span.low):
+                header.start = outside(span.low.expr())
         self.inside: list[Simplifier] = []  # what is known in the body of each loop
         counts = {axis: outside((span.high - span.low + 1).expr()) for axis, span in self.spans.items()}
         self.most = counts | self._largest_reduction_extents()  # no axis has more steps
         written = {axis: body.extents[axis] for axis in body.reduce_axes}
         rounded = [axis for axis in written if not self._is_known_on_entry(axis)]
         extents = counts | written | {axis: self._rounded_extent(axis) for axis in rounded}
-        expansion = self.loops.expand(extents, {header.loop: header.var for header in self.headers})
+        expansion = self.loops.expand(extents, {header.loop: header.position for header in self.headers})
         self.values: dict[Var, Expr] = {}  # of each axis, in the loops' variables
         for axis in body.loop_axes + body.reduce_axes:
             self.values[axis] = self._value(axis, expansion.positions[axis])
@@ -140,8 +150,8 @@ class Nest:
     def _rounded_extent(self, axis: Var) -> Expr:
         if self.body.extents[axis].reads_memory:
             raise ScheduleError(
-                f"the extent of {axis} in {self.stage.name} depends on data, so its loops must be unfused, and "
-                "inside the loops of the indices that it depends on, which cannot be vectorized."
+                f"the extent of {axis} in {self.stage.name} depends on data, so its loops must be unfused, "
+                "and inside the loops of the indices that it depends on, which cannot be vectorized."
             )
         return self.most[axis]
 
@@ -164,11 +174,11 @@ class Nest:
             for reduces, guard in due:
                 limit = _limit(known(guard), header.var) if reduces == header.reduces else None
                 if limit is not None:
-                    extent = known(make.minimum(extent, limit))
+                    extent = known(make.minimum(extent, make.sub(limit, header.start)))
                 else:
                     (header.reduction_guards if reduces else header.guards).append(guard)
             header.extent = extent
-            known = known.inside(header.var, make.ZERO, extent)
+            known = known.inside(header.var, header.start, extent)
             known = known.assuming(known(make.all_of(header.guards + header.reduction_guards)))
             self.inside.append(known)
 
@@ -176,7 +186,7 @@ class Nest:
         """The range of each axis in one step of loop number `depth`, and `Intervals.monotonic` for them."""
         known = self.inside[depth]
         counts = {loop: known.form(count) for loop, count in self.loops.expand(self.most).extents.items()}
-        partial = {h.loop: Interval(Linear.of(h.var), Linear.of(h.var)) for h in self.headers[: depth + 1]}
+        partial = {h.loop: Interval(*[Linear.of(h.position)] * 2) for h in self.headers[: depth + 1]}
         monotonic = True
 
         def steps(loop: Var) -> Interval:
@@ -199,6 +209,10 @@ class Nest:
         for axis in self.body.loop_axes + self.body.reduce_axes:
             ranges[axis] = Intervals(known, {axis: steps(axis)})(self._value(axis, axis))
         return ranges, monotonic
+
+
+def _is_affine(form: Linear) -> bool:
+    return all(isinstance(atom, Var) for atom in form.terms)
 
 
 def _limit(guard: Expr, var: Var) -> Expr | None:

@@ -145,7 +145,7 @@ class _Reducing:
         headers = [*tile, *lanes]
         shape = (*self.bins.values(), *(header.capacity for header in headers))
         buffers = (Buffer(f"{body.buffers[0].name}_acc", start.dtype, shape) for start in self.initial)
-        return _Accumulator(tuple(buffers), (*self.bins, *(header.var for header in headers)))
+        return _Accumulator(tuple(buffers), (*self.bins, *(header.position for header in headers)))
 
     def accumulate(self, level: int, outer: _Accumulator | None) -> Stmt:
         """The loops from one accumulator's start, whose result goes into the outer one or is final."""

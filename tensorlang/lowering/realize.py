@@ -85,9 +85,8 @@ class _Realizer:
         return self.regions.nests[level.stage].headers[level.stage.loops.nest.index(level.loop)].var
 
     def _plan(self, stage: Stage, levels: list[Level]) -> None:
-        body, computed, stored = (
-            table[stage] for table in (self.placement.bodies, self.placement.computed, self.placement.stored)
-        )
+        body = self.placement.bodies[stage]
+        computed, stored = self.placement.computed[stage], self.placement.stored[stage]
         kept = region = self.regions.infer(stage, levels)
         free = [n for n in range(len(region)) if body.is_free(n)]
         between = [self._variable(level) for level in computed[len(stored) :]]

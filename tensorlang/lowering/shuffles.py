@@ -47,7 +47,7 @@ def _within(statement: Stmt) -> Stmt:
 def _straight_line(run: list[Stmt]) -> list[Stmt]:
     loads = [node for node in walk(*run, enter=lambda node: node.reads_memory) if isinstance(node, Load)]
     stores = [each for each in run if isinstance(each, Store)]
-    if not any(map(_irregular, [*loads, *stores])):
+    if not any(map(_irregular, loads)) and not any(map(_irregular, stores)):
         return run
     written, read = {store.buffer for store in stores}, {load.buffer for load in loads}
     grouped: dict[Node, Expr] = {}

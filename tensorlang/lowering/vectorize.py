@@ -63,6 +63,8 @@ def vectorize_loops(body: Stmt, known: Simplifier) -> Stmt:
 
 def _vectorize(loop: For, known: Simplifier, private: set[Buffer]) -> Stmt:
     count = int(min(loop.width, known.facts.greatest(Linear.of(loop.extent))))
+    if count > 1 and not isinstance(loop.extent, Int):  # under a mask, whole registers are cheapest
+        count = min(loop.width, 1 << (count - 1).bit_length())
     if count <= 1:
         body = substitute(loop.body, {loop.var: make.ZERO}) if count == 1 else NOTHING
     else:
@@ -177,7 +179,7 @@ class _Lanes:
             root, enter=lambda n: n not in done and (n.reads_memory or bool(varying & n.variables))
         ):
             match node:
-                case Load(buffer, (offset,), own):
+                case Load(_, (offset,), own):
                     done[node] = self._load(node, wide(offset), wide(own), mask)
                 case Binary(op, a, b) if op in COMPARISONS and a.dtype == INDEX:
                     done[node] = self._compare(op, wide(make.sub(a, b)), a, b) or Binary(op, wide(a), wide(b))

@@ -106,8 +106,8 @@ class Loops:
             {alias: loop for alias, loop in self.aliases.items() if loop in origins},
         )
 
-    def expand(self, extents: Mapping[Var, Expr], variables: Mapping[Var, Var] | None = None) -> Expansion:
-        """Work out the loops from the extents of the axes. `variables` renames the present loops."""
+    def expand(self, extents: Mapping[Var, Expr], steps: Mapping[Var, Expr] | None = None) -> Expansion:
+        """Work out the loops from the extents of the axes. `steps` stand for the present loops."""
         sizes = dict(extents)
         for relation in self.relations:
             if isinstance(relation, Split):
@@ -118,7 +118,7 @@ class Loops:
             else:
                 counts = (make.maximum(sizes[part], 0) for part in (relation.outer, relation.inner))
                 sizes[relation.whole] = make.mul(*counts)
-        positions: dict[Var, Expr] = {loop: variables[loop] if variables else loop for loop in self.order}
+        positions: dict[Var, Expr] = {loop: steps[loop] if steps else loop for loop in self.order}
         guards = []
         for relation in reversed(self.relations):
             if isinstance(relation, Split):
