@@ -82,6 +82,7 @@ _ESTIMATES: dict[str, Callable[..., Any]] = {
     "tanh": np.tanh,
     "sigmoid": _sigmoid,
     "erf": _erf,
+    "hardswish": lambda x: x * (np.clip(x + 3, 0, 6) / 6),
     "gelu": lambda x: x / 2 * _erfc(-x / math.sqrt(2)),
 }
 

@@ -106,13 +106,7 @@ def leaky_relu(x: ExprLike, slope: ExprLike = 0.01) -> Expr:
 
 def hardswish(x: ExprLike) -> Expr:
     """`x * clip(x + 3, 0, 6) / 6`."""
-
-    def formula(x: Expr) -> Expr:
-        ramp = (x + 3) * (1 / 6)
-        ramp = where(ramp > 0, ramp, 0)  # cheaper than clip, and the last product brings a NaN back
-        return x * where(ramp < 1, ramp, 1)
-
-    return _rounded_once(formula, x)
+    return float_call("hardswish", x)
 
 
 def _rounded_once(formula: Callable[..., Expr], *arguments: ExprLike) -> Expr:

@@ -41,6 +41,7 @@ _FUNCTIONS: dict[str, Callable[..., Lane]] = {
     "atan2": trigonometric.atan2,
     "erf": gaussian.erf,
     "gelu": gaussian.gelu,
+    "hardswish": gaussian.hardswish,
     "rsqrt": powers.rsqrt,
     "cbrt": powers.cbrt,
     "pow": powers.power,

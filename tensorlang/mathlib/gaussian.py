@@ -1,4 +1,4 @@
-"""The error function, and GELU."""
+"""The error function, GELU, and hardswish, which imitates it with straight lines."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from tensorlang.ir.types import FLOAT64
 from tensorlang.mathlib.coefficients import ERF, ERF_TAIL, NORMAL_TAIL
 from tensorlang.mathlib.exponential import moderate_exp2
 from tensorlang.mathlib.floats import Goal, sign_is_set
-from tensorlang.mathlib.lane import Lane, copysign, muladd, polynomial, where
+from tensorlang.mathlib.lane import Lane, at_least, at_most, copysign, muladd, polynomial, where
 
 _FITTED_UP_TO = 6
 
@@ -28,3 +28,7 @@ def gelu(goal: Goal, x: Lane) -> Lane:
     tail = moderate_exp2(goal, polynomial(size, (-1, *NORMAL_TAIL["float32"])))
     tail = where(size < _FITTED_UP_TO, tail, 0)
     return x * where(sign_is_set(x), tail, 1 - tail)
+
+
+def hardswish(goal: Goal, x: Lane) -> Lane:
+    return x * at_most(at_least((x + 3) * (1 / 6), 0), 1)

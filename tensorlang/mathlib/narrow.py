@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-
 from tensorlang.ir.types import BFLOAT16, FLOAT32, FLOAT64, INT32, UINT16, UINT32, DType
 from tensorlang.mathlib.floats import bits_of, exact_sum, exceeds
 from tensorlang.mathlib.lane import Lane, where
@@ -34,8 +32,8 @@ def widen(x: Lane, target: Target) -> Lane:
 def narrow(x: Lane, dtype: DType, target: Target) -> Lane:
     """A number of any other type, rounded once, to nearest even."""
     single = _as_float32(x)
-    if dtype == BFLOAT16 and x.dtype.is_float:  # rounding would carry a NaN's payload into its exponent
-        single = where(single.equals(single), single, math.nan)
+    if dtype == BFLOAT16 and x.dtype.is_float:  # rounding can carry a NaN's payload into its exponent
+        return _upper_half(where(single.differs(single), -1, _add_half_to_even(bits_of(single), 16)))
     return narrow_result(single, dtype, target)
 
 

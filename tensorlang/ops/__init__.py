@@ -6,7 +6,7 @@ from tensorlang.ops.elementwise import Conversion as _Conversion
 from tensorlang.ops.elementwise import Elementwise as _Elementwise
 from tensorlang.ops.operator import OPERATORS as _OPERATORS
 
-convert = _Conversion()
+convert = _Conversion(_functions.convert)
 
 clip = _Elementwise(_functions.clip)
 abs = _Elementwise(_functions.abs)

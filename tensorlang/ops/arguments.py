@@ -7,8 +7,8 @@ numbers are not in it, so that they never cause a compile.
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import numpy.typing as npt
@@ -25,8 +25,10 @@ from tensorlang.lang.quantized import QuantizedArray
 from tensorlang.lang.tensor import Placeholder, Tensor, define
 from tensorlang.mathlib.lane import Lane
 from tensorlang.mathlib.quantized import dequantize, quantize, raw_type
+from tensorlang.ops.broadcast import broadcast_shapes, symbolic_shape
 
 Array = npt.NDArray[Any]
+Order = Literal["C", "F"]
 Shape = tuple[int | str, ...]
 
 
@@ -38,39 +40,76 @@ class Slot(NamedTuple):
     literal: tuple[type, object] | None = None  # with its type, since True == 1
 
 
+FLAT = ("size",)  # arrays of one shape are walked as one axis, whatever their rank
 _WEAK_FLOAT = Slot(FLOAT64.numpy, is_weak=True)
+_PYTHON_SCALARS = (float, int, type(None))
 
 
-def is_python_scalar(value: object) -> bool:
-    return value is None or (isinstance(value, int | float) and not isinstance(value, np.generic))
+def sort_operands(
+    operands: Sequence[Any], names: Sequence[str], operator: str
+) -> tuple[tuple[Slot, ...], list[Any], DType | None, tuple[int, ...], Order | None]:
+    """Broadcast operands, as their slots and the kernel's arguments.
+
+    Then come the first quantized type, the common shape, and the order in which arrays were flattened. That
+    is None where one of them has to be stretched.
+    """
+    arrays: dict[int, tuple[Array, DType | None]] = {}
+    for n, value in enumerate(operands):
+        if not isinstance(value, _PYTHON_SCALARS) or isinstance(value, np.generic):
+            arrays[n] = _unpack(value, names[n], operator)
+    arrays = arrays or {0: (np.asarray(operands[0]), None)}
+    shaped = [array for array, _ in arrays.values() if array.ndim]
+    shape = shaped[0].shape if shaped else ()
+    order: Order | None = "F" if shaped and shaped[0].flags.fnc else "C"
+    if len(shaped) > 1 and any(array.shape != shape for array in shaped):
+        shape, order = broadcast_shapes([array.shape for array in shaped], operator, ArgumentError), None
+
+    slots, inherited = [], None
+    arguments: list[Any] = []
+    quantizations: list[float] = []
+    for n, value in enumerate(operands):
+        if n not in arrays:
+            types = (q or _element_type(array.dtype, names[m], operator) for m, (array, q) in arrays.items())
+            slots.append(_pass_scalar(value, types, arguments))
+            continue
+        array, quantized = arrays[n]
+        is_flat = order is not None and array.shape == shape
+        slots.append(Slot(array.dtype, FLAT if is_flat else symbolic_shape(array.shape), bool(quantized)))
+        arguments.append(array.ravel(order) if is_flat else array)
+        if quantized:
+            quantizations += [quantized.scale, quantized.zero_point]
+            inherited = inherited or quantized
+    return tuple(slots), arguments + quantizations, inherited, shape, order
 
 
-def unpack(value: object, role: str) -> tuple[Array, DType | None]:
+def _unpack(value: object, name: str, operator: str) -> tuple[Array, DType | None]:
     """The array that stores a value's elements, and their type if they are quantized."""
-    quantized = value.dtype if isinstance(value, QuantizedArray) else None
-    stored = value.data if isinstance(value, QuantizedArray) else value
-    return stored if type(stored) is np.ndarray else as_array(stored, role), quantized
+    stored, quantized = (value.data, value.dtype) if isinstance(value, QuantizedArray) else (value, None)
+    return stored if type(stored) is np.ndarray else as_array(stored, f"{name} of {operator}"), quantized
 
 
 @functools.cache
-def element_type(stored: np.dtype[Any], role: str) -> DType:
+def _element_type(stored: np.dtype[Any], name: str, operator: str) -> DType:
     try:
         return as_dtype(stored)
     except DefinitionError as error:
-        raise ArgumentError(f"{role} has an unsupported dtype: {error}") from None
+        raise ArgumentError(f"{name} of {operator} has an unsupported dtype: {error}") from None
 
 
-def scalar_slot(value: Any, beside: Iterable[DType]) -> tuple[Slot, list[Any]]:
-    """The slot and the arguments of a Python scalar that meets arrays of those types."""
+def _pass_scalar(value: Any, beside: Iterable[DType], arguments: list[Any]) -> Slot:
+    """Add a Python scalar to the arguments, as NumPy would promote it beside arrays of those types."""
     if isinstance(value, float):
-        return _WEAK_FLOAT, [value]
+        arguments.append(value)
+        return _WEAK_FLOAT
     if isinstance(value, int) and not isinstance(value, bool):
         meets = functools.reduce(promote_types, beside, BOOL)
         if meets.is_float and value.bit_length() < 1024:
-            return _WEAK_FLOAT, [float(value)]
+            arguments.append(float(value))
+            return _WEAK_FLOAT
         if meets.is_integer and meets.lowest <= value <= meets.highest:
-            return Slot(meets.numpy), [value]
-    return Slot(None, literal=(type(value), value)), []  # the definition gives it a meaning or refuses it
+            arguments.append(value)
+            return Slot(meets.numpy)
+    return Slot(None, literal=(type(value), value))  # the definition gives it a meaning or refuses it
 
 
 class Inputs:
@@ -85,7 +124,7 @@ class Inputs:
         """What a definition takes for that slot. A quantized array is still its raw integers."""
         if slot.stored is None:
             return slot.literal and slot.literal[1]
-        tensor = self._add(slot.shape, element_type(slot.stored, f"{name} of {self.operator}"), name)
+        tensor = self._add(slot.shape, _element_type(slot.stored, name, self.operator), name)
         return Expr(Operand(tensor[()].node, weak=True)) if slot.is_weak else tensor
 
     def dequantize(self, raw: Tensor) -> Tensor:
@@ -112,8 +151,9 @@ class Inputs:
 def check_output(out: object, shape: tuple[int, ...], dtype: DType, operator: str) -> Array:
     """The array behind `out=`, once it is known to suit the result."""
     role = f"out= of {operator}"
-    array, quantized = unpack(out, role)
-    if (found := quantized or element_type(array.dtype, role)) != dtype:
+    array, quantized = _unpack(out, "out=", operator)
+    found = quantized or _element_type(array.dtype, "out=", operator)
+    if found is not dtype and found != dtype:
         kind = "a QuantizedArray" if dtype.is_quantized else "an array"
         raise ArgumentError(f"{role} must be {kind} of {dtype}, found {found}.")
     if array.shape != shape:

@@ -3,33 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tensorlang.build import build
-from tensorlang.errors import ArgumentError, DefinitionError
+from tensorlang.errors import DefinitionError
 from tensorlang.ir.types import UINT8, DType
-from tensorlang.lang import functions
 from tensorlang.lang.dtypes import DTypeLike, as_dtype
 from tensorlang.lang.expression import Expr
 from tensorlang.lang.quantized import QuantizedArray, public_array
 from tensorlang.lang.tensor import Compute, Tensor
-from tensorlang.ops.arguments import (
-    Inputs,
-    Slot,
-    check_output,
-    element_type,
-    is_python_scalar,
-    scalar_slot,
-    unpack,
-)
-from tensorlang.ops.broadcast import broadcast_read, broadcast_shapes, symbolic_shape
+from tensorlang.ops.arguments import FLAT, Inputs, Slot, check_output, sort_operands
+from tensorlang.ops.broadcast import broadcast_read, broadcast_shapes
 from tensorlang.ops.operator import Operator
-
-_Order = Literal["C", "F"]
-
-_FLAT = ("size",)  # arrays of one shape are walked as one axis, whatever their rank
 
 
 class _Built(NamedTuple):
@@ -37,22 +24,11 @@ class _Built(NamedTuple):
     dtype: DType | None  # None where each call gives the result's quantization
 
 
-class _Call(NamedTuple):
-    """Arrays and scalars, sorted into what a kernel depends on and what it is passed."""
-
-    slots: tuple[Slot, ...]
-    arguments: list[Any]
-    quantization: DType | None  # of the first quantized operand
-    shape: tuple[int, ...]
-    flat_order: _Order | None  # None where an operand has to be broadcast
-
-
 class Elementwise(Operator):
     """`dtype=` quantizes the result. Without it, a quantized operand's quantization is kept."""
 
     def __init__(self, function: Callable[..., Expr]) -> None:
-        super().__init__(function)
-        self._roles = [f"{name} of {self.name}" for name in self.operand_names]
+        super().__init__(function, attributes=["dtype"])
         self._built: dict[Hashable, _Built] = {}
         self._by_dtype: dict[np.dtype[Any], Callable[..., Any]] = {}  # the kernels that take one flat array
 
@@ -71,15 +47,12 @@ class Elementwise(Operator):
 
     def element(self, elements: Sequence[Any], dtype: DType | None) -> Expr:
         """One element of the result, before it is quantized."""
-        try:
-            value: Expr = self.function(*elements)
-        except DefinitionError as error:
-            raise DefinitionError(f"cannot apply {self.name}: {error}") from None
+        value: Expr = self.function(*elements)
         if dtype is None or dtype == value.node.dtype or (dtype.is_quantized and value.node.dtype.is_float):
             return value
         raise DefinitionError(
-            f"{self.name} gives {value.node.dtype} here, so it cannot take dtype={dtype}, which only sets "
-            "the quantization of a float result. Change types with tl.ops.convert."
+            f"it gives {value.node.dtype} here, so it cannot take dtype={dtype}, which only sets the "
+            "quantization of a float result. Change types with tl.ops.convert."
         )
 
     def define(self, operands: Sequence[Any], dtype: DType | None = None, **_: Any) -> Tensor:
@@ -87,7 +60,7 @@ class Elementwise(Operator):
         return self._compute(operands, dtype, next((t for t in types if t.is_quantized), None), Expr.astype)
 
     def run(self, operands: Sequence[Any], out: Any, dtype: DType | None = None, **_: Any) -> Any:
-        slots, arguments, inherited, shape, order = self._sort(operands)
+        slots, arguments, inherited, shape, order = sort_operands(operands, self.operand_names, self.name)
         if inherited and isinstance(out, QuantizedArray):
             inherited = out.dtype
         key = (slots, dtype and (dtype.kind, dtype.bits), inherited and inherited.kind)
@@ -116,43 +89,17 @@ class Elementwise(Operator):
         quantize: Callable[[Expr, DType], Expr],
     ) -> Tensor:
         def element(*i: Expr) -> Expr:
-            value = self.element(
-                [broadcast_read(x, i) if isinstance(x, Tensor) else x for x in operands], dtype
-            )
+            elements = [broadcast_read(x, i) if isinstance(x, Tensor) else x for x in operands]
+            try:
+                value = self.element(elements, dtype)
+            except DefinitionError as error:
+                subject = f"{self.name} to quantized values" if inherited else self.name
+                raise DefinitionError(f"cannot apply {subject}: {error}") from None
             result = dtype or (inherited if value.node.dtype.is_float else None)
             return quantize(value, result) if result and result.is_quantized else value
 
         shapes = [each.shape for each in operands if isinstance(each, Tensor)]
         return Compute(broadcast_shapes(shapes, self.name, DefinitionError), element, name=self.name)
-
-    def _sort(self, operands: Sequence[Any]) -> _Call:
-        arrays = {n: unpack(x, self._roles[n]) for n, x in enumerate(operands) if not is_python_scalar(x)}
-        if not arrays:
-            arrays[0] = np.asarray(operands[0]), None
-        leader = max([array for array, _ in arrays.values()], key=np.ndim)
-        shape = leader.shape
-        order: _Order | None = "F" if leader.flags.fnc else "C"
-        if any(array.ndim and array.shape != shape for array, _ in arrays.values()):
-            shapes = [array.shape for array, _ in arrays.values()]
-            shape, order = broadcast_shapes(shapes, self.name, ArgumentError), None
-
-        slots, quantizations = [], []
-        arguments: list[Any] = []
-        for n, value in enumerate(operands):
-            if n in arrays:
-                array, quantized = arrays[n]
-                is_flat = order is not None and array.shape == shape
-                slot = Slot(array.dtype, _FLAT if is_flat else symbolic_shape(array.shape), bool(quantized))
-                passed = [array.ravel(order) if is_flat else array]
-                quantizations += [quantized] if quantized else []
-            else:
-                types = (q or element_type(array.dtype, self._roles[m]) for m, (array, q) in arrays.items())
-                slot, passed = scalar_slot(value, types)
-            slots.append(slot)
-            arguments += passed
-        for quantized in quantizations:
-            arguments += [quantized.scale, quantized.zero_point]
-        return _Call(tuple(slots), arguments, quantizations[0] if quantizations else None, shape, order)
 
     def _build(self, slots: Sequence[Slot], dtype: DType | None, inherited: DType | None) -> _Built:
         inputs, (first, *others) = Inputs(self.name), slots
@@ -169,7 +116,7 @@ class Elementwise(Operator):
         if uses_table:
             result = Compute(x.shape, lambda i: table[x[i].view(UINT8)], name=self.name)
         kernel = build(result, inputs.placeholders, name=self.name)
-        if first.stored is not None and slots == (Slot(first.stored, _FLAT),) and dtype is None:
+        if first.stored is not None and slots == (Slot(first.stored, FLAT),) and dtype is None:
             self._by_dtype[first.stored] = kernel
         return _Built(kernel, None if inputs.quantizes_result else result.buffer.dtype)
 
@@ -182,10 +129,6 @@ class Elementwise(Operator):
 
 class Conversion(Elementwise):
     """`convert(x, dtype)`, whose `dtype` may be any type."""
-
-    def __init__(self) -> None:
-        super().__init__(functions.convert)
-        self.operand_names = ("x",)
 
     def __call__(self, x: Any, dtype: DTypeLike, *, out: Any = None) -> Any:  # type: ignore[override]
         return self.apply((x,), {}, out, dtype=self._as_dtype(dtype))

@@ -15,14 +15,17 @@ OPERATORS: dict[str, Operator] = {}
 
 
 class Operator(abc.ABC):
-    """It takes its name, operands and documentation from a function. Attributes are keywords of its own."""
+    """It takes its name and documentation from a function, whose parameters are operands or attributes."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., Any], attributes: Sequence[str] = ()) -> None:
         self.name = self.__name__ = function.__name__
         self.__doc__ = function.__doc__
         self.function = function
-        self.signature = inspect.signature(function)
-        self.operand_names = tuple(self.signature.parameters)
+        operands = [p for p in inspect.signature(function).parameters.values() if p.name not in attributes]
+        self.operand_names = tuple(operand.name for operand in operands)
+        self._signature = inspect.Signature(operands)
+        self._defaults = tuple(operand.default for operand in operands)
+        self._required = self._defaults.count(inspect.Parameter.empty)
         OPERATORS[self.name] = self
 
     @abc.abstractmethod
@@ -34,8 +37,10 @@ class Operator(abc.ABC):
         """Compute that definition on arrays and scalars."""
 
     def apply(self, given: Sequence[Any], named: dict[str, Any], out: Any, **attributes: Any) -> Any:
-        operands = given if len(given) == len(self.operand_names) and not named else self._bind(given, named)
-        if not any(isinstance(each, Value) for each in operands):
+        operands = (*given, *self._defaults[len(given) :])
+        if named or not self._required <= len(given) <= len(self.operand_names):
+            operands = self._bind(given, named)
+        if not [each for each in operands if isinstance(each, Value)]:
             return self.run(operands, out, **attributes)
         if not any(isinstance(each, Tensor) for each in operands):
             raise DefinitionError(
@@ -46,9 +51,9 @@ class Operator(abc.ABC):
             raise ArgumentError(f"{self.name} of a Tensor returns a Compute, so it takes no out=.")
         return self.define(operands, **attributes)
 
-    def _bind(self, given: Sequence[Any], named: dict[str, Any]) -> Sequence[Any]:
+    def _bind(self, given: Sequence[Any], named: dict[str, Any]) -> tuple[Any, ...]:
         try:
-            bound = self.signature.bind(*given, **named)
+            bound = self._signature.bind(*given, **named)
         except TypeError as error:
             raise ArgumentError(f"{self.name} takes ({', '.join(self.operand_names)}): {error}.") from None
         bound.apply_defaults()
