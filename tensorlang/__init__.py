@@ -1,5 +1,7 @@
 """A tensor compiler: describe a kernel, schedule it, print its loops, and run it as native code."""
 
+from tensorlang.version import __version__  # isort: split
+
 from tensorlang import ops
 from tensorlang.auto.scheduler import autoschedule
 from tensorlang.build import build, lower, simplify
@@ -56,9 +58,9 @@ from tensorlang.lang.transcendental import (
     sin,
     tanh,
 )
+from tensorlang.runtime.host import host_target
 from tensorlang.runtime.support import set_num_threads
 from tensorlang.schedule.schedule import Schedule
-from tensorlang.version import __version__
 
 __all__ = [
     "ArgumentError",
@@ -103,6 +105,7 @@ __all__ = [
     "fma",
     "gelu",
     "hardswish",
+    "host_target",
     "isfinite",
     "isinf",
     "isnan",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from pathlib import Path
 
@@ -30,6 +31,7 @@ _NAMED = {
 
 @functools.cache
 def host_target() -> Target:
+    """This CPU, for sizing a schedule: see `vector_bytes`, `vector_registers` and `l2_bytes`."""
     triple = llvm.get_process_triple()
     features = {name for name, present in llvm.get_host_cpu_features().items() if present}
     if not triple.startswith("x86_64"):
@@ -61,6 +63,19 @@ def resolve_target(target: Target | str | None) -> Target:
         return _NAMED.get(target or "host") or host_target()
     choices = ", ".join(map(repr, ["host", *_NAMED]))
     raise ArgumentError(f"target must be one of {choices}, found {target!r}.")
+
+
+def portable_target(target: Target) -> Target | None:
+    """What a pickle holds. None is the CPU that loads it."""
+    return None if target == host_target() else target
+
+
+def target_here(stored: Target | None) -> Target:
+    """The target of a pickle, or this CPU if it cannot run that one."""
+    with contextlib.suppress(ArgumentError):
+        require_runnable(target := resolve_target(stored))
+        return target
+    return host_target()
 
 
 def require_runnable(target: Target) -> None:
