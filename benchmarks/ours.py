@@ -6,7 +6,6 @@ import importlib
 import multiprocessing
 import os
 import pkgutil
-import tempfile
 import time
 import tracemalloc
 from collections.abc import Callable
@@ -71,7 +70,7 @@ def operator(job: Job) -> Call:
 
 
 def time_build(entry: Entry) -> float:
-    """Seconds from definition to callable on an empty cache, in a fork of a process that only imports."""
+    """Seconds from definition to callable with the cache off, in a fork of a process that only imports."""
     for module in pkgutil.walk_packages(tl.__path__, "tensorlang."):
         if not module.name.startswith("tensorlang.onnx"):  # it has a dependency of its own
             importlib.import_module(module.name)
@@ -81,9 +80,8 @@ def time_build(entry: Entry) -> float:
 
 def _build_once(entry: Entry) -> float:
     workload = entry.workload
+    os.environ["TENSORLANG_CACHE"] = "off"
     job = Job(workload, data.make_inputs(workload), data.allocate(workload.result), get_num_threads())
-    with tempfile.TemporaryDirectory() as cache:
-        os.environ["TENSORLANG_CACHE_DIR"] = cache
-        start = time.perf_counter()
-        pkgutil.resolve_name(entry.contender.function)(job)
-        return time.perf_counter() - start
+    start = time.perf_counter()
+    pkgutil.resolve_name(entry.contender.function)(job)
+    return time.perf_counter() - start

@@ -26,7 +26,9 @@ def emit_module(function: Function, target: Target) -> tuple[str, tuple[Message,
     write_shapes = [Store(extents, (Int(n),), size) for n, size in enumerate(shapes)]
     check = Block((function.checks, *write_shapes))
     _entry_point(program, function, abi.CHECK, [_SIZES, _EXTENTS], check, {extents: None})
-    positions = {buffer: n for n, buffer in enumerate((*arguments, *function.constants))}
+    positions = {buffer: n for n, buffer in enumerate((*arguments, *function.constants, *function.prepared))}
+    if function.prepared:
+        _entry_point(program, function, abi.SETUP, [_BUFFERS, _SIZES], function.setup, positions)
     _entry_point(program, function, abi.RUN, [_BUFFERS, _SIZES], function.body, positions)
     return program.module.text(), tuple(program.codes)
 

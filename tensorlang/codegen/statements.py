@@ -44,7 +44,8 @@ class Program:
             buffer for i, o in function.in_place for buffer in (function.inputs[i], function.outputs[o])
         }
         self.stored: dict[object, frozenset[Buffer]] = {}  # the buffers that each statement writes
-        for node in walk(function.checks, function.body, enter=lambda node: isinstance(node, Stmt)):
+        parts = function.checks, function.setup, function.body
+        for node in walk(*parts, enter=lambda node: isinstance(node, Stmt)):
             inner = [self.stored[child] for child in node.children if isinstance(child, Stmt)]
             self.stored[node] = frozenset([node.buffer] if isinstance(node, Store) else ()).union(*inner)
 

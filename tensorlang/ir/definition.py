@@ -21,7 +21,10 @@ class Input:
 
 @dataclass(frozen=True, eq=False)
 class Data:
-    """They are fixed: a private, read-only, C-contiguous array."""
+    """They are fixed: a private, read-only, C-contiguous array.
+
+    No pass may look at the values, since kernels that differ only in them share one compile.
+    """
 
     array: npt.NDArray[Any]
 

@@ -63,6 +63,14 @@ class Buffer:
     source: Source | None = field(default=None, repr=False)  # None for storage that a schedule makes
     serial: int = field(default_factory=lambda: next(_serials), repr=False)  # the order of creation
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        from tensorlang.ir import plain
+
+        return plain.load, (*plain.dump_buffer(self),)
+
+    def __deepcopy__(self, memo: object) -> Buffer:
+        return self
+
 
 class Expr(Node):
     dtype: DType
@@ -123,6 +131,10 @@ class Var(Expr):
     @property
     def is_size(self) -> bool:
         return self.serial == 0
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """In another process, its serial may be another variable's."""
+        return (Var.size, (self.name,)) if self.is_size else (Var.fresh, (self.name, self.dtype, self.lanes))
 
     def result_lanes(self) -> int:
         return self.lanes

@@ -98,6 +98,9 @@ class Node(metaclass=_Interning):
     def __reduce__(self) -> tuple[type[Self], tuple[Any, ...]]:
         return type(self), self.fields
 
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
     def __repr__(self) -> str:
         from tensorlang.ir.printer import show
 

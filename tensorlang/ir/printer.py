@@ -71,6 +71,12 @@ def show_function(function: Function) -> str:
         printer.declare(size)
     for constant in function.constants:
         printer.declare(constant)
+    if function.setup is not NOTHING:
+        for buffer in function.prepared:
+            shape = f"[{', '.join(map(str, buffer.shape))}]" if buffer.shape else ""
+            printer.line(f"keep {printer.declare(buffer)}: {buffer.dtype}{shape}")
+        printer.line("setup")
+        printer.braces(function.setup)
     printer.line(f"function {label(function.name)} ({', '.join(arguments)})")
     printer.braces(function.body)
     return "\n".join(printer.lines)

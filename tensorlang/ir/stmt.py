@@ -132,6 +132,16 @@ class Function:
     checks: Stmt = NOTHING  # what the sizes must satisfy; it touches no buffer and runs before the body
     in_place: frozenset[tuple[int, int]] = frozenset()  # (input, output) positions that may be one array
     last_pass: str = ""  # of those between lowering and code generation
+    setup: Stmt = NOTHING  # runs once, before any call; it sees only the constants and `prepared`
+    prepared: tuple[Buffer, ...] = ()  # of static shapes: the setup writes them, and the body reads them
+
+    def __reduce__(self) -> tuple[object, ...]:
+        from tensorlang.ir import plain
+
+        return plain.load, (*plain.dump(self),)
+
+    def __deepcopy__(self, memo: object) -> Function:
+        return self
 
     def __repr__(self) -> str:
         from tensorlang.ir.printer import show_function

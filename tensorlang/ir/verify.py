@@ -53,14 +53,20 @@ class MalformedIR(AssertionError):
 
 
 def verify(function: Function) -> None:
-    for node in walk(function.checks, function.body):
+    for node in walk(function.checks, function.setup, function.body):
         _check(node, _faults(node))
-    read_only = (*function.inputs, *function.constants)
+    read_only = (*function.inputs, *function.constants, *function.prepared)
     sizes: Scope = frozenset(function.sizes)
-    pending = [(function.checks, sizes), (function.body, sizes.union(read_only, function.outputs))]
     for buffer in (*read_only, *function.outputs):
         for size in buffer.shape:
             _check(size, _out_of_scope([size], sizes))
+    _check_scopes(function.checks, sizes, read_only)
+    _check_scopes(function.setup, frozenset([*function.constants, *function.prepared]), function.constants)
+    _check_scopes(function.body, sizes.union(read_only, function.outputs), read_only)
+
+
+def _check_scopes(root: Stmt, outermost: Scope, read_only: tuple[Buffer, ...]) -> None:
+    pending = [(root, outermost)]
     while pending:
         statement, scope = pending.pop()
         _check(statement, _misuses(statement, scope, read_only))

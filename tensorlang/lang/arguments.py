@@ -117,7 +117,7 @@ def bind_sizes(
     arguments = [(buffer, _as_shape(buffer, shape)) for buffer, shape in shapes]
     in_shapes = [var for buffer, _ in arguments for size in buffer.shape for var in size.variables]
     wanted = sorted({*needed, *in_shapes}, key=lambda var: var.name)
-    bound = _given_sizes(sizes, wanted)
+    bound = given_sizes(sizes, wanted)
     origins = dict.fromkeys(bound, "sizes=")
     axes = [
         (size, actual, f"axis {n} of {label(buffer.name)}")
@@ -157,7 +157,7 @@ def _as_size(size: object, role: str) -> int:
     return int(size)
 
 
-def _given_sizes(sizes: object, wanted: Sequence[Var]) -> dict[Var, int]:
+def given_sizes(sizes: object, wanted: Sequence[Var]) -> dict[Var, int]:
     if sizes is None:
         return {}
     if not isinstance(sizes, Mapping):

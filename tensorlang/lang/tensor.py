@@ -11,7 +11,8 @@ import numpy.typing as npt
 
 from tensorlang.errors import DefinitionError
 from tensorlang.ir import expr as ir
-from tensorlang.ir import make
+from tensorlang.ir import make, plain
+from tensorlang.ir.arrays import frozen_copy
 from tensorlang.ir.definition import Data, Formula, Input, buffers_read
 from tensorlang.ir.linear import age
 from tensorlang.ir.printer import label, show_shape
@@ -86,6 +87,13 @@ class Tensor(Value):
     def __hash__(self) -> int:
         return hash(self.buffer)
 
+    def __getstate__(self) -> object:
+        """All that it depends on comes first, so pickle shares it with other tensors and never goes deep."""
+        return plain.identities(self.buffer), vars(self)
+
+    def __setstate__(self, state: tuple[object, dict[str, Any]]) -> None:
+        vars(self).update(state[1])
+
     def __iter__(self) -> Any:  # Python would otherwise index it for ever
         raise DefinitionError(f"{label(self.name)} cannot be iterated. Reduce over a tl.ReduceAxis instead.")
 
@@ -116,8 +124,7 @@ class Constant(Tensor):
         except ValueError as error:
             raise DefinitionError(f"the data of {label(name)} is not an array: {error}") from None
         dtype = array.dtype if isinstance(array, QuantizedArray) else as_dtype(given.dtype)
-        data = np.array(given, dtype.numpy, order="C")
-        data.flags.writeable = False
+        data = frozen_copy(given)
         super().__init__(ir.Buffer(name, dtype, as_shape(data.shape, name), Data(data)))
 
 

@@ -10,7 +10,7 @@ from tensorlang.arith.contract import contract
 from tensorlang.arith.facts import Facts
 from tensorlang.arith.simplify import Simplifier
 from tensorlang.ir.expr import Buffer, Var
-from tensorlang.ir.stmt import Function, Stmt
+from tensorlang.ir.stmt import NOTHING, Function, Stmt
 from tensorlang.lowering.assertions import hoist_checks
 from tensorlang.lowering.checks import size_checks
 from tensorlang.lowering.flatten import flatten_accesses
@@ -18,6 +18,7 @@ from tensorlang.lowering.inline import inline_stages
 from tensorlang.lowering.memory import plan_memory
 from tensorlang.lowering.partition import partition_loops
 from tensorlang.lowering.realize import realize
+from tensorlang.lowering.setup import split_setup
 from tensorlang.lowering.shuffles import shuffle_accesses
 from tensorlang.lowering.signature import arguments, safe_in_place, with_free_names
 from tensorlang.lowering.unroll import check_unrolled_size, unroll_loops
@@ -61,12 +62,18 @@ PASSES: dict[str, Callable[[Stmt, Simplifier, Target], Stmt]] = {
     "shuffles": lambda body, known, target: shuffle_accesses(body),
     "memory": lambda body, known, target: plan_memory(body),
 }
+PASS_NAMES = ("setup", *PASSES)
 
 
 def after_each_pass(function: Function, target: Target) -> Iterator[Function]:
     known = Simplifier(Facts.about([*function.inputs, *function.outputs]))
+    function = dataclasses.replace(split_setup(function, known), last_pass="setup")
+    yield function
     for name, run in PASSES.items():
-        function = dataclasses.replace(function, body=run(function.body, known, target), last_pass=name)
+        setup, body = (
+            part if part is NOTHING else run(part, known, target) for part in (function.setup, function.body)
+        )
+        function = dataclasses.replace(function, setup=setup, body=body, last_pass=name)
         yield function
 
 

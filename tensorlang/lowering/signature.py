@@ -51,7 +51,8 @@ def _names(buffers: Sequence[Buffer]) -> str:
 
 def with_free_names(function: Function) -> Function:
     """With the constants and sizes that its statements mention."""
-    constants = tuple(buffer for buffer in buffers_read([function.body]) if isinstance(buffer.source, Data))
+    read = buffers_read([function.setup, function.body])
+    constants = tuple(buffer for buffer in read if isinstance(buffer.source, Data))
     scratch = [each.buffer for each in statements_in(function.body) if isinstance(each, Allocate)]
     shapes = [size for buffer in (*function.inputs, *function.outputs, *scratch) for size in buffer.shape]
     nodes = walk(*shapes, function.checks, function.body, enter=lambda node: bool(node.variables))

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import ctypes
 import math
+import weakref
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
-import numpy.typing as npt
 
 from tensorlang.codegen import abi
 from tensorlang.errors import ArgumentError, BoundsError
+from tensorlang.ir.arrays import Array, aligned_copy, aligned_empty
 from tensorlang.ir.expr import Buffer
 from tensorlang.ir.printer import label
 from tensorlang.lang.arguments import as_argument, bind_sizes, shape_at
@@ -20,14 +21,12 @@ from tensorlang.runtime.compiled import Compiled
 from tensorlang.runtime.host import require_runnable
 from tensorlang.runtime.loader import Library, process_symbols
 from tensorlang.runtime.support import once, support
-from tensorlang.target import CACHE_LINE
-
-Array = npt.NDArray[Any]
 
 ALIGNED_FROM = 1 << 14  # bytes; a smaller output gains less from alignment than it costs to make
 
 _EntryPoint = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
 _ERRORS = {"ArgumentError": ArgumentError, "BoundsError": BoundsError, "MemoryError": MemoryError}
+_loaded: weakref.WeakValueDictionary[bytes, Library] = weakref.WeakValueDictionary()  # by object code
 
 
 @once
@@ -40,15 +39,31 @@ def _imports() -> dict[str, int]:
 class Caller:
     """Owns a kernel's loaded code and constants."""
 
-    def __init__(self, compiled: Compiled) -> None:
+    def __init__(self, compiled: Compiled, arrays: Sequence[Array]) -> None:
         require_runnable(compiled.target)
         self.compiled = compiled
-        self.library = Library(compiled.object_code, _imports())
-        self.constants = [_aligned_copy(array) for array in compiled.constants]
+        code = compiled.object_code
+        self.library = _loaded.get(code) or _loaded.setdefault(code, Library(code, _imports()))
+        self.constants = [
+            arrays[each] if isinstance(each, int) else aligned_copy(np.frombuffer(each, np.uint8))
+            for each in compiled.constants
+        ]
         self._check = _EntryPoint(self.library.address(abi.CHECK))
         self._run = _EntryPoint(self.library.address(abi.RUN))
         self._Report = ctypes.c_int64 * compiled.report_length
         self._Extents = ctypes.c_int64 * sum(len(buffer.shape) for buffer in compiled.arguments)
+        if compiled.prepared:
+            self._set_up()
+
+    def _set_up(self) -> None:
+        compiled = self.compiled
+        self.constants += [
+            _new_array(buffer, shape_at(buffer, {}), "storage") for buffer in compiled.prepared
+        ]
+        addresses = [0] * len(compiled.arguments) + [array.ctypes.data for array in self.constants]
+        setup, report = _EntryPoint(self.library.address(abi.SETUP)), self._Report()
+        if setup((ctypes.c_void_p * len(addresses))(*addresses), None, report):
+            self.fail(bytes(report))
 
     def __call__(
         self, /, *positional: object, out: object = None, sizes: object = None, **named: object
@@ -68,11 +83,11 @@ class Caller:
         values, shapes = self.bind([(b, array.shape) for b, array in arrays if array is not None], sizes)
         self._refuse_shared_outputs(outputs)
 
-        inputs = [array if array.flags.c_contiguous else _aligned_copy(array) for array in inputs]
+        inputs = [array if array.flags.c_contiguous else aligned_copy(array) for array in inputs]
         written = [
             array
             if array is not None and self._can_write_directly(n, array, inputs)
-            else _new_output(compiled.outputs[n], shapes[n])
+            else _new_array(compiled.outputs[n], shapes[n], "output")
             for n, array in enumerate(outputs)
         ]
         addresses = [array.ctypes.data for array in (*inputs, *written, *self.constants)]
@@ -178,24 +193,10 @@ def _share_elements(a: Array, b: Array) -> bool:
         return False  # such strides are filled from copies, one after the other
 
 
-def _new_output(buffer: Buffer, shape: tuple[int, ...]) -> Array:
+def _new_array(buffer: Buffer, shape: tuple[int, ...], role: Literal["output", "storage"]) -> Array:
     dtype = buffer.dtype.numpy
+    is_small_output = role == "output" and math.prod(shape) * dtype.itemsize < ALIGNED_FROM
     try:
-        return (
-            _aligned_empty(shape, dtype)
-            if math.prod(shape) * dtype.itemsize >= ALIGNED_FROM
-            else np.empty(shape, dtype)
-        )
+        return np.empty(shape, dtype) if is_small_output else aligned_empty(shape, dtype)
     except (MemoryError, ValueError):
-        raise MemoryError(f"cannot allocate output {label(buffer.name)}, {dtype} of shape {shape}.") from None
-
-
-def _aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-    storage = np.empty(math.prod(shape) * dtype.itemsize + CACHE_LINE, np.uint8)
-    return np.ndarray(shape, dtype, storage, -storage.ctypes.data % CACHE_LINE)
-
-
-def _aligned_copy(array: Array) -> Array:
-    copy = _aligned_empty(array.shape, array.dtype)
-    np.copyto(copy, array)
-    return copy
+        raise MemoryError(f"cannot allocate {role} {label(buffer.name)}, {dtype} of shape {shape}.") from None

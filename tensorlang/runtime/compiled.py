@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
-
-import numpy.typing as npt
 
 from tensorlang.codegen.abi import Message
 from tensorlang.codegen.compiler import compile_object
-from tensorlang.codegen.module import emit_module
+from tensorlang.ir.arrays import Array
 from tensorlang.ir.definition import Data
 from tensorlang.ir.expr import Buffer, Var
+from tensorlang.ir.plain import storable
 from tensorlang.ir.stmt import Function
 from tensorlang.target import Target
 
 
+@storable
 @dataclass(frozen=True, eq=False, repr=False)
 class Compiled:
     name: str
@@ -24,7 +24,8 @@ class Compiled:
     outputs: tuple[Buffer, ...]
     sizes: tuple[Var, ...]
     in_place: frozenset[tuple[int, int]]
-    constants: tuple[npt.NDArray[Any], ...]
+    constants: tuple[int | bytes, ...]  # a place among the arrays given at load, or the compiler's own table
+    prepared: tuple[Buffer, ...]
     messages: tuple[Message, ...]
     llvm_ir: str
     object_code: bytes
@@ -38,8 +39,11 @@ class Compiled:
         return max([len(message.text) for message in self.messages], default=1)
 
 
-def compile_function(function: Function, target: Target) -> Compiled:
-    """This works for any target, whether or not the host can run it."""
+def compile_function(function: Function, target: Target, arrays: Sequence[Array] = ()) -> Compiled:
+    """For any target, whether or not the host can run it. The constants among `arrays` are left out."""
+    from tensorlang.codegen.module import emit_module  # a process that only loads never pays for this
+
+    places = {id(array): n for n, array in enumerate(arrays)}
     text, messages = emit_module(function, target)
     inputs, outputs = (
         tuple(Buffer(buffer.name, buffer.dtype, buffer.shape) for buffer in buffers)
@@ -52,13 +56,15 @@ def compile_function(function: Function, target: Target) -> Compiled:
         outputs,
         function.sizes,
         function.in_place,
-        tuple(map(_contents, function.constants)),
+        tuple(_contents(constant, places) for constant in function.constants),
+        function.prepared,
         messages,
         text,
         compile_object(text, target),
     )
 
 
-def _contents(constant: Buffer) -> npt.NDArray[Any]:
+def _contents(constant: Buffer, places: dict[int, int]) -> int | bytes:
     assert isinstance(constant.source, Data)
-    return constant.source.array
+    array = constant.source.array
+    return places[id(array)] if id(array) in places else array.tobytes()

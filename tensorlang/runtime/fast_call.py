@@ -18,7 +18,6 @@ from tensorlang.ir.traverse import walk
 from tensorlang.ir.types import FLOAT32, FLOAT64, INDEX, MAX_SIZE
 from tensorlang.runtime.call import Caller
 from tensorlang.runtime.call_stub import ENTRY_POINT, NUMPY_FUNCTIONS, Argument, Plan, stub_text
-from tensorlang.runtime.host import host_target
 from tensorlang.runtime.support import load_source, once
 
 _METH_VARARGS_KEYWORDS = 0x3
@@ -43,9 +42,8 @@ class _MethodDef(ctypes.Structure):
 @once
 def _stub() -> _MethodDef:
     numpy_api = _capsule_table(_ARRAY_API, None)
-    library = load_source(
-        stub_text(host_target()), {name: numpy_api[n] for name, n in NUMPY_FUNCTIONS.items()}
-    )
+    imports = {name: numpy_api[n] for name, n in NUMPY_FUNCTIONS.items()}
+    library = load_source(f"call stub for objects of {object.__basicsize__} bytes", stub_text, imports)
     method = _MethodDef(b"kernel", library.address(ENTRY_POINT), _METH_VARARGS_KEYWORDS, None)
     # Never freed: a builtin reads its definition as it dies, which may be after this module has.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object((method, library)))

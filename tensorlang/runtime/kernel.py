@@ -9,6 +9,7 @@ from typing import Any
 
 from tensorlang.codegen.compiler import compile_assembly
 from tensorlang.errors import ArgumentError
+from tensorlang.ir.arrays import Array
 from tensorlang.ir.expr import Buffer
 from tensorlang.ir.printer import label, show_shape
 from tensorlang.ir.stmt import Function
@@ -19,20 +20,16 @@ from tensorlang.runtime.host import require_runnable
 from tensorlang.target import Target
 
 
-class Kernel:
-    """Native code. `kernel(a, b)` returns the output, or a tuple of them.
-
-    `kernel(a, b, c)` and `kernel(a, b, out=c)` fill and return `c`. Inputs may be passed by name, and
-    `sizes={"N": 5}` gives a size that no axis of an argument does.
-    """
+class LoadedKernel:
+    """Compiled code with its constants, ready to call. It knows nothing of where the code came from."""
 
     # As a slot, `__call__` is each kernel's own builtin function, and a call enters no Python frame.
     __slots__ = ("__call__", "__dict__", "__weakref__")
     __call__: Callable[..., Any]
 
-    def __init__(self, compiled: Compiled) -> None:
+    def __init__(self, compiled: Compiled, arrays: Sequence[Array] = ()) -> None:
         self._compiled = compiled
-        self._caller = Caller(compiled)
+        self._caller = Caller(compiled, arrays)
         takes_plain_arrays = not any(buffer.dtype.is_quantized for buffer in compiled.arguments)
         self.__call__ = native_call(self._caller) if takes_plain_arrays else self._caller
         self.__signature__ = inspect.signature(self._caller)
@@ -65,6 +62,6 @@ class Kernel:
         return f"<Kernel {signature} for {compiled.target.cpu}>"
 
 
-def compile_kernel(function: Function, target: Target) -> Kernel:
+def compile_kernel(function: Function, target: Target) -> LoadedKernel:
     require_runnable(target)
-    return Kernel(compile_function(function, target))
+    return LoadedKernel(compile_function(function, target))

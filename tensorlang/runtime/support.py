@@ -14,6 +14,7 @@ import numpy as np
 
 from tensorlang.codegen.compiler import LLVM_LOCK, compile_object
 from tensorlang.errors import ArgumentError
+from tensorlang.runtime.cache import cached
 from tensorlang.runtime.host import host_target
 from tensorlang.runtime.loader import Library, process_symbols
 from tensorlang.target import Target
@@ -25,22 +26,27 @@ Made = TypeVar("Made")
 
 def once(make: Callable[[], Made]) -> Callable[[], Made]:
     """`functools.cache` alone lets two threads each make one."""
-    cached = functools.cache(make)
+    kept = functools.cache(make)
 
     def get() -> Made:
-        if cached.cache_info().currsize:
-            return cached()
+        if kept.cache_info().currsize:
+            return kept()
         with LLVM_LOCK:
-            return cached()
+            return kept()
 
     return get
 
 
-def load_source(text: str, given: Mapping[str, int]) -> Library:
-    """Compile text that needs no optimizer. What it declares is `given`, or else found in this process."""
-    declared = re.findall(r"^declare .*?@(\w+)\(", text, re.MULTILINE)
-    imports = process_symbols(name for name in declared if name not in given) | dict(given)
-    return Library(compile_object(text, host_target(), optimize=False), imports)
+def load_source(description: str, write: Callable[[Target], str], given: Mapping[str, int]) -> Library:
+    """Load text that needs no optimizer. What it declares is `given`, or else found in this process."""
+
+    def compile_source() -> tuple[tuple[str, ...], bytes]:
+        text = write(host_target())
+        declared = re.findall(r"^declare .*?@(\w+)\(", text, re.MULTILINE)
+        return tuple(declared), compile_object(text, host_target(), optimize=False)
+
+    declared, code = cached(description, host_target(), compile_source)
+    return Library(code, process_symbols(name for name in declared if name not in given) | dict(given))
 
 
 def support_text(target: Target) -> str:
@@ -53,7 +59,7 @@ def support_text(target: Target) -> str:
 
 @once
 def support() -> Library:
-    library = load_source(support_text(host_target()), {})
+    library = load_source("threads and scratch", support_text, {})
     stop, *resets = (
         ctypes.CFUNCTYPE(None)(library.address(f"tensorlang_{name}"))
         for name in ("stop_threads", "reset_threads", "reset_scratch")
@@ -76,7 +82,17 @@ def _default_threads() -> int:
     if setting := os.environ.get("TENSORLANG_NUM_THREADS", "").strip():
         return _thread_count(int(setting) if setting.isdecimal() else setting, "TENSORLANG_NUM_THREADS")
     usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(usable or 1, MAX_THREADS)
+    return min(usable or 1, _share_of_a_worker(), MAX_THREADS)
+
+
+def _share_of_a_worker() -> int:
+    """Dask and joblib tell each of their worker processes how many CPUs it may use, in OpenMP's variable."""
+    share = os.environ.get("OMP_NUM_THREADS", "")
+    if not share.isdecimal():
+        return MAX_THREADS
+    import multiprocessing
+
+    return max(int(share), 1) if multiprocessing.parent_process() else MAX_THREADS
 
 
 def _thread_count(n: object, role: str) -> int:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from tensorlang.errors import DefinitionError, ScheduleError
+from tensorlang.ir import plain
 from tensorlang.ir.definition import Formula, tensors_behind
 from tensorlang.ir.expr import Buffer, Var
 from tensorlang.ir.printer import label
@@ -82,6 +83,18 @@ class Schedule:
 
     def __copy__(self) -> Schedule:
         return Schedule.replay(self.outputs, self.steps)
+
+    def __deepcopy__(self, memo: object) -> Schedule:
+        return self.__copy__()
+
+    def __getstate__(self) -> object:
+        return self.outputs, plain.dump(tuple(self.steps)).text
+
+    def __setstate__(self, state: tuple[Sequence[Tensor], str]) -> None:
+        outputs, steps = state
+        Schedule.__init__(self, outputs)
+        for step in plain.load(steps):
+            apply_step(self, Step(*step))
 
     @staticmethod
     def replay(outputs: Sequence[Tensor], steps: Iterable[Step]) -> Schedule:

@@ -31,7 +31,9 @@ def test_equal_nodes_are_one_object():
     assert Select(TRUE, i, j) is Select(TRUE, i, otherwise=j, rare=False)
     assert Float(math.nan, FLOAT32) is Float(float("nan"), FLOAT32)
     assert Var.size("N") is Var.size("N")
-    assert pickle.loads(pickle.dumps(make.add(i, 1))) is make.add(i, 1)
+    loaded, total = pickle.loads(pickle.dumps((i, make.add(i, Var.size("N")))))
+    assert total is make.add(loaded, Var.size("N"))
+    assert loaded is not i
 
 
 def test_nodes_that_python_finds_equal_stay_apart():

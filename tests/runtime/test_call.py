@@ -11,14 +11,14 @@ import numpy as np
 import pytest
 
 from tensorlang.errors import ArgumentError, BoundsError
-from tensorlang.ir import make
+from tensorlang.ir import make, plain
 from tensorlang.ir.definition import Data
 from tensorlang.ir.expr import Buffer, Failure, Int, Var
 from tensorlang.ir.stmt import Assert
 from tensorlang.ir.types import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, INT8, INT64, UINT64
 from tensorlang.runtime.compiled import compile_function
 from tensorlang.runtime.host import host_target
-from tensorlang.runtime.kernel import Kernel
+from tensorlang.runtime.kernel import LoadedKernel
 from tests.codegen.handmade import N, block, buffer, elementwise, function, kernel, load, loop, store
 
 M = Var.size("M")
@@ -305,10 +305,10 @@ def test_inputs_of_one_name_go_by_position():
         kernel(function([buffer("A"), buffer("A")], [b], block()))(A=ramp())
 
 
-def test_compiled_data_pickles_with_its_constants():
+def test_compiled_data_is_stored_with_its_own_tables():
     table, b = Buffer("T", FLOAT32, (Int(3),), Data(ramp(3) + 5)), buffer("B", FLOAT32, 3)
     lowered = function([], [b], loop(3, lambda i: store(b, i, load(table, i))), constants=[table])
-    loaded = Kernel(pickle.loads(pickle.dumps(compile_function(lowered, host_target()))))
+    loaded = LoadedKernel(plain.load(plain.dump(compile_function(lowered, host_target())).text))
     assert loaded().tolist() == loaded(sizes={}).tolist() == copy.copy(loaded)().tolist() == [5, 6, 7]
 
 

@@ -1,0 +1,31 @@
+"""Arrays that start on a cache line, so that no vector straddles two."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from tensorlang.target import CACHE_LINE
+
+Array = npt.NDArray[Any]
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    storage = np.empty(math.prod(shape) * dtype.itemsize + CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, storage, -storage.ctypes.data % CACHE_LINE)
+
+
+def aligned_copy(array: Array) -> Array:
+    """C-contiguous, in this machine's byte order."""
+    copy = aligned_empty(array.shape, array.dtype if array.dtype.isnative else array.dtype.newbyteorder())
+    np.copyto(copy, array)
+    return copy
+
+
+def frozen_copy(array: Array) -> Array:
+    copy = aligned_copy(array)
+    copy.flags.writeable = False
+    return copy

@@ -1,0 +1,134 @@
+"""The compile cache: a little of it in memory, and the rest on disk. A fault in it is only ever a miss.
+
+An entry is a header line with the format's version, a SHA-256 of its key and body, and the body: plain
+data, compressed. Entries lie in sixteen folders, so that keeping to the size limit reads only one of them.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+import os
+import stat
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar, cast
+
+import llvmlite
+import platformdirs
+
+from tensorlang import version
+from tensorlang.errors import ArgumentError
+from tensorlang.ir import plain
+from tensorlang.target import Target
+
+MEMORY_BYTES = 4 << 20
+DISK_BYTES = 256 << 20
+
+_HEADER = b"tensorlang cache 1\n"
+_FOLDERS = 16  # one for each first digit of a key
+
+Made = TypeVar("Made")
+
+# The least recently used comes first. Each use is one dict operation, so it needs no lock that a fork
+# could leave held.
+_memory: dict[str, bytes] = {}
+
+
+def cached(description: str, target: Target, make: Callable[[], Made]) -> Made:
+    """What `make` returns, which must be storable, hold no array, and follow from the other arguments."""
+    if not _is_on():
+        return make()
+    parts = (version.SOURCE_DIGEST, llvmlite.__version__, _describe(target), description)
+    key = hashlib.sha256("\n".join(parts).encode()).hexdigest()
+    if body := _memory.pop(key, None) or read_entry(key):
+        _remember(key, body)
+        return cast(Made, plain.load(zlib.decompress(body).decode()))
+    made = make()
+    body = zlib.compress(plain.dump(made).text.encode(), 1)
+    _remember(key, body)
+    if version.source_digest() == version.SOURCE_DIGEST:  # or else this process runs a mix of two compilers
+        write_entry(key, body)
+    return made
+
+
+def _is_on() -> bool:
+    setting = os.environ.get("TENSORLANG_CACHE", "").strip().lower() or "on"
+    if setting not in ("on", "off"):
+        raise ArgumentError(f"TENSORLANG_CACHE must be 'on' or 'off', found {setting!r}.")
+    return setting == "on"
+
+
+@functools.cache
+def _describe(target: Target) -> str:
+    return plain.dump(target).text
+
+
+def _remember(key: str, body: bytes) -> None:
+    _memory[key] = body
+    kept = _memory.copy()
+    excess = sum(map(len, kept.values())) - MEMORY_BYTES
+    for oldest, entry in kept.items():
+        if excess <= 0:
+            break
+        _memory.pop(oldest, None)
+        excess -= len(entry)
+
+
+def _path(key: str) -> Path:
+    chosen = os.environ.get("TENSORLANG_CACHE_DIR") or platformdirs.user_cache_dir("tensorlang")
+    return Path(os.path.expanduser(chosen), key[0], f"{key}.tensorlang")
+
+
+def _seal(key: str, body: bytes) -> bytes:
+    return _HEADER + hashlib.sha256(key.encode() + body).digest()
+
+
+def read_entry(key: str) -> bytes | None:
+    """An entry is code that will run, so one that another user could have written is passed over."""
+    path = _path(key)
+    try:
+        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+            status = os.fstat(file.fileno())
+            is_private = status.st_uid == os.geteuid() and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+            entry = file.read() if is_private and stat.S_ISREG(status.st_mode) else b""
+    except OSError:
+        return None
+    body = entry[len(_seal("", b"")) :]
+    if not entry.startswith(_seal(key, body)):
+        return None
+    with contextlib.suppress(OSError):
+        os.utime(path)
+    return body
+
+
+def write_entry(key: str, body: bytes) -> None:
+    path = _path(key)
+    draft = path.with_name(f"{os.urandom(8).hex()}.{path.name}")
+    with contextlib.suppress(OSError):
+        for folder in (path.parent.parent, path.parent):
+            folder.mkdir(0o700, parents=True, exist_ok=True)
+        try:
+            with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+                file.write(_seal(key, body) + body)
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+        _trim(path.parent)
+
+
+def _trim(folder: Path) -> None:
+    """Keep the most recently used. The draft of a writer that was killed ages out like any entry."""
+    entries = []
+    for file in os.scandir(folder):
+        with contextlib.suppress(FileNotFoundError):  # another process is trimming too
+            if file.name.endswith(".tensorlang"):
+                status = file.stat()
+                entries.append((status.st_mtime_ns, max(status.st_size, status.st_blocks * 512), file.path))
+    room = DISK_BYTES // _FOLDERS
+    for _, size, path in sorted(entries, reverse=True):
+        room -= size
+        if room < 0:
+            Path(path).unlink(missing_ok=True)

@@ -1,0 +1,12 @@
+import tempfile
+
+import pytest
+
+
+def pytest_configure(config):
+    """Before any test module is imported, so that no build ever reaches the user's own cache."""
+    folder, environment = tempfile.TemporaryDirectory(prefix="tensorlang-"), pytest.MonkeyPatch()
+    environment.setenv("TENSORLANG_CACHE_DIR", folder.name)
+    environment.delenv("TENSORLANG_CACHE", raising=False)
+    config.add_cleanup(folder.cleanup)
+    config.add_cleanup(environment.undo)
