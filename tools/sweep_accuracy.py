@@ -1,10 +1,12 @@
 """Find each function's worst error over all 2**32 float32 inputs.
 
-    python -m tools.sweep_accuracy [exp log ...] [--without-fma] [--step N]
+    python -m tools.sweep_accuracy [exp log ...] [--type float16] [--without-fma] [--step N]
 
 One kernel computes the function in float32 and in float64, and the distance between the two. The tests hold
 the float64 version to a few ULP of mpmath, which is 1e-8 ULP of a float32. mpmath then measures the worst
-input again. It takes about five minutes of one core, and fails if a bound does not hold.
+input again. A function takes about half a minute of one core.
+
+A narrow float is tried on all its inputs too, and float64 on a sample. The exit status is 1 if a bound fails.
 """
 
 from __future__ import annotations
@@ -27,7 +29,7 @@ CHUNK = 1 << 16  # so that the inputs and their errors stay in the cache
 
 class Worst(NamedTuple):
     error: float  # in ULP; for gelu, the absolute error, among those that exceed its bound in ULP
-    input: np.float32
+    input: Any
 
 
 def _error(name: str, x: Any) -> Any:
@@ -59,23 +61,40 @@ def sweep(name: str, target: Target, step: int = 1) -> Worst:
     return worst
 
 
-def by_mpmath(name: str, worst: Worst, target: Target) -> float:
-    X = tl.Placeholder(1, name="X")
-    x = np.array([worst.input])
-    found = tl.build(tl.Compute(1, lambda i: getattr(tl, name)(X[i])), [X], target=target)(x)
+def by_reference(name: str, x: Any, target: Target) -> Worst:
+    """Against mpmath. NumPy's float64 is close enough for a narrow float, and much quicker."""
+    X = tl.Placeholder("N", x.dtype, name="X")
+    found = tl.build(tl.Compute("N", lambda i: getattr(tl, name)(X[i])), [X], target=target)(x)
     in_numpy, in_mpmath = truth.ESTIMATES[name]
     wanted = truth.in_float64(in_numpy, x)
-    rest = truth.in_mpmath(in_mpmath, wanted, x)
-    return float((abs(found - wanted - rest) if name == "gelu" else truth.ulp_errors(found, wanted, rest))[0])
+    rest = truth.in_mpmath(in_mpmath, wanted, x) if x.itemsize > 2 else 0.0
+    errors = truth.ulp_errors(found, wanted, rest)
+    if name == "gelu":
+        with np.errstate(invalid="ignore"):
+            distance = np.nan_to_num(abs(found.astype(np.float64) - wanted - rest), nan=math.inf)
+        errors = np.where(errors > truth.bound(name, x.dtype), distance, 0)
+    return Worst(float(errors.max()), x[errors.argmax()])
 
 
-def limit(name: str) -> float:
-    return truth.GELU_ABSOLUTE if name == "gelu" else truth.bound(name, np.float32)
+def limit(name: str, dtype: Any) -> float:
+    return truth.GELU_ABSOLUTE if name == "gelu" else truth.bound(name, dtype)
+
+
+def measure(name: str, dtype: np.dtype[Any], target: Target, step: int = 1) -> Worst:
+    if dtype != np.float32:
+        inputs = truth.hard_inputs(dtype, 5000) if dtype == np.float64 else truth.every_value(dtype)
+        return by_reference(name, inputs[::step], target)
+    worst = sweep(name, target, step)
+    confirmed = by_reference(name, np.array([worst.input]), target)
+    if not math.isclose(confirmed.error, worst.error, rel_tol=1e-4):
+        raise AssertionError(f"the sweep of {name} found {worst}, but mpmath finds {confirmed}")
+    return worst
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("names", nargs="*", default=list(truth.ESTIMATES), metavar="function")
+    parser.add_argument("--type", choices=["float32", "float16", "bfloat16", "float64"], default="float32")
     parser.add_argument("--without-fma", action="store_true", help="round as an x86 CPU without FMA does")
     parser.add_argument("--step", type=int, default=1, help="try only every Nth input")
     options = parser.parse_args()
@@ -87,10 +106,10 @@ def main() -> int:
         target = dataclasses.replace(target, features=frozenset(kept))
     failed = False
     for name in options.names:
-        worst = sweep(name, target, options.step)
-        unit, confirmed = "absolute" if name == "gelu" else "ULP", by_mpmath(name, worst, target)
-        print(f"{name:10} {worst.error:.4g} {unit} at {worst.input!s}; mpmath: {confirmed:.4g}", flush=True)
-        failed |= max(worst.error, confirmed) > limit(name)
+        worst = measure(name, np.dtype(options.type), target, options.step)
+        unit = "absolute" if name == "gelu" else "ULP"
+        print(f"{name:10} {worst.error:.4g} {unit} at {worst.input!s}", flush=True)
+        failed |= worst.error > limit(name, options.type)
     return int(failed)
 
 

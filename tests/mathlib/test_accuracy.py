@@ -90,9 +90,11 @@ def test_round_arguments_give_round_results(dtype, target):
 
 @pytest.mark.parametrize("name", ["exp", "log", "sin", "tanh", "sigmoid", "gelu"])
 def test_a_sample_of_the_sweep(name):
-    worst = sweep_accuracy.sweep(name, host_target(), step=1021)
-    assert sweep_accuracy.limit(name) / 10 < worst.error <= sweep_accuracy.limit(name)
-    assert sweep_accuracy.by_mpmath(name, worst, host_target()) == pytest.approx(worst.error, rel=1e-4)
+    worst, limit = (
+        sweep_accuracy.measure(name, FLOATS[0], host_target(), 1021),
+        sweep_accuracy.limit(name, "f4"),
+    )
+    assert limit / 10 < worst.error <= limit
 
 
 @functools.cache
