@@ -15,6 +15,7 @@ class Target:
     l1_bytes: int = 32 << 10  # of data, for one core
     l2_bytes: int = 512 << 10
     l3_bytes: int = 16 << 20  # shared
+    cores: int = 8
 
     @property
     def is_x86(self) -> bool:

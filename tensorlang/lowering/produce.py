@@ -57,7 +57,10 @@ class _Producer:
     def results(self, members: Sequence[Expr]) -> Stmt:
         """Store each value, given the final state of the reduction."""
         reduction = self.body.reduction
-        final = {Reduced(reduction, n): member for n, member in enumerate(members) if reduction}
+        # `with_identity` may have added a member, which no value uses.
+        final = (
+            {Reduced(reduction, n): members[n] for n in range(len(reduction.initial))} if reduction else {}
+        )
         stores = []
         for buffer, written in zip(self.body.buffers, self.body.values, strict=True):
             value = self.at_point(replace_nodes(written, final))
@@ -121,6 +124,11 @@ class _Reducing:
                 starts.append(n)
         return starts
 
+    def _lanes_at(self, level: int) -> list[Header]:
+        """Lanes stay apart for as long as their accumulators are in registers."""
+        is_kept = level + 1 == len(self.starts) or self._fits_registers(self.starts[level])
+        return [self.lanes] if self.lanes and is_kept else []
+
     def _combine(self, state: Sequence[Expr], element: Sequence[Expr]) -> tuple[Expr, ...]:
         combiner = self.reduction.combiner
         if tuple(state) == self.identity:
@@ -151,7 +159,7 @@ class _Reducing:
         """The loops from one accumulator's start, whose result goes into the outer one or is final."""
         producer, start = self.producer, self.starts[level]
         is_last = level + 1 == len(self.starts)
-        tile, lanes = self._tile(start), [self.lanes] if self.lanes and is_last else []
+        tile, lanes = self._tile(start), self._lanes_at(level)
         accumulator = self._storage(level, tile, lanes)
         own = [buffer for buffer in accumulator.buffers if buffer not in self.body.buffers]
         before = outer.read() if outer else self.initial
@@ -170,9 +178,11 @@ class _Reducing:
             loops = producer.enclose(
                 self.headers[start : self.starts[level + 1]], self.accumulate(level + 1, accumulator)
             )
-        state = self._across_lanes(accumulator, lanes[0]) if lanes else accumulator.read()
+        keeps_lanes = bool(outer and self._lanes_at(level - 1))
+        state = self._across_lanes(accumulator, lanes[0]) if lanes and not keeps_lanes else accumulator.read()
         state = self._combine(before, state) if is_partial else state
         end = outer.write(state) if outer else producer.results(state)
+        end = lanes[0].around_all(end) if keeps_lanes else end
         return block(
             [*map(Allocate, own), self._over_tile(tile, begin, rounded_up), loops, self._over_tile(tile, end)]
         )

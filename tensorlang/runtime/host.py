@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import os
 from pathlib import Path
 
 import llvmlite.binding as llvm
@@ -36,7 +37,13 @@ def host_target() -> Target:
     features = {name for name, present in llvm.get_host_cpu_features().items() if present}
     if not triple.startswith("x86_64"):
         features = {"neon"}
-    return Target(triple, llvm.get_host_cpu_name(), frozenset(features), **_cache_sizes())
+    return Target(
+        triple, llvm.get_host_cpu_name(), frozenset(features), **_cache_sizes(), cores=usable_cpus()
+    )
+
+
+def usable_cpus() -> int:
+    return (len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()) or 1
 
 
 def _cache_sizes() -> dict[str, int]:

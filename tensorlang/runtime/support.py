@@ -15,7 +15,7 @@ import numpy as np
 from tensorlang.codegen.compiler import LLVM_LOCK, compile_object
 from tensorlang.errors import ArgumentError
 from tensorlang.runtime.cache import cached
-from tensorlang.runtime.host import host_target
+from tensorlang.runtime.host import host_target, usable_cpus
 from tensorlang.runtime.loader import Library, process_symbols
 from tensorlang.target import Target
 
@@ -49,11 +49,11 @@ def load_source(description: str, write: Callable[[Target], str], given: Mapping
     return Library(code, process_symbols(name for name in declared if name not in given) | dict(given))
 
 
-def support_text(target: Target) -> str:
+def support_text(target: Target, *more_files: str) -> str:
     """The whole runtime of a kernel, which needs the C library and no Python."""
     hint = "@llvm.x86.sse2.pause()" if target.is_x86 else "@llvm.aarch64.hint(i32 1)"
     relax = f"define internal void @relax() nounwind {{\n  call void {hint}\n  ret void\n}}\n"
-    files = [Path(__file__).with_name(name) for name in ("threads.ll", "scratch.ll")]
+    files = [Path(__file__).with_name(name) for name in ("threads.ll", "scratch.ll", *more_files)]
     return "".join(file.read_text(encoding="utf-8") for file in files) + relax
 
 
@@ -81,8 +81,7 @@ def _variable(library: Library, name: str) -> ctypes.c_int64:
 def _default_threads() -> int:
     if setting := os.environ.get("TENSORLANG_NUM_THREADS", "").strip():
         return _thread_count(int(setting) if setting.isdecimal() else setting, "TENSORLANG_NUM_THREADS")
-    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(usable or 1, _share_of_a_worker(), MAX_THREADS)
+    return min(usable_cpus(), _share_of_a_worker(), MAX_THREADS)
 
 
 def _share_of_a_worker() -> int:

@@ -1,0 +1,150 @@
+"""Which producers to compute inside a stage's loops, so that their values never leave the cache."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from tensorlang.arith.facts import Facts
+from tensorlang.arith.interval import UNBOUNDED, Interval, Intervals
+from tensorlang.arith.simplify import Simplifier
+from tensorlang.auto.contraction import Plan, panel_bytes
+from tensorlang.auto.model import TASK_WORK, Profile
+from tensorlang.ir.expr import Var
+from tensorlang.ir.linear import Linear
+from tensorlang.schedule.stage import Stage
+
+_MOST_MEMBERS = 16
+_WIDEST_HALO = 32
+
+
+@dataclass(frozen=True)
+class Reach:
+    """How one dimension of a producer follows one axis of the group's last stage."""
+
+    axis: Var  # the producer's own
+    extent: int  # how much of it one step reads
+    overlaps: bool  # whether neighbouring steps may read the same elements
+
+
+@dataclass
+class Group:
+    last: Stage
+    axes: list[Var]  # those of the last stage that every member follows
+    members: dict[Stage, dict[Var, Reach]] = field(default_factory=dict)  # readers first
+
+    def overlaps(self, axis: Var) -> bool:
+        return any(reaches[axis].overlaps for reaches in self.members.values())
+
+    def halo(self, axis: Var) -> int:
+        return max(reaches[axis].extent for reaches in self.members.values()) - 1
+
+
+def form_groups(profiles: Mapping[Stage, Profile], plans: Mapping[Stage, Plan | None]) -> list[Group]:
+    """`profiles` holds the stages that are not inlined, producers first."""
+    readers: dict[Stage, list[Stage]] = {stage: [] for stage in profiles}
+    for stage, profile in profiles.items():
+        for buffer in profile.body.reads:
+            if (producer := stage.schedule.stages.get(buffer)) and stage not in readers[producer]:
+                readers[producer].append(stage)
+    groups: list[Group] = []
+    home: dict[Stage, Group] = {}
+    boxes: dict[Stage, dict[Var, Interval]] = {}  # what one element of the last stage needs of each
+    for stage, profile in reversed(list(profiles.items())):
+        group = home[readers[stage][0]] if readers[stage] else None
+        if group and not stage.is_output and all(home[reader] is group for reader in readers[stage]):
+            boxes[stage] = _box(profile, [(profiles[reader], boxes[reader]) for reader in readers[stage]])
+            if _join(group, stage, _reaches(profile, boxes[stage], group), profiles, plans):
+                home[stage] = group
+                continue
+        home[stage] = Group(stage, _tileable_axes(profile, plans[stage]))
+        boxes[stage] = {}
+        groups.append(home[stage])
+    return groups
+
+
+def _tileable_axes(profile: Profile, plan: Plan | None) -> list[Var]:
+    body = profile.body
+    if not profile.setting.knobs.fuse or (plan and not _shares_little(profile, plan)):
+        return []
+    return [
+        a
+        for n, a in enumerate(body.axes)
+        if a in profile.axes and body.is_free(n) and not (plan and a is plan.column)
+    ]
+
+
+def _shares_little(profile: Profile, plan: Plan) -> bool:
+    """Whether all that a contraction's rows share fits the cache, so that few rows at a time will do."""
+    depth = profile.points(profile.reduce_axes) * profile.setting.target.vector_bytes // plan.lanes
+    columns = profile.counts[plan.column]
+    return max(depth * columns, panel_bytes(profile, plan, columns)) <= profile.setting.target.l2_bytes // 2
+
+
+def _box(producer: Profile, readers: list[tuple[Profile, dict[Var, Interval]]]) -> dict[Var, Interval]:
+    known = Simplifier(Facts())
+    found: list[list[Interval]] = [[] for _ in producer.body.axes]
+    for reader, box in readers:
+        ranges = dict(box)
+        for axis in reader.body.reduce_axes:
+            is_static = reader.is_static(axis)
+            ranges[axis] = (
+                Interval(Linear(), Linear(None, reader.counts[axis] - 1)) if is_static else UNBOUNDED
+            )
+        ranges.update({a: UNBOUNDED for n, a in enumerate(reader.body.axes) if not reader.body.is_free(n)})
+        bounds = Intervals(known, ranges)
+        loads = [load for load in reader.body.loads if load.buffer in producer.body.buffers]
+        for n, intervals in enumerate(found):
+            intervals += map(bounds, dict.fromkeys(load.indices[n] for load in loads))
+    union = Intervals(known, {}).union
+    return {axis: functools.reduce(union, each) for axis, each in zip(producer.body.axes, found, strict=True)}
+
+
+def _reaches(producer: Profile, box: Mapping[Var, Interval], group: Group) -> dict[Var, Reach]:
+    reaches = {}
+    for n, (own, (low, high)) in enumerate(box.items()):
+        if low and high and producer.body.is_free(n):
+            followed = [var for var in (low.expr().variables | high.expr().variables) if not var.is_size]
+            extent = Facts().greatest(high - low) + 1
+            if len(followed) == 1 and followed[0] in group.axes and extent <= _WIDEST_HALO:
+                slope = low.slope(followed[0])
+                reaches[followed[0]] = Reach(own, int(extent), not slope or extent > abs(slope))
+    return reaches
+
+
+def _join(
+    group: Group,
+    stage: Stage,
+    reaches: dict[Var, Reach],
+    profiles: Mapping[Stage, Profile],
+    plans: Mapping[Stage, Plan | None],
+) -> bool:
+    profile, last = profiles[stage], profiles[group.last]
+    axes = [axis for axis in group.axes if axis in reaches]
+    if not axes or len(group.members) >= _MOST_MEMBERS or profile.is_constant(stage.body.buffers[0]):
+        return False
+    if axes != group.axes and profile.work * 16 < last.work and not plans[group.last]:
+        return False  # a small table is better computed once than allowed to constrain the loops
+    contractions = [each for each in (group.last, *group.members, stage) if plans[each]]
+    members = {**group.members, stage: reaches}
+    if contractions and any(each[axis].overlaps for each in members.values() for axis in axes):
+        return False
+    is_epilogue = contractions == list(members) and not last.body.reduction and not last.body.sweep
+    steps = last.points(axes)
+    if contractions and not (is_epilogue and len(members) == 1 and axes == last.axes):
+        for each in contractions:
+            plan = plans[each]
+            assert plan
+            axes = [
+                axis for axis in axes if each is group.last or members[each][axis].axis is not plan.column
+            ]
+            if not _shares_little(profiles[each], plan):
+                return False
+        steps = last.points(axes) // 48
+    work = sum(profiles[each].work for each in (group.last, *members))
+    if not axes or steps < min(2 * last.setting.target.cores, math.ceil(work / (8 * TASK_WORK))):
+        return False
+    group.axes, group.members = axes, members
+    return True

@@ -1,0 +1,60 @@
+"""Inline a stage where computing it again for each read costs no more than storing it would."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from tensorlang.auto.model import Profile, Setting, operations
+from tensorlang.ir.expr import Buffer, Load
+from tensorlang.ir.linear import normal_form
+from tensorlang.ir.traverse import substitute
+from tensorlang.schedule.schedule import Schedule
+from tensorlang.schedule.stage import Stage
+
+_LARGEST_STAGE = 20_000  # nodes, with all that is inlined into it
+_MOST_READS = 128  # of one inlined stage
+
+
+def choose_inlined(schedule: Schedule, setting: Setting) -> None:
+    # Each distinct read of a buffer by a stage that stays, with the work already wasted on the way to it.
+    reads: dict[Buffer, dict[tuple[Stage, Load], float]] = defaultdict(dict)
+    steps: dict[Stage, Profile] = {}
+    sizes: dict[Stage, int] = {}
+    for stage in reversed(schedule.all_stages()):
+        body, profile = stage.body, Profile(stage.body, setting)
+        uses = reads[body.buffers[0]]
+        simple = not (stage.is_output or body.reduction or body.sweep or len(body.buffers) > 1)
+        waste = _waste(profile, uses, steps) if simple else None
+        fits = all(sizes[reader] + len(uses) * profile.size < _LARGEST_STAGE for reader, _ in uses)
+        if waste is not None and fits:
+            if not stage.inlined:
+                stage.inline()
+            for reader, read in uses:
+                sizes[reader] += profile.size
+                for load in body.loads:
+                    indices = (
+                        substitute(i, dict(zip(body.axes, read.indices, strict=True))) for i in load.indices
+                    )
+                    reads[load.buffer][reader, Load(load.buffer, tuple(map(normal_form, indices)))] = waste
+        else:
+            if stage.inlined:
+                stage.compute_root()
+            steps[stage], sizes[stage] = profile, profile.size
+            for load in body.loads:
+                reads[load.buffer][stage, Load(load.buffer, tuple(map(normal_form, load.indices)))] = 0
+
+
+def _waste(
+    profile: Profile, uses: dict[tuple[Stage, Load], float], readers: dict[Stage, Profile]
+) -> float | None:
+    """The operations that inlining would repeat for each element, unless that is too many."""
+    evaluations = 0
+    for reader, read in uses:
+        outer = readers[reader]
+        in_reduction = not read.variables.isdisjoint(outer.reduce_axes)
+        evaluations += outer.points(outer.axes + outer.reduce_axes * in_reduction)
+    repeats = max(evaluations / profile.points(profile.axes), 1)
+    each = operations(profile.step) + max(len(profile.loads) - 1, 0) / 2
+    waste = each * (repeats - 1) + max(uses.values(), default=0)
+    affordable = (min(repeats, 9) + 3) * profile.setting.knobs.recompute
+    return waste if not each or (len(uses) <= _MOST_READS and (repeats == 1 or waste <= affordable)) else None

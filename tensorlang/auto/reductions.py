@@ -1,0 +1,160 @@
+"""Loops for long reductions, scatters and recurrences."""
+
+from __future__ import annotations
+
+import math
+
+from tensorlang.auto.draft import Draft, Loop
+from tensorlang.auto.model import TASK_WORK, Profile, even_block, power_of_two, scaled
+from tensorlang.ir.expr import Var
+from tensorlang.schedule.stage import Stage
+
+# A float sum adds no more terms than this in a row, so its error grows as a pairwise sum's does.
+_RUNS = (16, 32, 32)
+_FEW_ELEMENTS = 1 << 14
+_FEW_ROWS = 8
+_SMALL_STEP = 60  # nodes
+
+
+def reduces_along_lanes(profile: Profile) -> bool:
+    """Whether vectors run along the reduction, rather than across the elements."""
+    reduction = profile.body.reduction
+    if not (reduction and reduction.combiner.associative and profile.reduce_axes) or profile.body.targets:
+        return False
+    if not profile.axes or not profile.has_simple_extents:
+        return True
+    last = profile.axes[-1]
+    is_contiguous = profile.is_dense(profile.reduce_axes[-1])
+    return is_contiguous and (not profile.is_dense(last) or profile.counts[last] < profile.lanes // 2 + 1)
+
+
+def partial_results(draft: Draft) -> Stage | None:
+    """Where there are too few elements to share among threads, share blocks of the reduction."""
+    profile, body = draft.profile, draft.profile.body
+    if not (body.reduction and body.reduction.combiner.associative and profile.reduce_axes) or body.sweep:
+        return None
+    elements = profile.points(body.axes)
+    by_rows = reduces_along_lanes(profile) or bool(body.targets)
+    is_few = profile.points(profile.axes) < _FEW_ROWS if by_rows else elements <= _FEW_ELEMENTS
+    if not (is_few and profile.has_simple_extents and draft.wants_threads(profile.work)):
+        return None
+    first = (draft.merge_trailing(profile.reduce_axes) if by_rows else profile.reduce_axes)[0]
+    loop = draft.loops[first]
+    steps = profile.points(profile.reduce_axes)
+    # A part is worth a task, and is far more work than its partial result.
+    least = max(2 * TASK_WORK * steps / profile.work, 64 * elements / profile.points(profile.axes), 256)
+    size = power_of_two(2 * least * loop.count / steps - 1)
+    if loop.bounded and loop.count < 2 * size:
+        return None
+    schedule = draft.stage.schedule
+    return schedule[schedule.rfactor(draft.stage, draft.split(loop, size)[0].handle)]
+
+
+def _sums_floats(profile: Profile) -> bool:
+    reduction = profile.body.reduction
+    return bool(reduction and reduction.combiner.name == "sum" and reduction.initial[0].dtype.is_float)
+
+
+def in_runs(draft: Draft, loops: list[Loop], runs: tuple[int, ...] = _RUNS) -> list[Loop]:
+    """Split a float sum's loops so that each accumulator takes a short run of terms."""
+    if not _sums_floats(draft.profile):
+        return loops
+    inner: list[Loop] = []
+    terms, limits = 1, list(runs)
+    while loops and limits:
+        *loops, loop = loops
+        if loop.bounded and terms * loop.count <= 2 * limits[0]:
+            inner, terms = [loop, *inner], terms * loop.count
+        else:
+            outer, run = draft.split(loop, max(limits.pop(0) // terms, 1))
+            loops, inner, terms = [*loops, outer], [run, *inner], 1
+            limits += [_RUNS[-1]] * (not limits and (outer.bounded or len(loops) > 1))
+    return loops + inner
+
+
+def _accumulators(profile: Profile) -> int:
+    """Enough registers of partial results to hide the latency of one step."""
+    members = len(profile.body.reduction.initial) if profile.body.reduction else 1
+    return scaled(
+        4 if profile.cost * members <= 12 else 2 if profile.cost <= 120 else 1, profile.setting.knobs.vectors
+    )
+
+
+def shape_reduction(draft: Draft, alone: bool) -> tuple[list[Loop], list[Loop]]:
+    profile = draft.profile
+    axes = [axis for axis in profile.axes if axis in draft.loops]
+    if reduces_along_lanes(profile):
+        return _along_lanes(draft, axes, alone)
+    if not axes or axes[-1] is not profile.axes[-1] or not profile.has_simple_extents:
+        return draft.take(axes), in_runs(draft, draft.take(profile.reduce_axes))
+    last, steps = axes[-1], draft.take(profile.body.reduce_axes)
+    lanes = profile.lanes * (_accumulators(profile) if profile.is_dense(last) else 1)
+    streams = any(
+        profile.stride(load, last) == 1 and load.variables & {*profile.reduce_axes} for load in profile.loads
+    )
+    is_wide = not draft.loops[last].bounded or draft.loops[last].count > 2 * lanes
+    if not (streams and is_wide and profile.body.reduction and profile.body.reduction.combiner.associative):
+        vectors, lane = draft.vectorize(last, lanes)
+        return [*draft.take(axes), *vectors], [*in_runs(draft, steps), lane]
+    # Read a few whole rows at a time, as memory lies, into accumulators that stay in the nearest cache.
+    width = draft.setting.target.l1_bytes // 2 * profile.lanes // draft.setting.target.vector_bytes
+    blocks = draft.block(last, power_of_two(scaled(width, draft.setting.knobs.block)))
+    few: list[Loop] = steps[-1:]
+    if not few[0].bounded or few[0].count > 8:
+        steps[-1], few[0] = draft.split(few[0], 8)
+    else:
+        steps.pop()
+    vectors, lane = draft.vectorize(last, lanes)
+    return [*draft.take(axes), *blocks], [*in_runs(draft, steps, _RUNS[1:]), *vectors, *few, lane]
+
+
+def _along_lanes(draft: Draft, axes: list[Var], alone: bool) -> tuple[list[Loop], list[Loop]]:
+    profile = draft.profile
+    reducing = (
+        draft.merge_trailing(profile.reduce_axes) if profile.has_simple_extents else profile.reduce_axes
+    )
+    last = draft.loops[reducing[-1]]
+    # Rows side by side share what they all read, and keep more reads in flight.
+    together = (
+        alone and axes and profile.has_simple_extents and profile.size <= _SMALL_STEP and profile.lanes >= 4
+    )
+    count = scaled(4, draft.setting.knobs.rows) if together and profile.counts[axes[-1]] >= 16 else 1
+    registers = max(_accumulators(profile) // min(count, 2), 1) if profile.is_dense(reducing[-1]) else 1
+    if last.bounded:
+        registers = min(registers, power_of_two(last.count / profile.lanes / 2))
+    outer = draft.take(axes[:-1])
+    steps, rows = draft.unroll(axes[-1], count) if axes else ([], [])
+    vectors, lane = draft.vectorize(reducing[-1], min(profile.lanes * registers, 128))
+    return outer + steps, [*in_runs(draft, [*draft.take(reducing), *vectors]), *rows, lane]
+
+
+def shape_sweep(draft: Draft) -> tuple[list[Loop], list[Loop]]:
+    """A recurrence or a scatter: threads and lanes go along its free axes."""
+    profile, body = draft.profile, draft.profile.body
+    free = [a for n, a in enumerate(body.axes) if body.is_free(n) and a in profile.axes and a in draft.loops]
+    tied = [axis for axis in draft.stage.plain_loops.order if axis not in free and axis in draft.loops]
+    last = body.axes[-1] if body.axes else None
+    if (
+        last in profile.axes
+        and last not in dict(body.sweep)
+        and last in draft.loops
+        and profile.has_simple_extents
+    ):
+        assert last
+        lanes = profile.lanes * (2 if profile.is_dense(last) else 1)
+        blocks = []
+        if last in free:
+            few = math.ceil(profile.counts[last] * profile.points(free[:-1]) / draft.setting.target.cores)
+            blocks = draft.block(
+                last, even_block(profile.counts[last], min(max(few, 4 * lanes), 1024), lanes)
+            )
+        vectors, lane = draft.vectorize(last, lanes)
+        outer = [*draft.take(free), *blocks]
+        if body.targets:
+            return outer, [*draft.take(tied), *vectors, lane]
+        return outer, [*draft.take(a for a in tied if a in body.axes), *vectors, *draft.take(tied), lane]
+    if not free or body.reduction or profile.size > _SMALL_STEP:
+        return draft.take(free), draft.take(tied)
+    outer = draft.take(free[:-1])
+    steps, rows = draft.unroll(free[-1], 4)  # independent chains fill each other's latency
+    return outer + steps, [*draft.take(tied), *rows]
