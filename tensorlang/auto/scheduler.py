@@ -196,7 +196,8 @@ class _Scheduler:
                 sliding: max(power_of_two(min(wanted, 16)), rows)
             }
         if along in axes:  # vectors need a run of it, and a cache line should be read once
-            wanted = max(wanted * 4, 4 * profile.lanes, 16 * group.halo(along))
+            fitting = self.target.l2_bytes / 16 / (largest / profile.points(axes))
+            wanted = max(min(fitting, 4 * _STEP_ELEMENTS), 4 * profile.lanes, 16 * group.halo(along))
         wanted *= self.setting.knobs.block
         for axis in reversed(axes):
             count, unit = (

@@ -8,7 +8,6 @@ it mentions, it becomes that loop's extent:
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -28,6 +27,8 @@ from tensorlang.schedule.body import Body
 from tensorlang.schedule.legality import check_width
 from tensorlang.schedule.loops import Fuse, Split
 from tensorlang.schedule.stage import Stage
+
+LARGEST_TILE = 4096  # a constant bound beyond this may be far larger than the tensor
 
 
 class Span(NamedTuple):
@@ -170,7 +171,7 @@ class Nest:
             bound = known.facts.greatest(Linear.of(extent))
             if header.is_static:
                 header.width = check_width(header.kind, header.loop, self.stage.name, extent, bound)
-            header.capacity = Int(max(int(bound), 1)) if bound < math.inf else capacities[header.loop]
+            header.capacity = Int(max(int(bound), 1)) if bound <= LARGEST_TILE else capacities[header.loop]
             for reduces, guard in due:
                 limit = _limit(known(guard), header.var) if reduces == header.reduces else None
                 if limit is not None:

@@ -17,7 +17,7 @@ from tensorlang.arith.simplify import Simplifier
 from tensorlang.ir import make
 from tensorlang.ir.expr import Buffer, Expr, Int, Op
 from tensorlang.ir.linear import Linear
-from tensorlang.lowering.nest import Box, Nest, Span, whole
+from tensorlang.lowering.nest import LARGEST_TILE, Box, Nest, Span, whole
 from tensorlang.schedule.placement import Placement
 from tensorlang.schedule.stage import Level, Stage
 
@@ -97,7 +97,8 @@ def _cut(needed: Interval, limit: Span, capacity: Expr, known: Simplifier) -> Sp
         counts.append(known.form((needed.high - needed.low + 1).expr()))
     if (most := min(map(facts.greatest, counts))) < math.inf:
         fixed = max(int(most), 1)
-        return Span(low, high, Int(min(fixed, capacity.value) if isinstance(capacity, Int) else fixed))
+        is_tile = fixed <= LARGEST_TILE and not isinstance(capacity, Int)
+        return Span(low, high, Int(fixed) if is_tile else make.minimum(capacity, fixed))
     for count in (known(count.expr()) for count in counts):
         if all(var.is_size for var in count.variables) and not isinstance(capacity, Int):
             return Span(low, high, known(make.minimum(count, capacity)))
