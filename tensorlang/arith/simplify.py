@@ -36,6 +36,7 @@ class Simplifier:
         self.facts = facts
         self._forms: dict[Node, Linear] = {}
         self._results: dict[Node, Node] = {}
+        self._narrower: dict[object, Simplifier] = {}  # each pass walks the same loops and branches
 
     def __call__(self, root: AnyNode) -> AnyNode:
         self._visit(root)
@@ -46,11 +47,16 @@ class Simplifier:
         return self._forms[index]
 
     def inside(self, var: Var, start: Expr, extent: Expr) -> Simplifier:
-        return Simplifier(self.facts.inside(var, start, extent))
+        if (loop := (var, start, extent)) not in self._narrower:
+            self._narrower[loop] = Simplifier(self.facts.inside(*loop))
+        return self._narrower[loop]
 
     def assuming(self, condition: Expr) -> Simplifier:
-        facts = self.facts.assuming(condition)
-        return self if facts is self.facts else Simplifier(facts)
+        if condition not in self._narrower:
+            if (facts := self.facts.assuming(condition)) is self.facts:
+                return self
+            self._narrower[condition] = Simplifier(facts)
+        return self._narrower[condition]
 
     def proves(self, condition: Expr) -> bool:
         """Try harder than simplifying does: `a | b` holds if `b` follows from `~a`."""

@@ -23,12 +23,12 @@ def _hoist(statement: Stmt) -> Stmt:
 
 
 def _with_checks(statement: Stmt) -> list[Stmt]:
-    checks: list[Stmt] = []
+    checks: dict[Stmt, None] = {}
     done: dict[Node, Node] = {}
 
     def take(node: Node) -> Node:
         if isinstance(node, Checked):
-            checks.append(Assert(node.ok, node.failure))
+            checks[Assert(node.ok, node.failure)] = None
             return node.value
         return node
 

@@ -72,4 +72,8 @@ def _instance(body: Body, read: Load) -> Expr:
         return node
 
     done: dict[Node, Node] = dict(zip(body.axes, read.indices, strict=True))
-    return rewrite(body.values[0], adapt, done=done)
+    value = rewrite(body.values[0], adapt, done=done)
+    for index in read.indices:  # the formula may not use an index, but a bad one is still an error
+        if isinstance(index, Checked):
+            value = index.replace(value=value)
+    return value

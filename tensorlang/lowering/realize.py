@@ -102,8 +102,7 @@ class _Realizer:
             else:
                 swept = self.regions.boxes[stage, stored[-1]] if stored else whole(body.shape)
                 kept = (*kept[:n], swept[n], *kept[n + 1 :])
-        if not stage.is_output:
-            self._store(stage, kept, folds)
+        self._store(stage, kept, folds)
         self.regions.nests[stage] = Nest(stage, body, region, self.regions.known_at(_innermost(computed)))
 
     def _can_fold(self, stage: Stage, window: Window) -> bool:
@@ -118,6 +117,8 @@ class _Realizer:
         shape = [span.capacity for span in box]
         laid_out = tuple(self.regions.root(part.size(shape)) for part in stage.parts) or tuple(shape)
         for buffer in self.placement.bodies[stage].buffers:
+            if buffer in self.schedule.results:  # its siblings may still be scratch
+                continue
             scratch = dataclasses.replace(buffer, shape=laid_out, source=None)
             self.storage[buffer] = _Storage(
                 scratch, tuple(span.low.expr() for span in box), folds, stage.parts

@@ -21,6 +21,8 @@ from tensorlang.lowering.nest import LARGEST_TILE, Box, Nest, Span, whole
 from tensorlang.schedule.placement import Placement
 from tensorlang.schedule.stage import Level, Stage
 
+_UNREAD = Interval(Linear(), Linear(None, -1))  # its only read was in an index that an inlined stage ignores
+
 
 class Regions:
     """Filled in from the outputs back, so that a stage's readers are known before it is."""
@@ -65,7 +67,7 @@ class Regions:
         # Monotonic bounds lie within those of the outer loops by themselves.
         limits = whole(shape) if monotonic else outer
         return tuple(
-            _cut(functools.reduce(union, intervals), limit, around.capacity, known)
+            _cut(functools.reduce(union, intervals or [_UNREAD]), limit, around.capacity, known)
             for intervals, limit, around in zip(reads, limits, outer, strict=True)
         )
 
