@@ -160,7 +160,8 @@ class Profile:
     @functools.cached_property
     def lanes(self) -> int:
         """How many steps fill a register with the widest of its types."""
-        types = {node.dtype for node in walk(*self.step) if isinstance(node, Expr) and node.reads_memory}
+        varying = (node for node in walk(*self.step) if node.reads_memory and node.variables)
+        types = {node.dtype for node in varying if isinstance(node, Expr)}
         types |= {expr.dtype for expr in self.step}
         widths = [
             4 if t.is_quantized or (t.is_float and t.bits < 32) else t.itemsize for t in types - {INDEX}

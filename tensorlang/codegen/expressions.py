@@ -9,6 +9,7 @@ from typing import TypeVar
 from tensorlang.codegen import arithmetic, byte_table, memory
 from tensorlang.codegen.memory import Access
 from tensorlang.codegen.writer import Value, Writer, integers, memory_type, typed_constant
+from tensorlang.ir.definition import Input
 from tensorlang.ir.expr import (
     COMPARISONS,
     Binary,
@@ -177,7 +178,8 @@ class Expressions:
         while isinstance(index, Binary) and index.op is Op.ADD and index.a.lanes != index.b.lanes:
             scalar, index = sorted((index.a, index.b), key=lambda side: side.lanes)
             pointer, capacity = out.offset(pointer, element, (yield scalar)), 0
-        access = Access(pointer, element, buffer.dtype.itemsize, index.lanes)
+        is_input = isinstance(buffer.source, Input)
+        access = Access(pointer, element, buffer.dtype.itemsize, index.lanes, is_input=is_input)
         if isinstance(index, Ramp) and index.lanes > 1:
             start = yield index.base
             if not index.is_dense:

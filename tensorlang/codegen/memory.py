@@ -22,6 +22,7 @@ class Access(NamedTuple):
     offset_type: DType = INDEX
     at_edge: bool = False  # the offsets are no data, so this is likely a clamped edge, which seldom runs
     private: bool = False  # all lanes exist and no other thread sees them
+    is_input: bool = False
 
     @property
     def is_dense(self) -> bool:
@@ -57,7 +58,7 @@ def load(out: Writer, access: Access, mask: Value) -> Value:
     zero = constant(0, element, lanes)
     if access.is_dense:
         if mask.number == 1:
-            return out.load(access.first, element, lanes)
+            return out.load(access.first, element, lanes, access.is_input)
         if access.private:
             return out.select(mask, out.load(access.first, element, lanes), zero)
         if mask.lanes == 1:

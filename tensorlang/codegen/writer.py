@@ -202,8 +202,10 @@ class Writer:
         index = constant(index) if isinstance(index, int) else index
         return self.value(f"getelementptr {element}, {pointer}, {index}", "ptr", index.lanes)
 
-    def load(self, pointer: Value, element: str, lanes: int = 1) -> Value:
-        return self.value(f"load {vector_type(element, lanes)}, {pointer}, align 1", element, lanes)
+    def load(self, pointer: Value, element: str, lanes: int = 1, defined: bool = False) -> Value:
+        """Unless it is `defined`, LLVM moves a `freeze` up to a load, which then folds into nothing."""
+        promise = ", !noundef !{}" if defined else ""
+        return self.value(f"load {vector_type(element, lanes)}, {pointer}, align 1{promise}", element, lanes)
 
     def store(self, value: Value, pointer: Value) -> None:
         if value.type == "<3 x i8>" and not self.target.is_x86:  # LLVM aborts if these were narrowed from i64

@@ -1,6 +1,7 @@
 """How operators take arrays, Tensors, scalars and `out=`, and what they refuse."""
 
 import pickle
+import re
 import tracemalloc
 
 import numpy as np
@@ -103,6 +104,13 @@ def test_scalars_and_defaults():
     assert pickle.loads(pickle.dumps(tl.ops.elu)) is tl.ops.elu
 
 
+def test_a_float64_parameter_does_not_narrow_the_vectors():
+    X, slope = tl.Placeholder("N"), tl.Placeholder((), "float64")
+    texts = [str(tl.lower(tl.ops.leaky_relu(X, each))) for each in (0.5, slope.astype("float32"))]
+    (constant, *_), (variable, *_) = (re.findall(r"vectorize\[\d+\]", text) for text in texts)
+    assert constant == variable
+
+
 def test_the_quantization_of_a_result():
     x, other = truth.every_code(Q), tl.quint8(0.01, 100)
     real = np.abs(truth.dequantize(x))
@@ -182,7 +190,7 @@ REFUSED = [
         tl.ArgumentError,
         "convert must be a QuantizedArray",
     ),
-    (lambda: tl.ops.exp(T3, out=X3), tl.ArgumentError, "exp of a Tensor returns a Compute"),
+    (lambda: tl.ops.exp(T3, out=X3), tl.ArgumentError, "exp of a Tensor .*takes no out="),
     (lambda: tl.ops.exp(T3[0]), tl.DefinitionError, "use the element functions"),
 ]
 
