@@ -81,7 +81,7 @@ class Draft:
         return outer, [inner]
 
     def arrange(self, outer: Sequence[Loop], inner: Sequence[Loop] = ()) -> None:
-        """Put the loops in order. Those that are left have one step, and go outside or just inside `outer`."""
+        """Put the loops in order. Those that are left have one step, so their place hardly matters."""
         elements = self.take(self.stage.body.loop_axes)
         loops = [*elements, *self.fixed, *outer, *self.take(self.loops), *inner]
         if tuple(loop.handle.node for loop in loops) != self.stage.loops.order:

@@ -1,4 +1,4 @@
-"""What the scheduler knows: the machine, the usual sizes, and how a stage computes and moves through memory."""
+"""What the scheduler knows: the machine, the usual sizes, and how a stage computes and reads."""
 
 from __future__ import annotations
 

@@ -26,6 +26,7 @@ from tensorlang.target import Target
 
 _STEP_ELEMENTS = 512  # a step of a group does at least this much, to pay for entering its members' loops
 _MOST_SIBLINGS = 4
+_LIGHT = 60  # operations for each element, under which memory sets the pace
 
 
 def autoschedule(
@@ -227,15 +228,20 @@ class _Scheduler:
 
     def choose_streaming(self, group: Group, profiles: Mapping[Stage, Profile]) -> None:
         """Write past the caches where the output would only push the inputs out of them."""
-        last, profile = group.last, profiles[group.last]
+        last, profile, wanted = group.last, profiles[group.last], self.setting.knobs.stream
         if not last.is_output or not is_window(profile) or profile.body.sweep or not profile.axes:
             return
-        inside = {buffer for stage in group.members for buffer in stage.body.buffers}
-        read = {b for stage in (last, *group.members) for b in profiles[stage].body.reads if b not in inside}
-        written = sum(map(self.setting.bytes, profile.body.buffers))
-        is_large = (
-            written + sum(map(self.setting.bytes, read)) > 0.75 * self.target.l3_bytes
-            and written > self.target.l3_bytes / 8
-        )
-        if is_large if self.setting.knobs.stream is None else self.setting.knobs.stream:
+        stages = [profiles[stage] for stage in (last, *group.members)]
+        inside = {buffer for each in stages for buffer in each.body.buffers}
+        read = {buffer for each in stages for buffer in each.body.reads} - inside
+        output = self.setting.bytes(profile.body.buffers[0])
+        traffic = sum(map(self.setting.bytes, read)) + output * len(profile.body.buffers)
+        least = max(0.75 * output / traffic, 0.125) * self.target.l3_bytes
+        # Rows that are written side by side cannot each start on a boundary, and arithmetic hides stores.
+        is_one_row = len(profile.axes) < 2 or shared_rows(profile, profile.axes[-2]) == 1
+        is_light = sum(each.work for each in stages) <= _LIGHT * profile.points(profile.axes)
+        is_static = all(map(profile.is_static, profile.axes))
+        if wanted:
             last.stream()
+        elif wanted is None and is_one_row and is_light and (output >= least or not is_static):
+            last.stream() if is_static else last.stream(int(least))

@@ -52,7 +52,8 @@ def shape_contraction(draft: Draft, plan: Plan, threaded: bool, shape: Shaper) -
 
 def _unrolled_a_little(draft: Draft, loop: Loop, plan: Plan) -> list[Loop]:
     """Fewer branches, where the tile is small enough for them to count."""
-    if not loop.bounded or loop.count < 2 or plan.rows * plan.columns > 12 * plan.lanes:
+    is_static = all(map(draft.profile.is_static, draft.profile.counts))  # or else the tails multiply the code
+    if not is_static or loop.count < 2 or plan.rows * plan.columns > 12 * plan.lanes:
         return [loop]
     if loop.count <= 3:
         draft.stage.unroll(loop.handle)

@@ -90,7 +90,7 @@ def _gather_out_of_line(out: Writer, access: Access) -> Value:
     return out.call(name, [access.first, access.offset_vector(out)], vector.element, vector.lanes)
 
 
-def store(out: Writer, access: Access, value: Value, mask: Value, streaming: bool) -> None:
+def store(out: Writer, access: Access, value: Value, mask: Value, streaming: Value) -> None:
     access = access.widened(max(access.lanes, value.lanes, mask.lanes))
     value = out.splat(value, access.lanes)
     if mask.number != 1 and access.private:
@@ -99,8 +99,8 @@ def store(out: Writer, access: Access, value: Value, mask: Value, streaming: boo
         with out.when(out.freeze(mask)):
             store(out, access, value, mask.like(1), streaming)
     elif access.is_dense and mask.number == 1:
-        if streaming and access.lanes * access.itemsize % 16 == 0:
-            _stream(out, value, access.first)
+        if streaming.number != 0 and access.lanes * access.itemsize % 16 == 0:
+            _stream(out, value, access.first, streaming)
         else:
             out.store(value, access.first)
     elif access.is_dense and out.target.masks_natively(access.itemsize):
@@ -129,10 +129,10 @@ def _zeros(out: Writer, zero: Value) -> Value:
     return Value(f"@{name}", "ptr")
 
 
-def _stream(out: Writer, value: Value, pointer: Value) -> None:
+def _stream(out: Writer, value: Value, pointer: Value, wanted: Value) -> None:
     misalignment = out.op("and", out.convert("ptrtoint", pointer, "i64"), 15)
     plain, streamed, after = out.label("plain"), out.label("stream"), out.label("after")
-    out.branch(out.compare("eq", misalignment, 0), streamed, plain)
+    out.branch(out.op("and", wanted, out.compare("eq", misalignment, 0)), streamed, plain)
     out.begin(streamed)
     out.do(f"store {value}, {pointer}, align 16, !nontemporal !{{i32 1}}")
     out.jump(after)

@@ -10,7 +10,7 @@ from tensorlang.codegen import abi, memory
 from tensorlang.codegen.abi import Message
 from tensorlang.codegen.expressions import Expressions, Name
 from tensorlang.codegen.writer import ModuleWriter, Value, Writer, constant, memory_type
-from tensorlang.ir.expr import Buffer, Int, Var
+from tensorlang.ir.expr import FALSE, Buffer, Int, Var
 from tensorlang.ir.printer import label
 from tensorlang.ir.stmt import (
     Allocate,
@@ -104,9 +104,10 @@ class Frame:
         match statement:
             case Store(buffer, (index,), stored, mask, streaming):
                 data = out.convert("zext", value(stored), memory_type(buffer.dtype))
-                memory.store(out, self.expressions.access(buffer, index), data, value(mask), streaming)
+                access = self.expressions.access(buffer, index)
+                memory.store(out, access, data, value(mask), value(streaming))
                 self.expressions.forget([buffer])
-                self._streams |= streaming
+                self._streams |= streaming is not FALSE
             case Block(statements):
                 self._block(statements)
             case Let() | Allocate():

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from tensorlang.ir.expr import (
+    FALSE,
     TRUE,
     Binary,
     Buffer,
@@ -170,7 +171,8 @@ class _Printer:
                 self.line(f"let {self.declare(var)} = {text}")
             case Store(buffer, indices, value, mask, streaming):
                 place, text = self.expressions(Load(buffer, indices, mask), value, keep=1)
-                self.line(f"{'stream ' if streaming else ''}{place} = {text}")
+                when = "" if streaming is TRUE else f"[if {self.expressions(streaming)[0]}]"
+                self.line(f"{'' if streaming is FALSE else f'stream{when} '}{place} = {text}")
             case Allocate(buffer, on_stack):
                 shape = f"[{', '.join(self.expressions(*buffer.shape))}]" if buffer.shape else ""
                 where = " on the stack" if on_stack else ""

@@ -6,7 +6,7 @@ import enum
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from tensorlang.ir.expr import TRUE, Buffer, Expr, Failure, Var
+from tensorlang.ir.expr import FALSE, TRUE, Buffer, Expr, Failure, Var
 from tensorlang.ir.node import Node, node
 
 
@@ -66,7 +66,7 @@ class Store(Stmt):
     indices: tuple[Expr, ...]
     value: Expr
     mask: Expr = TRUE
-    streaming: bool = False  # bypass the caches where the address allows it
+    streaming: Expr = FALSE  # where this scalar holds and the address allows it, bypass the caches
 
 
 @node

@@ -11,6 +11,7 @@ from tensorlang.arith.facts import Facts
 from tensorlang.arith.simplify import Simplifier
 from tensorlang.ir.expr import Buffer, Var
 from tensorlang.ir.stmt import NOTHING, Function, Stmt
+from tensorlang.lowering.align import align_streams
 from tensorlang.lowering.assertions import hoist_checks
 from tensorlang.lowering.checks import size_checks
 from tensorlang.lowering.flatten import flatten_accesses
@@ -54,6 +55,7 @@ def loosen_math(body: Stmt) -> Stmt:
 # Each takes the body, what is known outside it, and the target.
 PASSES: dict[str, Callable[[Stmt, Simplifier, Target], Stmt]] = {
     "checks": lambda body, known, target: hoist_checks(body),
+    "align": lambda body, known, target: align_streams(body, known),
     "partition": lambda body, known, target: partition_loops(body, known),
     "unroll": lambda body, known, target: known.statement(unroll_loops(body)),
     "math": lambda body, known, target: expand_math(body, target),

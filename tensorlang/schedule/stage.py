@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import operator
 from typing import TYPE_CHECKING, NamedTuple
 
 from tensorlang.arith.facts import Facts
 from tensorlang.errors import ScheduleError
-from tensorlang.ir.expr import Var
+from tensorlang.ir import make
+from tensorlang.ir.expr import FALSE, TRUE, Int, Var
 from tensorlang.ir.linear import Linear
 from tensorlang.ir.printer import label
 from tensorlang.ir.stmt import LoopKind
@@ -56,7 +58,7 @@ class Stage:
         self.stored_apart = False  # whether `store_level` counts; if not, it is stored where it is computed
         self.parts: tuple[Part, ...] = ()
         self.prefetches: tuple[Prefetching, ...] = ()
-        self.streaming = False
+        self.streaming = FALSE
         self.hoisted: list[Buffer] = []
 
     def __repr__(self) -> str:
@@ -88,7 +90,7 @@ class Stage:
     @property
     def is_shaped(self) -> bool:
         """Whether a step has said something about its loops or storage."""
-        marked = self.parts or self.prefetches or self.streaming or self.stored_apart
+        marked = self.parts or self.prefetches or self.streaming is not FALSE or self.stored_apart
         return self.loops != self.plain_loops or bool(marked)
 
     @recorded
@@ -213,9 +215,13 @@ class Stage:
         return self
 
     @recorded
-    def stream(self) -> Stage:
-        """Write its vectors past the caches, which pays for a tensor that is far larger than they are."""
-        self.streaming = True
+    def stream(self, min_bytes: int | None = None) -> Stage:
+        """Write its vectors past the caches, which pays for a tensor that is far larger than they are.
+
+        With `min_bytes`, do so only in calls where the tensor is at least that large.
+        """
+        size = functools.reduce(make.mul, self.body.shape, Int(self.body.buffers[0].dtype.itemsize))
+        self.streaming = TRUE if min_bytes is None else make.ge(size, self._count(min_bytes, "size"))
         return self
 
     def loop(self, axis: object) -> Var:

@@ -8,7 +8,7 @@ import pytest
 
 from tensorlang.errors import ArgumentError
 from tensorlang.ir import make
-from tensorlang.ir.expr import TRUE, Buffer, Int, Load, Ramp, Var
+from tensorlang.ir.expr import FALSE, TRUE, Buffer, Int, Load, Ramp, Var
 from tensorlang.ir.stmt import Block, For, Function, LoopKind, Store
 from tensorlang.ir.types import FLOAT32
 from tensorlang.runtime.host import require_runnable, resolve_target
@@ -34,7 +34,7 @@ def load(source, index, mask=TRUE):
 
 
 def store(destination, index, value, mask=TRUE, streaming=False):
-    return Store(destination, (as_expr(index),), value, mask, streaming)
+    return Store(destination, (as_expr(index),), value, mask, TRUE if streaming else FALSE)
 
 
 def block(*statements):
