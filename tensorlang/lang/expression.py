@@ -47,8 +47,14 @@ _OPERATOR_UFUNCS: dict[np.ufunc, str] = {
 }
 
 
+class WholeArray:
+    """A value of a graph. Where one meets an expression, as in `N * x`, its own operators take over."""
+
+
 def _operator(op: Op, reflected: bool = False) -> Callable[[Value, ExprLike], Expr]:
     def apply(self: Value, other: ExprLike) -> Expr:
+        if isinstance(other, WholeArray):
+            return NotImplemented  # type: ignore[no-any-return]
         a, b = self.as_operand(), operand(other)
         return Expr(operators.binary(op, b, a) if reflected else operators.binary(op, a, b))
 
@@ -100,6 +106,8 @@ class Value:
         return result
 
     def __pow__(self, exponent: ExprLike) -> Expr:
+        if isinstance(exponent, WholeArray):
+            return NotImplemented
         return Expr(operators.power(self.as_operand(), operand(exponent)))
 
     def __rpow__(self, base: ExprLike) -> Expr:

@@ -35,11 +35,11 @@ def pad(
     if mode != "constant" and not (isinstance(constant_values, int) and constant_values == 0):
         raise DefinitionError(f"padding in mode {mode!r} takes no constant_values. Use mode='constant'.")
     role = f"the width for padding {label(tensor.name)}"
-    widths = [tuple(as_size(each, role) for each in pair) for pair in _pairs(width, tensor, "width")]
+    widths = [tuple(as_size(each, role) for each in pair) for pair in pairs(width, tensor, "width")]
     axes = tuple(ir.Var.fresh(f"p{n}") for n in range(tensor.ndim))
     inner = [make.sub(axis, before) for axis, (before, _) in zip(axes, widths, strict=True)]
     if mode == "constant":
-        value = _with_border(source, inner, widths, _pairs(constant_values, tensor, "constant_values"))
+        value = _with_border(source, inner, widths, pairs(constant_values, tensor, "constant_values"))
     else:
         indices = (
             index if pair == (make.ZERO, make.ZERO) else _source_index(mode, index, size, pair)
@@ -50,7 +50,7 @@ def pad(
     return Tensor(define(name, tuple(shape), Formula(axes, value, starts_inlined=True)))
 
 
-def _pairs(given: object, tensor: Tensor, role: str) -> list[tuple[Any, Any]]:
+def pairs(given: object, tensor: Tensor, role: str) -> list[tuple[Any, Any]]:
     """Broadcast to a pair for each axis, without NumPy looking inside expressions."""
 
     def entries(entry: object) -> list[Any]:

@@ -1,12 +1,69 @@
-"""Whole-array operators. Given arrays, one runs at once; given Tensors, it returns a Compute."""
+"""Whole-array operators.
 
+Given arrays, one runs at once; given Tensors, it returns a Compute; given graph values, it records a node.
+"""
+
+from tensorlang.lang import binary as _binary
 from tensorlang.lang import functions as _functions
 from tensorlang.lang import transcendental as _transcendental
+from tensorlang.ops.contractions import einsum as einsum
+from tensorlang.ops.contractions import matmul as matmul
 from tensorlang.ops.elementwise import Conversion as _Conversion
 from tensorlang.ops.elementwise import Elementwise as _Elementwise
+from tensorlang.ops.elementwise import astype as _astype
+from tensorlang.ops.gather import arange as arange
+from tensorlang.ops.gather import concatenate as concatenate
+from tensorlang.ops.gather import take as take
+from tensorlang.ops.gather import update_slice as update_slice
 from tensorlang.ops.operator import OPERATORS as _OPERATORS
+from tensorlang.ops.reductions import all as all
+from tensorlang.ops.reductions import any as any
+from tensorlang.ops.reductions import argmax as argmax
+from tensorlang.ops.reductions import argmin as argmin
+from tensorlang.ops.reductions import cumsum as cumsum
+from tensorlang.ops.reductions import layer_norm as layer_norm
+from tensorlang.ops.reductions import max as max
+from tensorlang.ops.reductions import mean as mean
+from tensorlang.ops.reductions import min as min
+from tensorlang.ops.reductions import prod as prod
+from tensorlang.ops.reductions import softmax as softmax
+from tensorlang.ops.reductions import sum as sum
+from tensorlang.ops.reductions import var as var
+from tensorlang.ops.views import broadcast_to as broadcast_to
+from tensorlang.ops.views import pad as pad
+from tensorlang.ops.views import reshape as reshape
+from tensorlang.ops.views import slice as slice
+from tensorlang.ops.views import transpose as transpose
+from tensorlang.ops.windows import avg_pool2d as avg_pool2d
+from tensorlang.ops.windows import conv2d as conv2d
+from tensorlang.ops.windows import max_pool2d as max_pool2d
 
 convert = _Conversion(_functions.convert)
+astype = _Conversion(_astype)
+
+add = _Elementwise(_binary.add)
+subtract = _Elementwise(_binary.subtract)
+multiply = _Elementwise(_binary.multiply)
+divide = _Elementwise(_binary.divide)
+floor_divide = _Elementwise(_binary.floor_divide)
+remainder = _Elementwise(_binary.remainder)
+bitwise_and = _Elementwise(_binary.bitwise_and)
+bitwise_or = _Elementwise(_binary.bitwise_or)
+bitwise_xor = _Elementwise(_binary.bitwise_xor)
+left_shift = _Elementwise(_binary.left_shift)
+right_shift = _Elementwise(_binary.right_shift)
+less = _Elementwise(_binary.less)
+less_equal = _Elementwise(_binary.less_equal)
+greater = _Elementwise(_binary.greater)
+greater_equal = _Elementwise(_binary.greater_equal)
+equal = _Elementwise(_binary.equal)
+not_equal = _Elementwise(_binary.not_equal)
+minimum = _Elementwise(_functions.minimum)
+maximum = _Elementwise(_functions.maximum)
+where = _Elementwise(_functions.where)
+fma = _Elementwise(_functions.fma)
+pow = _Elementwise(_transcendental.pow)
+atan2 = _Elementwise(_transcendental.atan2)
 
 clip = _Elementwise(_functions.clip)
 abs = _Elementwise(_functions.abs)

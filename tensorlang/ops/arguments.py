@@ -56,7 +56,7 @@ def sort_operands(
     arrays: dict[int, tuple[Array, DType | None]] = {}
     for n, value in enumerate(operands):
         if not isinstance(value, _PYTHON_SCALARS) or isinstance(value, np.generic):
-            arrays[n] = _unpack(value, names[n], operator)
+            arrays[n] = unpack(value, names[n], operator)
     arrays = arrays or {0: (np.asarray(operands[0]), None)}
     shaped = [array for array, _ in arrays.values() if array.ndim]
     shape = shaped[0].shape if shaped else ()
@@ -69,7 +69,7 @@ def sort_operands(
     quantizations: list[float] = []
     for n, value in enumerate(operands):
         if n not in arrays:
-            types = (q or _element_type(array.dtype, names[m], operator) for m, (array, q) in arrays.items())
+            types = (q or element_type(array.dtype, names[m], operator) for m, (array, q) in arrays.items())
             slots.append(_pass_scalar(value, types, arguments))
             continue
         array, quantized = arrays[n]
@@ -82,14 +82,14 @@ def sort_operands(
     return tuple(slots), arguments + quantizations, inherited, shape, order
 
 
-def _unpack(value: object, name: str, operator: str) -> tuple[Array, DType | None]:
+def unpack(value: object, name: str, operator: str) -> tuple[Array, DType | None]:
     """The array that stores a value's elements, and their type if they are quantized."""
     stored, quantized = (value.data, value.dtype) if isinstance(value, QuantizedArray) else (value, None)
     return stored if type(stored) is np.ndarray else as_array(stored, f"{name} of {operator}"), quantized
 
 
 @functools.cache
-def _element_type(stored: np.dtype[Any], name: str, operator: str) -> DType:
+def element_type(stored: np.dtype[Any], name: str, operator: str) -> DType:
     try:
         return as_dtype(stored)
     except DefinitionError as error:
@@ -124,7 +124,7 @@ class Inputs:
         """What a definition takes for that slot. A quantized array is still its raw integers."""
         if slot.stored is None:
             return slot.literal and slot.literal[1]
-        tensor = self._add(slot.shape, _element_type(slot.stored, name, self.operator), name)
+        tensor = self._add(slot.shape, element_type(slot.stored, name, self.operator), name)
         return Expr(Operand(tensor[()].node, weak=True)) if slot.is_weak else tensor
 
     def dequantize(self, raw: Tensor) -> Tensor:
@@ -151,8 +151,8 @@ class Inputs:
 def check_output(out: object, shape: tuple[int, ...], dtype: DType, operator: str) -> Array:
     """The array behind `out=`, once it is known to suit the result."""
     role = f"out= of {operator}"
-    array, quantized = _unpack(out, "out=", operator)
-    found = quantized or _element_type(array.dtype, "out=", operator)
+    array, quantized = unpack(out, "out=", operator)
+    found = quantized or element_type(array.dtype, "out=", operator)
     if found is not dtype and found != dtype:
         kind = "a QuantizedArray" if dtype.is_quantized else "an array"
         raise ArgumentError(f"{role} must be {kind} of {dtype}, found {found}.")

@@ -11,7 +11,7 @@ from tensorlang.build import build
 from tensorlang.errors import DefinitionError
 from tensorlang.ir.types import UINT8, DType
 from tensorlang.lang.dtypes import DTypeLike, as_dtype
-from tensorlang.lang.expression import Expr
+from tensorlang.lang.expression import Expr, operand
 from tensorlang.lang.quantized import QuantizedArray, public_array
 from tensorlang.lang.tensor import Compute, Tensor
 from tensorlang.ops.arguments import FLAT, Inputs, Slot, check_output, sort_operands
@@ -109,8 +109,8 @@ class Elementwise(Operator):
         uses_table = uses_table and (dtype is None or dtype.bits == 8)
         raw = Compute(256, lambda code: code.astype(UINT8).view(x.dtype), "codes") if uses_table else x
         operands = [
-            inputs.dequantize(operand) if slot.is_quantized else operand
-            for operand, slot in zip([raw, *parameters], slots, strict=True)
+            inputs.dequantize(each) if slot.is_quantized else each
+            for each, slot in zip([raw, *parameters], slots, strict=True)
         ]
         result = table = self._compute(operands, dtype, inherited, inputs.quantize)
         if uses_table:
@@ -137,3 +137,8 @@ class Conversion(Elementwise):
         (x,) = elements
         value: Expr = x if dtype is None or dtype.is_quantized else self.function(x, dtype)
         return value
+
+
+def astype(x: Expr, dtype: DTypeLike) -> Expr:
+    """As NumPy's. From float to integer it truncates, saturates and gives 0 for NaN."""
+    return Expr(operand(x)).astype(dtype)

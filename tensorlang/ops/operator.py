@@ -3,19 +3,73 @@
 from __future__ import annotations
 
 import abc
+import enum
 import inspect
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from tensorlang.errors import ArgumentError, DefinitionError
-from tensorlang.lang.expression import Value
-from tensorlang.lang.tensor import Tensor
+from tensorlang.ir import expr as ir
+from tensorlang.lang.expression import Expr, Value, WholeArray
+from tensorlang.lang.quantized import QuantizedArray
+from tensorlang.lang.tensor import Constant, Tensor
 
 OPERATORS: dict[str, Operator] = {}
 
 
+class Kind(enum.Enum):
+    """All that fusion knows about an operator."""
+
+    ELEMENTWISE = enum.auto()
+    VIEW = enum.auto()  # only moves elements, so it costs its reader nothing but index arithmetic
+    GATHER = enum.auto()  # an element is a choice among a few reads
+    REDUCTION = enum.auto()  # over the "axes" of its first operand
+    CONTRACTION = enum.auto()  # many reads for each element, each of which many elements share
+    OPAQUE = enum.auto()
+
+
+class Requirement(NamedTuple):
+    """A condition on Dims, and the error of a call that breaks it."""
+
+    ok: ir.Expr
+    failure: ir.Failure
+
+
+class Definition(NamedTuple):
+    tensor: Tensor
+    attributes: dict[str, Any]  # in the one spelling that a graph records
+    requirements: tuple[Requirement, ...] = ()
+
+
+class Recorded(WholeArray):
+    """An operand that notes the operators applied to it, as a graph's values do."""
+
+    def record(self, operator: Operator, operands: Sequence[Any], attributes: dict[str, Any]) -> Any:
+        raise NotImplementedError
+
+
+_SYMBOLIC = (Value, Recorded)
+
+
+def frozen(value: Any) -> Hashable:
+    """A key for a scalar or an attribute. Unlike `==`, it tells 1 from 1.0, and 0.0 from -0.0."""
+    if isinstance(value, tuple | list):
+        return tuple(map(frozen, value))
+    if isinstance(value, Expr):
+        return value.as_operand()
+    if isinstance(value, np.ndarray | np.generic):
+        return value.dtype, value.shape, value.tobytes()
+    if isinstance(value, float):
+        return value.hex()
+    return type(value), value if isinstance(value, Hashable) else repr(value)
+
+
 class Operator(abc.ABC):
     """It takes its name and documentation from a function, whose parameters are operands or attributes."""
+
+    kind = Kind.ELEMENTWISE
 
     def __init__(self, function: Callable[..., Any], attributes: Sequence[str] = ()) -> None:
         self.name = self.__name__ = function.__name__
@@ -40,16 +94,30 @@ class Operator(abc.ABC):
         operands = (*given, *self._defaults[len(given) :])
         if named or not self._required <= len(given) <= len(self.operand_names):
             operands = self._bind(given, named)
-        if not [each for each in operands if isinstance(each, Value)]:
+        return self.dispatch(operands, out, attributes)
+
+    def describe(self, operands: Sequence[Any], **attributes: Any) -> Definition:
+        """The definition, with what a graph keeps of it."""
+        given = {name: value for name, value in attributes.items() if value is not None}
+        return Definition(self.define(operands, **attributes), given)
+
+    def dispatch(self, operands: Sequence[Any], out: Any, attributes: dict[str, Any]) -> Any:
+        symbols = [each for each in operands or attributes.values() if isinstance(each, _SYMBOLIC)]
+        if not symbols:
             return self.run(operands, out, **attributes)
-        if not any(isinstance(each, Tensor) for each in operands):
+        if out is not None:
+            raise ArgumentError(
+                f"{self.name} of a Tensor or in a graph has no array to fill, so it takes no out=."
+            )
+        if recorded := [each for each in symbols if isinstance(each, Recorded)]:
+            return recorded[0].record(self, operands, attributes)
+        if operands and not any(isinstance(each, Tensor) for each in symbols):
             raise DefinitionError(
                 f"tl.ops.{self.name} takes whole arrays or Tensors, not one element. "
                 "Inside a Compute, use the element functions, such as tl.exp."
             )
-        if out is not None:
-            raise ArgumentError(f"{self.name} of a Tensor returns a Compute, so it takes no out=.")
-        return self.define(operands, **attributes)
+        tensors = [Constant(x) if isinstance(x, np.ndarray | QuantizedArray) else x for x in operands]
+        return self.define(tensors, **attributes)
 
     def _bind(self, given: Sequence[Any], named: dict[str, Any]) -> tuple[Any, ...]:
         try:

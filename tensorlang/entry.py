@@ -1,0 +1,69 @@
+"""The entry point that takes a definition or a graph."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any, overload
+
+from tensorlang.build import build as build_kernel
+from tensorlang.errors import ArgumentError
+from tensorlang.executor.model import Model
+from tensorlang.graph.graph import Graph
+from tensorlang.ir.stmt import Function
+from tensorlang.kernel import Kernel
+from tensorlang.lang.expression import as_name
+from tensorlang.passes.manager import DEFAULT, Pass, run
+from tensorlang.recipe import Tensors
+from tensorlang.runtime.host import resolve_target
+from tensorlang.schedule.schedule import Schedule
+from tensorlang.target import Target
+
+
+@overload
+def build(
+    what: Graph,
+    inputs: None = None,
+    name: str | None = None,
+    fast_math: bool = False,
+    *,
+    sizes: Mapping[Any, int] | None = None,
+    target: Target | str | None = None,
+    passes: Iterable[Pass] | None = None,
+) -> Model: ...
+@overload
+def build(
+    what: Schedule | Tensors | Function,
+    inputs: Tensors | None = None,
+    name: str | None = None,
+    fast_math: bool = False,
+    *,
+    sizes: Mapping[Any, int] | None = None,
+    target: Target | str | None = None,
+) -> Kernel: ...
+def build(
+    what: Schedule | Tensors | Function | Graph,
+    inputs: Tensors | None = None,
+    name: str | None = None,
+    fast_math: bool = False,
+    *,
+    sizes: Mapping[Any, int] | None = None,
+    target: Target | str | None = None,
+    passes: Iterable[Pass] | None = None,
+) -> Kernel | Model:
+    """Compile a schedule, some outputs, a lowered function or a Graph, for this CPU or a lesser one by name.
+
+    `sizes={"N": 1000}` tells the automatic schedule what sizes are usual. The result still takes any.
+    A Graph first goes through `passes`, which are `tl.passes.DEFAULT` unless given.
+    """
+    if not isinstance(what, Graph):
+        if passes is not None:
+            raise ArgumentError(f"passes= applies only to a Graph, found {type(what).__name__}.")
+        return build_kernel(what, inputs, name, fast_math, sizes=sizes, target=target)
+    if inputs is not None:
+        raise ArgumentError("a Graph has its inputs already, in the order of g.input. Leave the list out.")
+    what.verify()
+    optimized = run(what, DEFAULT if passes is None else passes)
+    output_names = [node.name for node in what.outputs]  # before fusion joins them to others
+    return Model(
+        optimized, as_name(name, "graph"), output_names, bool(fast_math), sizes, resolve_target(target)
+    )

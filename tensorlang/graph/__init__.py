@@ -1,0 +1,1 @@
+"""Whole-array programs: typed nodes in order, and the values that record them."""

@@ -1,0 +1,290 @@
+"""A graph: nodes in order, some of which are its inputs, and the ones that it returns."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from tensorlang import ops
+from tensorlang.errors import DefinitionError
+from tensorlang.graph.custom import compute_node
+from tensorlang.graph.node import Node, Numbering, Type, describe
+from tensorlang.graph.printer import show_graph
+from tensorlang.graph.value import Value
+from tensorlang.ir import make
+from tensorlang.ir.expr import Failure, Int
+from tensorlang.ir.printer import label
+from tensorlang.lang.dtypes import DTypeLike, as_dtype
+from tensorlang.lang.expression import Expr, as_name, public_size
+from tensorlang.lang.quantized import QuantizedArray, public_array
+from tensorlang.lang.tensor import Constant, Placeholder, ShapeLike, Tensor
+from tensorlang.ops.operator import OPERATORS, Kind, Operator, Requirement, frozen
+from tensorlang.ops.sizes import is_never_negative
+
+
+class Graph:
+    """A whole-array program. Operators on its values record nodes, and `tl.build` compiles it.
+
+    Graphs are equal when they have the same structure, whatever their nodes are called.
+    """
+
+    __hash__ = None  # type: ignore[assignment]
+
+    def __init__(self) -> None:
+        self.nodes: list[Node] = []  # first, so that pickle meets each node after its inputs
+        self.outputs: list[Node] = []
+        self.requirements: dict[Requirement, None] = {}  # they outlive the nodes that brought them
+        self._names: Counter[str] = Counter()
+
+    @property
+    def inputs(self) -> list[Node]:
+        return [node for node in self.nodes if node.op == "input"]
+
+    def input(self, shape: ShapeLike, dtype: DTypeLike = "float32", name: str | None = None) -> Value:
+        """An argument of the built graph. A string in its shape is a Dim."""
+        tensor = Placeholder(shape, dtype, self._fresh_name("input") if name is None else name)
+        return self.add(Node("input", tensor.name, Type.of(tensor)))
+
+    def constant(self, value: npt.ArrayLike | QuantizedArray | Expr, name: str | None = None) -> Value:
+        """Fixed data, which is copied unless it is read-only. An expression of Dims is a value of rank 0."""
+        if isinstance(value, Expr):
+            return self.apply(ops.astype, [value], {"dtype": as_dtype(value.dtype)}, name)
+        name = self._fresh_name("constant") if name is None else as_name(name, "")
+        stored = value.data if isinstance(value, QuantizedArray) else value
+        if type(stored) is np.ndarray and _is_fixed(stored):
+            array, dtype = stored, as_dtype(value.dtype)  # type: ignore[union-attr]
+        else:
+            buffer = Constant(value, name).buffer
+            array, dtype = buffer.source.array, buffer.dtype  # type: ignore[union-attr]
+        own_type = Type(tuple(map(Int, array.shape)), dtype)
+        return self.add(Node("constant", name, own_type, attributes={"value": public_array(array, dtype)}))
+
+    def arange(self, stop: int | str | Expr, dtype: DTypeLike = "int64") -> Value:
+        """The integers from 0 up to `stop`, which may hold Dims."""
+        return self.apply(ops.arange, [], {"stop": stop, "dtype": dtype})
+
+    def compute(self, what: Any, inputs: Mapping[Tensor, Any]) -> Value:
+        """A node for a Compute of your own, or for its Schedule: `g.compute(C, {A: x, B: y})`."""
+        if not isinstance(inputs, Mapping):
+            raise DefinitionError(f"compute takes {{placeholder: value}}, found {type(inputs).__name__}.")
+        return self.add(compute_node(what, {key: self.node_of(value) for key, value in inputs.items()}))
+
+    def call(self, other: Graph, *values: Any) -> Any:
+        """Copy another graph's nodes into this one, on these inputs. Returns its output, or a tuple of them."""
+        given = [self.node_of(value) for value in values]
+        wanted, found = ([node.type for node in nodes] for nodes in (other.inputs, given))
+        if wanted != found:
+            raise DefinitionError(
+                f"that graph takes ({', '.join(map(str, wanted))}), found ({', '.join(map(str, found))})."
+            )
+        copies = dict(zip(other.inputs, given, strict=True))
+        for node in list(other.nodes):
+            if node not in copies:
+                copies[node] = self.add(dataclasses.replace(node.reading(copies))).node
+        self.requirements |= other.requirements
+        results = tuple(self.value(copies[node]) for node in other.outputs)
+        return results[0] if len(results) == 1 else results
+
+    def output(self, *values: Any) -> None:
+        """Add one or several values to what the graph returns."""
+        listed = [x for value in values for x in (value if isinstance(value, tuple | list) else [value])]
+        for value in listed:
+            if not isinstance(value, Value):
+                raise DefinitionError(f"an output is a value of the graph, found {type(value).__name__}.")
+        self.outputs += [self.node_of(value) for value in listed]
+
+    def value(self, node: Node) -> Value:
+        """One of this graph's nodes, for operators to take."""
+        return Value(self, node)
+
+    def add(self, node: Node) -> Value:
+        self.nodes.append(node)
+        return self.value(node)
+
+    def node_of(self, value: Any) -> Node:
+        """An array becomes a constant."""
+        if isinstance(value, Tensor):
+            raise DefinitionError(
+                f"{label(value.name)} is a Tensor, not a value of this graph. Add it with g.compute."
+            )
+        if not isinstance(value, Value):
+            return self.constant(value).node
+        if value.graph is not self:
+            raise DefinitionError(f"{label(value.name)} is a value of another graph.")
+        return value.node
+
+    def apply(
+        self, operator: Operator, operands: Sequence[Any], attributes: dict[str, Any], name: str | None = None
+    ) -> Value:
+        """Record an operator, or raise its error and record nothing."""
+        count = len(self.nodes)
+        try:
+            kept = tuple(self._operand(each, operator) for each in operands)
+            result_type, attributes, requirements = _infer(_Application.of(operator, kept, attributes))
+        except DefinitionError:
+            del self.nodes[count:]
+            raise
+        self.requirements |= dict.fromkeys(requirements)
+        name = self._fresh_name(operator.name) if name is None else as_name(name, "")
+        return self.add(Node(operator.name, name, result_type, kept, attributes))
+
+    def _operand(self, value: Any, operator: Operator) -> Any:
+        is_number = isinstance(value, int | float | np.generic | Expr)
+        if isinstance(value, Expr) and (
+            value.node.reads_memory or any(v.serial for v in value.node.variables)
+        ):
+            raise DefinitionError(f"an expression in a graph may hold only numbers and Dims, not {value}.")
+        return (
+            value
+            if value is None or (is_number and operator.kind is Kind.ELEMENTWISE)
+            else self.node_of(value)
+        )
+
+    def _fresh_name(self, stem: str) -> str:
+        self._names[stem] += 1
+        return stem if self._names[stem] == 1 else f"{stem}_{self._names[stem] - 1}"
+
+    def with_nodes(self, nodes: Iterable[Node], outputs: Iterable[Node]) -> Graph:
+        """A graph that stands in for this one."""
+        graph = Graph()
+        graph.nodes, graph.outputs = list(nodes), list(outputs)
+        graph.requirements, graph._names = self.requirements.copy(), self._names.copy()
+        return graph
+
+    def rewrite(self, rule: Callable[[Node, Graph], Value | Node | None]) -> Graph:
+        """A pass from a rule. `rule(node, new)` returns None to keep a node, or else what replaces it.
+
+        The node's inputs are already those of the new graph, and `new.value(input)` gives one to operators.
+        Nodes that lose their last user go. If nothing is replaced, the result is this same graph.
+        """
+        new = self.with_nodes([], [])
+        replaced: dict[Node, Node] = {}
+        for old in self.nodes:
+            node = old.reading(replaced)
+            result = None if node.op == "input" else rule(node, new)
+            if result is None or result is node:
+                new.nodes.append(node)
+            else:
+                node = result if isinstance(result, Node) else new.node_of(result)
+            if node.type != old.type:
+                raise DefinitionError(f"{label(old.name)} is {old.type}, but its replacement is {node.type}.")
+            replaced[old] = node
+        if all(node is old for old, node in replaced.items()):
+            return self
+        used = {each for node in self.nodes for each in node.inputs}
+        new.outputs = [replaced[node] for node in self.outputs]
+        new.nodes = new.needed_for(
+            [*new.outputs, *(replaced[node] for node in self.nodes if node not in used)]
+        )
+        return new
+
+    def needed_for(self, roots: Iterable[Node]) -> list[Node]:
+        """Those nodes, all that they depend on, and the inputs, in order."""
+        live = {*roots, *self.inputs}
+        for node in reversed(self.nodes):
+            if node in live:
+                live.update(node.inputs)
+        return [node for node in self.nodes if node in live]
+
+    def users(self) -> dict[Node, list[Node]]:
+        """The nodes that read each node, once each and in order."""
+        users: dict[Node, list[Node]] = {node: [] for node in self.nodes}
+        for node in self.nodes:
+            for each in dict.fromkeys(node.inputs):
+                users[each].append(node)
+        return users
+
+    def verify(self) -> None:
+        """Raise DefinitionError unless each node follows its inputs and has the type that they give it."""
+        seen: set[Node] = set()
+        for node in self.nodes:
+            if node in seen or not seen.issuperset(node.inputs):
+                raise DefinitionError(f"{label(node.name)} is listed twice, or before one of its inputs.")
+            seen.add(node)
+            if (expected := _expected_type(node)) != node.type:
+                raise DefinitionError(f"{label(node.name)} claims to be {node.type}, but it is {expected}.")
+        for node in self.outputs:
+            if node not in seen:
+                raise DefinitionError(f"the output {label(node.name)} is not a node of this graph.")
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Graph):
+            return NotImplemented
+        numbering = Numbering()
+        return numbering.of_graph(self) == numbering.of_graph(other)
+
+    def __repr__(self) -> str:
+        return show_graph(self)
+
+
+def _is_fixed(array: npt.NDArray[Any]) -> bool:
+    """Whether it is laid out as a kernel needs it, and nothing can write to its memory."""
+    owner: Any = array
+    while isinstance(owner, np.ndarray) and not owner.flags.writeable:
+        owner = owner.base
+    is_read_only = owner is None or (not isinstance(owner, np.ndarray) and _is_read_only_buffer(owner))
+    return is_read_only and array.flags.c_contiguous and array.dtype.isnative
+
+
+def _is_read_only_buffer(owner: Any) -> bool:
+    try:
+        return memoryview(owner).readonly
+    except TypeError:
+        return False
+
+
+def _expected_type(node: Node) -> Type:
+    if node.body is not None:
+        node.body.verify()
+        if [x.type for x in node.body.inputs] != [x.type for x in node.inputs] or len(node.body.outputs) != 1:
+            raise DefinitionError(
+                f"the body of {label(node.name)} must take its inputs, and give one output."
+            )
+        return node.body.outputs[0].type
+    if node.op == "compute":
+        inputs = dict(zip(node.attributes["placeholders"], node.inputs, strict=True))
+        return compute_node(node.attributes["definition"], inputs).type
+    if node.op == "constant":
+        return Type(tuple(map(Int, node.array.shape)), as_dtype(node.attributes["value"].dtype))
+    if node.op != "input" and node.op not in OPERATORS:
+        raise DefinitionError(f"{label(node.name)} applies {node.op!r}, which is not in tl.ops.")
+    if node.op == "input":
+        return node.type
+    return _infer(_Application.of(OPERATORS[node.op], node.operands, node.attributes))[0]
+
+
+@dataclass(frozen=True)
+class _Application:
+    """An operator on operands of some types. Large graphs repeat a few of these many times."""
+
+    operator: Operator
+    key: Hashable
+    operands: tuple[Any, ...] = field(compare=False)
+    attributes: dict[str, Any] = field(compare=False)
+
+    @staticmethod
+    def of(operator: Operator, operands: Sequence[Any], attributes: dict[str, Any]) -> _Application:
+        bare = tuple(Node("input", "operand", x.type) if isinstance(x, Node) else x for x in operands)
+        types = tuple(x.type if isinstance(x, Node) else frozen(x) for x in operands)
+        return _Application(operator, (types, frozen(list(attributes.values()))), bare, attributes)
+
+
+@functools.lru_cache(1 << 10)
+def _infer(applied: _Application) -> tuple[Type, dict[str, Any], tuple[Requirement, ...]]:
+    tensors = {x: x.type.placeholder(x.name) for x in applied.operands if isinstance(x, Node)}
+    definition, weak = describe(applied.operator, applied.operands, tensors, applied.attributes)
+    result = Type.of(definition.tensor, weak)
+    inherited = {size for node in tensors for size in node.type.sizes}
+    requirements = list(definition.requirements)
+    for axis, size in enumerate(result.sizes):
+        if size not in inherited and not is_never_negative(public_size(size)):
+            text = f"axis {axis} of {applied.operator.name} has size {size} = ", ", which is negative."
+            requirements.append(Requirement(make.ge(size, 0), Failure("ArgumentError", text, (size,))))
+    return result, definition.attributes, tuple(requirements)

@@ -1,0 +1,53 @@
+"""A graph as text for people."""
+
+from __future__ import annotations
+
+import textwrap
+from collections import Counter
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tensorlang.graph.node import Node
+from tensorlang.ir.printer import label
+
+if TYPE_CHECKING:
+    from tensorlang.graph.graph import Graph
+
+_LONGEST_NAME = 48
+_MOST_ELEMENTS = 8  # of a constant that is written out
+
+
+def brief_name(node: Node) -> str:
+    """A fused node's name grows with its body."""
+    half = _LONGEST_NAME // 2
+    return label(
+        node.name if len(node.name) <= _LONGEST_NAME else f"{node.name[:half]}...{node.name[-half:]}"
+    )
+
+
+def show_graph(graph: Graph) -> str:
+    names: dict[Node, str] = {}
+    counts: Counter[str] = Counter()
+    for node in graph.nodes:
+        name = brief_name(node)
+        names[node] = f"{name}#{counts[name]}" if counts[name] else name
+        counts[name] += 1
+    lines = [
+        f"{names[node]}: {node.type} = {node.op}({', '.join(_arguments(node, names))})"
+        + (f" {show_graph(node.body)}" if node.body else "")
+        for node in graph.nodes
+        if node.op != "input"
+    ]
+    lines.append(f"return {', '.join(names[node] for node in graph.outputs)}".rstrip())
+    parameters = ", ".join(f"{names[node]}: {node.type}" for node in graph.inputs)
+    return "\n".join([f"graph ({parameters}) {{", textwrap.indent("\n".join(lines), "  "), "}"])
+
+
+def _arguments(node: Node, names: dict[Node, str]) -> list[str]:
+    if node.op == "constant":
+        return [str(node.array.tolist()) if node.array.size <= _MOST_ELEMENTS else "..."]
+    operands = [names[each] if isinstance(each, Node) else repr(each) for each in node.operands]
+    shown: dict[str, Any] = {} if node.op == "compute" else node.attributes
+    attributes = {key: value for key, value in shown.items() if value is not None and value is not False}
+    return operands + [f"{key}={x if isinstance(x, np.dtype) else repr(x)}" for key, x in attributes.items()]

@@ -1,0 +1,129 @@
+"""Sums of products: `matmul` and `einsum`."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tensorlang.errors import DefinitionError
+from tensorlang.ir.printer import show_shape
+from tensorlang.ir.types import DType
+from tensorlang.lang import reductions
+from tensorlang.lang.expression import Expr
+from tensorlang.lang.promotion import promote_types
+from tensorlang.lang.reductions import ReduceAxis
+from tensorlang.lang.tensor import Compute, Tensor
+from tensorlang.ops.broadcast import broadcast_shapes
+from tensorlang.ops.operator import Definition, Kind
+from tensorlang.ops.reductions import working_type
+from tensorlang.ops.sizes import Size, is_one, same_size
+from tensorlang.ops.structured import operator, variadic
+
+_Label = str | int  # a letter, or the place of a broadcast axis counted from the last
+_TERM = r"[a-zA-Z]*(?:\.\.\.)?[a-zA-Z]*"
+
+
+class _Factor(NamedTuple):
+    tensor: Tensor
+    labels: Sequence[_Label]
+
+
+def product_type(tensors: Sequence[Tensor]) -> DType:
+    types = [tensor.buffer.dtype for tensor in tensors]
+    return functools.reduce(promote_types, types, types[0])
+
+
+@operator(Kind.CONTRACTION, operands=2)
+def matmul(a: Tensor, b: Tensor) -> Definition:
+    """`a @ b`, with NumPy's rules for vectors and for stacks of matrices."""
+    problem = f"matmul cannot multiply the shapes {show_shape(a.shape)} and {show_shape(b.shape)}"
+    if not a.ndim or not b.ndim:
+        raise DefinitionError(f"{problem}: each needs at least one axis. Use * for a scalar.")
+    if not same_size(a.shape[-1], inner := b.shape[-min(b.ndim, 2)]):
+        raise DefinitionError(f"{problem}: the inner sizes, {a.shape[-1]} and {inner}, differ.")
+    try:
+        batch = broadcast_shapes([a.shape[:-2], b.shape[:-2]], "matmul", DefinitionError)
+    except DefinitionError:
+        raise DefinitionError(f"{problem}: their leading sizes must be equal, or 1.") from None
+    rows, columns = ["i"] * (a.ndim > 1), ["j"] * (b.ndim > 1)
+    factors = [
+        _Factor(a, [*range(2 - a.ndim, 0), *rows, "k"]),
+        _Factor(b, [*range(2 - b.ndim, 0), "k", *columns]),
+    ]
+    kept: list[_Label] = [*range(-len(batch), 0), *rows, *columns]
+    return Definition(_contract(factors, kept, product_type([a, b]), "matmul"), {})
+
+
+@variadic(Kind.CONTRACTION, takes_list=False)
+def einsum(subscripts: str, *arrays: Tensor) -> Definition:
+    """As `np.einsum` with a string. Three or more arrays are contracted in pairs, from the left."""
+    text = subscripts.replace(" ", "") if isinstance(subscripts, str) else "?"
+    if not re.fullmatch(rf"{_TERM}(?:,{_TERM})*(?:->{_TERM})?", text):
+        raise DefinitionError(f"einsum takes subscripts such as 'ij,jk->ik', found {subscripts!r}.")
+    left, arrow, right = text.partition("->")
+    if len(terms := left.split(",")) != len(arrays):
+        raise DefinitionError(f"einsum {text!r} takes {len(terms)} arrays, found {len(arrays)}.")
+    factors = [_Factor(x, _labels(term, x.ndim)) for x, term in zip(arrays, terms, strict=True)]
+    for (x, labels), term in zip(factors, terms, strict=True):
+        if len(labels) != x.ndim:
+            raise DefinitionError(f"einsum cannot name the shape {show_shape(x.shape)} with {term!r}.")
+    counts = Counter(label for factor in factors for label in factor.labels)
+    broadcast = sum(isinstance(label, int) for label in counts)
+    if not arrow:
+        right = "..." + "".join(sorted(x for x in counts if isinstance(x, str) and counts[x] == 1))
+    kept = _labels(right, len(right.replace("...", "")) + broadcast)
+    if len(set(kept)) < len(kept) or not counts.keys() >= set(kept) or (broadcast and "..." not in right):
+        raise DefinitionError(
+            f"the output of einsum {text!r} must name only axes of its inputs, each once, and keep any '...'."
+        )
+    _sizes(factors)
+    dtype = product_type(arrays)
+    while len(factors) > 2:
+        needed = {*kept, *(label for factor in factors[2:] for label in factor.labels)}
+        labels = [label for label in _sizes(factors[:2]) if label in needed]
+        factors[:2] = [_Factor(_contract(factors[:2], labels, working_type(dtype), "partial"), labels)]
+    return Definition(_contract(factors, kept, dtype, "einsum"), {"subscripts": text})
+
+
+def _labels(term: str, rank: int) -> list[_Label]:
+    before, dots, after = term.partition("...")
+    return [*before, *range(len(before + after) - rank if dots else 0, 0), *after]
+
+
+def _sizes(factors: Sequence[_Factor]) -> dict[_Label, Size]:
+    sizes: dict[_Label, Size] = {}
+    for tensor, labels in factors:
+        own: dict[_Label, Size] = {}  # a diagonal does not broadcast
+        for label, size in zip(labels, tensor.shape, strict=True):
+            known = sizes.setdefault(label, size)
+            stretches = is_one(known) or is_one(size)
+            if not same_size(own.setdefault(label, size), size) or not (stretches or same_size(known, size)):
+                shapes = " and ".join(show_shape(factor.tensor.shape) for factor in factors)
+                axis = repr(label) if isinstance(label, str) else "an axis of '...'"
+                raise DefinitionError(f"in einsum of the shapes {shapes}, {axis} is both {known} and {size}.")
+            sizes[label] = known if is_one(size) else size
+    return sizes
+
+
+def _contract(factors: Sequence[_Factor], kept: Sequence[_Label], dtype: DType, name: str) -> Tensor:
+    sizes, working = _sizes(factors), working_type(dtype)
+    steps = {label: ReduceAxis(size, str(label)) for label, size in sizes.items() if label not in kept}
+
+    def element(*i: Expr) -> Expr:
+        index = dict(zip(kept, i, strict=True)) | steps
+        reads = [
+            x[
+                [
+                    0 if is_one(n) and not is_one(sizes[a]) else index[a]
+                    for a, n in zip(axes, x.shape, strict=True)
+                ]
+            ]
+            for x, axes in factors
+        ]
+        value = functools.reduce(Expr.__mul__, [read.astype(working) for read in reads])
+        return reductions.sum(value, list(steps.values()), working) if steps else value
+
+    return Compute([sizes[label] for label in kept], element, name, dtype)

@@ -1,0 +1,122 @@
+"""Operators that pick each element from one of several places."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+from tensorlang.errors import DefinitionError
+from tensorlang.ir import expr as ir
+from tensorlang.ir import make
+from tensorlang.ir.printer import show_shape
+from tensorlang.ir.types import INT64, DType
+from tensorlang.lang.dtypes import DTypeLike, as_dtype, public_dtype
+from tensorlang.lang.expression import Expr, operand
+from tensorlang.lang.functions import where
+from tensorlang.lang.promotion import Operand, promote_types
+from tensorlang.lang.tensor import Compute, Tensor
+from tensorlang.ops import views
+from tensorlang.ops.broadcast import broadcast_read
+from tensorlang.ops.operator import Definition, Kind
+from tensorlang.ops.sizes import as_axis, same_size, size
+from tensorlang.ops.structured import operator, variadic, with_index
+
+
+def result_type(tensors: Sequence[Tensor]) -> DType:
+    """NumPy's promotion. Tensors of one quantized type keep it."""
+    types = list(dict.fromkeys(tensor.buffer.dtype for tensor in tensors))
+    return functools.reduce(promote_types, types)
+
+
+def flattened(x: Tensor) -> Tensor:
+    return x if x.ndim == 1 else views.reshape.define([x], shape=-1)
+
+
+def _choose(condition: Any, then: Expr, otherwise: Expr) -> Expr:
+    """`where` for two sides of one type, which may be quantized."""
+    return Expr(Operand(make.select(operand(condition).node, then.node, otherwise.node), weak=False))
+
+
+@variadic(Kind.GATHER, takes_list=True)
+def concatenate(arrays: Sequence[Tensor], axis: int = 0) -> Definition:
+    """The arrays end to end along an axis. Their other sizes must be equal."""
+    if not arrays:
+        raise DefinitionError("concatenate needs at least one array.")
+    first, dtype = arrays[0], result_type(arrays)
+    along = as_axis(axis, first.ndim, "concatenate")
+    for other in arrays:
+        if other.ndim != first.ndim or not all(
+            n == along or same_size(first.shape[n], other.shape[n]) for n in range(first.ndim)
+        ):
+            raise DefinitionError(
+                f"cannot concatenate the shapes {show_shape(first.shape)} and {show_shape(other.shape)}. "
+                f"They may differ only on axis {along}."
+            )
+    parts = [x for x in arrays if not same_size(x.shape[along], 0)] or [first]
+    starts = [size(0)]
+    for part in parts:
+        starts.append(size(starts[-1] + part.shape[along]))
+
+    def element(*i: Expr) -> Expr:
+        def among(low: int, high: int) -> Expr:
+            if high - low == 1:
+                return parts[low][with_index(i, {along: i[along] - starts[low]})].astype(dtype)
+            middle = (low + high) // 2
+            return _choose(i[along] < starts[middle], among(low, middle), among(middle, high))
+
+        return among(0, len(parts))
+
+    shape = with_index(first.shape, {along: starts[-1]})
+    return Definition(Compute(shape, element, "concatenate"), {"axis": along})
+
+
+@operator(Kind.GATHER, operands=2)
+def take(x: Tensor, indices: Tensor, axis: int | None = None) -> Definition:
+    """As `np.take`. A negative index counts from the end, and one out of range is a BoundsError."""
+    if not indices.buffer.dtype.is_integer:
+        raise DefinitionError(f"the indices of take must be integers, found {indices.buffer.dtype}.")
+    source = flattened(x) if axis is None else x
+    along = as_axis(axis or 0, source.ndim, "take")
+    end, length = along + indices.ndim, source.shape[along]
+
+    def element(*i: Expr) -> Expr:
+        index = indices[i[along:end]]
+        if indices.buffer.dtype.is_signed:
+            index = index.astype(INT64)
+            index = where((index < 0) & (index >= -length), index + length, index)
+        return source[(*i[:along], index, *i[end:])]
+
+    shape = (*source.shape[:along], *indices.shape, *source.shape[along + 1 :])
+    return Definition(Compute(shape, element, "take"), {"axis": None if axis is None else along})
+
+
+@operator(Kind.GATHER, operands=2, takes_any_size=False)
+def update_slice(
+    x: Tensor, values: Tensor, starts: Any, stops: Any, steps: Any = None, axes: Any = None
+) -> Definition:
+    """A copy of `x` after `x[start:stop:step] = values`. The bounds are those of `slice`."""
+    spans, attributes, requirements = views.as_window(x.shape, "update_slice", starts, stops, steps, axes)
+    views.broadcast_to.define([values], shape=[span.extent for span in spans])  # or refuse the shapes
+
+    def element(*i: Expr) -> Expr:
+        inside: list[ir.Expr] = []
+        index = list(i)
+        for axis in attributes["axes"]:
+            start, step, extent = spans[axis]
+            distance = i[axis] - start if step > 0 else start - i[axis]
+            index[axis] = distance if abs(step) == 1 else distance // abs(step)
+            inside += [(distance >= 0).node, (distance < extent * abs(step)).node]
+            inside += [(distance % abs(step) == 0).node] * (abs(step) > 1)
+        new = broadcast_read(values, index).astype(x.buffer.dtype)
+        return _choose(Expr(Operand(make.all_of(inside), weak=True)), new, x[i])
+
+    return Definition(Compute(x.shape, element, "update_slice"), attributes, requirements)
+
+
+@operator(Kind.VIEW, operands=0)
+def arange(stop: Any, dtype: DTypeLike = "int64") -> Definition:
+    """The integers from 0 up to `stop`. With a Dim the result is a Compute; in a graph, use `g.arange`."""
+    length, wanted = size(stop, "the stop of arange"), as_dtype(dtype)
+    result = Compute((length,), lambda i: i.astype(wanted), "arange")
+    return Definition(result, {"stop": length, "dtype": public_dtype(wanted)})

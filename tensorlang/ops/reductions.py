@@ -1,0 +1,197 @@
+"""Reductions along axes, the normalizations that are built on them, and the running sum."""
+
+from __future__ import annotations
+
+import builtins
+from collections.abc import Callable
+from typing import Any
+
+from tensorlang.errors import DefinitionError
+from tensorlang.ir.printer import show_shape
+from tensorlang.ir.types import FLOAT32, FLOAT64, INT64, UINT64, DType
+from tensorlang.lang import reductions, transcendental
+from tensorlang.lang.dtypes import DTypeLike, as_dtype, public_dtype
+from tensorlang.lang.expression import Expr
+from tensorlang.lang.functions import maximum, sqrt, square
+from tensorlang.lang.promotion import promote_types
+from tensorlang.lang.recurrence import Recurrence
+from tensorlang.lang.reductions import ReduceAxis
+from tensorlang.lang.tensor import Compute, Tensor
+from tensorlang.ops.broadcast import broadcast_read, broadcast_shapes
+from tensorlang.ops.gather import flattened
+from tensorlang.ops.operator import Definition, Kind
+from tensorlang.ops.sizes import as_axes, as_axis, as_integer, product, same_size
+from tensorlang.ops.structured import operator, with_index
+
+_Fold = Callable[[Expr, list[ReduceAxis]], Expr]
+
+
+def working_type(dtype: DType) -> DType:
+    """The type in which several steps of arithmetic are done before one rounding."""
+    return FLOAT32 if dtype.is_quantized or (dtype.is_float and dtype.bits < 32) else dtype
+
+
+def mean_type(x: Tensor) -> DType:
+    dtype = promote_types(x.buffer.dtype, x.buffer.dtype)
+    return dtype if dtype.is_float else FLOAT64
+
+
+def _sorted_axes(x: Tensor, axis: Any, name: str) -> tuple[int, ...]:
+    return tuple(sorted(as_axes(axis, x.ndim, name)))
+
+
+def _folded(x: Tensor, axes: tuple[int, ...], keepdims: bool, name: str, fold: _Fold) -> Tensor:
+    steps = {axis: ReduceAxis(x.shape[axis], f"k{axis}") for axis in axes}
+    kept = [axis for axis in range(x.ndim) if keepdims or axis not in axes]
+
+    def element(*i: Expr) -> Expr:
+        index = dict(zip(kept, i, strict=True)) | steps
+        return fold(x[[index[axis] for axis in range(x.ndim)]], list(steps.values()))
+
+    return Compute([1 if axis in axes else x.shape[axis] for axis in kept], element, name)
+
+
+def _reduction(x: Tensor, axis: Any, keepdims: Any, name: str, fold: _Fold, **more: Any) -> Definition:
+    axes = _sorted_axes(x, axis, name)
+    attributes = {"axes": axes, "keepdims": bool(keepdims), **more}
+    return Definition(_folded(x, axes, bool(keepdims), name, fold), attributes)
+
+
+def _optional_type(dtype: DTypeLike) -> Any:
+    return None if dtype is None else public_dtype(as_dtype(dtype))
+
+
+@operator(Kind.REDUCTION)
+def sum(x: Tensor, axis: Any = None, keepdims: bool = False, dtype: DTypeLike = None) -> Definition:
+    """The sum. Integers widen to 64 bits unless `dtype` names the accumulator's and result's type."""
+    kept = _optional_type(dtype)
+    return _reduction(x, axis, keepdims, "sum", lambda v, k: reductions.sum(v, k, dtype), dtype=kept)
+
+
+@operator(Kind.REDUCTION)
+def prod(x: Tensor, axis: Any = None, keepdims: bool = False, dtype: DTypeLike = None) -> Definition:
+    """The product. Integers widen to 64 bits unless `dtype` names the accumulator's and result's type."""
+    kept = _optional_type(dtype)
+    return _reduction(x, axis, keepdims, "prod", lambda v, k: reductions.prod(v, k, dtype), dtype=kept)
+
+
+@operator(Kind.REDUCTION)
+def max(x: Tensor, axis: Any = None, keepdims: bool = False) -> Definition:
+    """The greatest value, or NaN if there is one. An empty axis is an error."""
+    return _reduction(x, axis, keepdims, "max", reductions.max)
+
+
+@operator(Kind.REDUCTION)
+def min(x: Tensor, axis: Any = None, keepdims: bool = False) -> Definition:
+    """The least value, or NaN if there is one. An empty axis is an error."""
+    return _reduction(x, axis, keepdims, "min", reductions.min)
+
+
+@operator(Kind.REDUCTION)
+def any(x: Tensor, axis: Any = None, keepdims: bool = False) -> Definition:
+    """Whether some value is not zero."""
+    return _reduction(x, axis, keepdims, "any", reductions.any)
+
+
+@operator(Kind.REDUCTION)
+def all(x: Tensor, axis: Any = None, keepdims: bool = False) -> Definition:
+    """Whether every value is not zero."""
+    return _reduction(x, axis, keepdims, "all", reductions.all)
+
+
+@operator(Kind.REDUCTION)
+def argmax(x: Tensor, axis: Any = None, keepdims: bool = False) -> Definition:
+    """The first position of the greatest value or of a NaN. Several axes count as one, in row-major order."""
+    return _reduction(x, axis, keepdims, "argmax", reductions.argmax)
+
+
+@operator(Kind.REDUCTION)
+def argmin(x: Tensor, axis: Any = None, keepdims: bool = False) -> Definition:
+    """The first position of the least value or of a NaN. Several axes count as one, in row-major order."""
+    return _reduction(x, axis, keepdims, "argmin", reductions.argmin)
+
+
+def _averaging(result: DType, working: DType, ddof: int = 0) -> _Fold:
+    def fold(value: Expr, steps: list[ReduceAxis]) -> Expr:
+        count = product(step.extent for step in steps)
+        return (reductions.sum(value, steps, working) / (maximum(count - ddof, 0) if ddof else count)).astype(
+            result
+        )
+
+    return fold
+
+
+def _centered(x: Tensor, axes: tuple[int, ...], working: DType) -> Tensor:
+    center = _folded(x, axes, True, "mean", _averaging(working, working))
+    return Compute(x.shape, lambda *i: x[i].astype(working) - broadcast_read(center, i), "centered")
+
+
+@operator(Kind.REDUCTION)
+def mean(x: Tensor, axis: Any = None, keepdims: bool = False) -> Definition:
+    """The sum over the count. Integers give float64."""
+    return _reduction(x, axis, keepdims, "mean", _averaging(mean_type(x), working_type(mean_type(x))))
+
+
+@operator(Kind.REDUCTION)
+def var(x: Tensor, axis: Any = None, keepdims: bool = False, ddof: int = 0) -> Definition:
+    """The sum of the squared distances from the mean, over the count less `ddof`."""
+    working, ddof = working_type(mean_type(x)), as_integer(ddof, "ddof of var")
+    centered = _centered(x, _sorted_axes(x, axis, "var"), working)
+    average = _averaging(mean_type(x), working, ddof)
+    return _reduction(centered, axis, keepdims, "var", lambda v, k: average(square(v), k), ddof=ddof)
+
+
+@operator(Kind.REDUCTION)
+def softmax(x: Tensor, axis: Any = -1) -> Definition:
+    """`exp(x)` over its sum along the axes, computed without overflow."""
+    axes, working = _sorted_axes(x, axis, "softmax"), working_type(mean_type(x))
+    peak = _folded(x, axes, True, "max", lambda v, k: reductions.max(v.astype(working), k))
+    powers = Compute(
+        x.shape, lambda *i: transcendental.exp(x[i].astype(working) - broadcast_read(peak, i)), "exp"
+    )
+    total = _folded(powers, axes, True, "sum", reductions.sum)
+    result = Compute(x.shape, lambda *i: powers[i] / broadcast_read(total, i), "softmax", mean_type(x))
+    return Definition(result, {"axes": axes})
+
+
+@operator(Kind.REDUCTION, operands=3)
+def layer_norm(
+    x: Tensor, weight: Tensor | None = None, bias: Tensor | None = None, axis: Any = -1, eps: float = 1e-5
+) -> Definition:
+    """`(x - mean) / sqrt(var + eps) * weight + bias`. The weight and the bias broadcast to `x`."""
+    axes, working = _sorted_axes(x, axis, "layer_norm"), working_type(mean_type(x))
+    given = [each for each in (weight, bias) if each is not None]
+    shape = broadcast_shapes([each.shape for each in (x, *given)], "layer_norm", DefinitionError)
+    if len(shape) != x.ndim or not builtins.all(map(same_size, shape, x.shape)):
+        raise DefinitionError(
+            f"the weight and bias of layer_norm would stretch {show_shape(x.shape)} to {show_shape(shape)}."
+        )
+    centered, average = _centered(x, axes, working), _averaging(working, working)
+    scale = _folded(centered, axes, True, "scale", lambda v, k: 1 / sqrt(average(square(v), k) + eps))
+
+    def element(*i: Expr) -> Expr:
+        value = centered[i] * broadcast_read(scale, i)
+        value = value if weight is None else value * broadcast_read(weight, i)
+        return value if bias is None else value + broadcast_read(bias, i)
+
+    dtype = mean_type(x)
+    for each in given:
+        dtype = promote_types(dtype, each.buffer.dtype)
+    return Definition(Compute(x.shape, element, "layer_norm", dtype), {"axes": axes, "eps": eps})
+
+
+@operator(Kind.OPAQUE)
+def cumsum(x: Tensor, axis: int | None = None, dtype: DTypeLike = None) -> Definition:
+    """The running sum, added in order. Integers widen to 64 bits unless `dtype` names the result's type."""
+    source = flattened(x) if axis is None else x
+    along = as_axis(axis or 0, source.ndim, "cumsum")
+    own = promote_types(x.buffer.dtype, x.buffer.dtype)
+    widened = own if own.is_float else UINT64 if own.kind == "uint" else INT64
+    result = widened if dtype is None else as_dtype(dtype)
+
+    def element(total: Tensor, *i: Expr) -> Expr:
+        return total[with_index(i, {along: i[along] - 1})] + source[i].astype(result)
+
+    nothing = -0.0 if result.is_float else False  # the only start that changes no first element
+    running = Recurrence(source.shape, element, nothing, "cumsum", result)
+    return Definition(running, {"axis": None if axis is None else along, "dtype": _optional_type(dtype)})

@@ -1,0 +1,24 @@
+"""Drop the nodes that nothing needs, and those that repeat an earlier one."""
+
+from __future__ import annotations
+
+from tensorlang.graph.graph import Graph
+from tensorlang.graph.node import Node, Numbering
+
+
+def eliminate_dead_code(graph: Graph) -> Graph:
+    """Keep only the inputs, and what the outputs depend on."""
+    live = graph.needed_for(graph.outputs)
+    return graph if len(live) == len(graph.nodes) else graph.with_nodes(live, graph.outputs)
+
+
+def eliminate_common_subexpressions(graph: Graph) -> Graph:
+    """Compute once what several nodes compute in the same way. Equal constants become one too."""
+    first: dict[int, Node] = {}
+    kept: dict[Node, Node] = {}
+    numbers = Numbering().of_nodes(graph)
+    for node in graph.nodes:
+        kept[node] = first.setdefault(numbers[node], node.reading(kept))
+    if len(first) == len(graph.nodes):
+        return graph
+    return graph.with_nodes(first.values(), [kept[node] for node in graph.outputs])

@@ -1,0 +1,102 @@
+"""Do work on constants ahead of time."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tensorlang.build import build
+from tensorlang.graph.definitions import as_tensor
+from tensorlang.graph.graph import Graph
+from tensorlang.graph.node import Node
+from tensorlang.graph.value import Value
+from tensorlang.ir.definition import Formula, tensors_behind
+from tensorlang.ir.expr import PRIMITIVES, Call, Int
+from tensorlang.ir.traverse import walk
+from tensorlang.lang.evaluate import evaluate
+from tensorlang.lang.quantized import QuantizedArray, public_array
+from tensorlang.ops.operator import Kind
+
+_MOST_GROWTH = 1 << 10  # elements; a larger broadcast costs less to compute than to read
+_SHORT_AXIS = 8  # elements; under this, a last axis fills no vector
+_MOST_EXPANDED = 1 << 16  # elements; beyond this, the constant crowds the data out of the cache
+
+
+def static_count(node: Node) -> float:
+    """How many elements it has, or infinity if a Dim has a say."""
+    sizes = [size.value for size in node.type.sizes if isinstance(size, Int)]
+    return math.prod(sizes) if len(sizes) == len(node.type.sizes) else math.inf
+
+
+def _adopted(graph: Graph, result: Any, name: str) -> Value:
+    """A constant for an array that nobody else holds, without a copy."""
+    array = result.data if isinstance(result, QuantizedArray) else result
+    while isinstance(array, np.ndarray):
+        array.flags.writeable = False
+        array = array.base
+    return graph.constant(result, name)
+
+
+def fold_constants(graph: Graph) -> Graph:
+    """Replace a node that reads only constants by its value, unless that is much larger than they are."""
+
+    def fold(node: Node, new: Graph) -> Value | None:
+        if (
+            node.op in ("constant", "compute")
+            or node.type.weak
+            or any(x.op != "constant" for x in node.inputs)
+        ):
+            return None
+        if static_count(node) > sum(map(static_count, node.inputs)) + _MOST_GROWTH:
+            return None
+        tensor = as_tensor(node, {each: each.as_constant(each.name) for each in node.inputs})
+        formulas = [x.source for x in tensors_behind([tensor.buffer]) if isinstance(x.source, Formula)]
+        parts = [part for formula in formulas for part in formula.expressions]
+        if any(var.is_size for part in parts for var in part.variables):
+            return None
+        # The evaluator rounds an estimate such as exp in its own way, and folding must change no bit.
+        is_exact = all(each.name in PRIMITIVES for each in walk(*parts) if isinstance(each, Call))
+        is_light = is_exact and node.kind is not Kind.CONTRACTION
+        return _adopted(new, evaluate(tensor) if is_light else build(tensor, [])(), node.name)
+
+    return graph.rewrite(fold)
+
+
+def expand_broadcast_const(graph: Graph) -> Graph:
+    """Give each binary elementwise node a constant of its full shape, in place of one that it broadcasts."""
+    return _expand(graph, lambda node, constant: True)
+
+
+def expand_where_it_pays(graph: Graph) -> Graph:
+    """Expand only beside a short last axis, so that the node's loops can merge into one vector loop."""
+
+    def pays(node: Node, constant: Node) -> bool:
+        others = [each for each in node.inputs if each.op != "constant"]
+        return (
+            static_count(constant) > 1
+            and node.type.sizes[-1].fields[0] < _SHORT_AXIS
+            and static_count(constant) < static_count(node) <= _MOST_EXPANDED
+            and all(each.type.sizes == node.type.sizes for each in others)
+        )
+
+    return _expand(graph, pays)
+
+
+def _expand(graph: Graph, is_wanted: Callable[[Node, Node], bool]) -> Graph:
+    def expand(node: Node, new: Graph) -> Value | None:
+        if node.kind is not Kind.ELEMENTWISE or len(node.operands) != 2 or static_count(node) == math.inf:
+            return None
+        shape: Any = node.shape
+        full = {
+            x: _adopted(
+                new, public_array(np.broadcast_to(x.array, shape).copy(), x.type.element), x.name
+            ).node
+            for x in node.inputs
+            if x.op == "constant" and x.type.sizes != node.type.sizes and is_wanted(node, x)
+        }
+        return new.add(node.reading(full)) if full else None
+
+    return graph.rewrite(expand)

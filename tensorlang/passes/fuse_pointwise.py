@@ -1,0 +1,40 @@
+"""Fuse elementwise nodes with each other, and with the matmul or convolution that they follow.
+
+    t = a * b; u = exp(t); v = u + t    becomes    v = pointwise(a, b) { ... }
+
+The body keeps each operator and each rounding, so no bit of a result changes.
+"""
+
+from __future__ import annotations
+
+from tensorlang.graph.graph import Graph
+from tensorlang.graph.node import Node
+from tensorlang.ops.operator import Kind
+from tensorlang.passes.groups import Group, fuse, grow, has_kind, is_pointwise
+
+
+def _start(node: Node) -> Group | None:
+    return Group([node]) if is_pointwise(node) else None
+
+
+def fuse_pointwise(graph: Graph) -> Graph:
+    """Two or more elementwise nodes with one result become a `pointwise` node."""
+    groups = grow(graph, _start, lambda node, users, group: is_pointwise(node))
+    return fuse(graph, [group for group in groups if group.members[1:]])
+
+
+def fuse_epilogues(graph: Graph) -> Graph:
+    """A matmul, einsum, convolution or pooling joins the elementwise nodes that alone use it.
+
+    The result is a `fused_reduce` node with no `axes`, since the axes that it sums are not its inputs' own.
+    """
+
+    def joins(node: Node, users: list[Node], group: Group) -> bool:
+        if is_pointwise(node):  # an operand of the contraction is read many times, so it is stored
+            return all(map(is_pointwise, users))
+        is_whole = node.type.sizes == group.members[0].type.sizes
+        if group.purpose is None and is_whole and has_kind(node, Kind.CONTRACTION):
+            group.purpose = node
+        return group.purpose is node
+
+    return fuse(graph, [group for group in grow(graph, _start, joins) if group.purpose])

@@ -1,0 +1,51 @@
+"""Run a list of passes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+
+from tensorlang.errors import ArgumentError, DefinitionError
+from tensorlang.graph.graph import Graph
+from tensorlang.passes.cleanup import eliminate_common_subexpressions, eliminate_dead_code
+from tensorlang.passes.constants import expand_where_it_pays, fold_constants
+from tensorlang.passes.fuse_pointwise import fuse_epilogues, fuse_pointwise
+from tensorlang.passes.fuse_reduce import fuse_reduce
+from tensorlang.passes.views import fold_views, remove_redundant_reshape, remove_redundant_transpose
+
+Pass = Callable[[Graph], Graph]
+
+DEFAULT: tuple[Pass, ...] = (
+    eliminate_dead_code,
+    remove_redundant_transpose,
+    remove_redundant_reshape,
+    fold_constants,
+    eliminate_common_subexpressions,
+    expand_where_it_pays,
+    fuse_reduce,
+    fuse_epilogues,
+    fuse_pointwise,
+    fold_views,
+)
+
+
+def run(graph: Graph, passes: Iterable[Pass] = DEFAULT, *, show: bool = False) -> Graph:
+    """Apply each pass in turn, and verify what it returns. `show` prints the graph after each."""
+    if not isinstance(graph, Graph):
+        raise ArgumentError(f"passes run on a tl.Graph, found {type(graph).__name__}.")
+    for each in passes if isinstance(passes, Iterable) else [passes]:
+        if not callable(each):
+            raise ArgumentError(f"a pass is a function from Graph to Graph, found {each!r}.")
+        name, result = getattr(each, "__name__", repr(each)), each(graph)
+        if not isinstance(result, Graph):
+            raise ArgumentError(f"the pass {name} must return a Graph, found {type(result).__name__}.")
+        try:
+            if result is not graph:
+                result.verify()
+        except DefinitionError as error:
+            raise DefinitionError(f"the pass {name} broke the graph: {error}") from None
+        if show:
+            print(f"# {name}: no change" if result is graph else f"# after {name}\n{result}")
+        if len(result.outputs) != len(graph.outputs):
+            raise DefinitionError(f"the pass {name} must keep the graph's {len(graph.outputs)} outputs.")
+        graph = result
+    return graph
