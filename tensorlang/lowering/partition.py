@@ -9,6 +9,7 @@ innermost loop is cut in pieces; any other tests each step, which takes one copy
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -29,17 +30,22 @@ from tensorlang.lowering.statements import map_nested, operands, statements_in, 
 _SHORT = 8  # a serial loop of no more steps leaves its edges to the loop around it
 _LARGE_SIZE = 100_003
 _MIDDLE = 0.4137  # of a loop; not a round fraction, which in a fused loop would be the start of a row
+_TALLEST_QUESTION = 32  # the prover would not get to the bottom of a taller one
 _LARGEST_EDGE = 1200  # operations in an edge that gets a steady part of its own
 
 
 class _Sample(dict[Var, int]):
     """A typical value for each variable."""
 
+    @functools.cached_property
+    def _values(self) -> dict[Node, int]:
+        return {}
+
     def __missing__(self, var: Var) -> int:
         return _LARGE_SIZE if var.is_size else 0
 
     def of(self, expr: Expr) -> int:
-        return int(value_at(expr, self)) if is_index_arithmetic(expr) else _LARGE_SIZE
+        return int(value_at(expr, self, self._values)) if is_index_arithmetic(expr) else _LARGE_SIZE
 
     def inside(self, loop: For) -> _Sample:
         return _Sample(self | {loop.var: self.of(loop.start) + int(self.of(loop.extent) * _MIDDLE)})
@@ -55,6 +61,8 @@ def _partition(statement: Stmt, known: Simplifier, sample: _Sample, edges: int) 
     def within(whole: Stmt, sample: _Sample, edges: int) -> Stmt:
         return map_nested(whole, known, lambda inner, known: _partition(inner, known, sample, edges))
 
+    if isinstance(statement, Let) and is_index_arithmetic(statement.value):
+        sample[statement.var] = sample.of(statement.value)
     if not isinstance(statement, For):
         return within(statement, sample, edges)
     loop, middle = statement, sample.inside(statement)
@@ -166,7 +174,7 @@ def _questions(roots: list[Node], var: Var, sample: _Sample, hot: frozenset[Var]
         return [part for part in parts if var in part.variables]
 
     for node in postorder(roots, usual_parts):
-        if not (isinstance(node, Binary) and node.a.dtype == INDEX):
+        if not (isinstance(node, Binary) and node.a.dtype == INDEX) or node.height > _TALLEST_QUESTION:
             continue
         if node.op in COMPARISONS and is_index_arithmetic(node):
             gap = Linear.of(node.a) - Linear.of(node.b)

@@ -15,6 +15,7 @@ from tensorlang.ir.node import Node
 from tensorlang.ir.printer import label
 from tensorlang.ir.stmt import Allocate, For, LoopKind, Prefetch, Stmt, Store, block, statements_of
 from tensorlang.ir.traverse import rewrite, substitute
+from tensorlang.lowering.naming import BoundNames
 from tensorlang.lowering.nest import Box, Nest, whole
 from tensorlang.lowering.produce import produce
 from tensorlang.lowering.regions import Regions
@@ -57,6 +58,7 @@ class _Realizer:
         self.regions = Regions(placement, root)
         self.storage: dict[Buffer, _Storage] = {}
         self.windows: list[Window] = []
+        self.names = BoundNames()
         # What runs at the top of each loop: first what sets it up, then its producers in order.
         self.setup: dict[Level | None, list[Stmt]] = defaultdict(list)
         self.producers: dict[Level | None, list[Stmt]] = defaultdict(list)
@@ -91,7 +93,7 @@ class _Realizer:
         free = [n for n in range(len(region)) if body.is_free(n)]
         between = [self._variable(level) for level in computed[len(stored) :]]
         folds: dict[int, Expr] = {}
-        if window := find_window(body.buffers[0].name, region, between, free, self.windows):
+        if window := find_window(body.buffers[0].name, region, between, free, self.windows, self.names):
             n = window.dimension
             self.windows.append(window)
             self.setup[_innermost(computed[: -window.loops])] += window.start()
@@ -102,8 +104,15 @@ class _Realizer:
             else:
                 swept = self.regions.boxes[stage, stored[-1]] if stored else whole(body.shape)
                 kept = (*kept[:n], swept[n], *kept[n + 1 :])
-        self._store(stage, kept, folds)
-        self.regions.nests[stage] = Nest(stage, body, region, self.regions.known_at(_innermost(computed)))
+        level = _innermost(computed)
+        short, lets, known = self.names.shorten(body.buffers[0], region, self.regions.known_at(level))
+        self.setup[level] += lets
+        self._store(
+            stage,
+            tuple(new if old is span else span for span, old, new in zip(kept, region, short, strict=True)),
+            folds,
+        )
+        self.regions.nests[stage] = Nest(stage, body, short, known)
 
     def _can_fold(self, stage: Stage, window: Window) -> bool:
         """Vectors along a dimension that wraps around would be gathers."""

@@ -1,0 +1,63 @@
+"""Name the intricate bounds of a region, so that they do not grow with each stage placed inside another.
+
+    for (x, max(...), min(...) - max(...) + 1)    becomes
+    let P_first = max(...);  let P_count = ...;  for (x, P_first, P_count)
+
+The prover keeps only the outline of a named bound, so the simple ones, where it does well, stay as they are.
+"""
+
+from __future__ import annotations
+
+import math
+
+from tensorlang.arith.simplify import Simplifier
+from tensorlang.ir.expr import Binary, Buffer, Expr, Int, Op, Var
+from tensorlang.ir.linear import Linear
+from tensorlang.ir.stmt import Let
+from tensorlang.ir.traverse import substitute, walk
+from tensorlang.lowering.nest import Box
+
+_MOST_ATOMS = 4  # minima, maxima, quotients and remainders in a bound that is left as it is
+
+
+class BoundNames:
+    def __init__(self) -> None:
+        self._meanings: dict[Var, Expr] = {}
+
+    def spelled_out(self, bound: Linear) -> Expr:
+        return substitute(bound.expr(), self._meanings)
+
+    def shorten(self, buffer: Buffer, region: Box, known: Simplifier) -> tuple[Box, list[Let], Simplifier]:
+        """The same region, the statements that must come before it, and what is known after them."""
+        lets: list[Let] = []
+        facts: list[Linear] = []
+
+        def named(role: str, bound: Linear, most: float = math.inf) -> Linear:
+            if not _is_intricate(bound):
+                return bound
+            lets.append(Let(Var.fresh(f"{buffer.name}_{role}"), bound.expr()))
+            self._meanings[lets[-1].var] = self.spelled_out(bound)
+            name = Linear.of(lets[-1].var)
+            least, most = known.facts.least(bound), min(most, known.facts.greatest(bound))
+            facts.extend(
+                name * sign - int(end * sign) for sign, end in ((1, least), (-1, most)) if math.isfinite(end)
+            )
+            return name
+
+        spans = []
+        for span, size in zip(region, buffer.shape, strict=True):
+            before, first = len(lets), named("first", span.low)
+            count = known.form((span.high - span.low + 1).expr())
+            count = named("count", count, span.capacity.value if isinstance(span.capacity, Int) else math.inf)
+            if len(lets) > before:
+                span = span._replace(low=first, high=first + count - 1)
+                facts += [first, Linear.of(size) - first - count]
+            spans.append(span)
+        return tuple(spans), lets, Simplifier(known.facts.given(facts)) if lets else known
+
+
+def _is_intricate(bound: Linear) -> bool:
+    """One in sizes alone cannot grow, and an accumulator's shape may need it."""
+    nodes = walk(*bound.terms, enter=lambda node: not all(var.is_size for var in node.variables))
+    operations = [node.op for node in nodes if isinstance(node, Binary)]
+    return sum(op in (Op.MIN, Op.MAX, Op.FLOORDIV, Op.MOD) for op in operations) > _MOST_ATOMS
