@@ -82,6 +82,7 @@ from tensorlang.lang.transcendental import (
 from tensorlang.runtime.host import host_target
 from tensorlang.runtime.support import set_num_threads
 from tensorlang.schedule.schedule import Schedule
+from tensorlang.tune import tune
 
 __all__ = [
     "ArgumentError",
@@ -179,5 +180,6 @@ __all__ = [
     "sum",
     "tanh",
     "trunc",
+    "tune",
     "where",
 ]

@@ -15,8 +15,7 @@ from tensorlang.auto.inlining import choose_inlined
 from tensorlang.auto.model import TASK_WORK, Knobs, Profile, Setting, even_block, power_of_two, scaled
 from tensorlang.auto.reductions import partial_results, shape_reduction, shape_sweep
 from tensorlang.auto.tiling import shape_contraction
-from tensorlang.ir.definition import Data
-from tensorlang.ir.expr import Buffer, Var
+from tensorlang.ir.expr import Var
 from tensorlang.lang.tensor import Tensor
 from tensorlang.lowering.inline import inline_stages, inlined_body
 from tensorlang.runtime.host import resolve_target
@@ -43,7 +42,7 @@ def schedule_with(
     knobs: Knobs, outputs: Tensor | Sequence[Tensor], sizes: Mapping[str, int] | None, target: Target
 ) -> Schedule:
     schedule = Schedule(outputs)
-    setting = Setting(target, usual_sizes(schedule, sizes), _constants(schedule), knobs)
+    setting = Setting(target, usual_sizes(schedule, sizes), schedule.constants(), knobs)
     _join_siblings([stage for stage in schedule.all_stages() if stage.is_output])
     choose_inlined(schedule, setting)
     profiles = {stage: Profile(body, setting) for stage, body in inline_stages(schedule).items()}
@@ -56,16 +55,6 @@ def schedule_with(
             scheduler.shape(group.last, True)
         scheduler.choose_streaming(group, profiles)
     return schedule
-
-
-def _constants(schedule: Schedule) -> frozenset[Buffer]:
-    known = {buffer for buffer in schedule.tensors if isinstance(buffer.source, Data)}
-    for stage in schedule.all_stages():
-        body = stage.body
-        has_sizes = any(var.is_size for part in (*body.shape, *body.expressions) for var in part.variables)
-        if known.issuperset(body.reads) and not has_sizes and not stage.is_output:
-            known.update(body.buffers)
-    return frozenset(known)
 
 
 def _join_siblings(stages: Sequence[Stage]) -> list[Stage]:

@@ -47,9 +47,10 @@ COMPARISONS = frozenset({Op.LT, Op.LE, Op.GT, Op.GE, Op.EQ, Op.NE})
 
 # The functions that code generation knows. `mathlib` expands every other Call into these.
 # `muladd` is `fma` where the CPU has that instruction, and a product and a sum elsewhere.
+# `clock` reads a counter of time afresh whenever its argument, a load that it ignores, may have changed.
 PRIMITIVES = frozenset(
     {"negative", "invert", "abs", "sqrt", "floor", "ceil", "rint", "trunc", "copysign", "fmod"}
-    | {"fma", "muladd", "popcount", "count_leading_zeros"}
+    | {"fma", "muladd", "popcount", "count_leading_zeros", "clock"}
 )
 
 

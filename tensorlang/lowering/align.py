@@ -39,7 +39,8 @@ def _streams(statement: Stmt) -> bool:
 
 def _skewed(vectors: For, known: Simplifier) -> Stmt | None:
     lanes = vectors.body
-    assert isinstance(lanes, For) and isinstance(store := lanes.body, Store)
+    assert isinstance(lanes, For) and isinstance(lanes.body, Store)
+    store = lanes.body
     outer, inner, width = vectors.var, lanes.var, lanes.width
     element = make.add(make.mul(width, outer), inner)
     inside = known.inside(outer, vectors.start, vectors.extent).inside(inner, lanes.start, lanes.extent)

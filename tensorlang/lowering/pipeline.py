@@ -18,7 +18,7 @@ from tensorlang.lowering.flatten import flatten_accesses
 from tensorlang.lowering.inline import inline_stages
 from tensorlang.lowering.memory import plan_memory
 from tensorlang.lowering.partition import partition_loops
-from tensorlang.lowering.realize import realize
+from tensorlang.lowering.realize import Wrapper, realize
 from tensorlang.lowering.setup import split_setup
 from tensorlang.lowering.shuffles import shuffle_accesses
 from tensorlang.lowering.signature import arguments, safe_in_place, with_free_names
@@ -31,13 +31,17 @@ from tensorlang.target import Target
 
 
 def lower_schedule(
-    schedule: Schedule, given: Sequence[Buffer] | None, name: str, fast_math: bool
+    schedule: Schedule,
+    given: Sequence[Buffer] | None,
+    name: str,
+    fast_math: bool,
+    wrap: Wrapper | None = None,
 ) -> Function:
     inputs, outputs = arguments(schedule, given)
     known = Simplifier(Facts.about([*inputs, *schedule.tensors]))
     check_inlined(schedule)
     bodies = inline_stages(schedule)
-    body = known.statement(realize(schedule, bodies, known))
+    body = known.statement(realize(schedule, bodies, known, wrap))
     check_unrolled_size(body)
     if fast_math:
         body = loosen_math(body)

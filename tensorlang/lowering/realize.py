@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from tensorlang.arith.simplify import Simplifier
@@ -27,6 +27,8 @@ from tensorlang.schedule.schedule import Schedule
 from tensorlang.schedule.stage import Level, Prefetching, Stage
 from tensorlang.target import CACHE_LINE
 
+Wrapper = Callable[[Stage, Stmt], Stmt]  # adds to the loops of a stage, as the profiler does
+
 
 class _Storage(NamedTuple):
     """Where the elements of a staged tensor lie."""
@@ -44,8 +46,8 @@ class _Storage(NamedTuple):
         return tuple(part.coordinate(inside) for part in self.parts) if self.parts else tuple(inside)
 
 
-def realize(schedule: Schedule, bodies: Mapping[Stage, Body], root: Simplifier) -> Stmt:
-    return _Realizer(schedule, Placement(schedule, bodies), root).statement()
+def realize(schedule: Schedule, bodies: Mapping[Stage, Body], root: Simplifier, wrap: Wrapper | None) -> Stmt:
+    return _Realizer(schedule, Placement(schedule, bodies), root, wrap).statement()
 
 
 def _innermost(path: Path) -> Level | None:
@@ -53,8 +55,10 @@ def _innermost(path: Path) -> Level | None:
 
 
 class _Realizer:
-    def __init__(self, schedule: Schedule, placement: Placement, root: Simplifier) -> None:
-        self.schedule, self.placement = schedule, placement
+    def __init__(
+        self, schedule: Schedule, placement: Placement, root: Simplifier, wrap: Wrapper | None
+    ) -> None:
+        self.schedule, self.placement, self.wrap = schedule, placement, wrap
         self.regions = Regions(placement, root)
         self.storage: dict[Buffer, _Storage] = {}
         self.windows: list[Window] = []
@@ -138,7 +142,7 @@ class _Realizer:
         buffers = [buffer for buffer in self.placement.bodies[stage].buffers if buffer in self.storage]
         self.producers[stored] += [Allocate(self.storage[buffer].buffer) for buffer in buffers]
         loops = produce(self.regions.nests[stage], lambda loop: self._prologue(Level(stage, loop)))
-        self.producers[computed] += statements_of(loops)
+        self.producers[computed] += statements_of(self.wrap(stage, loops) if self.wrap else loops)
 
     def _relocate(self, node: Node) -> Node:
         if isinstance(node, Load | Store | Prefetch) and (storage := self.storage.get(node.buffer)):

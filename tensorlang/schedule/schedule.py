@@ -6,8 +6,9 @@ from collections.abc import Iterable, Sequence
 
 from tensorlang.errors import DefinitionError, ScheduleError
 from tensorlang.ir import plain
-from tensorlang.ir.definition import Formula, tensors_behind
+from tensorlang.ir.definition import Data, Formula, tensors_behind
 from tensorlang.ir.expr import Buffer, Var
+from tensorlang.ir.linear import age
 from tensorlang.ir.printer import label
 from tensorlang.ir.traverse import postorder
 from tensorlang.lang.expression import Variable
@@ -154,6 +155,24 @@ class Schedule:
             for var in stage.loops.origins:
                 if var not in self.variables:
                     self.variables[var] = len(self.variables)
+
+    def sizes(self) -> list[Var]:
+        """The Dims that its tensors mention."""
+        parts = [part for stage in self.all_stages() for part in stage.body.expressions]
+        parts += [size for buffer in self.tensors for size in buffer.shape]
+        return sorted({var for part in parts for var in part.variables if var.is_size}, key=age)
+
+    def constants(self) -> frozenset[Buffer]:
+        """The tensors, outputs aside, that are known when the kernel is built."""
+        known = {buffer for buffer in self.tensors if isinstance(buffer.source, Data)}
+        for stage in self.all_stages():
+            body = stage.body
+            has_sizes = any(
+                var.is_size for part in (*body.shape, *body.expressions) for var in part.variables
+            )
+            if known.issuperset(body.reads) and not has_sizes and not stage.is_output:
+                known.update(body.buffers)
+        return frozenset(known)
 
     def producers(self, stage: Stage) -> list[Stage]:
         return [self.stages[buffer] for buffer in stage.body.reads if buffer in self.stages]

@@ -1,0 +1,172 @@
+"""How fast a kernel runs, and where its time goes."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+import statistics
+import time
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tensorlang.auto.model import Knobs, Profile, Setting
+from tensorlang.errors import ArgumentError
+from tensorlang.ir import make
+from tensorlang.ir.expr import Binary, Buffer, Call, Expr, Int, Load, Op, Var
+from tensorlang.ir.node import Node
+from tensorlang.ir.printer import label
+from tensorlang.ir.stmt import For, LoopKind, Stmt, Store, block, statements_of
+from tensorlang.ir.traverse import rewrite
+from tensorlang.ir.types import INDEX, INT64
+from tensorlang.lowering.pipeline import for_code_generation, lower_schedule
+from tensorlang.recipe import Recipe
+from tensorlang.runtime.kernel import compile_kernel
+from tensorlang.schedule.guards import scope_nodes
+from tensorlang.schedule.schedule import Schedule
+from tensorlang.schedule.stage import Stage
+from tensorlang.target import Target
+
+_SHORTEST_BATCH = 2e-4  # seconds; a shorter one would mostly time the clock
+_FEWEST_BATCHES = 3
+
+
+def show_seconds(seconds: float) -> str:
+    scale, unit = next(
+        (pair for pair in ((1, "s"), (1e-3, "ms"), (1e-6, "µs")) if seconds >= pair[0]), (1e-9, "ns")
+    )
+    return f"{seconds / scale:.3g} {unit}" if seconds / scale < 999.5 else f"{seconds / scale:.0f} {unit}"
+
+
+@dataclass(frozen=True, repr=False)
+class Timing:
+    """The median time of a call. Operations are those of the definition; bytes are each array's, once."""
+
+    seconds: float
+    operations: int | None  # None for a kernel that was built from loops
+    bytes: int
+
+    @property
+    def gflops(self) -> float | None:
+        return None if self.operations is None else self.operations / self.seconds / 1e9
+
+    @property
+    def gbps(self) -> float:
+        return self.bytes / self.seconds / 1e9
+
+    def __repr__(self) -> str:
+        rate = "" if self.gflops is None else f", {self.gflops:.1f} GFLOP/s"
+        return f"{show_seconds(self.seconds)}{rate}, {self.gbps:.1f} GB/s"
+
+
+@dataclass(frozen=True, repr=False)
+class StageTimes:
+    """The seconds that each stage takes of one call on one thread. Inlined stages count in their readers."""
+
+    stages: tuple[tuple[str, float], ...]
+
+    def __repr__(self) -> str:
+        total = sum(seconds for _, seconds in self.stages)
+        width = max(len("total"), *(len(name) for name, _ in self.stages))
+        rows = [*self.stages, ("total", total)]
+        return "\n".join(f"{name:{width}}  {show_seconds(t):>9}  {t / (total or 1):6.1%}" for name, t in rows)
+
+
+def check_seconds(seconds: object) -> float:
+    if not isinstance(seconds, int | float) or not 0 <= seconds < math.inf:
+        raise ArgumentError(f"seconds must be a finite number that is not negative, found {seconds!r}.")
+    return seconds
+
+
+def median_seconds(call: Callable[[], object], seconds: float) -> float:
+    """Of one call, over about that long."""
+    deadline, calls = time.perf_counter() + check_seconds(seconds), 1
+    times: list[float] = []
+    while len(times) < _FEWEST_BATCHES or time.perf_counter() < deadline:
+        start = time.perf_counter()
+        for _ in range(calls):
+            call()
+        taken = time.perf_counter() - start
+        if taken < _SHORTEST_BATCH:
+            calls *= 2
+        else:
+            times.append(taken / calls)
+    return statistics.median(times)
+
+
+def count_operations(schedule: Schedule, sizes: Mapping[Var, int], target: Target) -> int:
+    """The arithmetic on data in plain loops. An element function counts once, and a fused one twice."""
+
+    def count(roots: Sequence[Node]) -> int:
+        nodes = [node for node in scope_nodes(roots) if isinstance(node, Binary | Call)]
+        arithmetic = [
+            node
+            for node in nodes
+            if node.dtype.bits > 1 and node.dtype != INDEX and (node.variables or node.reads_memory)
+        ]
+        return sum(2 if isinstance(node, Call) and node.name == "fma" else 1 for node in arithmetic)
+
+    total = 0
+    for stage in schedule.all_stages():
+        body, setting = stage.body, Setting(target, sizes, frozenset(), Knobs())
+        profile = Profile(body, setting)
+        total += profile.points(profile.axes + profile.reduce_axes) * count(profile.step)
+        if body.reduction:
+            total += profile.points(profile.axes) * count(body.values)
+    return total
+
+
+def profile_stages(recipe: Recipe, target: Target, run: Callable[[Any], Any], seconds: float) -> StageTimes:
+    """Build the kernel again on one thread, with a clock around each stage. `run` calls a kernel."""
+    if (schedule := recipe.schedule(target)) is None:
+        raise ArgumentError("a kernel that was built from loops has no stages. Build its schedule instead.")
+    prepared = schedule.constants()
+    timed = [
+        s
+        for s in schedule.all_stages()
+        if not s.inlined and (s.compute_level or s.body.buffers[0] not in prepared)
+    ]
+    ticks = Buffer("ticks", INT64, (Int(len(timed)),))
+
+    def with_clock(stage: Stage, loops: Stmt) -> Stmt:
+        if stage not in timed:
+            return loops
+        so_far = Load(ticks, (Int(timed.index(stage)),))
+        before, after = (
+            Store(ticks, so_far.indices, Binary(op, so_far, Call("clock", (so_far,))))
+            for op in (Op.SUB, Op.ADD)
+        )
+        return block([before, *statements_of(loops), after])
+
+    def serial(node: Node) -> Node:
+        return (
+            node.replace(kind=LoopKind.SERIAL)
+            if isinstance(node, For) and node.kind is LoopKind.PARALLEL
+            else node
+        )
+
+    function = lower_schedule(schedule, recipe.inputs, recipe.name, recipe.fast_math, with_clock)
+    zero: Expr = make.const(0, INT64)
+    body = block(
+        [
+            *(Store(ticks, (Int(n),), zero) for n in range(len(timed))),
+            *statements_of(rewrite(function.body, serial)),
+        ]
+    )
+    function = dataclasses.replace(
+        function, body=body, outputs=(*function.outputs, ticks), in_place=frozenset()
+    )
+    kernel = compile_kernel(for_code_generation(function, target), target)
+    call = run(kernel)
+    totals: Counter[Stage] = Counter()
+
+    def record() -> None:
+        for stage, count in zip(timed, call()[-1].tolist(), strict=True):
+            totals[stage] += count
+            if stage.compute_level:  # its time lies within that stage's
+                totals[schedule[stage.compute_level.stage]] -= count
+
+    whole = median_seconds(record, seconds) / max(totals.total(), 1)
+    names = (", ".join(label(buffer.name) for buffer in stage.body.buffers) for stage in timed)
+    return StageTimes(tuple(zip(names, (totals[stage] * whole for stage in timed), strict=True)))

@@ -1,0 +1,172 @@
+"""Search around the automatic schedule by measuring."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import os
+import textwrap
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensorlang.auto.model import Knobs
+from tensorlang.auto.scheduler import schedule_with
+from tensorlang.build import build
+from tensorlang.errors import ArgumentError, ScheduleError
+from tensorlang.ir.definition import Input
+from tensorlang.lang.arguments import as_argument, bind_sizes
+from tensorlang.lang.tensor import Tensor
+from tensorlang.runtime.host import host_target
+from tensorlang.schedule.schedule import Schedule
+
+# Each round tries these in turn, from the best so far. A number scales that knob.
+_MOVES: tuple[tuple[str, Any], ...] = (
+    *(("tile_rank", rank) for rank in (1, 2)),
+    *((knob, factor) for factor in (2, 0.5) for knob in ("vectors", "block", "rows", "depth")),
+    ("stream", True),
+    ("stream", False),
+    ("recompute", 4),
+    ("recompute", 0.25),
+    ("fuse", False),
+    ("threads", False),
+    *(("tile_rank", rank) for rank in (3, 4, 5, 6, 7)),
+)
+_SCALED = ("vectors", "block", "rows", "depth", "recompute")
+_GAIN = 0.97  # what a candidate must win by, in every bout, so that noise does not pass for speed
+_BOUTS = 4
+_BOUT_SECONDS = 0.02
+
+
+class _Candidate(NamedTuple):
+    knobs: Knobs
+    schedule: Schedule
+    call: Callable[[], Any]
+
+
+def tune(
+    outputs: Tensor | Sequence[Tensor],
+    inputs: Mapping[Any, Any],
+    seconds: float = 30,
+    *,
+    sizes: Mapping[Any, int] | None = None,
+    fast_math: bool = False,
+    save: str | os.PathLike[str] | None = None,
+    progress: bool = True,
+) -> Schedule:
+    """The fastest schedule found in about that long, on an array for each Placeholder: `tune(C, {A: a})`.
+
+    It starts from the automatic schedule, and moves only to one that gives the same result and is measurably
+    faster. Ctrl-C returns the best so far. `save` names a file for the Python that rebuilds it.
+    """
+    from tqdm import tqdm  # most programs never pay for these imports
+
+    from tensorlang.measure import check_seconds
+
+    start = time.perf_counter()
+    if save is not None and not Path(save).parent.is_dir():
+        raise ArgumentError(f"cannot save the schedule as {os.fspath(save)!r}: its folder does not exist.")
+    search = _Search(outputs, inputs, sizes, fast_math)
+    layout = "{desc}{percentage:3.0f}% |{bar}| {n:.0f}/{total:.0f} s{postfix}"
+    bar = tqdm(
+        total=max(check_seconds(seconds), 1e-3), desc="tuning", bar_format=layout, disable=not progress
+    )
+    with bar, contextlib.suppress(KeyboardInterrupt):
+        for tried in search.run(start + seconds):
+            bar.set_postfix_str(f"{tried} tried, {search.speedup:.2f}x", refresh=False)
+            bar.update(min(time.perf_counter() - start, bar.total) - bar.n)
+        bar.update(bar.total - bar.n)
+    if save is not None:
+        Path(save).write_text(as_module(search.best), encoding="utf-8")
+    return search.best
+
+
+def as_module(schedule: Schedule) -> str:
+    steps = str(schedule)
+    parameters = dict.fromkeys(
+        steps.partition("\n")[0].removeprefix("s = tl.Schedule(").strip("[])").split(", ")
+    )
+    body = textwrap.indent(f"{steps}\nreturn s\n", "    ")
+    return f"import tensorlang as tl\n\n\ndef schedule({', '.join(parameters)}):\n{body}"
+
+
+class _Search:
+    def __init__(
+        self, outputs: Tensor | Sequence[Tensor], inputs: Mapping[Any, Any], sizes: Any, fast_math: bool
+    ) -> None:
+        is_mapping = isinstance(inputs, Mapping)
+        if not is_mapping or not all(
+            isinstance(t, Tensor) and isinstance(t.buffer.source, Input) for t in inputs
+        ):
+            raise ArgumentError("tune takes a mapping from each Placeholder to an array, as in {A: a, B: b}.")
+        self.outputs, self.inputs, self.fast_math = outputs, inputs, fast_math
+        self.keywords = {} if sizes is None else {"sizes": sizes}
+        plain = Schedule(outputs)
+        shapes = [(t.buffer, as_argument(a, t.buffer, "input").shape) for t, a in inputs.items()]
+        bound = bind_sizes(shapes, plain.sizes(), sizes)
+        self.hints = {var.name: size for var, size in bound.items() if var in plain.sizes()}
+        self.results = plain.results
+        reductions = [stage.body.reduction for stage in plain.all_stages() if stage.body.reduction]
+        self.may_round = fast_math or any(start.dtype.is_float for r in reductions for start in r.initial)
+        self.best = schedule_with(Knobs(), outputs, self.hints, host_target())
+        self.speedup = 1.0
+
+    def run(self, deadline: float) -> Iterator[int]:
+        """Counts the candidates, and keeps `best` current throughout."""
+        leader, expected = self._prepare(Knobs(), self.best)
+        seen = {tuple(self.best.steps)}
+        has_moved = True
+        while has_moved:
+            has_moved = False
+            for name, change in _MOVES:
+                if time.perf_counter() >= deadline:
+                    return
+                value = getattr(leader.knobs, name) * change if name in _SCALED else change
+                knobs = dataclasses.replace(leader.knobs, **{name: value})
+                try:
+                    schedule = schedule_with(knobs, self.outputs, self.hints, host_target())
+                    if tuple(schedule.steps) in seen:
+                        continue
+                    seen.add(tuple(schedule.steps))
+                    candidate, found = self._prepare(knobs, schedule)
+                except (ScheduleError, MemoryError):  # a knob can be turned past a limit
+                    continue
+                if all(map(self._agree, found, expected)) and (gain := _gain(candidate, leader)):
+                    leader, has_moved = candidate, True
+                    self.best, self.speedup = schedule, self.speedup * gain
+                yield len(seen) - 1
+
+    def _prepare(self, knobs: Knobs, schedule: Schedule) -> tuple[_Candidate, list[Any]]:
+        kernel = build(schedule, list(self.inputs), fast_math=self.fast_math)
+        call = functools.partial(kernel, *self.inputs.values(), **self.keywords)
+        result = call()
+        results = result if isinstance(result, tuple) else (result,)
+        arrays = [as_argument(r, buffer, "output") for r, buffer in zip(results, self.results, strict=True)]
+        return _Candidate(knobs, schedule, functools.partial(call, out=result)), arrays
+
+    def _agree(self, found: Any, expected: Any) -> bool:
+        """Exactly, unless a schedule is free to round differently."""
+        if expected.dtype.kind in "biu":
+            return bool(np.array_equal(found, expected))
+        slack = float(np.spacing(expected.dtype.type(1))) ** 0.5 / 4 * self.may_round
+        found, expected = found.astype(np.float64), expected.astype(np.float64)
+        scale = np.abs(expected[np.isfinite(expected)]).max(initial=0)
+        return bool(np.allclose(found, expected, rtol=0, atol=slack * scale, equal_nan=True))
+
+
+def _gain(candidate: _Candidate, leader: _Candidate) -> float | None:
+    """How many times faster it is, if it wins every bout. Taking turns cancels the machine's drift."""
+    from tensorlang.measure import median_seconds
+
+    ratios = []
+    for bout in range(_BOUTS):
+        pair = (candidate, leader)[:: 1 if bout % 2 else -1]
+        times = {each is leader: median_seconds(each.call, _BOUT_SECONDS) for each in pair}
+        if times[False] > _GAIN * times[True]:
+            return None
+        ratios.append(times[True] / times[False])
+    return min(ratios)
