@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator
+from typing import TypeGuard
 
 from tensorlang.arith.polynomial import product
 from tensorlang.arith.ranges import DataRanges, Range
@@ -50,6 +51,10 @@ def tighten(form: Linear) -> Linear:
     return form
 
 
+def _takes_the_least(atom: Expr, coefficient: int) -> TypeGuard[Binary]:
+    return isinstance(atom, Binary) and atom.op is (Op.MIN if coefficient > 0 else Op.MAX)
+
+
 def least_of(form: Linear) -> list[Linear]:
     """Forms whose minimum this is: `min(a, b) + 1` gives `a + 1` and `b + 1`."""
     found: list[Linear] = []
@@ -57,8 +62,7 @@ def least_of(form: Linear) -> list[Linear]:
     while pending:
         current = pending.pop()
         for atom, coefficient in current.terms.items():
-            splits = isinstance(atom, Binary) and atom.op is (Op.MIN if coefficient > 0 else Op.MAX)
-            if splits and isinstance(atom, Binary) and len(found) + len(pending) < 7:
+            if _takes_the_least(atom, coefficient) and len(found) + len(pending) < 7:
                 rest = current.without(atom)
                 pending += [rest.plus(Linear.of(side), coefficient) for side in (atom.b, atom.a)]
                 break
@@ -147,6 +151,8 @@ class Facts:
 
     def _eliminate(self, form: Linear) -> float:
         atom = leading_atom(form)
+        if _takes_the_least(atom, -form.terms[atom]):  # which side bounds it may differ from case to case
+            atom = next((other for other, c in form.terms.items() if _takes_the_least(other, c)), atom)
         coefficient = form.terms[atom]
         best = -math.inf
         for fact in (*self._known.get(atom, ()), *self._meaning(atom, below=coefficient > 0)):

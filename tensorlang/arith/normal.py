@@ -14,6 +14,8 @@ from tensorlang.ir import make
 from tensorlang.ir.expr import FALSE, TRUE, Binary, Expr, Int, Op
 from tensorlang.ir.linear import Linear, age
 
+_DEEPEST_DIVIDED = 8  # `min(64, x) // 16` becomes `min(4, x // 16)`, unless x is taller than this
+
 
 def _atom(op: Op, a: Linear, b: Linear) -> Linear:
     return Linear({Binary(op, a.expr(), b.expr()): 1})
@@ -66,6 +68,10 @@ def divmod_forms(facts: Facts, a: Linear, b: Linear) -> tuple[Linear, Linear]:
                 merged = Linear.of(inner) + rest.constant * first
                 if first * divisor < 1 << 62:
                     quotient = divmod_forms(facts, merged, b * first)[0]
+            case Binary(Op.MIN | Op.MAX as op, Int() as end, inner) if rest.terms == {atom: 1}:
+                sides = (divmod_forms(facts, Linear.of(side) + rest.constant, b)[0] for side in (end, inner))
+                if inner.height < _DEEPEST_DIVIDED:
+                    quotient = extreme(facts, op, *sides)
             case Binary(Op.MOD, inner, Int(first)) if first and coefficient * first % divisor == 0:
                 remainder = divmod_forms(facts, rest.without(atom).plus(Linear.of(inner), coefficient), b)[1]
                 break

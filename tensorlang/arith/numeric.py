@@ -26,14 +26,20 @@ def is_index_arithmetic(expr: Expr) -> bool:
     """Whether it is made of nothing but indices and conditions on them."""
     if expr.reads_memory:
         return False
-    return all(isinstance(node, Expr) and node.dtype in (INDEX, BOOL) for node in walk(expr))
+    for node in walk(expr, enter=lambda node: "is_arithmetic" not in vars(node)):
+        is_index = isinstance(node, Expr) and node.dtype in (INDEX, BOOL)
+        vars(node)["is_arithmetic"] = is_index and all(vars(c)["is_arithmetic"] for c in node.children)
+    return bool(vars(expr)["is_arithmetic"])
 
 
-def value_at(expr: Expr, values: Mapping[Var, Any]) -> Any:
-    """The value of index arithmetic, given an integer or an array of them for each variable."""
-    results: dict[Node, Any] = {}
+def value_at(expr: Expr, values: Mapping[Var, Any], done: dict[Node, Any] | None = None) -> Any:
+    """The value of index arithmetic, given an integer or an array of them for each variable.
+
+    Calls at one point that share `done` share their work.
+    """
+    results = {} if done is None else done
     with np.errstate(all="ignore"):
-        for node in walk(expr):
+        for node in walk(expr, enter=lambda node: node not in results):
             operands = [results[child] for child in node.children]
             match node:
                 case Int(value, dtype):

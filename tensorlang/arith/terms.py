@@ -192,6 +192,7 @@ def _nearest(number: Any, dtype: DType) -> float:
     return float(make.const(number.p / number.q, dtype).fields[0])
 
 
+@functools.lru_cache(maxsize=1024)
 def _constant(number: Any, dtype: DType) -> Expr:
     if not dtype.is_float:
         return make.const(int(number), dtype)

@@ -41,8 +41,10 @@ def size_checks(requirements: Iterable[Requirement]) -> Stmt:
                 inside[domain] = inside[domain].inside(var, make.ZERO, known(extent))
         for guards in requirement.guards:
             key = requirement.ok, domain, guards
-            guarded = inside[domain].assuming(inside[domain](make.all_of(guards)))
-            if key not in checks and not guarded.proves(requirement.ok):
+            here = inside[domain]
+            # In a long chain of `where`s, the nearest one is usually enough.
+            attempts = (here.assuming(here(make.all_of(some))) for some in (guards[-1:], guards))
+            if key not in checks and not any(guarded.proves(requirement.ok) for guarded in attempts):
                 checks[key] = _check(requirement, guards, known)
                 if not domain and not guards and requirement.ok.variables:
                     known = known.assuming(requirement.ok)

@@ -178,6 +178,12 @@ class Nest:
                     extent = known(make.minimum(extent, make.sub(limit, header.start)))
                 else:
                     (header.reduction_guards if reduces else header.guards).append(guard)
+            if isinstance(extent, Int) and not header.is_static:  # a short last block ends early
+                firsts = {inner.var: inner.start for inner in self.headers[n + 1 :]}
+                for guard in (guard for reduces, guard in guards if reduces == header.reduces):
+                    only_tightens = all(_limit(guard, var) for var in later & guard.variables)
+                    if only_tightens and (limit := _limit(known(substitute(guard, firsts)), header.var)):
+                        extent = known(make.minimum(extent, make.sub(limit, header.start)))
             header.extent = extent
             known = known.inside(header.var, header.start, extent)
             known = known.assuming(known(make.all_of(header.guards + header.reduction_guards)))

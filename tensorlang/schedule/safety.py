@@ -101,6 +101,7 @@ class _Securing:
             self.extents.update(zip(reduction.axes, reduction.extents, strict=True))
         self.magnitudes = Magnitudes(self.extents)
         self.data_axes: set[Var] = set()  # those whose range is not known before the kernel runs
+        self.may_wrap: dict[Node, bool] = {}  # whether a comparison in it could
         for var in postorder(self.extents, lambda var: self.extents[var].variables & self.extents.keys()):
             if not self._is_static(self.extents[var]):
                 self.data_axes.add(var)
@@ -273,9 +274,12 @@ class _Securing:
         )
         if not known or not is_index_arithmetic(expr):
             return False
-        compared = (node for node in walk(expr) if isinstance(node, Binary) and node.op in COMPARISONS)
-        sides = (side for node in compared for side in (node.a, node.b) if side.dtype == INDEX)
-        return not any(self.magnitudes.may_wrap(side, MODEST_SIZE) for side in sides)
+        for node in walk(expr, enter=lambda node: node not in self.may_wrap):
+            sides = (node.a, node.b) if isinstance(node, Binary) and node.op in COMPARISONS else ()
+            self.may_wrap[node] = any(map(self.may_wrap.__getitem__, node.children)) or any(
+                self.magnitudes.may_wrap(side, MODEST_SIZE) for side in sides if side.dtype == INDEX
+            )
+        return not self.may_wrap[expr]
 
     def _out_of_range(self, verb: str, buffer: Buffer, axis: int, given: Expr, index: Expr) -> Failure:
         problem = f"{label(self.buffer.name)} {verb} {label(buffer.name)} out of range: index "
