@@ -43,7 +43,8 @@ class Plain(NamedTuple):
 
 def storable(cls: Class) -> Class:
     """Let the instances of a frozen dataclass be stored. Its name and its fields' names are then for good."""
-    _classes[cls.__name__] = cls
+    known = _classes.setdefault(cls.__name__, cls)
+    assert known is cls, f"another class is stored as {cls.__name__}"
     _defaults[cls] = {field.name: field.default for field in dataclasses.fields(cls)}
     return cls
 

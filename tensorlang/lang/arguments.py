@@ -15,6 +15,7 @@ from tensorlang.ir.expr import Binary, Buffer, Call, Expr, Int, Op, Var
 from tensorlang.ir.printer import label, show_shape
 from tensorlang.ir.traverse import postorder
 from tensorlang.ir.types import BOOL, INDEX, MAX_SIZE
+from tensorlang.lang.dlpack import REFUSALS, from_dlpack
 from tensorlang.lang.evaluation.interpreter import integer_value
 from tensorlang.lang.expression import Variable
 from tensorlang.lang.quantized import QuantizedArray
@@ -90,8 +91,8 @@ def as_array(value: Any, name: str) -> npt.NDArray[Any]:
             "Convert it with np.asarray."
         )
     try:
-        return np.from_dlpack(value)
-    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+        return from_dlpack(value)
+    except REFUSALS as error:
         raise ArgumentError(f"{name} cannot be read as a CPU array through DLPack: {error}") from None
 
 

@@ -70,8 +70,8 @@ class Caller:
     ) -> Any:
         compiled = self.compiled
         count = len(compiled.inputs)
-        given_inputs = self._given_inputs(positional[:count], named)
-        given_outputs = self._given_outputs(positional[count:], out)
+        given_inputs = self.given_inputs(positional[:count], named)
+        given_outputs = self.given_outputs(positional[count:], out)
         inputs = [
             as_argument(v, buffer, "input") for v, buffer in zip(given_inputs, compiled.inputs, strict=True)
         ]
@@ -122,7 +122,7 @@ class Caller:
         rest = [f"{value}{piece}" for value, piece in zip(values, message.text[1:], strict=False)]
         raise _ERRORS[message.error](message.text[0] + "".join(rest))
 
-    def _given_inputs(self, positional: Sequence[object], named: Mapping[str, object]) -> list[object]:
+    def given_inputs(self, positional: Sequence[object], named: Mapping[str, object]) -> list[object]:
         inputs = self.compiled.inputs
         given = dict(enumerate(positional))
         for name, value in named.items():
@@ -139,7 +139,7 @@ class Caller:
             raise ArgumentError(f"{subject} missing. {self.usage()}")
         return [given[n] for n in range(len(inputs))]
 
-    def _given_outputs(self, positional: Sequence[object], out: object) -> Sequence[object]:
+    def given_outputs(self, positional: Sequence[object], out: object) -> Sequence[object]:
         count = len(self.compiled.outputs)
         if len(positional) > count:
             found = len(self.compiled.inputs) + len(positional)

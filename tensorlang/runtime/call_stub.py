@@ -11,6 +11,7 @@ from contextlib import AbstractContextManager
 from tensorlang.codegen.writer import ModuleWriter, Value, Writer, constant
 from tensorlang.ir.types import MAX_SIZE
 from tensorlang.runtime.call import ALIGNED_FROM
+from tensorlang.runtime.plan import Argument, NumPyArray, Plan, PythonObject
 from tensorlang.target import CACHE_LINE, Target
 
 ENTRY_POINT = "tensorlang_call"
@@ -28,64 +29,6 @@ _C_ORDER = constant(0, "i32")
 _SMALL = 1 << 17  # elements; larger copies are worth aligning, and hide the time that Python takes
 
 
-class Argument(ctypes.Structure):
-    _fields_ = (
-        ("dtype", ctypes.py_object),
-        ("itemsize", ctypes.c_int64),
-        ("rank", ctypes.c_int64),
-        ("first_axis", ctypes.c_int64),  # among the axes of all arguments
-        ("takes_float", ctypes.c_int64),  # a Python number may stand for the array
-        ("lowest", ctypes.c_int64),  # of the Python integers that may
-        ("highest", ctypes.c_int64),
-    )
-
-
-class Plan(ctypes.Structure):
-    _fields_ = (
-        ("check", ctypes.c_void_p),
-        ("run", ctypes.c_void_p),
-        ("inputs", ctypes.c_int64),  # these six are counts
-        ("arguments", ctypes.c_int64),
-        ("buffers", ctypes.c_int64),
-        ("sizes", ctypes.c_int64),
-        ("axes", ctypes.c_int64),
-        ("report_length", ctypes.c_int64),
-        ("largest_size", ctypes.c_int64),  # beyond it, an extent might wrap
-        ("argument_table", ctypes.POINTER(Argument)),  # one more entry marks the end of the axes
-        ("size_of_axis", ctypes.POINTER(ctypes.c_int64)),  # the size that each axis is, or `sizes` for none
-        ("in_place", ctypes.POINTER(ctypes.c_int64)),  # a flag for each pair of arguments
-        ("constants", ctypes.POINTER(ctypes.c_void_p)),
-        ("general_call", ctypes.py_object),
-        ("fail", ctypes.py_object),  # raises the error for the bytes of a report
-        ("out_keyword", ctypes.py_object),
-        ("none", ctypes.py_object),
-        ("array_type", ctypes.py_object),
-        ("float_type", ctypes.py_object),
-        ("int_type", ctypes.py_object),
-        ("tuple_type", ctypes.py_object),
-        ("byte_dtype", ctypes.py_object),
-    )
-
-
-class _Object(ctypes.Structure):
-    _fields_ = (("counts", ctypes.c_char * (object.__basicsize__ - 8)), ("type", ctypes.c_void_p))
-
-
-class _Array(ctypes.Structure):
-    """The part of an ndarray that NumPy's ABI fixes."""
-
-    _fields_ = (
-        ("head", _Object),
-        ("data", ctypes.c_void_p),
-        ("rank", ctypes.c_int32),
-        ("shape", ctypes.c_void_p),
-        ("strides", ctypes.c_void_p),
-        ("base", ctypes.c_void_p),
-        ("dtype", ctypes.c_void_p),
-        ("flags", ctypes.c_int32),
-    )
-
-
 def stub_text(target: Target) -> str:
     module = ModuleWriter(target)
     _Stub(module).write()
@@ -97,19 +40,21 @@ class _Stub(Writer):
 
     def write(self) -> None:
         this, args, keywords = parameters = [self.fresh("ptr") for _ in range(3)]
-        self.plan = self.field(this, _Array, "data")
+        self.plan = self.field(this, NumPyArray, "data")
         self.inputs, self.arguments = self.setting("inputs"), self.setting("arguments")
         self.objects, self.ends, self.numbers = (self.words(self.arguments) for _ in range(3))
         self.buffers = self.words(self.setting("buffers"))
         self.sizes = self.words(self.op("add", self.setting("sizes"), 1))
         self.shapes, self.extents = (self.words(self.setting("axes")) for _ in range(2))
         self.report = self.words(self.setting("report_length"))
+        self.named_sizes = self.cell(self.setting("none"))
 
         given = self.collect(args, keywords)
         with self.each(self.setting("sizes")) as n:
             self.put(self.sizes, n, constant(-1))
         with self.each(given) as n:
             self.read_argument(n)
+        self.read_named_sizes()
         self.check_sizes(given)
         self.check_overlap(given)
         self.obtain_outputs(given)
@@ -130,11 +75,15 @@ class _Stub(Writer):
             self.put(self.objects, n, self.call("PyTuple_GetItem", [args, n], "ptr"))
         given = self.cell(count)
         with self.when(self.compare("ne", keywords, _NULL)):
-            out = self.call("PyDict_GetItem", [keywords, self.setting("out_keyword")], "ptr")
-            has_out = self.compare("ne", out, _NULL)
-            self.require(
-                self.compare("eq", self.call("PyDict_Size", [keywords], "i64"), self.resize(has_out, "i64"))
+            out, sizes = (
+                self.call("PyDict_GetItem", [keywords, self.setting(keyword)], "ptr")
+                for keyword in ("out_keyword", "sizes_keyword")
             )
+            has_out, has_sizes = (self.compare("ne", each, _NULL) for each in (out, sizes))
+            known = self.op("add", self.resize(has_out, "i64"), self.resize(has_sizes, "i64"))
+            self.require(self.compare("eq", self.call("PyDict_Size", [keywords], "i64"), known))
+            with self.when(has_sizes):
+                self.store(sizes, self.named_sizes)
             with self.when(self.op("and", has_out, self.compare("ne", out, self.setting("none")))):
                 self.require(only_inputs)
                 self.put(self.objects, count, out)
@@ -160,19 +109,19 @@ class _Stub(Writer):
         self.begin(done)
 
     def read_array(self, n: Value, array: Value, wanted: Value) -> None:
-        dtypes = [self.field(array, _Array, "dtype"), self.field(wanted, Argument, "dtype")]
+        dtypes = [self.field(array, NumPyArray, "dtype"), self.field(wanted, Argument, "dtype")]
         with self.when(self.compare("ne", *dtypes)):
             self.require(self.compare("ne", self.call("PyArray_EquivTypes", dtypes, "i8"), 0))
         rank = self.field(wanted, Argument, "rank")
-        self.require(self.compare("eq", self.resize(self.field(array, _Array, "rank"), "i64"), rank))
-        flags = self.field(array, _Array, "flags")
+        self.require(self.compare("eq", self.resize(self.field(array, NumPyArray, "rank"), "i64"), rank))
+        flags = self.field(array, NumPyArray, "flags")
         is_input = self.compare("slt", n, self.inputs)
         needed = self.select(is_input, flags.like(_C_CONTIGUOUS), flags.like(_C_CONTIGUOUS | _WRITEABLE))
         with self.when(self.compare("ne", self.op("and", flags, needed), needed)):
             self.require(self.op("and", is_input, self.is_small_and_strided(array)))
             self.divert("copy")
 
-        data, shape = self.field(array, _Array, "data"), self.field(array, _Array, "shape")
+        data, shape = self.field(array, NumPyArray, "data"), self.field(array, NumPyArray, "shape")
         with self.each(rank) as own_axis:
             axis = self.op("add", self.field(wanted, Argument, "first_axis"), own_axis)
             extent = self.get(shape, own_axis)
@@ -182,7 +131,9 @@ class _Stub(Writer):
         self.put(self.ends, n, self.offset(data, "i8", self.byte_count(wanted, shape)))
 
     def is_small_and_strided(self, array: Value) -> Value:
-        is_strided = self.compare("eq", self.op("and", self.field(array, _Array, "flags"), _C_CONTIGUOUS), 0)
+        is_strided = self.compare(
+            "eq", self.op("and", self.field(array, NumPyArray, "flags"), _C_CONTIGUOUS), 0
+        )
         return self.op(
             "and", is_strided, self.compare("slt", self.call("PyArray_Size", [array], "i64"), _SMALL)
         )
@@ -221,13 +172,31 @@ class _Stub(Writer):
             with self.when(self.compare("eq", self.field(wanted, Argument, "itemsize"), 4)):
                 self.store(self.convert("fptrunc", real, "float"), cell)
         with self.when(self.op("xor", is_float, 1)):
-            self.require(self.is_a(number, "int_type"))
-            overflow = self.alloca("i32")
-            whole = self.call("PyLong_AsLongLongAndOverflow", [number, overflow], "i64")
-            self.require(self.compare("eq", self.load(overflow, "i32"), 0))
+            whole = self.integer(number)
             self.require(self.compare("sge", whole, self.field(wanted, Argument, "lowest")))
             self.require(self.compare("sle", whole, self.field(wanted, Argument, "highest")))
             self.store(whole, cell)  # a narrower integer is its first bytes
+
+    def read_named_sizes(self) -> None:
+        """They replace what the axes said, so an axis that disagrees fails the check of the sizes."""
+        sizes = self.load(self.named_sizes, "ptr")
+        with self.when(self.compare("ne", sizes, self.setting("none"))):
+            self.require(self.is_a(sizes, "dict_type"))
+            unread = self.cell(self.call("PyDict_Size", [sizes], "i64"))
+            with self.each(self.setting("sizes")) as n:
+                name = self.call("PyTuple_GetItem", [self.setting("size_names"), n], "ptr")
+                size = self.call("PyDict_GetItem", [sizes, name], "ptr")
+                with self.when(self.compare("ne", size, _NULL)):
+                    self.put(self.sizes, n, self.integer(size))
+                    self.store(self.op("sub", self.load(unread, "i64"), 1), unread)
+            self.require(self.compare("eq", self.load(unread, "i64"), 0))
+
+    def integer(self, number: Value) -> Value:
+        self.require(self.is_a(number, "int_type"))
+        overflow = self.alloca("i32")
+        whole = self.call("PyLong_AsLongLongAndOverflow", [number, overflow], "i64")
+        self.require(self.compare("eq", self.load(overflow, "i32"), 0))
+        return whole
 
     def check_sizes(self, given: Value) -> None:
         with self.each(self.setting("sizes")) as n:
@@ -265,7 +234,7 @@ class _Stub(Writer):
                 self.call("PyErr_Clear", [])
                 self.divert("general")
             self.put(self.objects, n, array)
-            self.put(self.buffers, n, self.field(array, _Array, "data"))
+            self.put(self.buffers, n, self.field(array, NumPyArray, "data"))
 
     def new_output(self, wanted: Value) -> Value:
         """An array or null. A large one is a view of bytes that start on a cache line."""
@@ -280,7 +249,7 @@ class _Stub(Writer):
             padded = self.cell(self.op("add", size, CACHE_LINE))
             storage = self.new_array(self.setting("byte_dtype"), constant(1), padded)
             with self.when(self.compare("ne", storage, _NULL)):
-                start = self.convert("ptrtoint", self.field(storage, _Array, "data"), "i64")
+                start = self.convert("ptrtoint", self.field(storage, NumPyArray, "data"), "i64")
                 aligned = self.op("and", self.op("add", start, CACHE_LINE - 1), -CACHE_LINE)
                 view = self.new_array(*layout, self.convert("inttoptr", aligned, "ptr"))
                 with self.when(self.compare("ne", view, _NULL)):
@@ -373,7 +342,7 @@ class _Stub(Writer):
         return self.offset(self.setting("argument_table"), f"[{ctypes.sizeof(Argument)} x i8]", n)
 
     def is_a(self, value: Value, exact_type: str) -> Value:
-        return self.compare("eq", self.field(value, _Object, "type"), self.setting(exact_type))
+        return self.compare("eq", self.field(value, PythonObject, "type"), self.setting(exact_type))
 
     def words(self, count: Value) -> Value:
         return self.value(f"alloca i64, {count}", "ptr")

@@ -17,7 +17,8 @@ from tensorlang.ir.node import Node
 from tensorlang.ir.traverse import walk
 from tensorlang.ir.types import FLOAT32, FLOAT64, INDEX, MAX_SIZE
 from tensorlang.runtime.call import Caller
-from tensorlang.runtime.call_stub import ENTRY_POINT, NUMPY_FUNCTIONS, Argument, Plan, stub_text
+from tensorlang.runtime.call_stub import ENTRY_POINT, NUMPY_FUNCTIONS, stub_text
+from tensorlang.runtime.plan import Argument, Plan
 from tensorlang.runtime.support import load_source, once
 
 _METH_VARARGS_KEYWORDS = 0x3
@@ -50,8 +51,8 @@ def _stub() -> _MethodDef:
     return method
 
 
-def native_call(caller: Caller) -> Callable[..., Any]:
-    """A function that does what `caller` does, and keeps it alive."""
+def native_call(caller: Caller, otherwise: Callable[..., Any]) -> Callable[..., Any]:
+    """A function that serves the plain calls of `caller`, which it keeps alive, and hands on the rest."""
     compiled = caller.compiled
     arguments, inputs = compiled.arguments, len(compiled.inputs)
     axes = [size for buffer in arguments for size in buffer.shape]
@@ -75,14 +76,17 @@ def native_call(caller: Caller) -> Callable[..., Any]:
         size_of_axis=_c_array(ctypes.c_int64, [positions.get(size, len(positions)) for size in axes]),
         in_place=in_place,
         constants=_c_array(ctypes.c_void_p, [array.ctypes.data for array in caller.constants]),
-        general_call=caller,
+        general_call=otherwise,
         fail=caller.fail,
         out_keyword="out",
+        sizes_keyword="sizes",
+        size_names=tuple(size.name for size in compiled.sizes),
         none=None,
         array_type=np.ndarray,
         float_type=float,
         int_type=int,
         tuple_type=tuple,
+        dict_type=dict,
         byte_dtype=np.dtype(np.uint8),
     )
     builtin: Callable[..., Any] = _new_builtin(

@@ -17,6 +17,7 @@ from tensorlang.runtime.call import Caller
 from tensorlang.runtime.compiled import Compiled, compile_function
 from tensorlang.runtime.fast_call import native_call
 from tensorlang.runtime.host import require_runnable
+from tensorlang.runtime.unwrap import Unwrapper
 from tensorlang.target import Target
 
 
@@ -31,7 +32,8 @@ class LoadedKernel:
         self._compiled = compiled
         self._caller = Caller(compiled, arrays)
         takes_plain_arrays = not any(buffer.dtype.is_quantized for buffer in compiled.arguments)
-        self.__call__ = native_call(self._caller) if takes_plain_arrays else self._caller
+        unwrapper = Unwrapper(self._caller)
+        self.__call__ = native_call(self._caller, unwrapper) if takes_plain_arrays else unwrapper
         self.__signature__ = inspect.signature(self._caller)
 
     @property

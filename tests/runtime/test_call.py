@@ -5,6 +5,7 @@ import pickle
 import sys
 import threading
 import tracemalloc
+import types
 import weakref
 
 import numpy as np
@@ -329,7 +330,7 @@ def test_a_dropped_kernel_dies_at_once_and_its_call_outlives_it():
     assert library() is None
 
 
-@pytest.mark.parametrize("keywords", [{}, {"sizes": {}}])
+@pytest.mark.parametrize("keywords", [{}, {"sizes": types.MappingProxyType({})}])
 def test_calls_release_the_gil(keywords):
     """Only while the kernel is running can another thread see its first store without its last."""
     b = buffer("B", FLOAT64, 1024)

@@ -1,0 +1,1 @@
+"""Ahead-of-time export: an object file and a C header, which need no Python."""

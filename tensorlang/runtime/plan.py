@@ -1,0 +1,64 @@
+"""The structures that the call stub reads: a description of one kernel, and the heads of Python's objects."""
+
+import ctypes
+
+
+class Argument(ctypes.Structure):
+    _fields_ = (
+        ("dtype", ctypes.py_object),
+        ("itemsize", ctypes.c_int64),
+        ("rank", ctypes.c_int64),
+        ("first_axis", ctypes.c_int64),  # among the axes of all arguments
+        ("takes_float", ctypes.c_int64),  # a Python number may stand for the array
+        ("lowest", ctypes.c_int64),  # of the Python integers that may
+        ("highest", ctypes.c_int64),
+    )
+
+
+class Plan(ctypes.Structure):
+    _fields_ = (
+        ("check", ctypes.c_void_p),
+        ("run", ctypes.c_void_p),
+        ("inputs", ctypes.c_int64),  # these six are counts
+        ("arguments", ctypes.c_int64),
+        ("buffers", ctypes.c_int64),
+        ("sizes", ctypes.c_int64),
+        ("axes", ctypes.c_int64),
+        ("report_length", ctypes.c_int64),
+        ("largest_size", ctypes.c_int64),  # beyond it, an extent might wrap
+        ("argument_table", ctypes.POINTER(Argument)),  # one more entry marks the end of the axes
+        ("size_of_axis", ctypes.POINTER(ctypes.c_int64)),  # the size that each axis is, or `sizes` for none
+        ("in_place", ctypes.POINTER(ctypes.c_int64)),  # a flag for each pair of arguments
+        ("constants", ctypes.POINTER(ctypes.c_void_p)),
+        ("general_call", ctypes.py_object),
+        ("fail", ctypes.py_object),  # raises the error for the bytes of a report
+        ("out_keyword", ctypes.py_object),
+        ("sizes_keyword", ctypes.py_object),
+        ("size_names", ctypes.py_object),
+        ("none", ctypes.py_object),
+        ("array_type", ctypes.py_object),
+        ("float_type", ctypes.py_object),
+        ("int_type", ctypes.py_object),
+        ("tuple_type", ctypes.py_object),
+        ("dict_type", ctypes.py_object),
+        ("byte_dtype", ctypes.py_object),
+    )
+
+
+class PythonObject(ctypes.Structure):
+    _fields_ = (("counts", ctypes.c_char * (object.__basicsize__ - 8)), ("type", ctypes.c_void_p))
+
+
+class NumPyArray(ctypes.Structure):
+    """The part of an ndarray that NumPy's ABI fixes."""
+
+    _fields_ = (
+        ("head", PythonObject),
+        ("data", ctypes.c_void_p),
+        ("rank", ctypes.c_int32),
+        ("shape", ctypes.c_void_p),
+        ("strides", ctypes.c_void_p),
+        ("base", ctypes.c_void_p),
+        ("dtype", ctypes.c_void_p),
+        ("flags", ctypes.c_int32),
+    )

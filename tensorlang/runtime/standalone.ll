@@ -1,0 +1,92 @@
+; What `support.py` does for the pool and for scratch, and the last error, for Linux programs with no Python.
+
+@started = internal global i32 0  ; a pthread_once_t
+@threads_variable = internal constant [23 x i8] c"TENSORLANG_NUM_THREADS\00"
+@bad_thread_count = internal constant [63 x i8] c"the number of threads must lie between 1 and 1024, found %lld.\00"
+@message = internal thread_local global [1024 x i8] zeroinitializer
+
+declare i32 @__sched_cpucount(i64, ptr)
+declare ptr @getenv(ptr)
+declare i32 @pthread_atfork(ptr, ptr, ptr)
+declare i32 @pthread_once(ptr, ptr)
+declare i32 @sched_getaffinity(i32, i64, ptr)
+declare i64 @strtoll(ptr, ptr, i32)
+declare i64 @sysconf(i32)
+declare i32 @vsnprintf(ptr, i64, ptr, ptr)
+
+define void @tensorlang_start() nounwind {
+  call i32 @pthread_once(ptr @started, ptr @start_once)
+  ret void
+}
+
+define internal void @start_once() nounwind {
+  %threads = call i64 @default_threads()
+  store i64 %threads, ptr @tensorlang_threads
+  %pages = call i64 @sysconf(i32 85)  ; _SC_PHYS_PAGES
+  %page = call i64 @sysconf(i32 30)  ; _SC_PAGESIZE
+  %memory = mul i64 %pages, %page
+  store i64 %memory, ptr @tensorlang_scratch_limit
+  call void @reset()
+  call i32 @pthread_atfork(ptr null, ptr null, ptr @reset)
+  ret void
+}
+
+define internal void @reset() nounwind {
+  call void @tensorlang_reset_threads()
+  call void @tensorlang_reset_scratch()
+  ret void
+}
+
+; The environment's number if it is a valid one, or else the CPUs that the process may use.
+define internal i64 @default_threads() nounwind {
+start:
+  %cpus = alloca [16 x i64]
+  %setting = call ptr @getenv(ptr @threads_variable)
+  %is_unset = icmp eq ptr %setting, null
+  br i1 %is_unset, label %count, label %parse
+parse:
+  %wanted = call i64 @strtoll(ptr %setting, ptr null, i32 10)
+  %is_valid = call i1 @is_thread_count(i64 %wanted)
+  br i1 %is_valid, label %obey, label %count
+obey:
+  ret i64 %wanted
+count:
+  store [16 x i64] zeroinitializer, ptr %cpus
+  call i32 @sched_getaffinity(i32 0, i64 128, ptr %cpus)
+  %usable = call i32 @__sched_cpucount(i64 128, ptr %cpus)
+  %wide = zext i32 %usable to i64
+  %some = call i64 @llvm.umax.i64(i64 %wide, i64 1)
+  ret i64 %some
+}
+
+define internal i1 @is_thread_count(i64 %n) nounwind {
+  %others = sub i64 %n, 1
+  %fits = icmp ult i64 %others, 1024
+  ret i1 %fits
+}
+
+define i32 @tensorlang_set_num_threads(i64 %n) nounwind {
+  call void @tensorlang_start()
+  %is_valid = call i1 @is_thread_count(i64 %n)
+  br i1 %is_valid, label %set, label %refuse
+set:
+  store atomic i64 %n, ptr @tensorlang_threads monotonic, align 8
+  ret i32 0
+refuse:
+  call void (ptr, ...) @tensorlang_set_error(ptr @bad_thread_count, i64 %n)
+  ret i32 1
+}
+
+define void @tensorlang_set_error(ptr %format, ...) nounwind {
+  %values = alloca [4 x i64]  ; a va_list
+  call void @llvm.va_start.p0(ptr %values)
+  %text = call ptr @tensorlang_last_error()
+  call i32 @vsnprintf(ptr %text, i64 1024, ptr %format, ptr %values)
+  call void @llvm.va_end.p0(ptr %values)
+  ret void
+}
+
+define ptr @tensorlang_last_error() nounwind {
+  %text = call ptr @llvm.threadlocal.address.p0(ptr @message)
+  ret ptr %text
+}

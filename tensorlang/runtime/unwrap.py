@@ -1,0 +1,57 @@
+"""Calls that the stub can serve once their arguments are plain: DLPack tensors, quantized arrays, names."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tensorlang.ir.types import DType
+from tensorlang.lang.dlpack import REFUSALS, from_dlpack
+from tensorlang.lang.quantized import QuantizedArray, public_array
+from tensorlang.runtime.call import Caller
+from tensorlang.runtime.fast_call import native_call
+
+
+class Unwrapper:
+    """Does what `caller` does, and leaves it only the calls that need a copy or hold a mistake."""
+
+    def __init__(self, caller: Caller) -> None:
+        self.caller = caller
+        self.inputs = len(caller.compiled.inputs)
+        self.dtypes = [buffer.dtype for buffer in caller.compiled.arguments]
+
+    @functools.cached_property
+    def attempt(self) -> Callable[..., Any]:
+        return native_call(self.caller, otherwise=lambda *arguments, sizes: None)
+
+    def __call__(
+        self, /, *positional: object, out: object = None, sizes: object = None, **named: object
+    ) -> Any:
+        caller, count = self.caller, self.inputs
+        inputs = positional[:count]
+        if named or len(inputs) < count:
+            inputs = tuple(caller.given_inputs(inputs, named))
+        outputs = caller.given_outputs(positional[count:], out)
+        filled = [output for output in outputs if output is not None]
+        if len(filled) in (0, len(outputs)):
+            given = [np.asarray(each) if isinstance(each, np.generic) else each for each in inputs] + filled
+            if (results := self.attempt(*map(_plain, given, self.dtypes), sizes=sizes)) is not None:
+                made = results if len(outputs) > 1 else (results,)
+                public = filled or list(map(public_array, made, self.dtypes[count:]))
+                return tuple(public) if len(public) > 1 else public[0]
+        return caller(*inputs, *outputs, sizes=sizes)
+
+
+def _plain(value: object, dtype: DType) -> object:
+    """An array or a number for the stub to judge. It declines anything else."""
+    if dtype.is_quantized:
+        return value.data if isinstance(value, QuantizedArray) and value.dtype == dtype else None
+    if isinstance(value, np.ndarray) or not hasattr(value, "__dlpack__"):
+        return value
+    try:
+        return from_dlpack(value)
+    except REFUSALS:
+        return None

@@ -1,0 +1,203 @@
+"""Exported kernels, linked into C programs."""
+
+import os
+import platform
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+
+import tensorlang as tl
+from tests.programs import packed_layer, whole_numbers
+
+pytestmark = pytest.mark.skipif(platform.system() != "Linux", reason="objects are exported for Linux")
+
+WEIGHTS = whole_numbers(5, 11)
+STRICT = ["-Wall", "-Wextra", "-Werror", "-pedantic"]
+TOOLS = {"host": (["cc"], []), "aarch64": (["aarch64-linux-gnu-gcc", "-static"], ["qemu-aarch64"])}
+
+MAIN = r"""
+#define _POSIX_C_SOURCE 200809L
+#include <dirent.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+#include "layer.h"
+#include "lookup.h"
+#include "lookup.h"
+
+enum { M = 40, CALLERS = 4 };
+static float a[M * 5], c[CALLERS][M * 11];
+
+static int threads(void) {
+  int count = -2;
+  DIR *tasks = opendir("/proc/self/task");
+  while (readdir(tasks)) count++;
+  closedir(tasks);
+  return count;
+}
+
+static void *call(void *out) { return tl_layer(a, out, M) ? out : NULL; }
+
+static void show(const char *what, int status) {
+  printf("%s: %d %s\n", what, status, status ? tensorlang_last_error() : "");
+}
+
+int main(void) {
+  pthread_t callers[CALLERS];
+  int64_t shapes[2], places[3] = {2, 0, 1};
+  float picked[3];
+  int before = threads(), status;
+  for (int n = 0; n < M * 5; n++) a[n] = n % 7 - 3;
+
+  show("call", tl_layer(a, c[0], M));
+  printf("workers: %d\n", threads() - before);
+  show("lookup", tl_lookup(a, places, 0.5f, picked, 3, 3));
+  printf("workers after both: %d\n", threads() - before);
+  printf("picked: %g %g %g\n", picked[0], picked[1], picked[2]);
+  printf("c:");
+  for (int n = 0; n < M * 11; n++) printf(" %g", c[0][n]);
+
+  show("\nthreads", tensorlang_set_num_threads(2));
+  for (int n = 1; n < CALLERS; n++) pthread_create(&callers[n], NULL, call, c[n]);
+  for (int n = 1; n < CALLERS; n++) pthread_join(callers[n], NULL);
+  printf("callers agree: %d\n", !memcmp(c[0], c[1], sizeof c[0] * (CALLERS - 1)));
+#ifndef EMULATED
+  fflush(stdout);
+  if (!fork()) _exit(tl_layer(a, c[1], M) || memcmp(c[0], c[1], sizeof c[0]));
+  wait(&status);
+  if (status) return 1;
+#endif
+
+  status = tl_layer_shapes(shapes, 7);
+  printf("shapes: %d %d %d\n", status, (int)shapes[0], (int)shapes[1]);
+  show("empty", tl_layer(NULL, NULL, 0));
+  show("negative", tl_layer(a, c[0], -1));
+  show("too large", tl_layer_shapes(shapes, INT64_MAX));
+  show("null", tl_layer(a, NULL, M));
+  show("overlap", tl_layer(c[0] + 1, c[0], M));
+  show("no threads", tensorlang_set_num_threads(0));
+  show("too short", tl_lookup(a, places, 0.5f, picked, 0, 3));
+  places[1] = 9;
+  show("bad index", tl_lookup(a, places, 0.5f, picked, 3, 3));
+  tensorlang_stop_threads();
+  return 0;
+}
+"""
+
+
+def require(*programs):
+    for program in programs:
+        if not shutil.which(program):
+            pytest.skip(f"{program} is not installed")
+
+
+def run(command, folder):
+    environment = os.environ | {"TENSORLANG_NUM_THREADS": "3"}
+    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, timeout=120)
+    assert (done.returncode, done.stderr) == (0, "")
+    return done.stdout
+
+
+def lookup():
+    T, places = tl.Placeholder("N", name="100%s"), tl.Placeholder("K", "int64", "places")
+    factor = tl.Placeholder((), name="factor")
+    picked = tl.Compute("K", lambda i: T[places[i]] * factor + T[0], name="picked")
+    s = tl.Schedule(picked)
+    s[picked].parallel(*s[picked].axes)
+    return tl.build(s, name="lookup")
+
+
+@pytest.mark.parametrize("target", TOOLS)
+def test_two_kernels_run_from_c(target, tmp_path):
+    compiler, emulator = TOOLS[target]
+    require(compiler[0], *emulator)
+    paths = tl.build(packed_layer(WEIGHTS).s).export(tmp_path / "layer", target=target, name="layer")
+    assert paths == (tmp_path / "layer.o", tmp_path / "layer.h")
+    lookup().export(str(tmp_path / "lookup.o"), target=target)
+    (tmp_path / "main.c").write_text(MAIN)
+    options = [*STRICT, "-std=c99", *["-DEMULATED"] * bool(emulator)]
+    run([*compiler, *options, "main.c", "layer.o", "lookup.o", "-pthread", "-lm", "-o", "main"], tmp_path)
+    said = dict(line.strip().split(": ", 1) for line in run([*emulator, "./main"], tmp_path).splitlines())
+
+    rows = (np.arange(200) % 7 - 3).reshape(40, 5)
+    np.testing.assert_array_equal(np.float32(said.pop("c").split()), (rows @ WEIGHTS).ravel())
+    assert said.pop("too short").startswith("2 picked reads '100%s' out of range: index 0")
+    assert said.pop("bad index").startswith("2 picked reads '100%s' out of range: index 9")
+    assert said == {
+        **dict.fromkeys(["call", "lookup", "threads", "empty"], "0"),
+        "workers": "2",
+        "workers after both": "2",
+        "picked": "-3.5 -4.5 -4",
+        "callers agree": "1",
+        "shapes": "0 7 11",
+        "negative": "1 the size M must lie between 0 and 2**40, found -1.",
+        "too large": f"1 the size M must lie between 0 and 2**40, found {2**63 - 1}.",
+        "null": "1 output C is a null pointer.",
+        "overlap": "1 output C overlaps input A in memory. Pass separate arrays.",
+        "no threads": "1 the number of threads must lie between 1 and 1024, found 0.",
+    }
+
+
+def test_any_name_is_safe_in_c_and_cpp_and_in_a_shared_library(tmp_path):
+    require("cc", "c++")
+    names = ["int", "*/ #error\n", "??/", "a\\", "a b", "a-b", "é\u202e", "\0\ud800"]
+    inputs = [tl.Placeholder((), "int16", name) for name in names]
+    total = tl.Compute(("t", "x\n#error"), lambda i, j: sum(inputs[1:], inputs[0]), name="NULL")
+    _, header = tl.build(tl.Schedule(total), name="exp").export(tmp_path / "new" / "odd")
+    assert header.read_bytes().isascii()
+    (header.parent / "main.c").write_text(
+        '#include <math.h>\n#include <stdio.h>\n#include "odd.h"\n'
+        "int main(void) { int16_t out[2];\n"
+        '  printf("%d ", tl_exp(1, 2, 3, 4, 5, 6, 7, -100, out, 1, 2)); printf("%d %g ", out[1], exp(0));\n'
+        "  tl_exp_shapes(0, 1LL << 40, 1LL << 40); puts(tensorlang_last_error()); }\n"
+    )
+    run(["cc", "-shared", "odd.o", "-pthread", "-lm", "-o", "libodd.so"], header.parent)
+    for compiler in (["cc", "-std=c99"], ["c++", "-x", "c++"]):
+        run(
+            [*compiler, *STRICT, "main.c", "-L.", "-lodd", "-lm", "-Wl,-rpath,.", "-o", "main"], header.parent
+        )
+        expected = f"0 -72 1 NULL cannot have shape ({2**40}, {2**40}): no array is so large.\n"
+        assert run(["./main"], header.parent) == expected
+
+
+def test_scratch_math_and_a_call_in_place(tmp_path):
+    require("cc")
+    A, size = tl.Placeholder("N", name="A"), tl.Dim("S")
+    ramp = tl.Compute((size, size), lambda i, j: i + j, "ramp", "float32")
+    result = tl.Compute("N", lambda i: tl.sin(A[i]) + ramp[tl.clip(A[i].astype("int64"), 0, size - 1), 1])
+    tl.build(tl.Schedule(result), name="f").export(tmp_path / "f")
+    (tmp_path / "main.c").write_text(
+        '#include <stdio.h>\n#include "f.h"\n'
+        "int main(void) { float a[1] = {1e30f};\n"
+        '  printf("%d ", tl_f(a, a, 1, 100)); printf("%.4f %d", a[0], tl_f(a, a, 1, 1 << 24)); }\n'
+    )
+    run(["cc", "main.c", "f.o", "-pthread", "-lm", "-o", "main"], tmp_path)
+    assert run(["./main"], tmp_path) == f"0 {np.sin(np.float32(1e30)) + 100:.4f} 3"
+
+
+def test_headers_of_another_abi_version_are_refused(tmp_path):
+    require("cc")
+    lookup().export(tmp_path / "lookup")
+    for version, accepted in ((1, True), (2, False)):
+        command = ["cc", "-fsyntax-only", f"-DTENSORLANG_ABI_VERSION={version}", tmp_path / "lookup.h"]
+        complaint = subprocess.run(command, capture_output=True, text=True).stderr
+        assert ("cannot share a program" not in complaint) == accepted
+
+
+@pytest.mark.parametrize(
+    ("path", "options", "message"),
+    [
+        (3, {}, "name of a file"),
+        ("", {}, "name of a file"),
+        ("f", {"target": "z80"}, "target must be one of"),
+    ],
+)
+def test_bad_arguments_write_nothing(path, options, message, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(tl.ArgumentError, match=message):
+        lookup().export(path, **options)
+    assert list(tmp_path.iterdir()) == []

@@ -1,0 +1,85 @@
+from unittest import mock
+
+import numpy as np
+import pytest
+
+import tensorlang as tl
+from tensorlang.runtime.call import Caller
+from tests.programs import whole_numbers
+
+QUARTERS = tl.qint8(0.25)
+
+
+class Foreign:
+    """Another library's tensor."""
+
+    def __init__(self, array):
+        self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+
+
+@pytest.fixture(scope="module")
+def scale():
+    A, factor = tl.Placeholder("N", name="A"), tl.Placeholder((), name="factor")
+    return tl.build(tl.Schedule(tl.Compute("N", lambda i: A[i] * factor)))
+
+
+@pytest.fixture
+def natively():
+    with mock.patch.object(Caller, "__call__", side_effect=AssertionError("the general call was used")):
+        yield
+
+
+def test_foreign_tensors_names_and_numpy_scalars_stay_on_the_quick_path(scale, natively):
+    a, c = whole_numbers(9), np.zeros(9, "f")
+    for found in (scale(Foreign(a), 2.0), scale(factor=2.0, A=a), scale(a, np.float32(2), sizes={"N": 9})):
+        np.testing.assert_array_equal(found, 2 * a)
+    out = Foreign(c)
+    assert scale(Foreign(a), 3.0, out) is scale(a, 3.0, out=out) is out
+    np.testing.assert_array_equal(c, 3 * a)
+
+
+def test_foreign_tensors_may_be_strided_or_overlap(scale):
+    a = whole_numbers(9)
+    expected = 2 * a
+    scale(Foreign(a), 2.0, out=Foreign(a[::-1]))
+    np.testing.assert_array_equal(a[::-1], expected)
+
+
+def test_quantized_arrays_are_unwrapped_only_when_their_type_is_right():
+    Q = tl.Placeholder("N", QUARTERS, "Q")
+    outputs = [tl.Compute("N", lambda i: (Q[i] + 1).astype(QUARTERS)), tl.Compute("N", lambda i: Q[i] * 4)]
+    kernel, raw = tl.build(tl.Schedule(outputs)), np.int8([1, -2])
+    with mock.patch.object(Caller, "__call__", side_effect=AssertionError("the general call was used")):
+        quantized, real = kernel(tl.QuantizedArray(raw, QUARTERS))
+    assert (quantized.dtype, quantized.data.tolist(), real.tolist()) == (QUARTERS, [5, 2], [1, -2])
+    for wrong in (raw, Foreign(raw), tl.QuantizedArray(raw, tl.qint8(0.5))):
+        with pytest.raises(tl.ArgumentError, match="input Q must"):
+            kernel(wrong)
+
+
+@pytest.mark.parametrize("sizes", [{"N": 8}, {"N": -9}, {"N": 9.0}, {"N": 2**70}, {"N": 9, "M": 1}, [9]])
+def test_wrong_sizes_are_refused(scale, sizes):
+    with pytest.raises(tl.ArgumentError, match=r"size"):
+        scale(whole_numbers(9), 2.0, sizes=sizes)
+
+
+def test_pytorch_tensors_go_in_and_come_out_with_no_copy(scale, natively):
+    torch = pytest.importorskip("torch")
+    a, c = torch.arange(9.0), torch.zeros(9)
+    result = scale(a, torch.tensor(2.0))
+    assert torch.from_dlpack(result).data_ptr() == result.ctypes.data
+    assert scale(a, 2.0, out=c) is c
+    assert c.tolist() == result.tolist() == (2 * a).tolist()
+
+    B = tl.Placeholder("N", "bfloat16")
+    narrow = a.bfloat16()
+    tl.build(tl.Schedule(tl.Compute("N", lambda i: B[i] + 1)))(narrow, out=narrow)
+    assert narrow.tolist() == (a + 1).tolist()
+
+
+def test_pytorch_tensors_that_cannot_be_shared_are_refused(scale):
+    torch = pytest.importorskip("torch")
+    with pytest.raises(tl.ArgumentError, match=r"input A cannot be read .* DLPack.*detach"):
+        scale(torch.ones(3, requires_grad=True), 2.0)
+    with pytest.raises(tl.ArgumentError, match="must have dtype float32, found bfloat16"):
+        scale(torch.ones(3, dtype=torch.bfloat16), 2.0)
