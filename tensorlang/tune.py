@@ -73,7 +73,7 @@ def tune(
     search = _Search(outputs, inputs, sizes, fast_math)
     layout = "{desc}{percentage:3.0f}% |{bar}| {n:.0f}/{total:.0f} s{postfix}"
     bar = tqdm(
-        total=max(check_seconds(seconds), 1e-3), desc="tuning", bar_format=layout, disable=not progress
+        total=max(check_seconds(seconds), 1e-3), desc="tuning ", bar_format=layout, disable=not progress
     )
     with bar, contextlib.suppress(KeyboardInterrupt):
         for tried in search.run(start + seconds):

@@ -14,7 +14,7 @@ from tensorlang.schedule.stage import Stage
 
 class Loop(NamedTuple):
     handle: Variable
-    count: int  # its usual number of steps
+    steps: int  # how many, usually
     bounded: bool  # whether it never has more
 
 
@@ -37,20 +37,20 @@ class Draft:
     def block(self, axis: Var, size: int) -> list[Loop]:
         """Leave at most `size` steps of the axis, and return the loop over such blocks, if one is needed."""
         loop = self.loops[axis]
-        if loop.bounded and loop.count <= size:
+        if loop.bounded and loop.steps <= size:
             return []
         outer, self.loops[axis] = self.split(loop, size)
         return [outer]
 
     def split(self, loop: Loop, size: int) -> tuple[Loop, Loop]:
         outer, inner = self.stage.split(loop.handle, size)
-        return Loop(outer, math.ceil(loop.count / size), loop.bounded), Loop(inner, size, True)
+        return Loop(outer, math.ceil(loop.steps / size), loop.bounded), Loop(inner, size, True)
 
     def fuse(self, loops: Sequence[Loop]) -> Loop:
         whole = loops[0]
         for loop in loops[1:]:
             handle = self.stage.fuse(whole.handle, loop.handle)
-            whole = Loop(handle, whole.count * loop.count, whole.bounded and loop.bounded)
+            whole = Loop(handle, whole.steps * loop.steps, whole.bounded and loop.bounded)
         return whole
 
     def merge_trailing(self, axes: Sequence[Var]) -> list[Var]:
@@ -104,14 +104,14 @@ class Draft:
         while count < len(outer) and not self._is_plenty(outer[:count]):
             count += 1
         loop, rest = self.fuse(outer[:count]), outer[count:]
-        if loop.bounded and loop.count == 1:
+        if loop.bounded and loop.steps == 1:
             return [loop, *rest]
-        grain = TASK_WORK * loop.count / work
-        size = even_block(loop.count, int(grain) + 1) if loop.bounded else power_of_two(2 * grain)
+        grain = TASK_WORK * loop.steps / work
+        size = even_block(loop.steps, int(grain) + 1) if loop.bounded else power_of_two(2 * grain)
         parts = self.split(loop, size) if grain > 1 else (loop,)
         self.stage.parallel(parts[0].handle)
         return [*parts, *rest]
 
     def _is_plenty(self, loops: Sequence[Loop]) -> bool:
         """Enough steps to keep every core busy to the end. A size that is not known may be 1."""
-        return math.prod(loop.count if loop.bounded else 4 for loop in loops) >= 8 * self.setting.target.cores
+        return math.prod(loop.steps if loop.bounded else 4 for loop in loops) >= 8 * self.setting.target.cores

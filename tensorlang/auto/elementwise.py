@@ -49,12 +49,13 @@ def vector_lanes(profile: Profile, axis: Var) -> int:
 
 def shared_rows(profile: Profile, axis: Var) -> int:
     """How many steps of an outer axis to compute together, because they read the same elements."""
-    forms = {(load.buffer, *map(Linear.of, load.indices)) for load in profile.loads}
-    shared = sum(
-        (b, *(f + (f.slope(axis) or 0) for f in index)) in forms
-        for b, *index in forms
+    reads = {(load.buffer, tuple(map(Linear.of, load.indices))) for load in profile.loads}
+    below = {
+        (buffer, tuple(f + (f.slope(axis) or 0) for f in index))
+        for buffer, index in reads
         if any(f.slope(axis) for f in index)
-    )
+    }
+    shared = len(below & reads)
     return scaled(2 if shared >= 6 and profile.size < _MOST_UNROLLED // 2 else 1, profile.setting.knobs.rows)
 
 
@@ -87,8 +88,8 @@ def shape_elementwise(draft: Draft, alone: bool) -> tuple[list[Loop], list[Loop]
         outer += steps
     window = draft.take(profile.body.reduce_axes)
     for loop in reversed(window):
-        copies *= loop.count
-        if loop.count > 1 and copies * profile.size <= _MOST_UNROLLED:
+        copies *= loop.steps
+        if loop.steps > 1 and copies * profile.size <= _MOST_UNROLLED:
             draft.stage.unroll(loop.handle)
     vectors, lane = draft.vectorize(along, vector_lanes(profile, along))
     return [*outer, *vectors], [*rows, *unrolled, *window, lane]

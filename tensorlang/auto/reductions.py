@@ -43,8 +43,8 @@ def partial_results(draft: Draft) -> Stage | None:
     steps = profile.points(profile.reduce_axes)
     # A part is worth a task, and is far more work than its partial result.
     least = max(2 * TASK_WORK * steps / profile.work, 64 * elements / profile.points(profile.axes), 256)
-    size = power_of_two(2 * least * loop.count / steps - 1)
-    if loop.bounded and loop.count < 2 * size:
+    size = power_of_two(2 * least * loop.steps / steps - 1)
+    if loop.bounded and loop.steps < 2 * size:
         return None
     schedule = draft.stage.schedule
     return schedule[schedule.rfactor(draft.stage, draft.split(loop, size)[0].handle)]
@@ -63,8 +63,8 @@ def in_runs(draft: Draft, loops: list[Loop], runs: tuple[int, ...] = _RUNS) -> l
     terms, limits = 1, list(runs)
     while loops and limits:
         *loops, loop = loops
-        if loop.bounded and terms * loop.count <= 2 * limits[0]:
-            inner, terms = [loop, *inner], terms * loop.count
+        if loop.bounded and terms * loop.steps <= 2 * limits[0]:
+            inner, terms = [loop, *inner], terms * loop.steps
         else:
             outer, run = draft.split(loop, max(limits.pop(0) // terms, 1))
             loops, inner, terms = [*loops, outer], [run, *inner], 1
@@ -92,7 +92,7 @@ def shape_reduction(draft: Draft, alone: bool) -> tuple[list[Loop], list[Loop]]:
     streams = any(
         profile.stride(load, last) == 1 and load.variables & {*profile.reduce_axes} for load in profile.loads
     )
-    is_wide = not draft.loops[last].bounded or draft.loops[last].count > 2 * lanes
+    is_wide = not draft.loops[last].bounded or draft.loops[last].steps > 2 * lanes
     if not (streams and is_wide and profile.body.reduction and profile.body.reduction.combiner.associative):
         vectors, lane = draft.vectorize(last, lanes)
         return [*draft.take(axes), *vectors], [*in_runs(draft, steps), lane]
@@ -100,7 +100,7 @@ def shape_reduction(draft: Draft, alone: bool) -> tuple[list[Loop], list[Loop]]:
     width = draft.setting.target.l1_bytes // 2 * profile.lanes // draft.setting.target.vector_bytes
     blocks = draft.block(last, power_of_two(scaled(width, draft.setting.knobs.block)))
     few: list[Loop] = steps[-1:]
-    if not few[0].bounded or few[0].count > 8:
+    if not few[0].bounded or few[0].steps > 8:
         steps[-1], few[0] = draft.split(few[0], 8)
     else:
         steps.pop()
@@ -121,7 +121,7 @@ def _along_lanes(draft: Draft, axes: list[Var], alone: bool) -> tuple[list[Loop]
     count = scaled(4, draft.setting.knobs.rows) if together and profile.counts[axes[-1]] >= 16 else 1
     registers = max(_accumulators(profile) // min(count, 2), 1) if profile.is_dense(reducing[-1]) else 1
     if last.bounded:
-        registers = min(registers, power_of_two(last.count / profile.lanes / 2))
+        registers = min(registers, power_of_two(last.steps / profile.lanes / 2))
     outer = draft.take(axes[:-1])
     steps, rows = draft.unroll(axes[-1], count) if axes else ([], [])
     vectors, lane = draft.vectorize(reducing[-1], min(profile.lanes * registers, 128))

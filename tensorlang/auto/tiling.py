@@ -53,9 +53,9 @@ def shape_contraction(draft: Draft, plan: Plan, threaded: bool, shape: Shaper) -
 def _unrolled_a_little(draft: Draft, loop: Loop, plan: Plan) -> list[Loop]:
     """Fewer branches, where the tile is small enough for them to count."""
     is_static = all(map(draft.profile.is_static, draft.profile.counts))  # or else the tails multiply the code
-    if not is_static or loop.count < 2 or plan.rows * plan.columns > 12 * plan.lanes:
+    if not is_static or loop.steps < 2 or plan.rows * plan.columns > 12 * plan.lanes:
         return [loop]
-    if loop.count <= 3:
+    if loop.steps <= 3:
         draft.stage.unroll(loop.handle)
         return [loop]
     outer, inner = draft.split(loop, 2)
