@@ -68,7 +68,10 @@ def in_runs(draft: Draft, loops: list[Loop], runs: tuple[int, ...] = _RUNS) -> l
         else:
             outer, run = draft.split(loop, max(limits.pop(0) // terms, 1))
             loops, inner, terms = [*loops, outer], [run, *inner], 1
-            limits += [_RUNS[-1]] * (not limits and (outer.bounded or len(loops) > 1))
+            if not limits and (outer.bounded or len(loops) > 1):
+                limits.append(_RUNS[-1])
+                if not outer.bounded:  # no number of splits would use it up
+                    inner.insert(0, loops.pop())
     return loops + inner
 
 
