@@ -8,7 +8,7 @@ import math
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from tensorlang.ir import plain
 from tensorlang.ir.arrays import Array
@@ -83,16 +83,11 @@ class Kernel(LoadedKernel):
         from tensorlang.export.files import export_files
 
         recipe = dataclasses.replace(self._recipe, name=as_name(name, self._recipe.name))
-        return export_files(recipe, resolve_target(self._compiled.target if target is None else target), path)
+        machine = resolve_target(self._compiled.target if target is None else target)
+        return export_files(recipe.finish(machine), machine, path)
 
     def __reduce__(self) -> tuple[object, ...]:
         return load_kernel, (*plain.dump((self._recipe, portable_target(self._compiled.target))),)
-
-    def __copy__(self) -> Self:
-        return self
-
-    def __deepcopy__(self, memo: object) -> Self:
-        return self
 
 
 def _repeatable(kernel: LoadedKernel, inputs: Sequence[object], sizes: object) -> Callable[[], Any]:

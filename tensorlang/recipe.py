@@ -63,8 +63,7 @@ class Recipe:
             return None
         outputs = list(map(Tensor, self.what))
         if self.steps is None:
-            hints: dict[str, Any] = {"sizes": dict(self.sizes)} if self.sizes else {}
-            return autoschedule(outputs, target=target, **hints)
+            return autoschedule(outputs, sizes=dict(self.sizes) or None, target=target)
         return Schedule.replay(outputs, (Step(*step) for step in self.steps))
 
     def lower(self, target: Target, schedule: Schedule | None = None) -> Function:
@@ -77,22 +76,25 @@ class Recipe:
         body = loosen_math(self.what.body) if self.fast_math else self.what.body
         return dataclasses.replace(self.what, name=self.name, body=body)
 
+    def finish(self, target: Target, schedule: Schedule | None = None) -> Function:
+        """The loops after every pass."""
+        from tensorlang.lowering.checks import raise_certain_failure
+        from tensorlang.lowering.pipeline import for_code_generation
+
+        function = self.lower(target, schedule)
+        raise_certain_failure(function.checks)
+        return for_code_generation(function, target)
+
     def compile(self, target: Target, schedule: Schedule | None = None) -> tuple[Compiled, Sequence[Array]]:
         """The code, from the cache if it is there, and the data of the constants, which it leaves out.
 
         Tensors' names are in the key because they are in the code's messages. The kernel's own is not.
         """
         text, arrays = plain.dump(dataclasses.replace(self, name=""))
-
-        def compile_afresh() -> Compiled:
-            from tensorlang.lowering.checks import raise_certain_failure
-            from tensorlang.lowering.pipeline import for_code_generation
-
-            function = self.lower(target, schedule)
-            raise_certain_failure(function.checks)
-            return compile_function(for_code_generation(function, target), target, arrays)
-
-        return dataclasses.replace(cached(text, target, compile_afresh), name=self.name), arrays
+        compiled = cached(
+            text, target, lambda: compile_function(self.finish(target, schedule), target, arrays)
+        )
+        return dataclasses.replace(compiled, name=self.name), arrays
 
 
 def _buffers(tensors: Tensors, role: str) -> tuple[Buffer, ...]:

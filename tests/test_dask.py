@@ -6,7 +6,7 @@ from distributed import Client, LocalCluster
 
 import tensorlang as tl
 from tensorlang.runtime.support import get_num_threads
-from tests.programs import whole_numbers
+from tests.stored.programs import whole_numbers
 
 IMAGE = whole_numbers(90, 70)
 
@@ -44,6 +44,13 @@ def test_a_stencil_runs_on_overlapping_blocks(client):
     blocks = da.from_array(IMAGE, chunks=32).map_overlap(blur(), depth=1, boundary="none")
     windows = np.lib.stride_tricks.sliding_window_view(np.pad(IMAGE, 1, mode="edge"), (3, 3))
     np.testing.assert_array_equal(client.compute(blocks).result(120), windows.sum(axis=(2, 3)))
+
+
+def test_a_built_graph_runs_on_blocks(client):
+    g, weights = tl.Graph(), whole_numbers(70, 70, seed=1)
+    g.output(tl.ops.maximum(g.input(("rows", 70)) @ g.constant(weights), 0))
+    blocks = da.from_array(IMAGE, chunks=(32, 70)).map_blocks(tl.build(g))
+    np.testing.assert_array_equal(client.compute(blocks).result(120), np.maximum(IMAGE @ weights, 0))
 
 
 def test_each_worker_keeps_to_its_share_of_the_cpus(client):

@@ -11,7 +11,14 @@ import pytest
 
 import tensorlang as tl
 from tensorlang.runtime import host
-from tests.programs import assert_same_bits, assorted, packed_layer, whole_numbers
+from tests.stored.programs import (
+    assert_same_bits,
+    assorted,
+    network,
+    network_in_numpy,
+    packed_layer,
+    whole_numbers,
+)
 
 STORED = Path(__file__).with_name("stored")
 WEIGHTS, ROWS = whole_numbers(5, 11), whole_numbers(7, 5, seed=1)
@@ -100,6 +107,27 @@ def test_pickles_of_format_1_still_load():
     outputs, inputs = assorted()
     expected = tl.evaluate(outputs, dict(zip(inputs, (ROWS[0], 2.0), strict=True)))
     assert_same_bits(stored["automatic"](ROWS[0], 2.0), expected)
+
+
+def test_a_graph_pickles_with_its_names_and_requirements():
+    graph = network(WEIGHTS)
+    loaded = reloaded(graph)
+    assert (str(loaded), loaded.requirements) == (str(graph), graph.requirements)
+    for found, expected in zip(tl.build(loaded)(ROWS), network_in_numpy(WEIGHTS, ROWS), strict=True):
+        np.testing.assert_array_equal(found, expected)
+
+
+def test_a_built_graph_pickles_with_its_options():
+    model = tl.build(network(WEIGHTS), name="net", fast_math=True, sizes={"batch": 7})
+    loaded = reloaded(model)
+    assert (repr(loaded), loaded.options, loaded.llvm_ir) == (repr(model), model.options, model.llvm_ir)
+    assert_same_bits(loaded(x=ROWS), model(ROWS))
+
+
+def test_a_built_graph_of_format_1_still_loads():
+    weights, model = pickle.loads((STORED / "graph-format-1.pickle").read_bytes())
+    for found, expected in zip(model(ROWS), network_in_numpy(weights, ROWS), strict=True):
+        np.testing.assert_array_equal(found, expected)
 
 
 def test_a_kernel_from_a_later_release_is_refused():

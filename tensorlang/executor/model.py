@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import functools
+import os
 import weakref
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 from tensorlang.errors import DefinitionError
 from tensorlang.executor.driver import link
 from tensorlang.executor.steps import Options, Step, compile_steps, stored_as, with_own_outputs
 from tensorlang.executor.workspace import plan_slots
 from tensorlang.graph.graph import Graph
+from tensorlang.ir import plain
 from tensorlang.ir.linear import age
 from tensorlang.kernel import Kernel
 from tensorlang.lang.arguments import given_sizes
-from tensorlang.runtime.host import require_runnable
+from tensorlang.lang.expression import as_name
+from tensorlang.runtime.host import portable_target, require_runnable, resolve_target, target_here
 from tensorlang.runtime.kernel import LoadedKernel
 from tensorlang.target import Target
 
@@ -40,13 +44,33 @@ class Model(LoadedKernel):
         dims = {var for node in graph.nodes for size in node.type.sizes for var in size.variables}
         self.graph = graph.with_nodes(graph.nodes, graph.outputs)
         self.options = Options(fast_math, given_sizes(sizes, sorted(dims, key=age)), target)
-        complete = with_own_outputs(graph)
+        self._output_names = tuple(output_names)
+        self._complete = complete = with_own_outputs(graph)
         owners = stored_as(complete)
         self.kernels: tuple[Step, ...] = tuple(compile_steps(complete, self.options))
         slots = plan_slots(self.kernels, owners, {owners[x] for x in complete.outputs}, self.options.sizes)
         super().__init__(link(name, output_names, complete, self.kernels, owners, slots, target))
         # The code points into these, and the builtin that calls it may outlive this object.
         weakref.finalize(self._caller, list.clear, [self.kernels, complete]).atexit = False
+
+    def export(
+        self, path: str | os.PathLike[str], *, target: Target | str | None = None, name: str | None = None
+    ) -> tuple[Path, Path]:
+        """Write the whole graph as one C function, as `Kernel.export` does."""
+        from tensorlang.executor.joined import join_steps
+        from tensorlang.export.files import export_files
+
+        machine = resolve_target(self.options.target if target is None else target)
+        name = as_name(name, self._compiled.name)
+        function = join_steps(name, self._output_names, self._complete, self.kernels, machine)
+        return export_files(function, machine, path)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        options = self.options
+        sizes = tuple((size.name, value) for size, value in options.sizes.items())
+        target = portable_target(options.target)
+        settings = self._compiled.name, self._output_names, options.fast_math, sizes, target
+        return load_model, (self.graph, plain.dump(settings).text)
 
     def _distinct_kernels(self) -> Iterable[Kernel]:
         return {step.kernel.llvm_ir: step.kernel for step in self.kernels}.values()
@@ -59,3 +83,9 @@ class Model(LoadedKernel):
     @functools.cached_property
     def assembly(self) -> str:
         return "\n".join(kernel.assembly for kernel in self._distinct_kernels())
+
+
+def load_model(graph: Graph, settings: str) -> Model:
+    """Pickles name this function, so it stays here. The graph has been through its passes already."""
+    name, output_names, fast_math, sizes, target = plain.load(settings)
+    return Model(graph, name, output_names, fast_math, dict(sizes), target_here(target))

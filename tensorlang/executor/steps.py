@@ -55,7 +55,10 @@ class Step:
 
     @property
     def loops(self) -> Function:
-        return lower(**self._definition([node.name for node in self._read]))
+        return self.loops_for(self._options.target)
+
+    def loops_for(self, target: Target) -> Function:
+        return lower(**self._definition([node.name for node in self._read]) | {"target": target})
 
     def __repr__(self) -> str:
         return repr(self.loops)

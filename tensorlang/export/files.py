@@ -1,4 +1,4 @@
-"""One object file for a recipe: the kernel, its C interface and a copy of the runtime.
+"""One object file for a function: the kernel, its C interface and a copy of the runtime.
 
 The runtime's symbols are weak, so all the kernels in a program share one thread pool.
 """
@@ -22,23 +22,19 @@ from tensorlang.ir.expr import Expr, Failure, Var
 from tensorlang.ir.printer import label
 from tensorlang.ir.stmt import Assert, Function, Stmt, block
 from tensorlang.ir.types import FLOAT64, MAX_SIZE
-from tensorlang.lowering.checks import raise_certain_failure
-from tensorlang.lowering.pipeline import for_code_generation
-from tensorlang.recipe import Recipe
 from tensorlang.runtime.support import support_text
 from tensorlang.target import Target
 
 _MOST_ELEMENTS = 2.0**56  # no address space holds more, and their bytes still fit 64 bits
 
 
-def export_files(recipe: Recipe, target: Target, path: str | os.PathLike[str]) -> tuple[Path, Path]:
+def export_files(function: Function, target: Target, path: str | os.PathLike[str]) -> tuple[Path, Path]:
+    """`function` has been through every pass."""
     if not isinstance(path, str | os.PathLike) or Path(path).name in ("", ".."):
         raise ArgumentError(f"export needs the name of a file, such as 'build/blur', found {path!r}.")
     if "linux" not in target.triple:
         raise ArgumentError(f"export writes objects for Linux, not {target.triple}. Name such a target.")
-    function = recipe.lower(target)
-    raise_certain_failure(function.checks)
-    function = _for_c(for_code_generation(function, target))
+    function = _for_c(function)
     code = compile_object(_program_text(function, target), target)
     stem = re.sub(r"\.[oh]$", "", str(Path(path)))
     object_file, header = Path(f"{stem}.o"), Path(f"{stem}.h")

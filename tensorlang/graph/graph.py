@@ -38,7 +38,7 @@ class Graph:
     __hash__ = None  # type: ignore[assignment]
 
     def __init__(self) -> None:
-        self.nodes: list[Node] = []  # first, so that pickle meets each node after its inputs
+        self.nodes: list[Node] = []
         self.outputs: list[Node] = []
         self.requirements: dict[Requirement, None] = {}  # they outlive the nodes that brought them
         self._names: Counter[str] = Counter()
@@ -219,6 +219,14 @@ class Graph:
             return NotImplemented
         numbering = Numbering()
         return numbering.of_graph(self) == numbering.of_graph(other)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        from tensorlang.graph.stored import dump_graph, load_graph
+
+        return load_graph, (*dump_graph(self),)
+
+    def __copy__(self) -> Graph:
+        return self.with_nodes(self.nodes, self.outputs)
 
     def __repr__(self) -> str:
         return show_graph(self)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import numpy.typing as npt
@@ -27,5 +27,6 @@ def aligned_copy(array: Array) -> Array:
 
 def frozen_copy(array: Array) -> Array:
     copy = aligned_copy(array)
-    copy.flags.writeable = False
+    for each in (copy, cast(Array, copy.base)):
+        each.flags.writeable = False
     return copy

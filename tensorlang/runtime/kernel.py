@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Self
 
 from tensorlang.codegen.compiler import compile_assembly
 from tensorlang.errors import ArgumentError
@@ -54,6 +54,12 @@ class LoadedKernel:
                 f"found {len(input_shapes)}. {self._caller.usage()}"
             )
         return self._caller.bind(list(zip(inputs, input_shapes, strict=True)), sizes)[1]
+
+    def __copy__(self) -> Self:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
 
     def __repr__(self) -> str:
         def listed(buffers: Sequence[Buffer]) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import tensorlang as tl
-from tests.programs import packed_layer, whole_numbers
+from tests.stored.programs import network, network_in_numpy, packed_layer, whole_numbers
 
 pytestmark = pytest.mark.skipif(platform.system() != "Linux", reason="objects are exported for Linux")
 
@@ -140,6 +140,23 @@ def test_two_kernels_run_from_c(target, tmp_path):
         "overlap": "1 output C overlaps input A in memory. Pass separate arrays.",
         "no threads": "1 the number of threads must lie between 1 and 1024, found 0.",
     }
+
+
+@pytest.mark.parametrize("target", TOOLS)
+def test_a_graph_runs_from_c(target, tmp_path):
+    compiler, emulator = TOOLS[target]
+    require(compiler[0], *emulator)
+    tl.build(network(WEIGHTS)).export(tmp_path / "net", target=target, name="net")
+    (tmp_path / "main.c").write_text(
+        '#include <stdio.h>\n#include "net.h"\n'
+        "int main(void) { float x[15], y[15 + 11];\n"
+        "  for (int n = 0; n < 15; n++) x[n] = n % 7 - 3;\n"
+        "  if (tl_net(x, y, y + 15, 3) || tl_net(x, y, y + 15, 0) != TENSORLANG_ARGUMENT_ERROR) return 1;\n"
+        '  for (int n = 0; n < 26; n++) printf("%.9g ", y[n]); }\n'
+    )
+    run([*compiler, "main.c", "net.o", "-pthread", "-lm", "-o", "main"], tmp_path)
+    expected = np.concatenate(network_in_numpy(WEIGHTS, (np.arange(15) % 7 - 3).reshape(3, 5)))
+    np.testing.assert_array_equal(np.float32(run([*emulator, "./main"], tmp_path).split()), expected)
 
 
 def test_any_name_is_safe_in_c_and_cpp_and_in_a_shared_library(tmp_path):

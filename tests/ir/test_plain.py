@@ -9,7 +9,7 @@ import pytest
 import tensorlang as tl
 from tensorlang.ir import make, plain
 from tensorlang.ir.expr import Binary, Op, Var
-from tests.programs import assert_same_bits, assorted, packed_layer, whole_numbers
+from tests.stored.programs import assert_same_bits, assorted, packed_layer, whole_numbers
 
 
 def dumped(tensors):

@@ -6,7 +6,7 @@ import pytest
 import tensorlang as tl
 from tensorlang.ir.verify import verify
 from tensorlang.runtime.support import take_peak_scratch
-from tests.programs import packed_layer, whole_numbers
+from tests.stored.programs import packed_layer, whole_numbers
 
 TABLE = whole_numbers(12)
 

@@ -16,7 +16,7 @@ from tensorlang import recipe, version
 from tensorlang.ir import plain
 from tensorlang.runtime import cache
 from tensorlang.runtime.host import host_target
-from tests.programs import packed_layer, whole_numbers
+from tests.stored.programs import packed_layer, whole_numbers
 
 WEIGHTS, ROWS = whole_numbers(5, 11), whole_numbers(7, 5, seed=1)
 

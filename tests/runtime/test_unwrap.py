@@ -5,7 +5,7 @@ import pytest
 
 import tensorlang as tl
 from tensorlang.runtime.call import Caller
-from tests.programs import whole_numbers
+from tests.stored.programs import whole_numbers
 
 QUARTERS = tl.qint8(0.25)
 

@@ -1,0 +1,109 @@
+"""A graph in the versioned form of `ir.plain`.
+
+It is a tuple of its nodes, its outputs and its requirements. Whatever that form has no spelling for is a
+tuple that starts with a tag.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tensorlang.graph.graph import Graph
+from tensorlang.graph.node import Node, Type
+from tensorlang.ir import plain
+from tensorlang.ir.arrays import Array
+from tensorlang.ir.expr import Var
+from tensorlang.lang.dtypes import as_dtype
+from tensorlang.lang.expression import Dim, Expr
+from tensorlang.lang.promotion import Operand
+from tensorlang.lang.quantized import QuantizedArray
+from tensorlang.lang.tensor import Tensor
+from tensorlang.ops.operator import Requirement
+from tensorlang.schedule.schedule import Schedule
+from tensorlang.schedule.steps import Step
+
+
+def dump_graph(graph: Graph) -> plain.Plain:
+    return plain.dump(_flatten(graph))
+
+
+def load_graph(text: str, arrays: Sequence[Array]) -> Graph:
+    """Pickles name this function, so it stays here."""
+    return _restore(*plain.load(text, arrays))
+
+
+def _flatten(graph: Graph) -> tuple[Any, ...]:
+    places = {node: n for n, node in enumerate(graph.nodes)}
+    nodes = tuple(
+        (
+            node.op,
+            node.name,
+            node.type,
+            tuple(_encode(each, places) for each in node.operands),
+            tuple((name, _encode(each, places)) for name, each in node.attributes.items()),
+            node.body and _flatten(node.body),
+        )
+        for node in graph.nodes
+    )
+    outputs = tuple(places[node] for node in graph.outputs)
+    return nodes, outputs, tuple(graph.requirements), tuple(graph._names.items())
+
+
+def _restore(nodes: Any, outputs: Any, requirements: Any, names: Any) -> Graph:
+    graph = Graph()
+    for op, name, own_type, operands, attributes, body in nodes:
+        decoded = tuple(_decode(each, graph.nodes) for each in operands)
+        named = {key: _decode(each, graph.nodes) for key, each in attributes}
+        graph.add(Node(op, name, Type(*own_type), decoded, named, body and _restore(*body)))
+    graph.outputs = [graph.nodes[n] for n in outputs]
+    graph.requirements = {Requirement(*each): None for each in requirements}
+    graph._names = Counter(dict(names))
+    return graph
+
+
+def _encode(value: object, places: Mapping[Node, int]) -> object:
+    match value:
+        case Node():
+            return "node", places[value]
+        case tuple() | list():
+            return "list" if isinstance(value, list) else "tuple", *(_encode(each, places) for each in value)
+        case Expr():
+            return "expression", *value.as_operand()
+        case Tensor():
+            return "tensor", value.buffer
+        case Schedule():
+            return "schedule", _encode(value.outputs, places), tuple(value.steps)
+        case QuantizedArray():
+            return "quantized", value.data, value.dtype
+        case np.generic():
+            return "scalar", np.asarray(value)
+        case np.dtype():
+            return "dtype", as_dtype(value)
+    return value
+
+
+def _decode(value: Any, nodes: Sequence[Node]) -> Any:
+    match value:
+        case "node", place:
+            return nodes[place]
+        case "list" | "tuple" as kind, *entries:
+            return (list if kind == "list" else tuple)(_decode(each, nodes) for each in entries)
+        case "expression", Var(name) as size, _ if size.is_size:
+            return Dim(name)
+        case "expression", *operand:
+            return Expr(Operand(*operand))
+        case "tensor", buffer:
+            return Tensor(buffer)
+        case "schedule", outputs, steps:
+            return Schedule.replay(_decode(outputs, nodes), (Step(*step) for step in steps))
+        case "quantized", data, dtype:
+            return QuantizedArray(data, dtype)
+        case "scalar", array:
+            return array[()]
+        case "dtype", dtype:
+            return dtype.numpy
+    return value
