@@ -1,0 +1,1 @@
+"""The differential fuzzer: random pipelines under random schedules, against `tl.evaluate`."""

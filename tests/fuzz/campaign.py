@@ -1,0 +1,146 @@
+"""Make programs from seeds and check them in a child process, so that a crash is only one more result."""
+
+import collections
+import gc
+import multiprocessing
+import random
+import re
+import time
+import traceback
+from typing import NamedTuple
+
+import numpy as np
+
+import tensorlang as tl
+from tensorlang.runtime.host import host_target, resolve_target
+from tests.fuzz import harness
+from tests.fuzz.pipelines import Pipeline
+from tests.fuzz.schedules import Steps
+
+_PATIENCE = 120  # seconds, after which a program is taken to hang
+_TARGETS = [name for name in ("x86-64", "avx2") if resolve_target(name).features <= host_target().features]
+
+
+class Result(NamedTuple):
+    case: harness.Case | None = None
+    counts: tuple[tuple[str, str], ...] = ()  # a heading and an entry for each thing that the report counts
+    kind: str | None = None  # of the fault
+    detail: str = ""
+    seconds: float = 0.0
+
+
+def _generate(seed, send):
+    rng = random.Random(seed)
+    is_automatic, deep = rng.random() < 0.06, rng.random() < 0.04
+    pipeline = Pipeline(rng, is_automatic and rng.random() < 0.12, deep)
+    target = rng.choice(["host"] * 4 + _TARGETS)
+    start = "tl.autoschedule(outputs, target=target)" if is_automatic else "tl.Schedule(outputs)"
+    lines, names = [*pipeline.lines, f"s = {start}"], harness.namespace(target)
+    watch = rng.choice([None, None, "unroll", "unroll", "memory"])
+    case = harness.Case("\n".join(lines), pipeline.runs, target, watch, reprint=rng.random() < 0.1)
+    counts = [("definitions", feature) for feature in pipeline.features]
+    counts += [("targets", target), ("bounds checks after", str(watch))]
+    counts += [("schedules", "automatic" if is_automatic else "random")]
+    counts += [("schedules", "rebuilt from print")] * case.reprint + [("definitions", "deep")] * deep
+    send(Result(case))
+    exec(case.source, names)
+    if not is_automatic:
+        steps = Steps(rng, names, deep)
+        try:
+            steps.run()
+        finally:
+            case = case._replace(source="\n".join(lines + steps.lines))
+            send(Result(case))
+        counts += [("steps taken", method) for method in steps.taken]
+        counts += [("steps refused", method) for method in steps.refused]
+    return case, counts, names
+
+
+def _serve(connection):
+    tl.set_num_threads(2)
+    np.seterr(all="ignore")
+    gc.freeze()
+    gc.set_threshold(50_000)
+    while True:
+        job, start = connection.recv(), time.process_time()
+        try:
+            is_seed = isinstance(job, int)
+            case, counts, names = _generate(job, connection.send) if is_seed else (job, [], None)
+            outcome, *runs = harness.check(case, names)
+        except Exception as error:
+            place = traceback.extract_tb(error.__traceback__)[-1].name
+            kind = error.args[0] if isinstance(error, harness.Fault) else f"{type(error).__name__} in {place}"
+            connection.send(Result(kind=kind, detail=traceback.format_exc(limit=-4)))
+            continue
+        if outcome.startswith("refused"):
+            counts, outcome = [("refusals", _gist(outcome))], "refused"
+        counts += [("programs", outcome), *(("runs", run) for run in runs)]
+        connection.send(Result(case, tuple(counts), seconds=time.process_time() - start))
+
+
+def _gist(refusal):
+    """Its first sentence, without the names of tensors and loops."""
+    sentence = re.split(r"\.\s", refusal.removeprefix("refused: "))[0]
+    return re.sub(r"\b(\w*[\d_]\w*|[bcjkluvwz][oi]*|i[oi]*|once)\b", "_", sentence)[:110]
+
+
+class Worker:
+    """Call it with a seed or a Case. It is forked, so it sees whatever a test has patched."""
+
+    process = None
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        if self.process:
+            self.process.kill()
+            self.process.join()
+            self.process = None
+
+    def __call__(self, job):
+        if not self.process:
+            context = multiprocessing.get_context("fork")
+            self.connection, theirs = context.Pipe()
+            self.process = context.Process(target=_serve, args=(theirs,), daemon=True)
+            self.process.start()
+            theirs.close()
+        self.connection.send(job)
+        case, kind = job if isinstance(job, harness.Case) else None, "hang"
+        try:
+            while self.connection.poll(_PATIENCE):
+                result = self.connection.recv()
+                case = result.case or case
+                if result.kind or result.counts:
+                    return result._replace(case=case)
+        except EOFError:
+            self.process.join()
+            kind = f"crash with exit code {self.process.exitcode}"
+        self.__exit__()
+        return Result(case, kind=kind)
+
+
+class Report:
+    def __init__(self):
+        self.counts = collections.Counter()
+        self.faults = {}  # by seed
+        self.seconds = {}
+
+    def add(self, seed, result):
+        self.counts.update(result.counts)
+        self.seconds[seed] = result.seconds
+        if result.kind:
+            self.faults[seed] = result
+
+    def __str__(self):
+        lines = []
+        for heading in sorted({heading for heading, _ in self.counts}):
+            entries = [f"{name} {n}" for (own, name), n in self.counts.most_common() if own == heading]
+            lines.append(f"{heading}: " + ("\n    " if heading == "refusals" else ", ").join(entries))
+        total, slowest = len(self.seconds), sorted(self.seconds, key=self.seconds.get)[:-4:-1]
+        lines.append(
+            f"refused in lower: {self.counts['programs', 'refused'] / total:.1%} of {total} schedules"
+        )
+        times = ", ".join(f"{self.seconds[seed]:.2f} (seed {seed})" for seed in slowest)
+        lines.append(f"CPU seconds: {sum(self.seconds.values()) / total:.3f} a program; slowest {times}")
+        return "\n".join([*lines, f"faults: {len(self.faults)}"])

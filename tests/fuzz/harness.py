@@ -1,0 +1,252 @@
+"""Compile one program and compare it with `tl.evaluate`.
+
+This file imports nothing from the fuzzer, because a failure's script is this text and one call of `check`.
+"""
+
+import contextlib
+import ctypes
+import dataclasses
+import functools
+import math
+import mmap
+import zlib
+from typing import NamedTuple
+from unittest import mock
+
+import llvmlite.binding as llvm
+import numpy as np
+
+import tensorlang as tl
+from tensorlang.codegen.compiler import compile_object
+from tensorlang.ir import make
+from tensorlang.ir.expr import Checked, Failure, Load, Var
+from tensorlang.ir.stmt import Allocate, Assert, Block, For, LoopKind, Stmt, Store, block, statements_of
+from tensorlang.ir.traverse import walk
+from tensorlang.ir.verify import verify
+from tensorlang.lowering.checks import raise_certain_failure
+from tensorlang.lowering.pipeline import PASSES, after_each_pass
+from tensorlang.lowering.signature import with_free_names
+from tensorlang.lowering.statements import operands
+from tensorlang.runtime import compiled
+from tensorlang.runtime.host import resolve_target
+from tensorlang.runtime.kernel import compile_kernel
+from tensorlang.schedule.guards import scope_nodes
+
+
+class Case(NamedTuple):
+    source: str  # Python that defines `outputs` and their schedule `s`
+    runs: tuple[dict[str, int], ...]  # the value of each Dim in each call
+    target: str = "host"
+    watch: str | None = None  # the pass after which each access to scratch gets a bounds check
+    reprint: bool = False  # whether to rebuild the schedule from its printed form too
+
+
+class Fault(AssertionError):
+    """Its first argument names the kind, which shrinking keeps."""
+
+
+def whole(x, dtype):
+    """A small whole number. Sums of these are exact in any order, so float sums compare bit for bit too."""
+    return (x.astype("int8") % 5 - 2).astype(dtype)
+
+
+def plus_zero(x):
+    """A maximum may pick either zero."""
+    return x + 0.0
+
+
+def lowest_pair(a, b):
+    """An associative combiner of two members that has no known identity."""
+    first = (a[0] < b[0]) | ((a[0] == b[0]) & (a[1] < b[1]))
+    return tl.where(first, a[0], b[0]), tl.where(first, a[1], b[1])
+
+
+def exclusive_or(a, b):
+    return a ^ b
+
+
+def namespace(target):
+    known = {each.__name__: each for each in (whole, plus_zero, lowest_pair, exclusive_or)}
+    return known | {"tl": tl, "np": np, "target": target, "refused": contextlib.suppress(tl.ScheduleError)}
+
+
+def check(case, names=None):
+    """Raise at a fault. Otherwise return what happened: to the program, and then in each run.
+
+    `names` are those that its source defines, if that has been run already.
+    """
+    if names is None:
+        exec(case.source, names := namespace(case.target))
+    schedule = names["s"]
+    inputs = [each for each in names.values() if isinstance(each, tl.Placeholder)]
+    try:
+        function = tl.lower(schedule, inputs, target=case.target)
+    except tl.ScheduleError as error:
+        if not schedule.steps or "autoschedule" in case.source:
+            raise
+        return [f"refused: {error}"]
+    if case.reprint:
+        rebuilt = {"tl": tl} | {tensor.name: tensor for tensor in schedule.outputs}
+        exec(str(schedule), rebuilt)
+        if str(tl.lower(rebuilt["s"], inputs, target=case.target)) != str(function):
+            raise Fault("the printed schedule gives other loops", str(schedule))
+    kernel = _attempt(_compile, function, case)
+    outcomes = [_compare(kernel, schedule, inputs, sizes, function.sizes) for sizes in case.runs]
+    return ["out of range at build" if isinstance(kernel, Exception) else "compiled", *outcomes]
+
+
+def _attempt(function, *arguments, **named):
+    try:
+        return function(*arguments, **named)
+    except (tl.BoundsError, tl.ArgumentError) as error:
+        if str(error).startswith(_STRAY):
+            raise Fault("scratch out of bounds", str(error)) from None
+        return error
+
+
+def _compile(function, case):
+    """What `tl.build` does, with the verifier after each pass."""
+    target = resolve_target(case.target)
+    verify(function)
+    raise_certain_failure(function.checks)
+    watched = {}
+    if case.watch:
+        plain = PASSES[case.watch]
+        watched[case.watch] = lambda *arguments: _expanding(plain(*arguments), _with_bounds_checks)
+    with mock.patch.dict(PASSES, watched):
+        for later in after_each_pass(function, target):
+            if (later.setup, later.body) != (function.setup, function.body):
+                verify(function := with_free_names(later))
+    if not case.watch:
+        return compile_kernel(function, target)
+    poisoned = {part: _expanding(getattr(function, part), _with_poison) for part in ("setup", "body")}
+    # Without LLVM's optimizer, every access and check stays, and the compile takes far less time.
+    _avoid_fast_selection()
+    with mock.patch.object(compiled, "compile_object", functools.partial(compile_object, optimize=False)):
+        return compile_kernel(dataclasses.replace(function, **poisoned), target)
+
+
+@functools.cache
+def _avoid_fast_selection():
+    """LLVM's quick instruction selector reads 16 bytes for a `select` between single floats."""
+    llvm.set_option("", "-fast-isel=false")
+
+
+def _compare(kernel, schedule, inputs, dims, needed):
+    arrays = [_data(tensor, dims) for tensor in inputs]
+    sizes = {size.name: dims[size.name] for size in needed}
+    outputs = list(schedule.outputs)
+    expected = _attempt(tl.evaluate, outputs, dict(zip(inputs, arrays, strict=True)), sizes)
+    if isinstance(expected, Exception):
+        given = [_fenced(array, at_end=True) for array in arrays]
+        found = kernel if isinstance(kernel, Exception) else _attempt(kernel, *given, sizes=sizes)
+        if isinstance(found, Exception):
+            return "both raise" if type(found) is type(expected) else _other_error(found, expected)
+        if _may_go_unseen(expected, outputs):
+            return "bad element not needed"
+        raise Fault("no error", f"at {dims}, expected {expected!r}")
+    expected = expected if isinstance(expected, tuple) else (expected,)
+    for at_end in (True, False):
+        given = [_fenced(array, at_end) for array in arrays]
+        out = tuple(_fenced(np.full_like(array, _POISON), at_end) for array in expected)
+        if not at_end:  # an output that is an input as well gets the same result
+            alike = (a for a in given if (a.shape, a.dtype) == (out[0].shape, out[0].dtype))
+            out = (next(alike, out[0]), *out[1:])
+        found = kernel if isinstance(kernel, Exception) else _attempt(kernel, *given, out=out, sizes=sizes)
+        if isinstance(found, Exception):
+            raise Fault("needless error", f"at {dims}: {found!r}")
+        for tensor, ours, theirs in zip(outputs, out, expected, strict=True):
+            bits = f"u{ours.itemsize}"
+            wrong = (ours.view(bits) != theirs.view(bits)) & ((ours == ours) | (theirs == theirs))
+            if wrong.any():
+                at = tuple(map(int, np.argwhere(wrong)[0]))
+                detail = f"{tensor.name}{list(at)} is {ours[at]}, not {theirs[at]}; {wrong.sum()} are wrong"
+                raise Fault("mismatch", f"at {dims}: {detail}")
+    return "equal" if any(array.size for array in expected) else "empty"
+
+
+def _other_error(found, expected):
+    """A call may hold an empty maximum and a bad read, and either may be met first."""
+    if not any("has no value" in str(error) for error in (found, expected)):
+        raise Fault("another error", f"{found!r}, not {expected!r}")
+    return "both raise"
+
+
+def _may_go_unseen(error, outputs):
+    """`evaluate` computes every element, but a kernel need not check the data of one that nothing uses."""
+    bodies = [stage.body for stage in tl.Schedule(outputs).all_stages()]
+    checks = [node for body in bodies for node in walk(*body.expressions) if isinstance(node, Checked)]
+    culprit = str(error).split()[0]
+    return bool(checks) and all(tensor.name != culprit for tensor in outputs)
+
+
+_POISON = 91
+_ODD_FLOATS = (0.0, -0.0, math.inf, -math.inf, math.nan, 1e-42, 3e9)
+
+
+def _data(tensor, dims):
+    """By the first letter of its name: small `W`hole numbers, `I`ndices from 0 to 3, or anything."""
+    shape = [eval(str(size), {}, dict(dims)) for size in tensor.shape]
+    rng, dtype = np.random.default_rng(zlib.crc32(tensor.name.encode())), tensor.dtype
+    if tensor.name[0] in "WI":
+        return rng.integers(-3 if tensor.name[0] == "W" else 0, 4, shape).astype(dtype)
+    if dtype.kind in "biu":
+        return np.asarray(rng.integers(-(2**63), 2**63, shape) >> rng.choice([0, 48, 57, 62], shape), dtype)
+    values = np.where(rng.random(shape) < 0.02, rng.choice(_ODD_FLOATS, shape), rng.normal(0, 20, shape))
+    with np.errstate(over="ignore"):
+        return values.astype(dtype)
+
+
+_protect = ctypes.CDLL(None).mprotect
+_protect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
+
+
+def _fenced(array, at_end):
+    """A copy between two pages that allow no access, right against one of them."""
+    page = mmap.PAGESIZE
+    room = -(-array.nbytes // page) * page
+    memory = np.frombuffer(mmap.mmap(-1, room + 2 * page, mmap.MAP_PRIVATE), np.uint8)
+    for offset in (0, page + room):
+        assert _protect(memory.ctypes.data + offset, page, 0) == 0
+    copy = np.ndarray(array.shape, array.dtype, memory, page + (room - array.nbytes) * at_end)
+    copy[...] = array
+    return copy
+
+
+_STRAY = "stray access to "
+
+
+def _expanding(body, expand):
+    """With each statement replaced by those that `expand` gives for it."""
+    result = []
+    for statement in statements_of(body):
+        if isinstance(statement, Block):
+            result.append(_expanding(statement, expand))
+        else:
+            inner = (_expanding(c, expand) if isinstance(c, Stmt) else c for c in statement.children)
+            result += expand(statement.with_children(inner))
+    return block(result)
+
+
+def _count(buffer):
+    return functools.reduce(make.mul, [make.maximum(size, 0) for size in buffer.shape], make.ONE)
+
+
+def _with_bounds_checks(statement):
+    for access in [*scope_nodes(operands(statement)), statement]:
+        if isinstance(access, Load | Store) and access.buffer.source is None and access.indices:
+            buffer, indices = access.buffer, access.indices
+            shape = buffer.shape if len(indices) == len(buffer.shape) else [_count(buffer)]
+            sides = [(make.ge(i, 0), make.lt(i, size)) for i, size in zip(indices, shape, strict=True)]
+            ok = make.any_of([make.all_of(sum(sides, ())), make.negate(access.mask)])
+            if ok is not make.TRUE:
+                yield Assert(ok, Failure("BoundsError", (_STRAY + buffer.name,), ()))
+    yield statement
+
+
+def _with_poison(statement):
+    yield statement
+    if isinstance(statement, Allocate):
+        buffer, at = statement.buffer, Var.fresh("poison")
+        fill = Store(buffer, (at,), make.const(_POISON, buffer.dtype))
+        yield For(at, make.ZERO, _count(buffer), LoopKind.SERIAL, fill)

@@ -1,0 +1,185 @@
+"""Random pipelines, as Python source that defines `outputs`."""
+
+from tests.fuzz.expressions import FLOATS, Expressions, as_tuple, element
+
+_AXES = "ijkl"
+
+
+class Pipeline(Expressions):
+    def __init__(self, rng, large, deep):
+        """`large` asks for large sizes, and `deep` for more stages, axes and operations."""
+        super().__init__(rng, large, deep)
+        self.placeholder(
+            "A", self.shape(rng.choice([1, 2, 2, 2, 3 - large] if deep else [1, 1, 1, 2, 2])), self.dtype
+        )
+        stages = [self.stencil] * 9 + [self.reduction] * 4 + [self.pad] * 2
+        stages += [self.recurrence, self.scatter, self.siblings] + [self.contraction] * (12 if large else 1)
+        for _ in range(rng.choice([2, 3, 3, 4] if deep else [1, 1, 2])):
+            rng.choice(stages)()
+        outputs = [name for name in self.unread if name[0] == "T"]
+        if self.chance(0.06):
+            outputs.append(rng.choice(self.tensors).name)
+        self.features |= {"several outputs"} if outputs[1:] else set()
+        self.lines.append(f"outputs = [{', '.join(outputs)}]")
+
+    def compute(self, scope, dtype, value):
+        shape = list(scope.values())
+        return self.define(
+            "T", shape, dtype, f"Compute({as_tuple(shape)}, lambda {', '.join(scope)}: {value}"
+        )
+
+    def resized(self, size):
+        rng = self.rng
+        changes = [f"({size} - {rng.randint(1, 3)})"] * 5 + [
+            f"({size} + 1)",
+            f"({size} // 2)",
+            f"({size} * 2)",
+        ]
+        changed = rng.choice([*changes, f"(({size} + 1) // 2)", f"({size} * 3)", f"({size} // 3)"])
+        return changed if self.chance(0.4) and self.least(changed) > 0 else size
+
+    def like(self, tensor, reduced=()):
+        """A scope that follows the tensor's axes, and the variable along each of them."""
+        along = list(_AXES[: len(tensor.shape)])
+        kept = [pair for n, pair in enumerate(zip(along, tensor.shape, strict=True)) if n not in reduced]
+        axes = [(var, self.resized(size)) for var, size in kept]
+        if len(along) < 3 and self.chance(0.12 if axes else 0.5):
+            axes.insert(self.rng.randint(0, len(axes)), ("c", self.shape(1)[0]))
+        if not self.has_room(size for _, size in axes):
+            axes = kept
+        if self.chance(0.2):
+            self.rng.shuffle(axes)
+        return dict(zip(_AXES, [size for _, size in axes], strict=False)), [
+            dict(zip(dict(axes), _AXES, strict=False)).get(var) for var in along
+        ]
+
+    def stencil(self, tensor=None, layout=None):
+        tensor, dtype = tensor or self.source(), self.any_dtype()
+        scope, along = layout or self.like(tensor)
+        self.unread.pop(tensor.name, None)
+        if len(tensor.shape) == 2 and not layout and self.chance(0.08):
+            return self.interleaved(tensor)
+        depth = self.rng.choice([0, 1, 1 + self.deep])
+        value = self.value(scope, dtype, depth, lambda dtype: self.read(tensor, scope, dtype, along))
+        return self.compute(scope, dtype, value)
+
+    def interleaved(self, tensor):
+        rows, columns = tensor.shape
+        indices = (
+            [f"i // {columns}", f"i % {columns}"] if self.chance(0.7) else [f"i % {rows}", f"i // {rows}"]
+        )
+        self.features.add("interleaving")
+        return self.compute({"i": f"({rows} * {columns})"}, tensor.dtype, element(tensor, indices))
+
+    def siblings(self):
+        tensor = self.source()
+        if tensor.shape and self.chance(0.4):
+            scope, along, axes = self.reducing(tensor)
+            pair = [
+                self.compute(scope, self.dtype, self.fold(scope, self.dtype, 0, tensor, along, axes))
+                for _ in "ab"
+            ]
+        else:
+            scope, along = self.like(tensor)
+            pair = [self.stencil(tensor, (scope, along)) for _ in "ab"]
+        if self.chance(0.8):
+            self.compute(scope, self.dtype, " - ".join(self.read(each, scope, self.dtype) for each in pair))
+
+    def reducing(self, tensor):
+        rank = len(tensor.shape)
+        reduced = self.rng.sample(range(rank), min(self.rng.choice([0, 1, 1, 1, 2]), rank))
+        scope, along = self.like(tensor, reduced)
+        axes = {}
+        for n in reduced:
+            along[n] = self.axis(tensor.shape[n])
+            axes[along[n]] = tensor.shape[n]
+        return scope, along, axes
+
+    def reduction(self):
+        tensor, dtype = self.source(), self.any_dtype()
+        scope, along, axes = self.reducing(tensor)
+        value = self.fold(scope, dtype, self.rng.choice([0, 0, 0, 1]), tensor, along, axes)
+        self.compute(scope, dtype, f"{value} + {self.leaf(scope, dtype)}" if self.chance(0.25) else value)
+
+    def contraction(self):
+        """A product of matrices in any layout, or a convolution."""
+        rng, dtype = self.rng, self.rng.choice(["float32"] * 4 + ["float64", "int32", "int8"])
+        k, window, stride = self.axis("K"), self.axis("3"), rng.choice([1, 1, 2])
+        scope = dict(zip("ij", rng.sample("MN", 2), strict=True))
+        if self.chance(0.25) and self.has_room(["M", "N", "K", "2"]):
+            scope = {"b": "2"} | scope
+        sizes = scope | {k: "K", window: "3"}
+        sides, axes = [[*list(scope)[:-1], k], [k, "j"]], [k]
+        if self.chance(0.3):
+            slid = f"{stride} * i + {window}"
+            sizes[slid] = f"({stride} * {scope['i']} + 2)"
+            sides[0][-2], sides[1], axes = slid, [window, *sides[1]], [window, k]
+            if self.chance(0.3):  # depthwise
+                sides, axes = [[*sides[0][:-1], "j"], [window, "j"]], [window]
+        elif self.chance(0.15):
+            sides[1].remove("j")
+            del scope["j"]
+        factors = []
+        for side in sides:
+            if self.chance(0.3):
+                rng.shuffle(side)
+            if not factors and self.chance(0.25):
+                inner = scope | {axis: sizes[axis] for axis in axes}
+                factors.append(f'whole({self.read(self.source(), inner, dtype)}, "{dtype}")')
+            else:
+                factors.append(element(self.placeholder("W", [sizes[i] for i in side], dtype), side))
+        value = f'tl.sum({" * ".join(factors)}, axis=[{", ".join(axes)}]).astype("{dtype}")'
+        self.features.add("contraction")
+        self.compute(scope, dtype, f"{value} + {self.leaf(scope, dtype)}" if self.chance(0.3) else value)
+
+    def pad(self):
+        tensor, rng = self.source(), self.rng
+        widths = [(rng.randint(0, 3), rng.randint(0, 3)) for _ in tensor.shape]
+        if widths:
+            mode = rng.choice(["constant", "edge", "reflect", "wrap"])
+            shape = [f"({size} + {sum(pair)})" for size, pair in zip(tensor.shape, widths, strict=True)]
+            fill = f", {rng.randint(0, 9)}" * (mode == "constant")
+            self.features.add(f"{mode} pad")
+            self.unread.pop(tensor.name, None)
+            tensor = self.define("T", shape, tensor.dtype, f'pad({tensor.name}, {widths}, "{mode}"{fill}')
+        self.stencil(tensor)
+
+    def recurrence(self):
+        tensor, dtype, rng = self.source(), self.any_dtype(), self.rng
+        scope, along = self.like(tensor)
+        if not scope:
+            return self.stencil()
+        value = self.read(tensor, scope, dtype, along)
+        for swept in rng.sample(list(scope), min(rng.choice([1, 1, 1, 2]), len(scope))):
+            sign = rng.choice("--+")
+            earlier = {
+                var: f"{var} {sign} {rng.choice([1, 1, 1, 2])}" if var == swept else var for var in scope
+            }
+            own = f"S[{', '.join(earlier.values())}]"
+            if "S[" not in value and len(scope) > 1 and self.chance(0.3):  # it needs neighbours too
+                var, k = rng.choice([var for var in scope if var != swept]), self.axis("3")
+                own = f"S[{', '.join((earlier | {var: f'{var} + {k} - 1'}).values())}]"
+                own = self.reduced(own, dtype, [k]) if self.chance(0.5) else own.replace(k, "2")
+                value = f"{value} + {own}"
+                break
+            value = f"{value} {rng.choice('+-')} {own}"
+        shape = list(scope.values())
+        call = f'Recurrence({as_tuple(shape)}, lambda S, {", ".join(scope)}: {value}, 1, dtype="{dtype}"'
+        return self.define("T", shape, dtype, call)
+
+    def scatter(self):
+        tensor, dtype, rng = self.source(), self.any_dtype(), self.rng
+        scope = {self.axis(size): size for size in tensor.shape or ["N"]}
+        bins = rng.choice(["N", "K", "4", "7"])
+        guards = []
+        target = self.gathered(bins, scope, guards) if self.chance(0.7) else f"({' + '.join(scope)}) % {bins}"
+        places = [(bins, f"tl.where({guards[0]}, {target}, 0)" if guards else target)]
+        if self.chance(0.4):
+            places.insert(rng.randint(0, 1), rng.choice(list(scope.items()))[::-1])
+        combine = rng.choice(["sum", "sum", "max", "min"])
+        value = self.read(tensor, scope, dtype, list(scope))
+        if dtype in FLOATS:
+            value = f'whole({value}, "{dtype}")'
+        shape, index = zip(*places, strict=True)
+        call = f'Scatter({as_tuple(shape)}, {as_tuple(index)}, {value}, [{", ".join(scope)}], "{combine}"'
+        self.define("T", shape, dtype, f'{call}, {rng.choice([None, None, 1])}, dtype="{dtype}"')

@@ -1,0 +1,73 @@
+"""Make a failing program smaller, one edit of its source at a time, for as long as it fails the same way."""
+
+import ast
+import pprint
+from pathlib import Path
+
+from tests.fuzz import harness
+
+# Without these, a float result could rightly differ from `evaluate`'s.
+_KEPT_CALLS = ("whole", "plus_zero", "astype")
+
+
+def shrink(result, worker, most_tries=1000):
+    tried, position, since_progress = {repr(result.case)}, 0, 0
+    candidates = list(_edits(result.case))
+    while since_progress < len(candidates) and len(tried) <= most_tries:
+        position %= len(candidates)
+        case = candidates[position]()
+        is_new = repr(case) not in tried
+        tried.add(repr(case))
+        if is_new and (smaller := worker(case)).kind == result.kind:
+            result, since_progress, candidates = smaller, 0, list(_edits(case))
+        else:
+            position, since_progress = position + 1, since_progress + 1
+    return result
+
+
+def script(result):
+    """A program that needs only tensorlang, and ends in the fault."""
+    case = result.case
+    options = ", ".join(pprint.pformat(field, width=200) for field in case[1:])
+    return f'{Path(harness.__file__).read_text()}\n\n# {result.kind}\nSOURCE = """\n{case.source}\n"""\ncheck(Case(SOURCE, {options}))\n'
+
+
+def _edits(case):
+    """Functions that each give a smaller case, the boldest first."""
+    lines = case.source.split("\n")
+
+    def spliced(n, start, end, text):
+        changed = [*lines[:n], lines[n][:start] + text + lines[n][end:], *lines[n + 1 :]]
+        return lambda: case._replace(source="\n".join(filter(None, changed)))
+
+    options = [{"runs": (run,)} for run in case.runs] + [
+        {"target": "host"},
+        {"watch": None},
+        {"reprint": False},
+    ]
+    options += [{"runs": (case.runs[0] | {name: n // 2},)} for name, n in case.runs[0].items()]
+    yield from (lambda option=option: case._replace(**option) for option in options)
+    for n, line in reversed(list(enumerate(lines))):
+        yield spliced(n, 0, len(line), "")
+        if line.startswith("outputs ="):
+            for tensor in [earlier.split()[0] for earlier in lines[:n] if earlier[0] == "T"]:
+                yield spliced(n, 0, len(line), f"outputs = [{tensor}]")
+    for n, line in enumerate(lines):
+        for node in ast.walk(ast.parse(line)):
+            for text in _replacements(node):
+                yield spliced(n, node.col_offset, node.end_col_offset, text)
+
+
+def _replacements(node):
+    match node:
+        case ast.Constant(int(value)) if value > 1:
+            return [str(smaller) for smaller in sorted({1, value // 2, value - 1})]
+        case ast.BinOp(left, _, right):
+            parts = [left, right]
+        case ast.UnaryOp(_, operand):
+            parts = [operand]
+        case ast.Call(function, arguments) if not ast.unparse(function).endswith(_KEPT_CALLS):
+            parts = arguments if ast.unparse(function).startswith("tl.") else []
+        case _:
+            return []
+    return [f"({ast.unparse(p)})" if isinstance(p, ast.BinOp) else ast.unparse(p) for p in parts]
