@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any, TypeVar, cast
 
-from tensorlang.errors import ArgumentError
+from tensorlang.errors import ArgumentError, user_facing
 from tensorlang.ir.stmt import Function, Stmt
 from tensorlang.kernel import Kernel
 from tensorlang.lang.expression import Expr, Value, operand
@@ -20,6 +20,7 @@ from tensorlang.target import Target
 Simplified = TypeVar("Simplified", Expr, Stmt, Function)
 
 
+@user_facing
 def lower(
     what: Schedule | Tensors,
     inputs: Tensors | None = None,
@@ -63,6 +64,7 @@ def build(
     return Kernel(recipe, resolve_target(target), what if isinstance(what, Schedule) else None)
 
 
+@user_facing
 def simplify(what: Simplified) -> Simplified:
     """Fold constants, collect like terms and cancel in an expression, a statement or a lowered function.
 

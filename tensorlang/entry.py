@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, overload
 
 from tensorlang.build import build as build_kernel
-from tensorlang.errors import ArgumentError
+from tensorlang.errors import ArgumentError, user_facing
 from tensorlang.executor.model import Model
 from tensorlang.graph.graph import Graph
 from tensorlang.ir.stmt import Function
@@ -40,6 +40,7 @@ def build(
     sizes: Mapping[Any, int] | None = None,
     target: Target | str | None = None,
 ) -> Kernel: ...
+@user_facing
 def build(
     what: Schedule | Tensors | Function | Graph,
     inputs: Tensors | None = None,

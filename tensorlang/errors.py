@@ -1,4 +1,13 @@
-"""The exceptions that tensorlang raises."""
+"""The exceptions that tensorlang raises, and their tracebacks."""
+
+import functools
+import os
+from collections.abc import Callable
+from types import TracebackType
+from typing import ParamSpec, TypeVar
+
+Parameters = ParamSpec("Parameters")
+Result = TypeVar("Result")
 
 
 class TensorlangError(Exception):
@@ -19,3 +28,29 @@ class BoundsError(TensorlangError, IndexError):
 
 class ArgumentError(TensorlangError, TypeError, ValueError):
     """An argument of the wrong kind, type, shape or size."""
+
+
+def user_facing(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
+    """Our errors leave this function with only the user's frames. Any other exception keeps them all."""
+
+    @functools.wraps(function)
+    def call(*arguments: Parameters.args, **named: Parameters.kwargs) -> Result:
+        try:
+            return function(*arguments, **named)
+        except TensorlangError as error:
+            if not os.environ.get("TENSORLANG_FULL_TRACEBACK"):
+                error.__traceback__ = _without_our_frames(error.__traceback__)
+            raise  # a bare raise does not add this frame again
+
+    return call
+
+
+def _without_our_frames(entry: TracebackType | None) -> TracebackType | None:
+    kept = []
+    while entry:
+        if str(entry.tb_frame.f_globals.get("__name__")).partition(".")[0] != __package__:
+            kept.append(entry)
+        entry = entry.tb_next
+    for each in reversed(kept):
+        entry = TracebackType(entry, each.tb_frame, each.tb_lasti, each.tb_lineno)
+    return entry

@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
+from tensorlang.errors import user_facing
 from tensorlang.ir import plain
 from tensorlang.ir.arrays import Array
 from tensorlang.ir.definition import Data
@@ -44,6 +45,7 @@ class Kernel(LoadedKernel):
         if not compiled.sizes:  # whatever the checks will say, they can say now
             self.output_shapes(*([cast(Int, n).value for n in buffer.shape] for buffer in compiled.inputs))
 
+    @user_facing
     def benchmark(self, *inputs: object, sizes: object = None, seconds: float = 0.25) -> Timing:
         """Time calls on these inputs for about that long: `.seconds`, `.gflops` and `.gbps`."""
         from tensorlang.measure import Timing, count_operations, median_seconds
@@ -63,6 +65,7 @@ class Kernel(LoadedKernel):
         size = sum(math.prod(shape_at(buffer, bound)) * buffer.dtype.itemsize for buffer in buffers)
         return Timing(median_seconds(call, seconds), operations, size)
 
+    @user_facing
     def profile(self, *inputs: object, sizes: object = None, seconds: float = 0.25) -> StageTimes:
         """The time that each stage takes on these inputs, on one thread."""
         from tensorlang.measure import profile_stages
@@ -73,6 +76,7 @@ class Kernel(LoadedKernel):
             self._recipe, target, lambda kernel: _repeatable(kernel, inputs, sizes), seconds
         )
 
+    @user_facing
     def export(
         self, path: str | os.PathLike[str], *, target: Target | str | None = None, name: str | None = None
     ) -> tuple[Path, Path]:

@@ -17,7 +17,7 @@ import numpy as np
 from tensorlang.auto.model import Knobs
 from tensorlang.auto.scheduler import schedule_with
 from tensorlang.build import build
-from tensorlang.errors import ArgumentError, ScheduleError
+from tensorlang.errors import ArgumentError, ScheduleError, user_facing
 from tensorlang.ir.definition import Input
 from tensorlang.lang.arguments import as_argument, bind_sizes
 from tensorlang.lang.tensor import Tensor
@@ -48,6 +48,7 @@ class _Candidate(NamedTuple):
     call: Callable[[], Any]
 
 
+@user_facing
 def tune(
     outputs: Tensor | Sequence[Tensor],
     inputs: Mapping[Any, Any],

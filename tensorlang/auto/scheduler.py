@@ -15,6 +15,7 @@ from tensorlang.auto.inlining import choose_inlined
 from tensorlang.auto.model import TASK_WORK, Knobs, Profile, Setting, even_block, power_of_two, scaled
 from tensorlang.auto.reductions import partial_results, shape_reduction, shape_sweep
 from tensorlang.auto.tiling import shape_contraction
+from tensorlang.errors import user_facing
 from tensorlang.ir.expr import Var
 from tensorlang.lang.tensor import Tensor
 from tensorlang.lowering.inline import inline_stages, inlined_body
@@ -28,6 +29,7 @@ _MOST_SIBLINGS = 4
 _LIGHT = 60  # operations for each element, under which memory sets the pace
 
 
+@user_facing
 def autoschedule(
     outputs: Tensor | Sequence[Tensor],
     sizes: Mapping[str, int] | None = None,

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorlang.errors import ArgumentError
+from tensorlang.errors import ArgumentError, user_facing
 from tensorlang.ir.definition import Data, Formula, Input, buffers_read, tensors_behind
 from tensorlang.ir.expr import Buffer, Reduction, Var
 from tensorlang.ir.printer import label
@@ -23,6 +23,7 @@ from tensorlang.lang.reference import Array
 from tensorlang.lang.tensor import Tensor, as_tensors
 
 
+@user_facing
 def evaluate(
     outputs: Tensor | Sequence[Tensor],
     inputs: Mapping[Any, Any] | None = None,

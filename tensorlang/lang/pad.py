@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorlang.errors import DefinitionError
+from tensorlang.errors import DefinitionError, user_facing
 from tensorlang.ir import expr as ir
 from tensorlang.ir import make
 from tensorlang.ir.definition import Formula
@@ -19,6 +19,7 @@ from tensorlang.lang.tensor import Tensor, as_size, define
 _MODES = ("constant", "edge", "reflect", "wrap")
 
 
+@user_facing
 def pad(
     tensor: Tensor, width: Any, mode: str = "constant", constant_values: Any = 0, name: str | None = None
 ) -> Tensor:

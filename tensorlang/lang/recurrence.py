@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from tensorlang.errors import DefinitionError
+from tensorlang.errors import DefinitionError, user_facing
 from tensorlang.ir import expr as ir
 from tensorlang.ir import make
 from tensorlang.ir.definition import Formula, buffers_read, self_distances
@@ -27,6 +27,7 @@ class Recurrence(Tensor):
     `S[i + 1]` runs from the end. Axes along which it reads only its own index are free to schedule.
     """
 
+    @user_facing
     def __init__(
         self,
         shape: ShapeLike,

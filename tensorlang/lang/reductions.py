@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tensorlang.errors import DefinitionError
+from tensorlang.errors import DefinitionError, user_facing
 from tensorlang.ir import expr as ir
 from tensorlang.ir import make
 from tensorlang.ir.expr import FALSE, TRUE, Binary, Combiner, Op, Reduced, Reduction
@@ -169,6 +169,7 @@ def _position(extreme: str, beats: Op, value: Operand, axes: Axes) -> Expr:
     return Expr(Operand(make.cast(INT64, Reduced(reduction, 1)), value.weak))
 
 
+@user_facing
 def reduce(
     combine: Callable[[Any, Any], Any],
     values: ExprLike | Sequence[ExprLike],

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tensorlang.errors import DefinitionError
+from tensorlang.errors import DefinitionError, user_facing
 from tensorlang.ir import expr as ir
 from tensorlang.ir.definition import Formula
 from tensorlang.ir.printer import label
@@ -28,6 +28,7 @@ class Scatter(Tensor):
     an axis of a Compute.
     """
 
+    @user_facing
     def __init__(
         self,
         shape: ShapeLike,

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from tensorlang.errors import DefinitionError
+from tensorlang.errors import DefinitionError, user_facing
 from tensorlang.ir import expr as ir
 from tensorlang.ir import make, plain
 from tensorlang.ir.arrays import frozen_copy
@@ -62,6 +62,7 @@ class Tensor(Value):
     def dtype(self) -> np.dtype[Any] | DType:
         return public_dtype(self.buffer.dtype)
 
+    @user_facing
     def __getitem__(self, key: ExprLike | Sequence[ExprLike]) -> Expr:
         return Expr(Operand(ir.Load(self.buffer, as_subscripts(key, self.name, self.buffer.shape)), False))
 
@@ -105,6 +106,7 @@ class Tensor(Value):
 class Placeholder(Tensor):
     """An input. With shape `()` it is a scalar parameter, and takes a Python number."""
 
+    @user_facing
     def __init__(self, shape: ShapeLike, dtype: DTypeLike = "float32", name: str | None = None) -> None:
         name = as_name(name, "input")
         super().__init__(ir.Buffer(name, as_dtype(dtype), as_shape(shape, name), Input()))
@@ -113,6 +115,7 @@ class Placeholder(Tensor):
 class Constant(Tensor):
     """Data that is fixed at build time. The array is copied."""
 
+    @user_facing
     def __init__(self, array: npt.ArrayLike | QuantizedArray, name: str | None = None) -> None:
         name = as_name(name, "constant")
         if isinstance(array, Value) or np.ma.isMaskedArray(array):
@@ -131,6 +134,7 @@ class Constant(Tensor):
 class Compute(Tensor):
     """A tensor whose element at each index is `fn(*index)`. Loops take the names of `fn`'s parameters."""
 
+    @user_facing
     def __init__(
         self, shape: ShapeLike, fn: Callable[..., ExprLike], name: str | None = None, dtype: DTypeLike = None
     ) -> None:

@@ -31,10 +31,15 @@ def inline_stages(schedule: Schedule) -> dict[Stage, Body]:
 
 
 def inlined_body(stage: Stage) -> Body:
+    return with_inlined_reads(stage)[0]
+
+
+def with_inlined_reads(stage: Stage) -> tuple[Body, list[Load]]:
+    """The body, and each distinct read that a formula has replaced in it."""
     stages = stage.schedule.stages
     if not any(producer.inlined for producer in stage.schedule.producers(stage)):
-        return stage.body
-    instances: dict[Node, Expr] = {}
+        return stage.body, []
+    instances: dict[Load, Expr] = {}
 
     def parts(node: Node) -> Sequence[Node]:
         if isinstance(node, Load) and node.buffer in stages and stages[node.buffer].inlined:
@@ -44,7 +49,7 @@ def inlined_body(stage: Stage) -> Body:
 
     results: dict[Node, Node] = {}
     for node in postorder(cast(Sequence[Node], stage.body.expressions), parts):
-        if node in instances:
+        if isinstance(node, Load) and node in instances:
             results[node] = results[instances[node]]
         else:
             results[node] = (
@@ -55,7 +60,7 @@ def inlined_body(stage: Stage) -> Body:
                 f"with its producers inlined, {stage.name} has more than {MOST_NODES:,} operations. "
                 "Give some of them a place with compute_root or compute_at."
             )
-    return stage.body.map(lambda value: cast(Expr, results[value]))
+    return stage.body.map(lambda value: cast(Expr, results[value])), list(instances)
 
 
 def _instance(body: Body, read: Load) -> Expr:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tensorlang.build import build
-from tensorlang.errors import ArgumentError, DefinitionError
+from tensorlang.errors import ArgumentError, DefinitionError, user_facing
 from tensorlang.ir.types import DType
 from tensorlang.lang.expression import Expr
 from tensorlang.lang.tensor import Placeholder, Tensor
@@ -48,6 +48,7 @@ class Structured(Operator):
         self.attribute_names = self.operand_names[operands:]
         self.parameter_names, self.operand_names = self.operand_names, self.operand_names[:operands]
 
+    @user_facing
     def __call__(self, *given: Any, out: Any = None, **named: Any) -> Any:
         try:
             bound = self._signature.bind(*given, **named)

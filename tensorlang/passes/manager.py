@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 
-from tensorlang.errors import ArgumentError, DefinitionError
+from tensorlang.errors import ArgumentError, DefinitionError, user_facing
 from tensorlang.graph.graph import Graph
 from tensorlang.passes.cleanup import eliminate_common_subexpressions, eliminate_dead_code
 from tensorlang.passes.constants import expand_where_it_pays, fold_constants
@@ -28,6 +28,7 @@ DEFAULT: tuple[Pass, ...] = (
 )
 
 
+@user_facing
 def run(graph: Graph, passes: Iterable[Pass] = DEFAULT, *, show: bool = False) -> Graph:
     """Apply each pass in turn, and verify what it returns. `show` prints the graph after each."""
     if not isinstance(graph, Graph):

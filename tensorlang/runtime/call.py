@@ -11,7 +11,7 @@ from typing import Any, Literal
 import numpy as np
 
 from tensorlang.codegen import abi
-from tensorlang.errors import ArgumentError, BoundsError
+from tensorlang.errors import ArgumentError, BoundsError, user_facing
 from tensorlang.ir.arrays import Array, aligned_copy, aligned_empty
 from tensorlang.ir.expr import Buffer
 from tensorlang.ir.printer import label
@@ -65,6 +65,7 @@ class Caller:
         if setup((ctypes.c_void_p * len(addresses))(*addresses), None, report):
             self.fail(bytes(report))
 
+    @user_facing
     def __call__(
         self, /, *positional: object, out: object = None, sizes: object = None, **named: object
     ) -> Any:
@@ -116,6 +117,7 @@ class Caller:
             self.fail(bytes(report))
         return values, output_shapes
 
+    @user_facing
     def fail(self, report: bytes) -> None:
         code, *values = memoryview(report).cast("q")
         message = self.compiled.messages[code - 1]

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 from tensorlang.codegen.compiler import compile_assembly
-from tensorlang.errors import ArgumentError
+from tensorlang.errors import ArgumentError, user_facing
 from tensorlang.ir.arrays import Array
 from tensorlang.ir.expr import Buffer
 from tensorlang.ir.printer import label, show_shape
@@ -45,6 +45,7 @@ class LoadedKernel:
     def assembly(self) -> str:
         return compile_assembly(self._compiled.llvm_ir, self._compiled.target)
 
+    @user_facing
     def output_shapes(self, *input_shapes: Sequence[int], sizes: object = None) -> list[tuple[int, ...]]:
         """The shapes that a call would return. Shapes that it would refuse raise the same error."""
         inputs = self._compiled.inputs

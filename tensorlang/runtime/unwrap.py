@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorlang.errors import user_facing
 from tensorlang.ir.types import DType
 from tensorlang.lang.dlpack import REFUSALS, from_dlpack
 from tensorlang.lang.quantized import QuantizedArray, public_array
@@ -27,6 +28,7 @@ class Unwrapper:
     def attempt(self) -> Callable[..., Any]:
         return native_call(self.caller, otherwise=lambda *arguments, sizes: None)
 
+    @user_facing
     def __call__(
         self, /, *positional: object, out: object = None, sizes: object = None, **named: object
     ) -> Any:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterable, Sequence
 
-from tensorlang.errors import DefinitionError, ScheduleError
+from tensorlang.errors import DefinitionError, ScheduleError, user_facing
 from tensorlang.ir import plain
 from tensorlang.ir.definition import Data, Formula, tensors_behind
 from tensorlang.ir.expr import Buffer, Var
@@ -27,6 +28,7 @@ class Schedule:
     It prints as the Python that rebuilds it.
     """
 
+    @user_facing
     def __init__(self, outputs: Tensor | Sequence[Tensor]) -> None:
         self.outputs = tuple(as_tensors(outputs, "what a Schedule computes"))
         if not self.outputs:
@@ -69,6 +71,7 @@ class Schedule:
         stage = self.add_stage(body)
         stage.hoisted, stage.inlined = [reduction.buffers[0] for reduction in hoisted], inlined
 
+    @user_facing
     def __getitem__(self, tensor: Tensor | Stage) -> Stage:
         buffer = self.buffer(tensor)
         if buffer not in self.stages:
@@ -83,7 +86,18 @@ class Schedule:
         return as_python(Schedule(self.outputs), self.steps)
 
     def __copy__(self) -> Schedule:
-        return Schedule.replay(self.outputs, self.steps)
+        """The loops and tensors that earlier steps returned name the copy's too."""
+        other = object.__new__(Schedule)
+        vars(other).update({name: copy.copy(value) for name, value in vars(self).items()})
+        twins = {stage: copy.copy(stage) for stage in self.stages.values()}
+        other.stages = {buffer: twins[stage] for buffer, stage in self.stages.items()}
+        for twin in twins.values():
+            twin.schedule, twin.hoisted = other, twin.hoisted.copy()
+            twin.compute_level, twin.store_level = (
+                level and level._replace(stage=twins[level.stage])
+                for level in (twin.compute_level, twin.store_level)
+            )
+        return other
 
     def __deepcopy__(self, memo: object) -> Schedule:
         return self.__copy__()

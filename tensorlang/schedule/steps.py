@@ -8,10 +8,10 @@ import keyword
 import operator
 import re
 import unicodedata
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
 
-from tensorlang.errors import ScheduleError
+from tensorlang.errors import ScheduleError, user_facing
 from tensorlang.ir.expr import Binary, Buffer, Int, Var
 from tensorlang.lang.expression import Expr, Variable
 from tensorlang.lang.tensor import Tensor
@@ -36,6 +36,7 @@ def recorded(method: Method) -> Method:
     """Note each call of a method of Stage or Schedule that succeeds."""
     signature = inspect.signature(method)
 
+    @user_facing
     @functools.wraps(method)
     def record(self: Any, *arguments: Any, **named: Any) -> Any:
         schedule = getattr(self, "schedule", self)
@@ -96,11 +97,20 @@ def as_python(fresh: Schedule, steps: Iterable[Step]) -> str:
     return "\n".join(script.lines)
 
 
+def one_by_one(fresh: Schedule, steps: Iterable[Step]) -> Iterator[str]:
+    """Take each step on a schedule that has had none, and yield its Python."""
+    script = _Script(fresh)
+    for step in steps:
+        count, script.chain = len(script.lines), None
+        script.add(step)
+        yield "\n".join(script.lines[count:])
+
+
 class _Script:
     def __init__(self, schedule: Schedule) -> None:
         self.schedule = schedule
         self.names: dict[Buffer | Var, str] = {}
-        self.taken = {"s", "tl"}
+        self.taken = {"s", "tl", "__debug__"}
         outputs = [self.names.get(tensor.buffer) or self._bind(tensor.buffer) for tensor in schedule.outputs]
         self.lines = [f"s = tl.Schedule({outputs[0] if len(outputs) == 1 else _brackets(outputs)})"]
         self.chain: str | None = None  # the stage that the last line returns
