@@ -16,6 +16,7 @@ from tensorlang.ir.expr import Binary, Load, Op, Var
 from tensorlang.ir.linear import Linear
 
 _LARGEST_STEP = 24  # operations
+_MOST_ROWS = 8  # each is a stream of its own, and they may all fall in one set of the L1 cache
 _LATENCY = 4  # cycles, of a multiply-add; two can start in each, and so can two loads
 _DEPTH_BYTES = 2048  # of one row of the broadcast operand in one block
 
@@ -81,10 +82,8 @@ def can_pack(load: Load, axis: Var, profile: Profile) -> bool:
 def _plans(profile: Profile, column: Var, row: Var) -> list[Plan]:
     registers = profile.setting.target.vector_registers - (_arithmetic(profile) > 1)
     plans = []
-    for vectors, rows in itertools.product(range(1, 9), range(1, 13)):
-        if vectors * rows + min(vectors, rows) + 1 > registers or (
-            rows > 1 and vectors > 4 + 2 * (rows == 2)
-        ):
+    for vectors, rows in itertools.product(range(1, 9), range(1, _MOST_ROWS + 1)):
+        if vectors * rows + (vectors if rows > 1 else 1) + 1 > registers:
             continue
         if profile.is_static(row) and rows > profile.counts[row]:
             continue
@@ -129,7 +128,8 @@ def _estimate(
         loads = sum(
             w * (vectors if column in used else 1) * (tall if row in used else 1) for w, used in weights
         )
-        step = max(vectors * tall * _arithmetic(profile) / 2, loads / 2, _LATENCY) + loads / 16 + 0.1
+        step = max(vectors * tall * _arithmetic(profile) / 2, loads / 2, _LATENCY) + loads / 32 + 0.1
+        step += vectors / 5  # they come from the L2 cache
         is_dense = column is profile.axes[-1] and not along_reduction
         return steps * step + 10 + tall * (vectors if is_dense else wide * (5 if along_reduction else 1.5))
 
@@ -190,11 +190,11 @@ def task_blocks(profile: Profile, plan: Plan, most_elements: float = math.inf) -
     row_like = [
         axis for axis in profile.axes if axis is not column and not any(axis in used for used in sharing)
     ]
-    widest = scaled(setting.target.l2_bytes / 2 / panel_bytes(profile, plan, 1), setting.knobs.block)
+    widest = scaled(setting.target.l2_bytes / 4 / panel_bytes(profile, plan, 1), setting.knobs.block)
     limits = (
         dict.fromkeys(profile.axes, 1)
-        | {axis: counts[axis] for axis in row_like}
-        | {column: min(widest, 4096)}
+        | {axis: counts[axis] + plan.rows for axis in row_like}
+        | {column: min(widest, 4096, counts[column] + plan.columns)}
     )
     units = dict.fromkeys(profile.axes, 1) | {column: plan.columns, row: plan.rows}
     repacks = any(not profile.is_constant(load.buffer) for load in plan.packed)

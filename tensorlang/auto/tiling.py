@@ -18,6 +18,8 @@ from tensorlang.lang.tensor import Tensor
 from tensorlang.lowering.inline import inlined_body
 from tensorlang.schedule.stage import Stage
 
+_ROWS_AHEAD = 8  # the pieces of rows that a block copies are too short for the CPU to fetch ahead by itself
+
 Shaper = Callable[[Stage, bool], None]  # gives a new stage its loops, with threads if it is at the root
 
 
@@ -138,3 +140,5 @@ def _pack(copy: Stage, dimension: int, plan: Plan, order: list[int], setting: Se
         copy.unroll(together).reorder(*outer, panels, steps, together, within)
     else:
         copy.reorder(*outer, panels, within)
+        if outer and copy.compute_level and len(profile.loads) == 1 and profile.is_dense(along.node):
+            copy.prefetch(Tensor(profile.loads[0].buffer), outer[-1], _ROWS_AHEAD)

@@ -24,7 +24,7 @@ from tensorlang.ir.linear import Linear
 from tensorlang.ir.node import Node
 from tensorlang.ir.stmt import For, If, Let, LoopKind, Prefetch, Stmt, block
 from tensorlang.ir.traverse import postorder
-from tensorlang.ir.types import INDEX
+from tensorlang.ir.types import BOOL, INDEX
 from tensorlang.lowering.statements import map_nested, operands, statements_in, unrolled_size
 
 _SHORT = 8  # a serial loop of no more steps leaves its edges to the loop around it
@@ -138,7 +138,10 @@ def _steady_conditions(loop: For, inside: Simplifier, sample: _Sample) -> list[L
 
 def _answers(statement: Stmt, place: _Place, var: Var) -> Iterator[tuple[Linear, _Place]]:
     """For each question about `var`, the form that is not negative when it has its usual answer."""
-    if var not in statement.variables or isinstance(statement, Prefetch):
+    is_named_condition = (
+        isinstance(statement, Let) and not statement.value.reads_memory and statement.var.dtype == BOOL
+    )
+    if var not in statement.variables or isinstance(statement, Prefetch) or is_named_condition:
         return
     if isinstance(statement, For):
         if statement.width:

@@ -17,8 +17,9 @@ from typing import NamedTuple
 from tensorlang.ir import make
 from tensorlang.ir.expr import Binary, Buffer, Call, Expr, Int, Load, Op, Reduced, Reduction, Var
 from tensorlang.ir.node import Node
-from tensorlang.ir.stmt import Allocate, For, Let, LoopKind, Stmt, Store, block, statements_of
+from tensorlang.ir.stmt import Allocate, For, If, Let, LoopKind, Stmt, Store, block, statements_of
 from tensorlang.ir.traverse import replace_nodes, rewrite, substitute
+from tensorlang.ir.types import BOOL
 from tensorlang.lowering.nest import Header, Nest
 from tensorlang.schedule.body import with_identity
 
@@ -155,6 +156,14 @@ class _Reducing:
         buffers = (Buffer(f"{body.buffers[0].name}_acc", start.dtype, shape) for start in self.initial)
         return _Accumulator(tuple(buffers), (*self.bins, *(header.position for header in headers)))
 
+    def _first_pass(self) -> Header | None:
+        """The loop whose first step can start the outermost accumulator, and save a pass over its memory."""
+        if len(self.starts) < 2 or not self.identity or self._fits_registers(self.starts[0]):
+            return None
+        passes, *others = headers = self.headers[self.starts[0] : self.starts[1]]
+        reaches_all = not any(header.reduction_guards for header in headers)
+        return passes if reaches_all and not any(header.reduces for header in others) else None
+
     def accumulate(self, level: int, outer: _Accumulator | None) -> Stmt:
         """The loops from one accumulator's start, whose result goes into the outer one or is final."""
         producer, start = self.producer, self.starts[level]
@@ -180,12 +189,19 @@ class _Reducing:
             )
         keeps_lanes = bool(outer and self._lanes_at(level - 1))
         state = self._across_lanes(accumulator, lanes[0]) if lanes and not keeps_lanes else accumulator.read()
-        state = self._combine(before, state) if is_partial else state
-        end = outer.write(state) if outer else producer.results(state)
-        end = lanes[0].around_all(end) if keeps_lanes else end
-        return block(
-            [*map(Allocate, own), self._over_tile(tile, begin, rounded_up), loops, self._over_tile(tile, end)]
-        )
+
+        def finish(so_far: Sequence[Expr]) -> Stmt:
+            joined = self._combine(so_far, state) if is_partial else state
+            end = outer.write(joined) if outer else producer.results(joined)
+            return self._over_tile(tile, lanes[0].around_all(end) if keeps_lanes else end)
+
+        begin, end = self._over_tile(tile, begin, rounded_up), [finish(before)]
+        if (passes := self._first_pass()) and level == 0:
+            begin = If(make.le(passes.extent, 0), begin)
+        elif passes and level == 1:  # named, so that partitioning does not copy the loops for it
+            is_first = Let(Var.fresh("is_first", BOOL), make.eq(passes.var, 0))
+            end = [is_first, If(is_first.var, finish(self.initial), finish(before))]
+        return block([*map(Allocate, own), begin, loops, *end])
 
     def _across_lanes(self, accumulator: _Accumulator, lanes: Header) -> tuple[Expr, ...]:
         lane = Var.fresh(lanes.var.name)

@@ -18,7 +18,7 @@ from tensorlang.ir.traverse import rewrite, substitute
 from tensorlang.lowering.naming import BoundNames
 from tensorlang.lowering.nest import Box, Nest, whole
 from tensorlang.lowering.produce import produce
-from tensorlang.lowering.regions import Regions
+from tensorlang.lowering.regions import Regions, cut
 from tensorlang.lowering.sliding import Window, find_window
 from tensorlang.schedule.body import Body
 from tensorlang.schedule.layout import Part
@@ -149,20 +149,29 @@ class _Realizer:
             return node.replace(buffer=storage.buffer, indices=storage.place(node.indices))
         return node
 
-    def _prefetch(self, path: Path, fetch: Prefetching) -> Stmt:
-        placement, level, buffer = self.placement, path[-1], fetch.buffer
+    def _touched(self, path: Path, buffer: Buffer) -> Box:
+        """What one step of the loop reads of a buffer, or writes of its own stage's."""
+        placement, level = self.placement, path[-1]
+        producer = self.schedule.stages.get(buffer)
+        if producer is level.stage:
+            nest = self.regions.nests[producer]
+            ranges, _ = nest.ranges_within(producer.loops.nest.index(level.loop))
+            known = self.regions.known_at(level)
+            return tuple(cut(ranges[axis], span, span.capacity, known) for axis, span in nest.spans.items())
         refusal = f"cannot prefetch {label(buffer.name)} at {level}"
         inside = [stage for stage in placement.bodies if level in placement.around(stage)]
         readers = [stage for stage in inside if buffer in placement.bodies[stage].reads]
         if not readers:
             raise ScheduleError(f"{refusal}: it is inlined, or nothing in that loop reads it.")
-        if (stage := self.schedule.stages.get(buffer)) and path[:-1][
-            : len(placement.computed[stage])
-        ] != placement.computed[stage]:
+        if producer in inside:
             raise ScheduleError(
                 f"{refusal}: it is computed in that loop, so there is nothing to fetch ahead."
             )
-        box = self.regions.read_within(level, [buffer], readers, whole(buffer.shape))
+        return self.regions.read_within(level, [buffer], readers, whole(buffer.shape))
+
+    def _prefetch(self, path: Path, fetch: Prefetching) -> Stmt:
+        level, buffer = path[-1], fetch.buffer
+        box = self._touched(path, buffer)
         var = self._variable(level)
         ahead = {var: make.add(var, fetch.distance)}
         steps = [Var.fresh("line" if n == len(box) - 1 else "row") for n in range(len(box))]

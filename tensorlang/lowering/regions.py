@@ -67,7 +67,7 @@ class Regions:
         # Monotonic bounds lie within those of the outer loops by themselves.
         limits = whole(shape) if monotonic else outer
         return tuple(
-            _cut(functools.reduce(union, intervals or [_UNREAD]), limit, around.capacity, known)
+            cut(functools.reduce(union, intervals or [_UNREAD]), limit, around.capacity, known)
             for intervals, limit, around in zip(reads, limits, outer, strict=True)
         )
 
@@ -90,7 +90,7 @@ class Regions:
         return self._readers[reader, level]
 
 
-def _cut(needed: Interval, limit: Span, capacity: Expr, known: Simplifier) -> Span:
+def cut(needed: Interval, limit: Span, capacity: Expr, known: Simplifier) -> Span:
     facts = known.facts
     low = extreme(facts, Op.MAX, limit.low, *filter(None, [needed.low]))
     high = extreme(facts, Op.MIN, limit.high, *filter(None, [needed.high]))

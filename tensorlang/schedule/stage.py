@@ -209,9 +209,9 @@ class Stage:
 
     @recorded
     def prefetch(self, tensor: Stage | Tensor, axis: Variable, distance: int = 1) -> Stage:
-        """In each step of a loop, start to fetch what the step `distance` later reads of a tensor."""
+        """In each step of a loop, start to fetch what the step `distance` later reads or writes."""
         buffer = self.schedule.buffer(tensor)
-        self.prefetches += (Prefetching(buffer, self.loop(axis), self._count(distance, "distance")),)
+        self.prefetches += (Prefetching(buffer, self.loop(axis), self._count(distance, "distance", least=0)),)
         return self
 
     @recorded
@@ -242,7 +242,8 @@ class Stage:
             )
         else:
             others = [stage.name for stage in self.schedule.all_stages() if var in stage.loops.order]
-            problem = f"{var} is not a loop of {self.name}{f', but of {others[0]}' if others else ''}."
+            owner = others[0] if others else "another schedule or tensor"
+            problem = f"this {var} is not a loop of {self.name}, but of {owner}."
         raise ScheduleError(f"{problem} The loops of {self.name} are: {listed(self.loops.order)}.")
 
     def set_loops(self, loops: Loops) -> Stage:
@@ -261,10 +262,12 @@ class Stage:
                 raise ScheduleError(f"{step} names loop {loop} of {self.name} twice.")
         return loops
 
-    def _count(self, given: int, role: str) -> int:
+    def _count(self, given: int, role: str, least: int = 1) -> int:
         whole = hasattr(type(given), "__index__") and not isinstance(given, bool | Expr | Tensor)
-        if not whole or not 1 <= operator.index(given) <= MAX_SIZE:
-            raise ScheduleError(f"a {role} for {self.name} must be a positive integer, found {given!r}.")
+        if not whole or not least <= operator.index(given) <= MAX_SIZE:
+            raise ScheduleError(
+                f"a {role} for {self.name} must be a {'positive integer' if least else 'count of steps'}, found {given!r}."
+            )
         return operator.index(given)
 
     def _split(self, loops: Loops, loop: Var, factor: int) -> tuple[Loops, Var, Var]:
