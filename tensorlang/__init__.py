@@ -2,12 +2,11 @@
 
 from tensorlang.version import __version__  # isort: split
 
-from tensorlang import ops, passes
-from tensorlang.auto.scheduler import autoschedule
+from typing import TYPE_CHECKING
+
 from tensorlang.build import lower, simplify
 from tensorlang.entry import build
 from tensorlang.errors import ArgumentError, BoundsError, DefinitionError, ScheduleError, TensorlangError
-from tensorlang.graph.graph import Graph
 from tensorlang.lang.binary import (
     add,
     bitwise_and,
@@ -79,10 +78,23 @@ from tensorlang.lang.transcendental import (
     sin,
     tanh,
 )
+from tensorlang.lazy import import_on_use
 from tensorlang.runtime.host import host_target
 from tensorlang.runtime.support import set_num_threads
 from tensorlang.schedule.schedule import Schedule
-from tensorlang.tune import tune
+
+if TYPE_CHECKING:
+    from tensorlang import ops, passes
+    from tensorlang.auto.scheduler import autoschedule
+    from tensorlang.graph.graph import Graph
+from tensorlang.jit import jit
+    from tensorlang.tune import tune
+
+import_on_use(
+    __name__,
+    modules=["ops", "passes"],
+    names={"Graph": "graph.graph", "autoschedule": "auto.scheduler", "tune": "tune"},
+)
 
 __all__ = [
     "ArgumentError",
@@ -141,6 +153,7 @@ __all__ = [
     "isfinite",
     "isinf",
     "isnan",
+    "jit",
     "leaky_relu",
     "left_shift",
     "less",

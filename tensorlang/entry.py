@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
-from typing import Any, overload
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, overload
 
 from tensorlang.build import build as build_kernel
-from tensorlang.errors import ArgumentError, user_facing
-from tensorlang.executor.model import Model
-from tensorlang.graph.graph import Graph
+from tensorlang.errors import ArgumentError, DefinitionError, user_facing
 from tensorlang.ir.stmt import Function
 from tensorlang.kernel import Kernel
 from tensorlang.lang.expression import as_name
-from tensorlang.passes.manager import DEFAULT, Pass, run
+from tensorlang.lang.tensor import Tensor
 from tensorlang.recipe import Tensors
 from tensorlang.runtime.host import resolve_target
 from tensorlang.schedule.schedule import Schedule
 from tensorlang.target import Target
+
+if TYPE_CHECKING:
+    from tensorlang.executor.model import Model
+    from tensorlang.graph.graph import Graph
+    from tensorlang.passes.manager import Pass
 
 
 @overload
@@ -56,10 +59,20 @@ def build(
     `sizes={"N": 1000}` tells the automatic schedule what sizes are usual. The result still takes any.
     A Graph first goes through `passes`, which are `tl.passes.DEFAULT` unless given.
     """
-    if not isinstance(what, Graph):
+    if isinstance(what, Schedule | Tensor | Sequence | Function):
         if passes is not None:
             raise ArgumentError(f"passes= applies only to a Graph, found {type(what).__name__}.")
         return build_kernel(what, inputs, name, fast_math, sizes=sizes, target=target)
+
+    from tensorlang.executor.model import Model  # a program with no graph never pays for these
+    from tensorlang.graph.graph import Graph
+    from tensorlang.passes.manager import DEFAULT, run
+
+    if not isinstance(what, Graph):
+        raise DefinitionError(
+            f"build takes a tensor, a list of them, a Schedule, a lowered function or a Graph, "
+            f"found {type(what).__name__}."
+        )
     if inputs is not None:
         raise ArgumentError("a Graph has its inputs already, in the order of g.input. Leave the list out.")
     what.verify()

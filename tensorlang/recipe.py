@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tensorlang.auto.scheduler import autoschedule
 from tensorlang.errors import ArgumentError
 from tensorlang.ir import plain
 from tensorlang.ir.arrays import Array
@@ -59,6 +58,8 @@ class Recipe:
 
     def schedule(self, target: Target) -> Schedule | None:
         """A new schedule with the kernel's steps. A kernel that was built from loops has none."""
+        from tensorlang.auto.scheduler import autoschedule
+
         if isinstance(self.what, Function):
             return None
         outputs = list(map(Tensor, self.what))

@@ -52,6 +52,14 @@ class Node(metaclass=_Interning):
     reads_memory: bool
     height: int  # 0 for a leaf
 
+    if not TYPE_CHECKING:
+
+        def __init__(self, *fields):
+            vars(self).update(zip(self.__match_args__, fields, strict=True))
+
+        def __setattr__(self, name, value):
+            raise dataclasses.FrozenInstanceError(f"cannot assign to field {name!r}")
+
     @classmethod
     def key(cls, fields: tuple[Any, ...]) -> Hashable:
         return (cls, *fields)
@@ -114,7 +122,7 @@ def _holds_nodes(field: object) -> bool:
 @dataclass_transform(frozen_default=True, eq_default=False)
 def node(cls: _NodeClass) -> _NodeClass:
     """Declare a kind of node by its fields."""
-    dataclasses.dataclass(frozen=True, eq=False, repr=False)(cls)
+    dataclasses.dataclass(init=False, eq=False, repr=False)(cls)  # each generated method slows the import
     declared = dataclasses.fields(cls)  # type: ignore[arg-type]
     cls.defaults = {f.name: f.default for f in declared if f.default is not dataclasses.MISSING}
     return cls

@@ -215,7 +215,10 @@ def start(root, prelude=""):
 def compiled_anything(process):
     result, modules = process.communicate(timeout=120)[0].splitlines()
     assert result == "[[0.0, 1.0], [2.0, 4.0]]"
-    return {"sympy", "tensorlang.lowering.pipeline", "tensorlang.codegen.module"} & set(modules.split())
+    slow = {
+        f"tensorlang.{name}" for name in ("auto", "lowering", "mathlib", "codegen.module", "ops", "graph")
+    }
+    return {"sympy", *slow} & set(modules.split())
 
 
 def test_a_second_process_compiles_nothing_until_the_compiler_changes(installed, folder):

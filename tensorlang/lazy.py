@@ -1,0 +1,29 @@
+"""Public names that are imported on first use, so that a kernel from the cache starts quickly."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from collections.abc import Mapping, Sequence
+from types import ModuleType
+
+
+def import_on_use(package: str, modules: Sequence[str], names: Mapping[str, str]) -> None:
+    """`modules` are the package's own. `names` gives the module, within the package, of each other name."""
+
+    class Package(ModuleType):
+        def __getattr__(self, name: str) -> object:
+            if name not in modules and name not in names:
+                raise AttributeError(f"module {package!r} has no attribute {name!r}", name=name, obj=self)
+            module = importlib.import_module(f"{package}.{names.get(name, name)}")
+            return vars(self).setdefault(name, getattr(module, name) if name in names else module)
+
+        def __setattr__(self, name: str, value: object) -> None:
+            """Importing the module `tune` must not hide the function `tune`."""
+            if name not in names or not isinstance(value, ModuleType):
+                super().__setattr__(name, value)
+
+        def __dir__(self) -> list[str]:
+            return sorted({*super().__dir__(), *modules, *names})
+
+    sys.modules[package].__class__ = Package
