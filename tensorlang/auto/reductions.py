@@ -92,9 +92,10 @@ def shape_reduction(draft: Draft, alone: bool) -> tuple[list[Loop], list[Loop]]:
         return draft.take(axes), in_runs(draft, draft.take(profile.reduce_axes))
     last, steps = axes[-1], draft.take(profile.body.reduce_axes)
     lanes = profile.lanes * (_accumulators(profile) if profile.is_dense(last) else 1)
-    streams = any(
-        profile.stride(load, last) == 1 and load.variables & {*profile.reduce_axes} for load in profile.loads
-    )
+    far = [load for load in profile.loads if profile.stride(load, profile.reduce_axes[-1]) > profile.lanes]
+    streams = any(profile.stride(load, last) == 1 for load in far)
+    if not streams and profile.cost <= 6:  # a filter: only the latency of its multiply-adds holds it back
+        lanes = min(2 * lanes, 128)
     is_wide = not draft.loops[last].bounded or draft.loops[last].steps > 2 * lanes
     if not (streams and is_wide and profile.body.reduction and profile.body.reduction.combiner.associative):
         vectors, lane = draft.vectorize(last, lanes)

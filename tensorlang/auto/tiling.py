@@ -6,14 +6,15 @@ task { depth block { pack panels;  rows { columns { depth { register tile } } } 
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import NamedTuple
 
-from tensorlang.auto.contraction import Plan, depth_block, task_blocks
+from tensorlang.auto.contraction import Plan, can_pack, depth_block, task_blocks
 from tensorlang.auto.draft import Draft, Loop
 from tensorlang.auto.model import Profile, Setting, operations
 from tensorlang.auto.reductions import in_runs
 from tensorlang.ir.expr import Buffer, Load, Var
 from tensorlang.ir.linear import Linear
-from tensorlang.lang.expression import Expr, Variable
+from tensorlang.lang.expression import Variable
 from tensorlang.lang.tensor import Tensor
 from tensorlang.lowering.inline import inlined_body
 from tensorlang.schedule.stage import Stage
@@ -73,30 +74,60 @@ def _stage_operands(draft: Draft, plan: Plan, tasks: list[Loop], passes: list[Lo
     for buffer in dict.fromkeys(load.buffer for load in written.loads):
         reads = [load for load in written.loads if load.buffer is buffer]
         sources = _sources(buffer, draft)
-        packs = len(reads) == 1 and any(load.buffer in sources for load in plan.packed)
-        dimension = _dimension(reads[0], along) if packs else None
-        if dimension is None and not _is_slow_view(buffer, draft):
+        own = [load for load in profile.loads if load.buffer in sources]
+        if any(load in plan.packed for load in own):
+            panel = _Panel.of(reads, along, 0 if plan.along_reduction else plan.columns, profile)
+            is_shared = len(reads) > 1
+        elif is_shared := any(_is_read_across_rows(load, plan, profile) for load in own):
+            panel = _Panel.of(reads, plan.row, plan.rows, profile)
+        else:
+            panel = None
+        if panel is None and not _is_slow_view(buffer, draft):
             continue
         copy = schedule[schedule.cache_read(Tensor(buffer), stage)]
-        at_root = profile.is_constant(buffer) or not (tasks or passes)
-        if not at_root:
-            copy.compute_at(stage, (passes or tasks)[-1].handle)
-        elif not profile.is_constant(buffer) and stage.compute_level:
+        inside = draft.fixed if is_shared else [*tasks, *passes]  # every task would copy a shared one again
+        if inside and not profile.is_constant(buffer):
+            copy.compute_at(stage, inside[-1].handle)
+        elif stage.compute_level and not profile.is_constant(buffer):
             copy.compute_at(stage.compute_level.stage, Variable(stage.compute_level.loop))
-        if dimension is None:
+        if panel is None:
             shape(copy, copy.compute_level is None)
         else:
-            _pack(copy, dimension, plan, _storage_order(reads[0], profile), draft.setting)
+            _pack(copy, panel, draft.setting)
+
+
+def _is_read_across_rows(load: Load, plan: Plan, profile: Profile) -> bool:
+    """Whether each step of the reduction takes a few elements from another page, again and again."""
+    if plan.along_reduction or plan.column in load.variables or not profile.reduce_axes:
+        return False
+    jump = profile.stride(load, profile.reduce_axes[-1]) * load.dtype.itemsize
+    is_reread = (
+        profile.counts[plan.column] > 4 * plan.columns and profile.counts[profile.reduce_axes[-1]] >= 64
+    )
+    return jump >= 1024 and is_reread and can_pack(load, plan.row, profile)
+
+
+class _Panel(NamedTuple):
+    dimension: int  # the one that is cut in panels
+    width: int  # 0 leaves it whole, and only makes it the last
+    order: list[int]  # of the dimensions, as the loops step through them
+
+    @staticmethod
+    def of(reads: list[Load], axis: Var, width: int, profile: Profile) -> _Panel | None:
+        loops = [*profile.body.axes, *profile.body.reduce_axes]
+        for read in reads:
+            using = [n for n, index in enumerate(read.indices) if axis in index.variables]
+            if len(using) == 1 and Linear.of(read.indices[using[0]]).slope(axis) == 1:
+                depths = [
+                    max((loops.index(v) for v in i.variables if v in loops), default=-1) for i in read.indices
+                ]
+                return _Panel(using[0], width, sorted(range(len(depths)), key=depths.__getitem__))
+        return None
 
 
 def _sources(buffer: Buffer, draft: Draft) -> list[Buffer]:
     producer = draft.stage.schedule.stages.get(buffer)
     return inlined_body(producer).reads if producer and producer.inlined else [buffer]
-
-
-def _dimension(read: Load, axis: Var) -> int | None:
-    using = [n for n, index in enumerate(read.indices) if axis in index.variables]
-    return using[0] if len(using) == 1 and Linear.of(read.indices[using[0]]).slope(axis) == 1 else None
 
 
 def _is_slow_view(buffer: Buffer, draft: Draft) -> bool:
@@ -111,34 +142,31 @@ def _is_slow_view(buffer: Buffer, draft: Draft) -> bool:
     return not is_affine or operations([value]) > 0
 
 
-def _storage_order(read: Load, profile: Profile) -> list[int]:
-    """Its dimensions in the order that the loops step through them."""
-    order = [*profile.body.axes, *profile.body.reduce_axes]
-    depths = [
-        max((order.index(v) for v in index.variables if v in order), default=-1) for index in read.indices
-    ]
-    return sorted(range(len(depths)), key=depths.__getitem__)
-
-
-def _pack(copy: Stage, dimension: int, plan: Plan, order: list[int], setting: Setting) -> None:
+def _pack(copy: Stage, panel: _Panel, setting: Setting) -> None:
     """Lay it out in the order that tiles read it, and copy with vectors along the packed dimension."""
-    axes = copy.axes
-    along = axes[dimension]
-    rest: list[Expr] = [axes[n] for n in order if n != dimension]
-    if plan.along_reduction:
-        copy.layout(*rest, along)
+    axes, width = copy.axes, panel.width
+    at = panel.order.index(panel.dimension)
+    before, along, after = (
+        [axes[n] for n in panel.order[:at]],
+        axes[panel.dimension],
+        [axes[n] for n in panel.order[at + 1 :]],
+    )
+    if width:
+        copy.layout(*before, along // width, *after, along % width)
     else:
-        before = sum(n != dimension for n in order[: order.index(dimension)])
-        copy.layout(*rest[:before], along // plan.columns, *rest[before:], along % plan.columns)
+        copy.layout(*before, *after, along)
     profile = Profile(inlined_body(copy), setting)
-    panels, within = copy.split(along, plan.lanes if plan.along_reduction else plan.columns)
-    copy.vectorize(within)
-    outer = [axis for axis in axes if axis is not along]
-    is_turned = bool(outer) and not profile.is_dense(along.node) and profile.is_dense(outer[-1].node)
+    draft = Draft(copy, profile)
+    panels, lane = draft.vectorize(along.node, width or profile.lanes)
+    others = [axis for axis in profile.axes if axis is not along.node]
+    is_turned = others and not profile.is_dense(along.node) and profile.is_dense(others[-1])
     if is_turned and profile.size < 50:  # neighbouring rows together make the gathers a transposition
-        steps, together = copy.split(outer.pop(), max(16 // copy.body.buffers[0].dtype.itemsize, 2))
-        copy.unroll(together).reorder(*outer, panels, steps, together, within)
+        steps, together = draft.unroll(others[-1], max(16 // copy.body.buffers[0].dtype.itemsize, 2))
+        outer, inner = [*draft.take(others), *panels], [*steps, *together, lane]
     else:
-        copy.reorder(*outer, panels, within)
+        outer, inner = draft.take(others), [*panels, lane]
         if outer and copy.compute_level and len(profile.loads) == 1 and profile.is_dense(along.node):
-            copy.prefetch(Tensor(profile.loads[0].buffer), outer[-1], _ROWS_AHEAD)
+            copy.prefetch(Tensor(profile.loads[0].buffer), outer[-1].handle, _ROWS_AHEAD)
+    draft.arrange(outer, inner)
+    if copy.compute_level is None:
+        draft.share(outer, profile.work)

@@ -15,7 +15,7 @@ from tensorlang.ir.linear import Linear
 from tensorlang.ir.printer import label
 from tensorlang.ir.stmt import LoopKind
 from tensorlang.ir.types import MAX_SIZE
-from tensorlang.lang.expression import Expr, Variable
+from tensorlang.lang.expression import Expr, Variable, is_size
 from tensorlang.lang.tensor import Tensor
 from tensorlang.schedule.body import Body
 from tensorlang.schedule.layout import Part, parse_layout
@@ -266,7 +266,7 @@ class Stage:
         whole = hasattr(type(given), "__index__") and not isinstance(given, bool | Expr | Tensor)
         if not whole or not least <= operator.index(given) <= MAX_SIZE:
             raise ScheduleError(
-                f"a {role} for {self.name} must be a {'positive integer' if least else 'count of steps'}, found {given!r}."
+                f"a {role} for {self.name} must be an integer from {least} to 2**40, found {given!r}."
             )
         return operator.index(given)
 
@@ -276,7 +276,21 @@ class Stage:
                 f"cannot split loop {loop} of {self.name}: it is marked {loops.kind(loop)}. "
                 "Split first, then mark a part."
             )
-        return loops.split(loop, self._count(factor, "factor"))
+        count = self._count(factor, "factor")
+        if (stride := loops.stride(loop) * count) > MAX_SIZE:
+            raise ScheduleError(
+                f"cannot split loop {loop} of {self.name} by {count}: each outer step would cover "
+                f"{stride} elements, and the limit is 2**40. Use smaller factors."
+            )
+        return loops.split(loop, count)
+
+    def _has_its_final_extent(self, loop: Var) -> bool:
+        """A producer's region is not known until the schedule is whole."""
+        extents = self.body.extents
+        return all(
+            is_size(extents[axis]) and (self.is_output or axis in self.body.reduce_axes)
+            for axis in self.loops.origins[loop]
+        )
 
     def _mark(self, axis: Variable, kind: LoopKind, count: int | None) -> Stage:
         loops, loop = self.loops, self.loop(axis)
@@ -290,8 +304,8 @@ class Stage:
                 f"cannot mark loop {loop} of {self.name} {kind}: it is marked {loops.kind(loop)} already. "
                 "Split it first, and mark each part."
             )
-        elif kind is not LoopKind.PARALLEL and self.is_output and loops.origins[loop] <= set(self.body.axes):
-            extent = loops.expand(self.body.extents).extents[loop]  # the others' regions are not known yet
+        elif kind is not LoopKind.PARALLEL and self._has_its_final_extent(loop):
+            extent = loops.expand(self.body.extents).extents[loop]
             check_width(kind, loop, self.name, extent, Facts().greatest(Linear.of(extent)))
         return self.set_loops(loops.mark(loop, kind))
 
