@@ -87,13 +87,13 @@ if TYPE_CHECKING:
     from tensorlang import ops, passes
     from tensorlang.auto.scheduler import autoschedule
     from tensorlang.graph.graph import Graph
-from tensorlang.jit import jit
+    from tensorlang.jit import jit
     from tensorlang.tune import tune
 
 import_on_use(
     __name__,
     modules=["ops", "passes"],
-    names={"Graph": "graph.graph", "autoschedule": "auto.scheduler", "tune": "tune"},
+    names={"Graph": "graph.graph", "autoschedule": "auto.scheduler", "jit": "jit", "tune": "tune"},
 )
 
 __all__ = [

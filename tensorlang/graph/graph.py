@@ -77,7 +77,7 @@ class Graph:
         return self.add(compute_node(what, {key: self.node_of(value) for key, value in inputs.items()}))
 
     def call(self, other: Graph, *values: Any) -> Any:
-        """Copy another graph's nodes into this one, on these inputs. Returns its output, or a tuple of them."""
+        """Copy another graph's nodes here, on these inputs. Returns its output, or a tuple of them."""
         given = [self.node_of(value) for value in values]
         wanted, found = ([node.type for node in nodes] for nodes in (other.inputs, given))
         if wanted != found:
@@ -137,9 +137,7 @@ class Graph:
 
     def _operand(self, value: Any, operator: Operator) -> Any:
         is_number = isinstance(value, int | float | np.generic | Expr)
-        if isinstance(value, Expr) and (
-            value.node.reads_memory or any(v.serial for v in value.node.variables)
-        ):
+        if isinstance(value, Expr) and not value.is_of_sizes:
             raise DefinitionError(f"an expression in a graph may hold only numbers and Dims, not {value}.")
         return (
             value

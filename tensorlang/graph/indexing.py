@@ -79,7 +79,7 @@ def _one_element(entry: Any, length: int | Expr, axis: int) -> slice:
 
 def select(x: Any, key: Any) -> Any:
     window, sources, table = parse(x, key)
-    result = ops.slice(x, **window) if window["axes"] else +x
+    result = ops.slice(x, **window) if window["axes"] or sources == list(range(x.ndim)) else x
     if sources != list(range(x.ndim)):
         result = ops.reshape(result, [1 if axis is None else result.shape[axis] for axis in sources])
     if table is None:

@@ -142,7 +142,7 @@ class Numbering:
                 numbers[node] = self._number((node.type, _Contents(node.array)))
             elif node.op != "input":
                 operands = tuple(numbers[x] if isinstance(x, Node) else frozen(x) for x in node.operands)
-                body = node.body and self.of_graph(node.body)
+                body = None if node.body is None else self.of_graph(node.body)
                 attributes = frozen(list(node.attributes.items()))
                 numbers[node] = self._number((node.op, node.type, operands, attributes, body))
         return numbers

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, NoReturn, Protocol, TypeAlias
 
 import numpy as np
 
@@ -24,6 +24,17 @@ SizeLike: TypeAlias = "Expr | int | str | np.integer[Any]"
 
 # True while the function of a Compute runs.
 tracing: ContextVar[bool] = ContextVar("tracing", default=False)
+
+
+class ArrayTracer(Protocol):
+    """While `tl.jit` traces NumPy code, this lets a Dim do what the int that it stands for would."""
+
+    def decide(self, condition: ir.Expr) -> bool: ...
+
+    def apply_ufunc(self, ufunc: np.ufunc, method: str, inputs: Any, options: dict[str, Any]) -> Any: ...
+
+
+array_tracer: ContextVar[ArrayTracer | None] = ContextVar("array_tracer", default=None)
 
 _OPERATOR_UFUNCS: dict[np.ufunc, str] = {
     np.add: "__add__",
@@ -177,7 +188,21 @@ class Expr(Value):
     def dtype(self) -> np.dtype[Any] | DType:
         return public_dtype(self.node.dtype)
 
+    @property
+    def is_of_sizes(self) -> bool:
+        return not self.node.reads_memory and all(var.is_size for var in self.node.variables)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: object, **options: object) -> Any:
+        stays_a_size = ufunc in _OPERATOR_UFUNCS and all(
+            isinstance(x, Expr | int | np.integer) for x in inputs
+        )
+        if (tracer := array_tracer.get()) and self.is_of_sizes and not stays_a_size:
+            return tracer.apply_ufunc(ufunc, method, inputs, options)
+        return super().__array_ufunc__(ufunc, method, *inputs, **options)
+
     def __bool__(self) -> bool:
+        if self.truth is None and (tracer := array_tracer.get()) and self.is_of_sizes:
+            return tracer.decide(self.node)
         return super().__bool__() if self.truth is None else self.truth
 
     def __hash__(self) -> int:

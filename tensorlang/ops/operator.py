@@ -6,11 +6,11 @@ import abc
 import enum
 import inspect
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from tensorlang.errors import ArgumentError, DefinitionError
+from tensorlang.errors import ArgumentError, DefinitionError, user_facing
 from tensorlang.ir import expr as ir
 from tensorlang.lang.expression import Expr, Value, WholeArray
 from tensorlang.lang.quantized import QuantizedArray
@@ -63,7 +63,7 @@ def frozen(value: Any) -> Hashable:
         return value.dtype, value.shape, value.tobytes()
     if isinstance(value, float):
         return value.hex()
-    return type(value), value if isinstance(value, Hashable) else repr(value)
+    return cast(Hashable, (type(value), value if isinstance(value, Hashable) else repr(value)))
 
 
 class Operator(abc.ABC):
@@ -90,6 +90,7 @@ class Operator(abc.ABC):
     def run(self, operands: Sequence[Any], out: Any, **attributes: Any) -> Any:
         """Compute that definition on arrays and scalars."""
 
+    @user_facing
     def apply(self, given: Sequence[Any], named: dict[str, Any], out: Any, **attributes: Any) -> Any:
         operands = (*given, *self._defaults[len(given) :])
         if named or not self._required <= len(given) <= len(self.operand_names):

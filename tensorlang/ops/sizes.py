@@ -1,4 +1,4 @@
-"""Sizes in one spelling, so that `B * (S * 12)` is `12 * S * B`, and `(B * S * 384) // (S * 32)` is `12 * B`."""
+"""Sizes in one spelling: `B * (S * 12)` is `12 * S * B` and `(B * S * 384) // (S * 32)` is `12 * B`."""
 
 from __future__ import annotations
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import builtins
-import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -73,7 +72,9 @@ def reshape(x: Tensor, shape: Any) -> Definition:
     def element(*i: Expr) -> Expr:
         index: list[Any] = [0] * x.ndim
         for old, new in matching_axes(x.shape, wanted):
-            flat: Any = functools.reduce(lambda outer, axis: outer * wanted[axis] + i[axis], new, 0)
+            flat: Any = 0
+            for axis in new:
+                flat = flat * wanted[axis] + i[axis]
             for axis in reversed(old):
                 index[axis] = flat if axis == old[0] else flat % x.shape[axis]
                 flat = flat // x.shape[axis] if axis != old[0] else flat
@@ -134,7 +135,7 @@ def as_window(shape: Sequence[Size], name: str, starts: Any, stops: Any, steps: 
         bounds = [None if each is None else size(each, f"a bound of {name}") for each in (start, stop)]
         length = shape[axis]
         if isinstance(length, int) and not any(isinstance(each, Expr) for each in bounds):
-            taken = range(length)[builtins.slice(*bounds, step)]
+            taken = range(length)[builtins.slice(bounds[0], bounds[1], step)]
             span = Span(taken[0], step if len(taken) > 1 else 1, len(taken)) if taken else Span(0, 1, 0)
             bounds = [span.start, span.stop]
         else:

@@ -127,7 +127,7 @@ def conv2d(
         or not same_size(sizes["O"] % groups, 0)
     ):
         raise DefinitionError(
-            f"conv2d with groups={groups} cannot apply weights of shape {show_shape(weights.shape)} ({order}) "
+            f"conv2d with groups={groups} cannot apply weights {show_shape(weights.shape)} ({order}) "
             f"to images of shape {show_shape(x.shape)} ({layout}). C must be I * groups, and groups divide O."
         )
     if bias is not None and (bias.ndim != 1 or not same_size(bias.shape[0], sizes["O"])):

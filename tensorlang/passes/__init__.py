@@ -1,4 +1,4 @@
-"""Functions from Graph to Graph. Each leaves its argument alone, and returns it when there is nothing to do."""
+"""Functions from Graph to Graph. Each leaves its argument alone, and returns it if nothing changes."""
 
 from tensorlang.passes.cleanup import eliminate_common_subexpressions, eliminate_dead_code
 from tensorlang.passes.constants import expand_broadcast_const, fold_constants

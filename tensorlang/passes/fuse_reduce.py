@@ -50,7 +50,7 @@ class _Rows(NamedTuple):
 
 def _rows_of(node: Node) -> _Rows | None:
     reduction = next((each for each in operators_in(node) if each.kind is Kind.REDUCTION), None)
-    return reduction and _Rows(reduction.inputs[0].type.sizes, reduction.attributes["axes"])
+    return _Rows(reduction.inputs[0].type.sizes, reduction.attributes["axes"]) if reduction else None
 
 
 def _is_between(node: Node) -> bool:

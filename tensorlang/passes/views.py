@@ -52,7 +52,7 @@ def remove_redundant_reshape(graph: Graph) -> Graph:
 
 
 def _is_foldable(node: Node) -> bool:
-    """Any reshape is free once its operand is stored. One that merges axes would cost its reader a division."""
+    """A reshape of what is stored is free. Folded, one that merges axes would cost a division."""
     if node.op != "reshape":
         return node.kind is Kind.VIEW
     (source,) = node.inputs

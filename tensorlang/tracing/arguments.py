@@ -1,0 +1,71 @@
+"""A call's arguments and results: arrays and numbers, in any nesting of tuples, lists and dicts."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any
+
+import numpy as np
+
+from tensorlang.errors import ArgumentError
+from tensorlang.ir.types import DType
+from tensorlang.lang.arguments import as_array
+from tensorlang.lang.expression import WholeArray
+from tensorlang.lang.quantized import QuantizedArray
+
+_STATIC = (int, str, bytes, type(None), type, np.dtype, DType)
+
+
+class BeingTraced(Exception):
+    """An argument is the value of a graph, so the function is part of that graph."""
+
+
+def is_static(value: object) -> bool:
+    return isinstance(value, _STATIC) and not isinstance(value, np.generic)
+
+
+def flatten(values: Iterable[Any], leaves: list[Any]) -> tuple[Hashable, ...]:
+    """Add what a kernel takes to `leaves`, and return all that a trace may depend on."""
+    key: list[Hashable] = []
+    for value in values:
+        kind = type(value)
+        if kind is np.ndarray or kind is QuantizedArray:
+            key.append((value.shape, value.dtype))
+            leaves.append(value)
+        elif kind is float:
+            key.append(float)
+            leaves.append(value)
+        elif is_static(value):
+            key.append((kind, value))
+        elif isinstance(value, tuple | list):
+            key.append((kind, flatten(value, leaves)))
+        elif kind is dict:
+            key.append((kind, tuple(value), flatten(value.values(), leaves)))
+        elif isinstance(value, np.ndarray | np.generic) or hasattr(kind, "__dlpack__"):
+            key.append((isinstance(value, np.generic), *flatten([as_array(value, "an argument")], leaves)))
+        elif isinstance(value, WholeArray):
+            raise BeingTraced
+        else:
+            raise ArgumentError(
+                "a jitted function takes arrays, floats, ints, bools, strings, None, and tuples of them. "
+                f"Found {kind.__name__}: pass its parts, or let the function close over it."
+            )
+    return tuple(key)
+
+
+def without_sizes(key: Any) -> Hashable:
+    """A key of `flatten` with each array's rank in place of its shape."""
+    if type(key) is not tuple:
+        return key  # type: ignore[no-any-return]
+    is_array = len(key) == 2 and type(key[0]) is tuple and isinstance(key[1], np.dtype | DType)
+    return (len(key[0]), key[1]) if is_array else tuple(map(without_sizes, key))
+
+
+def map_leaves(value: Any, change: Callable[[Any, str], Any], name: str = "") -> Any:
+    """The same nesting around `change(leaf, its name)`, which is called in the order of `flatten`."""
+    if type(value) is dict:
+        return {key: map_leaves(item, change, f"{name}[{key!r}]") for key, item in value.items()}
+    if not isinstance(value, tuple | list):
+        return change(value, name)
+    items = [map_leaves(item, change, f"{name}[{n}]") for n, item in enumerate(value)]
+    return getattr(type(value), "_make", type(value))(items)  # a named tuple takes its items one by one
