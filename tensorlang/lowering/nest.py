@@ -181,8 +181,8 @@ class Nest:
             if isinstance(extent, Int) and not header.is_static:  # a short last block ends early
                 firsts = {inner.var: inner.start for inner in self.headers[n + 1 :]}
                 for guard in (guard for reduces, guard in guards if reduces == header.reduces):
-                    only_tightens = all(_limit(guard, var) for var in later & guard.variables)
-                    if only_tightens and (limit := _limit(known(substitute(guard, firsts)), header.var)):
+                    tightens = _tightens_along(guard, {header.var} | (later & guard.variables))
+                    if tightens and (limit := _limit(known(substitute(guard, firsts)), header.var)):
                         extent = known(make.minimum(extent, make.sub(limit, header.start)))
             header.extent = extent
             known = known.inside(header.var, header.start, extent)
@@ -220,6 +220,12 @@ class Nest:
 
 def _is_affine(form: Linear) -> bool:
     return all(isinstance(atom, Var) for atom in form.terms)
+
+
+def _tightens_along(guard: Expr, variables: set[Var]) -> bool:
+    """Whether, once it fails, it fails in every later step of each of those loops."""
+    forms = inequalities(guard)
+    return bool(forms) and all((form.slope(var) or 0) < 0 for form in forms or () for var in variables)
 
 
 def _limit(guard: Expr, var: Var) -> Expr | None:

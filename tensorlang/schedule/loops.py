@@ -57,6 +57,15 @@ class Loops:
         wanted = frozenset(axes)
         return [loop for loop in self.nest if self.origins[loop] & wanted]
 
+    def stride(self, loop: Var) -> int:
+        """How far one of its steps moves the axis or fused loop that it was split from."""
+        stride = 1
+        for relation in reversed(self.relations):
+            if isinstance(relation, Split) and loop in (relation.outer, relation.inner):
+                stride *= relation.factor if loop is relation.outer else 1
+                loop = relation.whole
+        return stride
+
     @property
     def nest(self) -> tuple[Var, ...]:
         """The order in which they run. Lanes move in step, so a vectorized loop is the innermost."""
