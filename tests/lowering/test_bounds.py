@@ -1,0 +1,92 @@
+"""A read out of range is refused by `build`, by the call, or as the kernel runs: as early as it can be."""
+
+import numpy as np
+import pytest
+
+import tensorlang as tl
+from tests.samples import M, N, check, data, vectorized
+
+
+@pytest.mark.parametrize(
+    ("index", "message"),
+    [
+        (lambda i: i + 1, r"B reads A out of range: index 8 \(i \+ 1\) on axis 0, whose size is 8.*tl\.pad"),
+        (lambda i: i - 1, r"index -1 \(i - 1\)"),
+        (lambda i: 8, r"index 8 on axis 0"),
+        (lambda i: -9, r"out of range"),
+        (lambda i: i * i % 11, r"index 9 "),
+    ],
+)
+def test_static_sizes_fail_at_build(index, message):
+    A = tl.Placeholder((8,), name="A")
+    s = tl.Schedule(tl.Compute((8,), lambda i: A[index(i)], name="B"))
+    tl.lower(s)
+    with pytest.raises(tl.BoundsError, match=message):
+        tl.build(s)
+
+
+def test_symbolic_sizes_fail_at_the_call_before_anything_is_written():
+    A, W = tl.Placeholder((M,), name="A"), tl.Placeholder((N,), name="W")
+    kernel = tl.build(vectorized(tl.Compute((N,), lambda i: A[2 * i] * W[i], name="B")))
+    check(kernel, [data(39), data(20)], data(39)[::2] * data(20))
+    check(kernel, [data(0), data(0)], data(0))
+    out = np.full(20, 77, "f")
+    with pytest.raises(tl.BoundsError, match=r"B reads A out of range: index 38 \(2 \* i\).* size is 38"):
+        kernel(data(38), data(20), out)
+    assert (out == 77).all()
+    with pytest.raises(IndexError):
+        kernel.output_shapes((38,), (20,))
+
+
+def test_a_valid_call_is_never_refused_for_want_of_a_proof():
+    A = tl.Placeholder((M,))
+    kernel = tl.build(tl.Schedule(tl.Compute((N,), lambda i: A[i * i % 8])))
+    check(kernel, [data(5)], data(5)[np.arange(30) ** 2 % 8])
+    with pytest.raises(tl.BoundsError, match="index 4 "):
+        kernel(data(4), sizes={"N": 30})
+
+
+@pytest.mark.parametrize("bad", [-1, 10, 2**62, -(2**63)])
+def test_data_fails_as_the_kernel_runs(bad):
+    A, codes = tl.Placeholder((M,), name="A"), tl.Placeholder((N,), "int64", name="codes")
+    B = tl.Compute((N,), lambda i: A[codes[i]], name="B")
+    s = vectorized(B)
+    s[B].parallel(s[B].axes[0])
+    kernel, given = tl.build(s), data(99, dtype="int64")
+    check(kernel, [data(10), given], data(10)[given])
+    given[97] = bad
+    with pytest.raises(tl.BoundsError, match=rf"B reads A out of range: index {bad} \(codes\[i\]\)"):
+        kernel(data(10), given)
+
+
+def test_a_scatter_checks_its_places():
+    codes, k = tl.Placeholder((N,), "int32"), tl.ReduceAxis(N)
+    kernel = tl.build(tl.Schedule(tl.Scatter((10,), codes[k], 1, axis=k, name="counts")))
+    check(kernel, [data(50, dtype="i")], np.bincount(data(50, dtype="i"), minlength=10))
+    with pytest.raises(tl.BoundsError, match="counts writes counts out of range: index 10 "):
+        kernel(np.array([1, 10], "i"))
+
+
+def test_only_the_chosen_side_of_a_where_has_to_be_in_range():
+    A, codes = tl.Placeholder((N,)), tl.Placeholder((N,), "int32")
+    B = tl.Compute((N,), lambda i: tl.where(i > 0, A[i - 1], 0) + tl.where(codes[i] >= 0, A[codes[i]], 0))
+    a, given = data(11), data(11, dtype="i") - 5
+    expected = np.append(np.float32(0), a[:-1]) + np.where(given >= 0, a[given], 0)
+    check(tl.build(vectorized(B)), [a, given], expected)
+
+
+def test_a_negative_shape_and_an_empty_max_are_refused():
+    A, k = tl.Placeholder((N,)), tl.ReduceAxis(N - 2, name="k")
+    kernel = tl.build(tl.Schedule(tl.Compute((), lambda: tl.max(A[k], axis=k), name="peak")))
+    with pytest.raises(tl.ArgumentError, match="max over k in peak has no value"):
+        kernel(data(2))
+    with pytest.raises(tl.ArgumentError, match="is N - 2 = -1, which is negative"):
+        kernel(data(1))
+
+
+def test_scratch_that_cannot_be_allocated():
+    P = tl.Compute((N, N), lambda i, j: i + j, name="P")
+    kernel = tl.build(tl.Schedule(tl.Compute((), lambda: P[N - 1, 0])))
+    with pytest.raises(MemoryError, match="P"):
+        kernel(sizes={"N": 1 << 28})
+    assert kernel(sizes={"N": 3}) == 2

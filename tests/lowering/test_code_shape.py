@@ -1,0 +1,172 @@
+"""What makes the code fast, read off the last IR, beside a check that it is still right."""
+
+import re
+
+import numpy as np
+import pytest
+
+import tensorlang as tl
+from tensorlang.ir.expr import Binary, Load, Op, Select, Shuffle
+from tensorlang.ir.stmt import Assert, If, Store
+from tests.samples import (
+    M,
+    N,
+    accesses,
+    check,
+    data,
+    final,
+    innermost_loops,
+    is_plain,
+    matmul,
+    nodes,
+    runnable,
+    vectorized,
+)
+
+
+@pytest.mark.parametrize("lanes", [5, 8, 64])
+def test_tails_stay_vector_code(lanes):
+    A = tl.Placeholder((N,))
+    s = vectorized(tl.Compute((N,), lambda i: A[i] * 2 + i), lanes)
+    assert {access.indices[0].lanes for access in accesses(final(s))} <= {lanes, lanes - 1}
+    assert all(map(is_plain, accesses(innermost_loops(final(s))[0])))
+    kernel = tl.build(s)
+    for n in (0, 1, lanes - 1, lanes, lanes + 1, 3 * lanes + 2):
+        check(kernel, [data(n)], data(n) * 2 + np.arange(n, dtype="f"))
+
+
+def packed_matmul():
+    _, B, C = matmul()
+    s = tl.Schedule(C)
+    io, jo, ii, ji = s[C].tile(*s[C].axes, 6, 16)
+    ko, ki = s[C].split(s[C].reduce_axes[0], 32)
+    s[C].reorder(jo, ko, io, ki, ii, ji).unroll(ii).vectorize(ji).parallel(jo)
+    packed = s[s.cache_read(B, [C])]
+    packed.compute_at(C, ko).vectorize(packed.axes[1])
+    return s
+
+
+def test_accumulators_stay_in_registers_when_the_reduction_is_blocked():
+    assembly = tl.build(packed_matmul(), target=runnable("avx2")).assembly
+    blocks = [block for block in re.split(r"^\.LBB\w+:", assembly, flags=re.M) if block.count("vfmadd") == 12]
+    loops = [block[: block.index("\tj")] for block in blocks]
+    assert any(
+        loop.count("vfmadd") == 12 and not re.search(r"%ymm\d+, .*\(|vmaskmov", loop) for loop in loops
+    )
+
+
+def test_a_short_last_block_ends_early():
+    *_, C = matmul()
+    s = tl.Schedule(C)
+    s[C].unroll(s[C].split(s[C].reduce_axes[0], 1024)[1], 4)
+    assert "serial for (kio, 0, min(256, " in str(tl.lower(s))
+
+
+@pytest.mark.parametrize("target", ["avx2", "x86-64"])
+def test_lesser_targets(target):
+    kernel = tl.build(packed_matmul(), target=runnable(target))
+    assert ("ymm" in kernel.assembly, "zmm" in kernel.assembly) == (target == "avx2", False)
+    for m, k, n in [(13, 70, 35), (1, 1, 1), (6, 32, 16)]:
+        check(kernel, [data(m, k), data(k, n)], data(m, k) @ data(k, n))
+
+
+def strided(A):
+    return vectorized(tl.Compute((M, N // 2), lambda y, x: A[y, 2 * x + 1])), lambda a: a[:, 1::2]
+
+
+def reverse(A):
+    return vectorized(tl.Compute((M, N), lambda y, x: A[y, N - 1 - x])), lambda a: a[:, ::-1]
+
+
+def upsampled(A):
+    return vectorized(tl.Compute((M, 2 * N), lambda y, x: A[y, x // 2])), lambda a: a.repeat(2, 1)
+
+
+def from_rgb(A):
+    gray = tl.Compute((M, N // 3), lambda y, x: A[y, 3 * x] + A[y, 3 * x + 1] + A[y, 3 * x + 2])
+    return vectorized(gray), lambda a: sum(a[:, c : a.shape[1] // 3 * 3 : 3] for c in range(3))
+
+
+def to_rgb(A):
+    B = tl.Compute((M, N, 3), lambda y, x, c: A[y, x] + c.astype(A.dtype))
+    s = tl.Schedule(B)
+    s[B].vectorize(s[B].axes[1], 8).unroll(s[B].axes[2])
+    return s, lambda a: a[..., None] + np.arange(3, dtype=a.dtype)
+
+
+def transposed(A):
+    B = tl.Compute((N, M), lambda x, y: A[y, x])
+    s = tl.Schedule(B)
+    _, _, xi, yi = s[B].tile(*s[B].axes, 8, 8)
+    s[B].unroll(xi).vectorize(yi)
+    return s, np.transpose
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float32"])
+@pytest.mark.parametrize("pattern", [strided, reverse, upsampled, from_rgb, to_rgb, transposed])
+def test_regular_accesses_become_loads_and_shuffles(pattern, dtype):
+    s, expected = pattern(tl.Placeholder((M, N), dtype))
+    steady = [loop for loop in innermost_loops(final(s)) if all(map(is_plain, accesses(loop)))]
+    assert any(nodes(loop, Shuffle) for loop in steady)
+    kernel = tl.build(s)
+    for shape in [(17, 53), (1, 1), (8, 48)]:
+        check(kernel, [data(*shape, dtype=dtype)], expected(data(*shape, dtype=dtype)))
+
+
+@pytest.mark.parametrize("mode", ["constant", "edge", "reflect", "wrap"])
+def test_the_interior_of_a_pad_has_no_clamp_or_mask(mode):
+    A = tl.Placeholder((M, N))
+    P = tl.pad(A, 2, mode=mode)
+    s = vectorized(tl.Compute((M, N), lambda y, x: P[y, x + 2] + P[y + 2, x] + P[y + 4, x + 4]))
+
+    def is_bare(loop):
+        clamps = [node for node in nodes(loop.body, Binary) if node.op in (Op.MIN, Op.MAX, Op.MOD)]
+        moving = [node for node in clamps + nodes(loop.body, Select | If) if loop.var in node.variables]
+        return all(map(is_plain, accesses(loop))) and not moving and len(nodes(loop, Load)) == 3
+
+    assert any(map(is_bare, innermost_loops(final(s))))
+    kernel = tl.build(s)
+    for shape in [(9, 37), (1, 1), (2, 3), (5, 8)]:
+        p = np.pad(data(*shape), 2, mode=mode)
+        check(kernel, [data(*shape)], p[:-4, 2:-2] + p[2:-2, :-4] + p[4:, 4:])
+
+
+@pytest.mark.parametrize(
+    ("size", "dtype", "index", "is_proved"),
+    [
+        (256, "uint8", lambda n, xp: n, True),
+        (16, "uint8", lambda n, xp: n >> 4, True),
+        (8, "int32", lambda n, xp: n & 7, True),
+        (7, "int64", lambda n, xp: n % 7, True),
+        (5, "int32", lambda n, xp: xp.clip(n - 3, 0, 4), True),
+        (5, "float32", lambda n, xp: xp.clip(n * 0.7, 0, 4).astype("int32"), True),
+        (255, "uint8", lambda n, xp: n, False),
+        (256, "int8", lambda n, xp: n, False),
+    ],
+)
+def test_a_gather_is_checked_only_where_it_is_not_proved(size, dtype, index, is_proved):
+    table, codes = tl.Placeholder((size,)), tl.Placeholder((N,), dtype)
+    s = vectorized(tl.Compute((N,), lambda i: table[index(codes[i], tl)]))
+    assert (not nodes(final(s), Assert)) == is_proved
+    given = data(21, dtype=dtype)
+    check(tl.build(s), [data(size), given], data(size)[index(given, np)])
+
+
+def test_a_clip_to_a_symbolic_size_needs_no_check_in_the_loop():
+    table, codes = tl.Placeholder((M,)), tl.Placeholder((N,), "int32")
+    s = vectorized(tl.Compute((N,), lambda i: table[tl.clip(codes[i], 0, M - 1)]))
+    assert not any(check.ok.reads_memory for check in nodes(final(s), Assert))
+    kernel = tl.build(s)
+    check(kernel, [data(4), data(21, dtype="i")], data(4).take(data(21, dtype="i"), mode="clip"))
+    with pytest.raises(tl.BoundsError):
+        kernel(data(0), data(3, dtype="i"))
+
+
+def test_a_fused_loop_is_one_dense_vector_loop():
+    A = tl.Placeholder((M, N))
+    B = tl.Compute((M, N), lambda y, x: A[y, x] + 1)
+    s = tl.Schedule(B)
+    s[B].vectorize(s[B].fuse(*s[B].axes), 8)
+    steady = innermost_loops(final(s))[0]
+    assert all(map(is_plain, accesses(steady))) and nodes(steady, Store)[0].value.lanes == 8
+    check(tl.build(s), [data(7, 3)], data(7, 3) + 1)
