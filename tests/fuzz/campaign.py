@@ -1,6 +1,7 @@
 """Make programs from seeds and check them in a child process, so that a crash is only one more result."""
 
 import collections
+import faulthandler
 import gc
 import multiprocessing
 import random
@@ -17,6 +18,7 @@ from tests.fuzz import harness
 from tests.fuzz.pipelines import Pipeline
 from tests.fuzz.schedules import Steps
 
+DEEP_SHARE = 0.04  # of programs with more stages, axes and steps, which take three times as long
 _PATIENCE = 120  # seconds, after which a program is taken to hang
 _TARGETS = [name for name in ("x86-64", "avx2") if resolve_target(name).features <= host_target().features]
 
@@ -29,9 +31,9 @@ class Result(NamedTuple):
     seconds: float = 0.0
 
 
-def _generate(seed, send):
+def _generate(seed, deep_share, send):
     rng = random.Random(seed)
-    is_automatic, deep = rng.random() < 0.06, rng.random() < 0.04
+    is_automatic, deep = rng.random() < 0.06, rng.random() < deep_share
     pipeline = Pipeline(rng, is_automatic and rng.random() < 0.12, deep)
     target = rng.choice(["host"] * 4 + _TARGETS)
     start = "tl.autoschedule(outputs, target=target)" if is_automatic else "tl.Schedule(outputs)"
@@ -56,16 +58,17 @@ def _generate(seed, send):
     return case, counts, names
 
 
-def _serve(connection):
+def _serve(connection, deep_share):
     tl.set_num_threads(2)
     np.seterr(all="ignore")
+    faulthandler.disable()  # a crash is reported by the parent
     gc.freeze()
     gc.set_threshold(50_000)
     while True:
         job, start = connection.recv(), time.process_time()
         try:
             is_seed = isinstance(job, int)
-            case, counts, names = _generate(job, connection.send) if is_seed else (job, [], None)
+            case, counts, names = _generate(job, deep_share, connection.send) if is_seed else (job, [], None)
             outcome, *runs = harness.check(case, names)
         except Exception as error:
             place = traceback.extract_tb(error.__traceback__)[-1].name
@@ -87,7 +90,8 @@ def _gist(refusal):
 class Worker:
     """Call it with a seed or a Case. It is forked, so it sees whatever a test has patched."""
 
-    process = None
+    def __init__(self, deep_share=DEEP_SHARE):
+        self.deep_share, self.process = deep_share, None
 
     def __enter__(self):
         return self
@@ -102,7 +106,7 @@ class Worker:
         if not self.process:
             context = multiprocessing.get_context("fork")
             self.connection, theirs = context.Pipe()
-            self.process = context.Process(target=_serve, args=(theirs,), daemon=True)
+            self.process = context.Process(target=_serve, args=(theirs, self.deep_share), daemon=True)
             self.process.start()
             theirs.close()
         self.connection.send(job)

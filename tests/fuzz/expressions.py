@@ -1,4 +1,4 @@
-"""Random reads, values and reductions, as Python source. Sizes and indices are text, which `eval` measures."""
+"""Random reads, values and reductions, as Python source. `eval` measures sizes and indices."""
 
 import functools
 import itertools
@@ -241,6 +241,8 @@ class Expressions:
     def reduced(self, value, dtype, axes):
         kinds = ["sum"] * 8 + ["max", "min", "argmax", "argmin", "prod", "any", "all"]
         kind = self.rng.choice([*kinds, "ordered", "associative", "pair"])
+        if kind[-3:] in ("max", "min") and 0 in self.samples[0].values():  # that is no valid definition
+            kind = "sum"
         self.features.add(f"{kind} reduction")
         over, is_float = f"axis=[{', '.join(axes)}]", dtype in FLOATS
         integer = f'{value}.astype("int32")'

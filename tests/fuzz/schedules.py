@@ -5,7 +5,7 @@ from tensorlang.ir.stmt import LoopKind
 from tensorlang.schedule.loops import Split
 
 FACTORS = (1, 2, 2, 3, 3, 4, 4, 5, 8, 8, 16)
-LANES = (2, 3, 4, 4, 4, 5, 8, 8, 8, 16)
+LANES = (2, 3, 4, 4, 4, 5, 8, 8, 8, 16) * 3 + (1, 32, 64)
 
 
 class Steps:

@@ -1,7 +1,6 @@
 """Make a failing program smaller, one edit of its source at a time, for as long as it fails the same way."""
 
 import ast
-import pprint
 from pathlib import Path
 
 from tests.fuzz import harness
@@ -28,8 +27,9 @@ def shrink(result, worker, most_tries=1000):
 def script(result):
     """A program that needs only tensorlang, and ends in the fault."""
     case = result.case
-    options = ", ".join(pprint.pformat(field, width=200) for field in case[1:])
-    return f'{Path(harness.__file__).read_text()}\n\n# {result.kind}\nSOURCE = """\n{case.source}\n"""\ncheck(Case(SOURCE, {options}))\n'
+    options = ", ".join(map(repr, case[1:]))
+    ending = f'# {result.kind}\nSOURCE = """\n{case.source}\n"""\ncheck(Case(SOURCE, {options}))\n'
+    return f"{Path(harness.__file__).read_text()}\n\n{ending}"
 
 
 def _edits(case):

@@ -1,0 +1,106 @@
+"""A seeded slice of the fuzzer, and proof that it notices a broken compiler."""
+
+import runpy
+
+import pytest
+
+import tensorlang as tl
+from tensorlang.ir import make
+from tensorlang.ir.expr import TRUE, Float, Int, Load
+from tensorlang.ir.stmt import NOTHING, Allocate, Assert, For, LoopKind, Store
+from tensorlang.ir.traverse import rewrite
+from tensorlang.lowering import regions
+from tensorlang.lowering.pipeline import PASSES
+from tensorlang.schedule.stage import Stage
+from tests.fuzz.__main__ import main
+from tests.fuzz.campaign import Report, Worker
+from tests.fuzz.harness import Case
+
+PRIMITIVES = {name for cls in (Stage, tl.Schedule) for name, f in vars(cls).items() if hasattr(f, "is_step")}
+
+
+def test_random_programs_match_evaluate():
+    report = Report()
+    with Worker() as worker:
+        for seed in range(400):
+            report.add(seed, worker(seed))
+    faults = {seed: result.kind for seed, result in report.faults.items()}
+    assert not faults, "shrink one with: python -m tests.fuzz --programs 1 --seed SEED"
+    assert report.counts["programs", "compiled"] > 360
+    assert report.counts["runs", "equal"] > 500
+    assert {entry for heading, entry in report.counts if heading == "steps taken"} == PRIMITIVES
+
+
+def skip_last_step(node):
+    is_serial = isinstance(node, For) and node.kind is LoopKind.SERIAL
+    return node.replace(extent=make.sub(node.extent, 1)) if is_serial else node
+
+
+def read_idle_lanes(node):
+    return node.replace(mask=TRUE) if isinstance(node, Load) else node
+
+
+def drop_checks(node):
+    return NOTHING if isinstance(node, Assert) else node
+
+
+def drop_allocations(node):
+    return NOTHING if isinstance(node, Allocate) else node
+
+
+def leave_accumulators_unset(node):
+    starts = isinstance(node, Store) and isinstance(node.value, Int | Float) and "_acc" in node.buffer.name
+    return NOTHING if starts else node
+
+
+def break_pass(monkeypatch, name, rule):
+    sound = PASSES[name]
+    monkeypatch.setitem(PASSES, name, lambda *arguments: rewrite(sound(*arguments), rule))
+
+
+def first_seed_with(kind):
+    with Worker() as worker:
+        return next((seed for seed in range(400) if kind in (worker(seed).kind or "")), None)
+
+
+@pytest.mark.parametrize(
+    ("name", "rule", "kind"),
+    [
+        ("partition", skip_last_step, "mismatch"),
+        ("vectorize", read_idle_lanes, "crash"),
+        ("memory", drop_allocations, "MalformedIR"),
+        ("flatten", leave_accumulators_unset, "mismatch"),
+    ],
+)
+def test_a_broken_pass_is_caught(monkeypatch, name, rule, kind):
+    break_pass(monkeypatch, name, rule)
+    assert first_seed_with(kind) is not None
+
+
+def test_a_missing_error_is_caught(monkeypatch):
+    break_pass(monkeypatch, "checks", drop_checks)
+    source = """I = tl.Placeholder((40,), "int32", name="I")
+T = tl.Compute((40,), lambda i: I[I[i] + 37], name="T")
+s = tl.Schedule(T)"""
+    with Worker() as worker:
+        assert worker(Case(source, ({},))).kind.startswith("crash")
+        assert worker(Case(source.replace("37", "36"), ({},))).kind is None
+
+
+def test_scratch_that_is_one_element_short_is_caught(monkeypatch):
+    sound = regions.Span
+    monkeypatch.setattr(regions, "Span", lambda low, high, size: sound(low, high, make.sub(size, 1)))
+    assert first_seed_with("scratch out of bounds") is not None
+
+
+def test_a_failure_shrinks_to_a_script_that_reproduces_it(monkeypatch, tmp_path):
+    break_pass(monkeypatch, "partition", skip_last_step)
+    seed = first_seed_with("mismatch")
+    assert main(["--programs", "1", "--seed", str(seed), "--scripts", str(tmp_path)]) == 1
+    path = tmp_path / f"seed_{seed}.py"
+    source = path.read_text().split('SOURCE = """')[1]
+    assert source.count("\n") < 12
+    with pytest.raises(AssertionError, match="mismatch"):
+        runpy.run_path(str(path))
+    monkeypatch.undo()
+    runpy.run_path(str(path))

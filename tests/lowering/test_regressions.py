@@ -1,0 +1,91 @@
+"""Faults that the fuzzer or a review found, each in the smallest program that shows it."""
+
+import numpy as np
+import pytest
+
+import tensorlang as tl
+from tensorlang.ir.stmt import Let
+from tensorlang.lowering.statements import statements_in
+
+
+def assert_right(schedule, inputs, **sizes):
+    expected = tl.evaluate(schedule.outputs, inputs, sizes)
+    np.testing.assert_equal(tl.build(schedule, list(inputs))(*inputs.values(), sizes=sizes), expected)
+
+
+def numbers(*shape, dtype="int32"):
+    return np.random.default_rng(0).integers(-9, 9, shape).astype(dtype)
+
+
+def test_a_stage_that_shares_loops_with_an_output_has_storage():
+    A = tl.Placeholder((5,), "int32")
+    P, first = tl.Compute((5,), lambda i: A[i] + 1), tl.Compute((5,), lambda i: A[i] * 2)
+    s = tl.Schedule([first, tl.Compute((5,), lambda i: P[4 - i])])
+    s[P].compute_with(first)
+    assert_right(s, {A: numbers(5)})
+
+
+def test_a_combiner_with_no_identity_runs_along_lanes():
+    A, k = tl.Placeholder((11,), "int32"), tl.ReduceAxis(11)
+    R = tl.Compute((), lambda: tl.reduce(lambda a, b: a ^ b, A[k], k, 5, associative=True))
+    s = tl.Schedule(R)
+    s[R].vectorize(k, 4)
+    assert_right(s, {A: numbers(11)})
+
+
+def test_an_index_that_an_inlined_stage_ignores_is_still_checked():
+    rows = tl.Placeholder((2,), "int32")
+    P = tl.Compute((3, 4), lambda i, j: j)
+    s = tl.Schedule(tl.Compute((2, 4), lambda i, j: P[rows[i], j]))
+    s[P].inline()
+    assert_right(s, {rows: np.int32([0, 2])})
+    with pytest.raises(tl.BoundsError):
+        tl.build(s, [rows])(np.int32([0, 3]))
+
+
+def test_a_stage_whose_only_read_is_inlined_away_can_be_placed():
+    rows = tl.Placeholder((2,), "int32")
+    P = tl.Compute((3, 4), lambda i, j: j)
+    C = tl.Compute((2, 4), lambda i, j: P[tl.clip(rows[i], 0, 2), j])
+    s = tl.Schedule(C)
+    s[P].inline()
+    s[s.cache_read(rows)].compute_at(C, s[C].axes[0])
+    assert_right(s, {rows: np.int32([0, 7])})
+
+
+def test_bounds_do_not_grow_with_the_depth_of_a_placement():
+    def printed_length(depth):
+        stages = [tl.Placeholder(("N",), "int32")]
+        for _ in range(depth):
+            last = stages[-1]
+            stages.append(tl.Compute(("N",), lambda i, P=last: P[i] + P[i // 2] + P[tl.maximum(i - 1, 0)]))
+        s = tl.Schedule(stages[-1])
+        for producer, reader in zip(stages[1:], stages[2:], strict=False):
+            s[producer].compute_at(reader, s[reader].split(s[reader].axes[0], 3)[0])
+        function = tl.lower(s)
+        assert any(isinstance(each, Let) for each in statements_in(function.body))
+        assert_right(s, {stages[0]: numbers(14)})
+        return len(str(function))
+
+    assert printed_length(6) < 3 * printed_length(4)
+
+
+def test_a_window_restarts_when_its_readers_window_changes_another_dimension():
+    A = tl.Placeholder((8, 8), "int32")
+    P = tl.Compute((8, 8), lambda i, j: A[i, j] + 1)
+    R = tl.Compute((8,), lambda j: P[0, j] * 2)
+    k = tl.ReduceAxis(8)
+    C = tl.Compute((2, 8), lambda n, y: tl.sum(R[k], k) + P[y, 7])
+    s = tl.Schedule(C)
+    n, y = s[C].axes
+    s[s[C].reductions[0]].compute_at(C, y)
+    s[R].compute_at(C, y).store_at(C, n)
+    s[P].compute_at(C, y).store_root()
+    assert_right(s, {A: numbers(8, 8)})
+
+
+def test_a_float_sum_over_two_symbolic_axes_that_do_not_merge_gets_a_schedule():
+    A, order = tl.Placeholder(("N", "K")), tl.Placeholder(("K",), "int32")
+    j, k = tl.ReduceAxis("N"), tl.ReduceAxis("K")
+    s = tl.autoschedule(tl.Compute((), lambda: tl.sum(A[j, order[k]], [j, k])))
+    assert_right(s, {A: numbers(3, 2, dtype="float32"), order: np.int32([1, 0])})
