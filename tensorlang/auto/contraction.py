@@ -180,7 +180,9 @@ def panel_bytes(profile: Profile, plan: Plan, columns: int) -> int:
     return depth * columns * profile.setting.target.vector_bytes // plan.lanes
 
 
-def task_blocks(profile: Profile, plan: Plan, most_elements: float = math.inf) -> dict[Var, int]:
+def task_blocks(
+    profile: Profile, plan: Plan, threaded: bool, most_elements: float = math.inf
+) -> dict[Var, int]:
     """How much of each axis one task takes. Its shared operand fits the L2 cache, and the cores stay busy."""
     setting, counts = profile.setting, profile.counts
     column, row = plan.column, plan.row
@@ -213,6 +215,8 @@ def task_blocks(profile: Profile, plan: Plan, most_elements: float = math.inf) -
         limits[axis] = max(math.ceil(min(before, counts[axis]) / units[axis] / 2), 1) * units[axis]
         return sizes()[axis] < before
 
+    if not threaded:
+        return {axis: size for axis, size in sizes().items() if size < counts[axis] and axis not in row_like}
     cores = setting.target.cores if setting.knobs.threads else 1
     while True:
         blocks = sizes()

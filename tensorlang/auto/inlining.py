@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from collections import defaultdict
 
+from tensorlang.auto.contraction import plan_contraction
 from tensorlang.auto.model import Profile, Setting, operations
-from tensorlang.ir.expr import Buffer, Load
-from tensorlang.ir.linear import normal_form
+from tensorlang.ir.expr import TRUE, Buffer, Load
+from tensorlang.ir.linear import Linear, normal_form
 from tensorlang.ir.traverse import substitute
 from tensorlang.schedule.schedule import Schedule
 from tensorlang.schedule.stage import Stage
 
 _LARGEST_STAGE = 20_000  # nodes, with all that is inlined into it
+_OFTEN = 8  # reads of each element
 _MOST_READS = 128  # of one inlined stage
 
 
@@ -44,6 +46,16 @@ def choose_inlined(schedule: Schedule, setting: Setting) -> None:
                 reads[load.buffer][stage, Load(load.buffer, tuple(map(normal_form, load.indices)))] = 0
 
 
+def _has_edges_along_rows(profile: Profile) -> bool:
+    """Whether it pads its last axis, so that each read of it would pay for the edges of each row."""
+    last = profile.body.axes[-1] if profile.body.axes else None
+    return last is not None and any(
+        (load.mask is not TRUE and last in load.mask.variables)
+        or any(Linear.of(i).slope(last) is None for i in load.indices)
+        for load in profile.loads
+    )
+
+
 def _waste(
     profile: Profile, uses: dict[tuple[Stage, Load], float], readers: dict[Stage, Profile]
 ) -> float | None:
@@ -55,6 +67,12 @@ def _waste(
         evaluations += outer.points(outer.axes + outer.reduce_axes * in_reduction)
     repeats = max(evaluations / profile.points(profile.axes), 1)
     each = operations(profile.step) + max(len(profile.loads) - 1, 0) / 2
+    if (
+        repeats > _OFTEN
+        and _has_edges_along_rows(profile)
+        and not any(plan_contraction(readers[r]) for r, _ in uses)
+    ):
+        return None
     waste = each * (repeats - 1) + max(uses.values(), default=0)
     affordable = (min(repeats, 9) + 3) * profile.setting.knobs.recompute
     return waste if not each or (len(uses) <= _MOST_READS and (repeats == 1 or waste <= affordable)) else None

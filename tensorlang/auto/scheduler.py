@@ -167,7 +167,7 @@ class _Scheduler:
         profile, axes = profiles[group.last], group.axes
         (first, reaches), *others = group.members.items()
         if (plan := plans[first]) and not others and axes == profile.axes and not profile.body.reduction:
-            blocks = task_blocks(profiles[first], plan, self.target.l2_bytes // 16)
+            blocks = task_blocks(profiles[first], plan, True, self.target.l2_bytes // 14)
             return {axis: blocks.get(reaches[axis].axis, 1) for axis in axes}
         largest = max(self.setting.elements(stage.body.buffers[0]) for stage in (group.last, *group.members))
         longest = max(

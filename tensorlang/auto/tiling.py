@@ -26,7 +26,7 @@ Shaper = Callable[[Stage, bool], None]  # gives a new stage its loops, with thre
 
 def shape_contraction(draft: Draft, plan: Plan, threaded: bool, shape: Shaper) -> None:
     profile, stage = draft.profile, draft.stage
-    blocks = task_blocks(profile, plan) if threaded or not draft.fixed else {}
+    blocks = {} if draft.fixed else task_blocks(profile, plan, threaded)
     tasks = [
         loop
         for axis, size in blocks.items()

@@ -12,10 +12,11 @@ import functools
 from tensorlang.arith.facts import least_of
 from tensorlang.arith.simplify import Simplifier
 from tensorlang.ir import make
-from tensorlang.ir.expr import FALSE, Expr, Int, Var
+from tensorlang.ir.expr import FALSE, Binary, Expr, Int, Op, Var
 from tensorlang.ir.linear import Linear
+from tensorlang.ir.node import Node
 from tensorlang.ir.stmt import For, If, Let, LoopKind, Stmt, Store, block
-from tensorlang.ir.traverse import substitute
+from tensorlang.ir.traverse import substitute, walk
 from tensorlang.ir.types import INDEX, INT64
 from tensorlang.lowering.statements import map_nested, statements_in
 from tensorlang.target import CACHE_LINE
@@ -49,6 +50,7 @@ def _skewed(vectors: For, known: Simplifier) -> Stmt | None:
     if (
         width & (width - 1)
         or [Linear.of(index).slope(inner) for index in store.indices] != [0] * (len(store.indices) - 1) + [1]
+        or any(_divides(node, inner) for node in walk(along_row))
         or any(limit.slope(outer) != -width for limit in limits)
         or inside.statement(substitute(along_row, {inner: element})) is not store
     ):
@@ -74,6 +76,16 @@ def _skewed(vectors: For, known: Simplifier) -> Stmt | None:
         body=lanes.replace(var=lane, extent=rest, body=guarded),
     )
     return known.statement(block([row, loop]))
+
+
+def _divides(node: Node, var: Var) -> bool:
+    """A quotient's lanes are a fixed shuffle only where they start at a known remainder."""
+    return (
+        isinstance(node, Binary)
+        and node.op in (Op.FLOORDIV, Op.MOD)
+        and node.dtype == INDEX
+        and var in node.variables
+    )
 
 
 def _offset(indices: list[Expr], store: Store) -> Expr:

@@ -25,7 +25,7 @@ def plan_memory(body: Stmt) -> Stmt:
     copies = _allocations(body)
     on_stack, spare = set(), STACK_BYTES
     for buffer in sorted(copies, key=_bytes):
-        in_registers = buffer not in indexed and _bytes(buffer) <= _REGISTER_BYTES
+        in_registers = buffer not in indexed and fits_registers(buffer)
         cost = 0 if in_registers else (_bytes(buffer) + 64) * copies[buffer]
         if cost <= spare:
             on_stack.add(buffer)
@@ -35,6 +35,10 @@ def plan_memory(body: Stmt) -> Stmt:
         return Allocate(node.buffer, node.buffer in on_stack) if isinstance(node, Allocate) else node
 
     return _free_early(rewrite(body, place, enter=lambda node: isinstance(node, Stmt)))
+
+
+def fits_registers(buffer: Buffer) -> bool:
+    return _bytes(buffer) <= _REGISTER_BYTES
 
 
 def _bytes(buffer: Buffer) -> float:

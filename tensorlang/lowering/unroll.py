@@ -1,15 +1,20 @@
 """Unroll loops that the schedule marks.
 
-unroll for (i, 0, min(2, N)) { B[i] = A[i] }    becomes    if (0 < N) B[0] = A[0]; if (1 < N) B[1] = A[1]
+    unroll for (i, 0, 2) { B[i] = A[i] }    becomes    B[0] = A[0]; B[1] = A[1]
+
+A tail of unknown length stays a loop, unless it indexes a tile of scratch that should stay in registers.
+Then each copy gets a guard.
 """
 
 from __future__ import annotations
 
 from tensorlang.errors import ScheduleError
 from tensorlang.ir import make
+from tensorlang.ir.expr import Int, Load
 from tensorlang.ir.node import Node
-from tensorlang.ir.stmt import For, If, LoopKind, Stmt, block
-from tensorlang.ir.traverse import rewrite, substitute
+from tensorlang.ir.stmt import Allocate, For, If, LoopKind, Stmt, Store, block
+from tensorlang.ir.traverse import rewrite, substitute, walk
+from tensorlang.lowering.memory import fits_registers
 from tensorlang.lowering.statements import statements_in, unrolled_size
 
 MOST_OPERATIONS = 50_000  # in one loop, once it is written out
@@ -29,8 +34,25 @@ def check_unrolled_size(body: Stmt) -> None:
 
 
 def unroll_loops(body: Stmt) -> Stmt:
+    tiles = {
+        each.buffer
+        for each in statements_in(body)
+        if isinstance(each, Allocate) and fits_registers(each.buffer)
+    }
+
+    def is_plain_tail(loop: For) -> bool:
+        loops = [each for each in statements_in(loop) if isinstance(each, For) and each.width]
+        if all(isinstance(each.extent, Int) for each in loops):
+            return False
+        accesses = (
+            node for node in walk(loop.body) if isinstance(node, Load | Store) and node.buffer in tiles
+        )
+        return not any(loop.var in index.variables for access in accesses for index in access.indices)
+
     def unroll(node: Node) -> Node:
         match node:
+            case For(kind=LoopKind.UNROLL) if is_plain_tail(node):
+                return node.replace(kind=LoopKind.SERIAL, width=0)
             case For(var, start, extent, LoopKind.UNROLL, inner, width):
                 steps = (substitute(inner, {var: make.add(start, n)}) for n in range(width))
                 return block(If(make.lt(n, extent), step) for n, step in enumerate(steps))
