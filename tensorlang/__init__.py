@@ -5,6 +5,7 @@ from tensorlang.version import __version__  # isort: split
 from typing import TYPE_CHECKING
 
 from tensorlang.build import lower, simplify
+from tensorlang.display.show import show
 from tensorlang.entry import build
 from tensorlang.errors import ArgumentError, BoundsError, DefinitionError, ScheduleError, TensorlangError
 from tensorlang.lang.binary import (
@@ -183,6 +184,7 @@ __all__ = [
     "rint",
     "rsqrt",
     "set_num_threads",
+    "show",
     "sigmoid",
     "sign",
     "simplify",

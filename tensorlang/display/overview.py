@@ -1,0 +1,63 @@
+"""A schedule at a glance: where each stage lies, what it stores and how often it is computed."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+
+from tensorlang.display.code import Code
+from tensorlang.display.page import Note, Part, Table
+from tensorlang.display.recomputation import elements_computed
+from tensorlang.ir.expr import Buffer, Var
+from tensorlang.ir.printer import label, show_shape
+from tensorlang.ir.stmt import Allocate, Function
+from tensorlang.lang.arguments import size_at
+from tensorlang.lowering.statements import statements_in
+from tensorlang.schedule.schedule import Schedule
+from tensorlang.schedule.stage import Stage
+
+
+def overview(schedule: Schedule, function: Function, sizes: Mapping[Var, int]) -> list[Part]:
+    # Scratch keeps the serial of its tensor.
+    scratch = {s.buffer.serial: s.buffer for s in statements_in(function.body) if isinstance(s, Allocate)}
+    rows = [("stage", "computed", "stored as", "size", "each element")]
+    for stage, count in elements_computed(schedule, sizes).items():
+        for tensor in stage.body.buffers:
+            stored = tensor if tensor in schedule.results else scratch.get(tensor.serial)
+            storage = (
+                (f"{stored.dtype}{show_shape(stored.shape)}", _bytes(stored, sizes))
+                if stored
+                else ("nothing", "")
+            )
+            times = count / (_elements(tensor, sizes) or math.nan)
+            rows.append((label(tensor.name), _place(stage), *storage, _times(times)))
+    note = [Note(f"With {show_sizes(sizes)}.")] if sizes else []
+    return [Table(rows), *note, Code(repr(function))]
+
+
+def show_sizes(sizes: Mapping[Var, int]) -> str:
+    return ", ".join(f"{var} = {size}" for var, size in sizes.items())
+
+
+def _place(stage: Stage) -> str:
+    if stage.inlined:
+        return "inline"
+    computed = f"in {stage.compute_level}" if stage.compute_level else "whole"
+    kept = f"in {stage.store_level}" if stage.store_level else "throughout"
+    return f"{computed}, kept {kept}" if stage.stored_apart and stage.compute_level else computed
+
+
+def _elements(buffer: Buffer, sizes: Mapping[Var, int]) -> int:
+    return math.prod(max(size_at(size, sizes), 0) for size in buffer.shape)
+
+
+def _bytes(buffer: Buffer, sizes: Mapping[Var, int]) -> str:
+    count = _elements(buffer, sizes) * buffer.dtype.itemsize
+    power = min(max(count.bit_length() - 1, 0) // 10, 4)
+    return f"{round(count / 1024**power, 1):,g} {('B', 'KiB', 'MiB', 'GiB', 'TiB')[power]}"
+
+
+def _times(times: float) -> str:
+    if math.isnan(times):
+        return "not known"
+    return "once" if times == 1 else f"{times:,.{2 if times < 100 else 0}f} times"

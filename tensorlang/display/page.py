@@ -1,0 +1,105 @@
+"""A page and its simple parts, each as plain text and as HTML."""
+
+from __future__ import annotations
+
+import os
+import textwrap
+from collections.abc import Sequence
+from dataclasses import dataclass
+from html import escape
+from importlib import resources
+from pathlib import Path
+from typing import Protocol
+
+from tensorlang.errors import ArgumentError, user_facing
+
+_EXTRA = ("pygments", "pygraphviz")
+
+
+class Part(Protocol):
+    def text(self) -> str: ...
+    def html(self) -> str: ...
+
+
+@dataclass(frozen=True, repr=False)
+class Page:
+    """What `tl.show` returns."""
+
+    parts: Sequence[Part]
+
+    def __repr__(self) -> str:
+        return "\n\n".join(part.text() for part in self.parts)
+
+    @user_facing
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a web page that needs no other file, and follows the reader's light or dark theme."""
+        if (body := self._html()) is None:
+            raise ArgumentError("this view needs the notebook extra: pip install 'tensorlang[notebook]'.")
+        head = '<meta charset="utf-8"><meta name="color-scheme" content="light dark">'
+        Path(path).write_text(f"<!doctype html>{head}{body}", encoding="utf-8")
+
+    def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
+        body = self._html()
+        return {"text/plain": repr(self)} | ({} if body is None else {"text/html": body})
+
+    def _html(self) -> str | None:
+        try:
+            body = "".join(part.html() for part in self.parts)
+        except ModuleNotFoundError as error:
+            if str(error.name).partition(".")[0] not in _EXTRA:
+                raise
+            return None
+        style = " ".join(resources.files(__package__).joinpath("style.css").read_text("utf-8").split())
+        # The second class keeps MathJax from taking the dollar signs in a name for mathematics.
+        return f'<div class="tl tex2jax_ignore mathjax_ignore"><style>{style}</style>{body}</div>'
+
+
+@dataclass(frozen=True)
+class Note:
+    words: str
+
+    def text(self) -> str:
+        return self.words
+
+    def html(self) -> str:
+        return f'<div class="tl-note">{escape(self.words)}</div>'
+
+
+@dataclass(frozen=True)
+class Table:
+    """The first row is the heading."""
+
+    rows: Sequence[Sequence[str]]
+
+    def text(self) -> str:
+        widths = [max(map(len, column)) for column in zip(*self.rows, strict=True)]
+        return "\n".join("   ".join(map(str.ljust, row, widths)).rstrip() for row in self.rows)
+
+    def html(self) -> str:
+        tags = ["th", *["td"] * (len(self.rows) - 1)]
+        rows = (
+            "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in row)
+            for tag, row in zip(tags, self.rows, strict=True)
+        )
+        return f'<table class="tl-table">{"".join(f"<tr>{row}</tr>" for row in rows)}</table>'
+
+
+@dataclass(frozen=True)
+class Section:
+    """A part that folds away under a title."""
+
+    title: str
+    part: Part
+    remark: str = ""
+    is_open: bool = False
+
+    def text(self) -> str:
+        heading = f"{self.title}  # {self.remark}" if self.remark else self.title
+        return f"{heading}\n{textwrap.indent(self.part.text(), '    ')}".rstrip()
+
+    def html(self) -> str:
+        heading = f'<b>{escape(self.title)}</b> <span class="tl-faint">{escape(self.remark)}</span>'
+        return (
+            f'<details class="tl-section"{" open" * self.is_open}>'
+            f"<summary>{heading}</summary>{self.part.html()}</details>"
+        )

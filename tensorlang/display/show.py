@@ -1,0 +1,38 @@
+"""`tl.show`, and what notebooks call by themselves. The views are imported only once one is asked for."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from tensorlang.errors import user_facing
+from tensorlang.executor.model import Model
+from tensorlang.executor.steps import Step
+from tensorlang.graph.graph import Graph
+from tensorlang.ir.stmt import Function, Stmt
+from tensorlang.lang.tensor import Tensor
+from tensorlang.schedule.schedule import Schedule
+
+if TYPE_CHECKING:
+    from tensorlang.display.page import Page
+
+
+@user_facing
+def show(what: object, view: str | None = None, *, sizes: Mapping[Any, int] | None = None) -> Page:
+    """A view that a notebook displays, `print` gives as text, and `.save(path)` writes as a web page.
+
+    A tensor has the view "formula". A schedule has "loops", "order", "steps" and "passes", and a kernel has
+    those, "llvm" and "assembly". A graph has "diagram" and "passes". The first is the default.
+    `sizes={"N": 100}` gives the Dims a value, for "loops" and "order".
+    """
+    from tensorlang.display.views import page_of
+
+    return page_of(what, view, sizes)
+
+
+def _default_view(self: object, **_: object) -> dict[str, str]:
+    return show(self)._repr_mimebundle_()
+
+
+for _class in (Tensor, Schedule, Function, Stmt, Graph, Model, Step):
+    _class._repr_mimebundle_ = _default_view  # type: ignore[union-attr]
