@@ -85,7 +85,7 @@ from tensorlang.runtime.support import set_num_threads
 from tensorlang.schedule.schedule import Schedule
 
 if TYPE_CHECKING:
-    from tensorlang import ops, passes
+    from tensorlang import onnx, ops, passes
     from tensorlang.auto.scheduler import autoschedule
     from tensorlang.graph.graph import Graph
     from tensorlang.jit import jit
@@ -93,7 +93,7 @@ if TYPE_CHECKING:
 
 import_on_use(
     __name__,
-    modules=["ops", "passes"],
+    modules=["onnx", "ops", "passes"],
     names={"Graph": "graph.graph", "autoschedule": "auto.scheduler", "jit": "jit", "tune": "tune"},
 )
 
@@ -170,6 +170,7 @@ __all__ = [
     "multiply",
     "negative",
     "not_equal",
+    "onnx",
     "ops",
     "pad",
     "passes",

@@ -7,6 +7,7 @@ import os
 import weakref
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from tensorlang.errors import DefinitionError
 from tensorlang.executor.driver import link
@@ -16,11 +17,14 @@ from tensorlang.graph.graph import Graph
 from tensorlang.ir import plain
 from tensorlang.ir.linear import age
 from tensorlang.kernel import Kernel
-from tensorlang.lang.arguments import given_sizes
+from tensorlang.lang.arguments import as_argument, bind_sizes, given_sizes
 from tensorlang.lang.expression import as_name
 from tensorlang.runtime.host import portable_target, require_runnable, resolve_target, target_here
 from tensorlang.runtime.kernel import LoadedKernel
 from tensorlang.target import Target
+
+if TYPE_CHECKING:
+    from tensorlang.measure import StageTimes
 
 
 class Model(LoadedKernel):
@@ -43,7 +47,8 @@ class Model(LoadedKernel):
         require_runnable(target)
         dims = {var for node in graph.nodes for size in node.type.sizes for var in size.variables}
         self.graph = graph.with_nodes(graph.nodes, graph.outputs)
-        self.options = Options(fast_math, given_sizes(sizes, sorted(dims, key=age)), target)
+        usual = {var: graph.usual_sizes[var.name] for var in dims if var.name in graph.usual_sizes}
+        self.options = Options(fast_math, usual | given_sizes(sizes, sorted(dims, key=age)), target)
         self._output_names = tuple(output_names)
         self._complete = complete = with_own_outputs(graph)
         owners = stored_as(complete)
@@ -52,6 +57,17 @@ class Model(LoadedKernel):
         super().__init__(link(name, output_names, complete, self.kernels, owners, slots, target))
         # The code points into these, and the builtin that calls it may outlive this object.
         weakref.finalize(self._caller, list.clear, [self.kernels, complete]).atexit = False
+
+    def profile(self, *inputs: object, sizes: object = None, seconds: float = 0.5) -> StageTimes:
+        """The time that each kernel takes on these inputs."""
+        from tensorlang.executor.timing import time_steps
+
+        self(*inputs, sizes=sizes)  # so that an error names the user's arguments alone
+        buffers = self._compiled.inputs
+        arrays = [as_argument(value, each, "input") for each, value in zip(buffers, inputs, strict=True)]
+        shapes = [(each, array.shape) for each, array in zip(buffers, arrays, strict=True)]
+        bound = bind_sizes(shapes, self._compiled.sizes, sizes)
+        return time_steps(self._complete, self.kernels, arrays, bound, seconds)
 
     def export(
         self, path: str | os.PathLike[str], *, target: Target | str | None = None, name: str | None = None

@@ -8,6 +8,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from tqdm import tqdm
+
 from tensorlang.build import build, lower
 from tensorlang.codegen.abi import Message
 from tensorlang.graph.custom import bound_sizes
@@ -121,7 +123,9 @@ def compile_steps(graph: Graph, options: Options) -> list[Step]:
     def leaves(node: Node, run: Sequence[Node]) -> bool:
         return node in returned or not users[node] or any(user not in run for user in users[node])
 
-    return [Step(run, [node for node in run if leaves(node, run)], options) for run in _runs(graph)]
+    # The bar shows only on a terminal, and only once the wait is long.
+    runs = tqdm(list(_runs(graph)), "compiling", unit=" kernels", leave=False, disable=None, delay=1)
+    return [Step(run, [node for node in run if leaves(node, run)], options) for run in runs]
 
 
 def _runs(graph: Graph) -> Iterator[list[Node]]:

@@ -41,6 +41,7 @@ class Graph:
         self.nodes: list[Node] = []
         self.outputs: list[Node] = []
         self.requirements: dict[Requirement, None] = {}  # they outlive the nodes that brought them
+        self.usual_sizes: dict[str, int] = {}  # what `build` schedules for, unless its `sizes=` says
         self._names: Counter[str] = Counter()
 
     @property
@@ -154,6 +155,7 @@ class Graph:
         graph = Graph()
         graph.nodes, graph.outputs = list(nodes), list(outputs)
         graph.requirements, graph._names = self.requirements.copy(), self._names.copy()
+        graph.usual_sizes = self.usual_sizes.copy()
         return graph
 
     def rewrite(self, rule: Callable[[Node, Graph], Value | Node | None]) -> Graph:

@@ -50,10 +50,11 @@ def _flatten(graph: Graph) -> tuple[Any, ...]:
         for node in graph.nodes
     )
     outputs = tuple(places[node] for node in graph.outputs)
-    return nodes, outputs, tuple(graph.requirements), tuple(graph._names.items())
+    names, usual_sizes = tuple(graph._names.items()), tuple(graph.usual_sizes.items())
+    return nodes, outputs, tuple(graph.requirements), names, usual_sizes
 
 
-def _restore(nodes: Any, outputs: Any, requirements: Any, names: Any) -> Graph:
+def _restore(nodes: Any, outputs: Any, requirements: Any, names: Any, usual_sizes: Any = ()) -> Graph:
     graph = Graph()
     for op, name, own_type, operands, attributes, body in nodes:
         decoded = tuple(_decode(each, graph.nodes) for each in operands)
@@ -61,7 +62,7 @@ def _restore(nodes: Any, outputs: Any, requirements: Any, names: Any) -> Graph:
         graph.add(Node(op, name, Type(*own_type), decoded, named, body and _restore(*body)))
     graph.outputs = [graph.nodes[n] for n in outputs]
     graph.requirements = {Requirement(*each): None for each in requirements}
-    graph._names = Counter(dict(names))
+    graph._names, graph.usual_sizes = Counter(dict(names)), dict(usual_sizes)
     return graph
 
 

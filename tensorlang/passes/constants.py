@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections.abc import Callable
 from typing import Any
@@ -31,7 +32,7 @@ def static_count(node: Node) -> float:
     return math.prod(sizes) if len(sizes) == len(node.type.sizes) else math.inf
 
 
-def _adopted(graph: Graph, result: Any, name: str) -> Value:
+def adopted(graph: Graph, result: Any, name: str) -> Value:
     """A constant for an array that nobody else holds, without a copy."""
     array = result.data if isinstance(result, QuantizedArray) else result
     while isinstance(array, np.ndarray):
@@ -60,9 +61,26 @@ def fold_constants(graph: Graph) -> Graph:
         # The evaluator rounds an estimate such as exp in its own way, and folding must change no bit.
         is_exact = all(each.name in PRIMITIVES for each in walk(*parts) if isinstance(each, Call))
         is_light = is_exact and node.kind is not Kind.CONTRACTION
-        return _adopted(new, evaluate(tensor) if is_light else build(tensor, [])(), node.name)
+        return adopted(new, evaluate(tensor) if is_light else build(tensor, [])(), node.name)
 
     return graph.rewrite(fold)
+
+
+def inline_scalars(graph: Graph) -> Graph:
+    """Write a constant of rank 0 into the elementwise nodes that read it, so that `x ** 2` is a product."""
+
+    def is_scalar(node: Node) -> bool:
+        element = node.type.element
+        return node.op == "constant" and not node.shape and element.numpy.kind == "f"
+
+    def inline(node: Node, new: Graph) -> Value | None:
+        scalars = list(filter(is_scalar, node.inputs))
+        if node.kind is not Kind.ELEMENTWISE or not 0 < len(scalars) < len(node.inputs):
+            return None
+        operands = [x.array[()] if isinstance(x, Node) and x in scalars else x for x in node.operands]
+        return new.add(dataclasses.replace(node, operands=tuple(operands)))
+
+    return graph.rewrite(inline)
 
 
 def expand_broadcast_const(graph: Graph) -> Graph:
@@ -91,7 +109,7 @@ def _expand(graph: Graph, is_wanted: Callable[[Node, Node], bool]) -> Graph:
             return None
         shape: Any = node.shape
         full = {
-            x: _adopted(
+            x: adopted(
                 new, public_array(np.broadcast_to(x.array, shape).copy(), x.type.element), x.name
             ).node
             for x in node.inputs

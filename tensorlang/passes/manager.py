@@ -7,9 +7,11 @@ from collections.abc import Callable, Iterable
 from tensorlang.errors import ArgumentError, DefinitionError, user_facing
 from tensorlang.graph.graph import Graph
 from tensorlang.passes.cleanup import eliminate_common_subexpressions, eliminate_dead_code
-from tensorlang.passes.constants import expand_where_it_pays, fold_constants
+from tensorlang.passes.constants import expand_where_it_pays, fold_constants, inline_scalars
 from tensorlang.passes.fuse_pointwise import fuse_epilogues, fuse_pointwise
 from tensorlang.passes.fuse_reduce import fuse_reduce
+from tensorlang.passes.layout import channels_last
+from tensorlang.passes.scales import fold_batch_norm
 from tensorlang.passes.views import fold_views, remove_redundant_reshape, remove_redundant_transpose
 
 Pass = Callable[[Graph], Graph]
@@ -25,6 +27,16 @@ DEFAULT: tuple[Pass, ...] = (
     fuse_epilogues,
     fuse_pointwise,
     fold_views,
+)
+
+# These change rounding, so only an ONNX model or `fast_math` gets them, ahead of the default ones.
+FOR_NETWORKS: tuple[Pass, ...] = (
+    eliminate_dead_code,
+    fold_constants,
+    inline_scalars,
+    fold_batch_norm,
+    channels_last,
+    fold_constants,
 )
 
 

@@ -1,0 +1,5 @@
+import sys
+
+from tensorlang.command import main
+
+sys.exit(main())

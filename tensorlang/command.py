@@ -1,0 +1,148 @@
+"""The `tensorlang` command: run an ONNX model, or show what it compiles to."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+import zipfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from tensorlang.entry import build
+from tensorlang.errors import ArgumentError, TensorlangError
+from tensorlang.graph.graph import Graph
+from tensorlang.ir.printer import label, show_shape
+from tensorlang.onnx import load
+from tensorlang.passes.manager import run as run_passes
+from tensorlang.runtime.support import set_num_threads
+from tensorlang.version import __version__
+
+_Array = npt.NDArray[Any]
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = _parser().parse_args(argv)
+    try:
+        arguments.action(load(arguments.model, sizes=dict(arguments.size)), arguments)
+        sys.stdout.flush()
+    except BrokenPipeError:  # as after `| head`; Python would complain again as it exits
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (TensorlangError, MemoryError, OSError) as error:
+        print(f"tensorlang: {type(error).__name__}: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("tensorlang", description="Compile an ONNX model, and run or show it.")
+    parser.add_argument("--version", action="version", version=f"tensorlang {__version__}")
+    commands = parser.add_subparsers(required=True, metavar="{run,show}")
+    run = commands.add_parser("run", help="run a model on arrays from files")
+    show = commands.add_parser("show", help="print a model's optimized graph, or one of its kernels")
+    for command, action in ((run, _run), (show, _show)):
+        command.set_defaults(action=action)
+        command.add_argument("model", type=Path, help="an .onnx file")
+        command.add_argument(
+            "--size", type=_size, action="append", default=[], metavar="NAME=N", help="fix a named size"
+        )
+    run.add_argument(
+        "inputs", nargs="*", help="an .npz of named arrays, NAME=FILE.npy, or .npy files in order"
+    )
+    run.add_argument("-o", "--output", type=Path, help="write the outputs to this .npz, or one to this .npy")
+    run.add_argument("--profile", action="store_true", help="print the time of each kernel")
+    run.add_argument("--threads", type=int, help="default: every CPU")
+    show.add_argument("--kernels", action="store_true", help="list the kernels, with their numbers")
+    show.add_argument("--kernel", type=int, metavar="NUMBER", help="print one kernel")
+    show.add_argument("--as", dest="form", choices=("loops", "llvm_ir", "assembly"), default="loops")
+    return parser
+
+
+def _size(text: str) -> tuple[str, int]:
+    name, _, number = text.rpartition("=")
+    if not name or not number.isdecimal():
+        raise argparse.ArgumentTypeError(f"expected a name and a number, such as batch=1, found {text!r}")
+    return name, int(number)
+
+
+def _run(graph: Graph, arguments: argparse.Namespace) -> None:
+    inputs, names = _read_inputs(graph, arguments.inputs), [node.name for node in graph.outputs]
+    path = arguments.output
+    if path and path.suffix != ".npz" and (path.suffix != ".npy" or names[1:]):
+        raise ArgumentError(
+            f"cannot write {', '.join(names)} to {path}. Use an .npz, or an .npy for one output."
+        )
+    if arguments.threads is not None:
+        set_num_threads(arguments.threads)
+    model = build(graph, name=arguments.model.stem)
+    made = model(*inputs)
+    outputs = dict(zip(names, made if isinstance(made, tuple) else (made,), strict=True))
+    for name, array in outputs.items():
+        print(f"{label(name)}: {array.dtype}{show_shape(array.shape)}")
+        if not path:
+            print(np.array2string(array, threshold=24))
+    if path and path.suffix == ".npy":
+        np.save(path, made)
+    elif path:  # `np.savez` would take an output named "file" for its own parameter
+        with zipfile.ZipFile(path, "w") as archive:
+            for name, array in outputs.items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    np.save(member, array)
+    if arguments.profile:
+        print(model.profile(*inputs))
+
+
+def _read_inputs(graph: Graph, listed: Sequence[str]) -> list[_Array]:
+    """In the model's order. A mistake in their names shows before the wait for a compile."""
+    named: dict[str, _Array] = {}
+    unnamed: list[_Array] = []
+    for text in listed:
+        name, _, path = ("", "", text) if os.path.exists(text) or "=" not in text else text.partition("=")
+        for own, array in _read_arrays(path):
+            if (key := name or own) in named:
+                raise ArgumentError(f"the input {key!r} is given twice.")
+            named.update({key: array}) if key else unnamed.append(array)
+    wanted = [node.name for node in graph.inputs]
+    usage = "The model takes " + (", ".join(f"{label(x.name)}: {x.type}" for x in graph.inputs) or "nothing")
+    if unknown := [name for name in named if name not in wanted]:
+        raise ArgumentError(f"there is no input named {unknown[0]!r}. {usage}.")
+    left = [name for name in wanted if name not in named]
+    if len(unnamed) > len(left):
+        raise ArgumentError(f"expected {len(wanted)} inputs, found {len(named) + len(unnamed)}. {usage}.")
+    if missing := left[len(unnamed) :]:
+        raise ArgumentError(f"the input {missing[0]!r} is missing. {usage}.")
+    named |= zip(left, unnamed, strict=True)
+    return [named[name] for name in wanted]
+
+
+def _read_arrays(path: str) -> list[tuple[str, _Array]]:
+    try:
+        with open(path, "rb") as file:
+            found = np.load(file)
+            return [("", found)] if isinstance(found, np.ndarray) else list(found.items())
+    except OSError as error:
+        raise ArgumentError(f"cannot read {path}: {error.strerror or error}.") from None
+    except (ValueError, EOFError, zipfile.BadZipFile):
+        raise ArgumentError(f"{path} is not a whole .npy or .npz file of numbers.") from None
+
+
+def _show(graph: Graph, arguments: argparse.Namespace) -> None:
+    if arguments.kernel is None and not arguments.kernels:
+        print(run_passes(graph))
+        return
+    steps = build(graph).kernels
+    if arguments.kernel is None:
+        print(*(f"{number:3} {label(step.name)}" for number, step in enumerate(steps)), sep="\n")
+    elif 0 <= arguments.kernel < len(steps):
+        step = steps[arguments.kernel]
+        print(step if arguments.form == "loops" else getattr(step.kernel, arguments.form))
+    else:
+        raise ArgumentError(
+            f"there is no kernel {arguments.kernel}. They are numbered 0 to {len(steps) - 1}."
+        )

@@ -1,0 +1,38 @@
+"""ONNX models as graphs: `tl.build(tl.onnx.load("model.onnx"))`. It needs the `onnx` extra."""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+import numpy.typing as npt
+
+from tensorlang.errors import ArgumentError, user_facing
+from tensorlang.graph.graph import Graph
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+__all__ = ["load"]
+
+
+@user_facing
+def load(
+    model: str | os.PathLike[str] | ModelProto,
+    *,
+    sizes: Mapping[str, int] | None = None,
+    constants: Mapping[str, npt.ArrayLike] | None = None,
+) -> Graph:
+    """The Graph of an ONNX file, with batch norms folded and convolutions in their fastest layout.
+
+    The model's named sizes become Dims, except those that `sizes` fixes. `constants` turns inputs into
+    fixed data, as an input that decides a shape must be.
+    """
+    if importlib.util.find_spec("onnx") is None:
+        raise ArgumentError("reading a model needs the onnx package: pip install 'tensorlang[onnx]'.")
+    from tensorlang.onnx.importer import import_model
+    from tensorlang.onnx.reader import read_model
+
+    return import_model(read_model(model), sizes or {}, constants or {})

@@ -1,0 +1,110 @@
+"""What every converter is given, and the helpers that they share.
+
+A converter takes the context, then the node's inputs as graph values (None for one left out), then its
+attributes by keyword. So a parameter such as `axes`, which moved from attribute to input, needs no case.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tensorlang import ops
+from tensorlang.errors import DefinitionError
+from tensorlang.graph.graph import Graph
+from tensorlang.graph.value import Value
+from tensorlang.onnx.known import Known
+from tensorlang.ops.reductions import working_type
+from tensorlang.ops.sizes import Size, is_one, same_size
+
+Converter = Callable[..., Any]  # gives a value, or a sequence of them
+
+
+@dataclass(frozen=True)
+class Context:
+    graph: Graph
+    known: Known
+    opset: int
+    outputs: int  # how many the node lists
+
+    def numbers(self, given: Any) -> list[Any]:
+        """An attribute or an input that must be known by now. Its integers may be expressions of Dims."""
+        if isinstance(given, Value):
+            return list(self.known.array(given.node).reshape(-1).tolist())
+        return [] if given is None else list(given) if isinstance(given, list | tuple) else [given]
+
+    def number(self, given: Any) -> Any:
+        numbers = self.numbers(given)
+        if len(numbers) != 1:
+            raise DefinitionError(f"expected one number, found {len(numbers)}.")
+        return numbers[0]
+
+    def constant(self, value: Any, dtype: Any) -> Value:
+        return self.graph.constant(np.asarray(value, dtype))
+
+    def sizes(self, sizes: Sequence[Size]) -> Value:
+        """A vector of int64."""
+        if all(isinstance(each, int) for each in sizes):
+            return self.constant(sizes, np.int64)
+        vector: Value = ops.concatenate([self.size(each).reshape((1,)) for each in sizes])
+        return vector
+
+    def size(self, size: Size) -> Value:
+        return self.constant(size, np.int64) if isinstance(size, int) else self.graph.constant(size)
+
+
+def require(condition: object, feature: str) -> None:
+    if not condition:
+        raise DefinitionError(f"{feature} is not supported.")
+
+
+def cast(x: Value, dtype: Any) -> Value:
+    return x if x.dtype == dtype else x.astype(dtype)
+
+
+def widened(x: Value) -> Value:
+    """A narrow float as float32."""
+    return cast(x, working_type(x.node.type.element).numpy)
+
+
+def rounded_once(converter: Converter) -> Converter:
+    """A formula of several steps takes narrow floats in float32. Its result has its first input's type."""
+
+    @functools.wraps(converter)
+    def convert(c: Context, *inputs: Any, **attributes: Any) -> Value:
+        result = converter(c, *(None if x is None else widened(x) for x in inputs), **attributes)
+        return cast(result, inputs[0].dtype)
+
+    return convert
+
+
+def resized(x: Value, sizes: dict[int, Size]) -> Value:
+    """The same value, with other names for some sizes. Each call checks that they are equal."""
+    for axis, wanted in sizes.items():
+        if not isinstance(x.shape[axis], int) and not same_size(x.shape[axis], wanted):
+            shape = list(x.shape)
+            shape[axis] = wanted
+            x = x.reshape(shape)
+    return x
+
+
+def common_size(sizes: Sequence[Size]) -> Size:
+    """Of sizes that the model takes to be equal."""
+    return next((each for each in sizes if isinstance(each, int)), sizes[0])
+
+
+def agreeing(*values: Value) -> list[Value]:
+    """Ready to broadcast. A model may give one size several names, or none, or a name and a number."""
+    columns = itertools.zip_longest(*(reversed(x.shape) for x in values), fillvalue=1)
+    common = [common_size([n for n in column if not is_one(n)] or [1]) for column in columns]
+    return [resized(x, {-1 - n: common[n] for n in range(x.ndim)}) for x in values]
+
+
+def along(x: Value, axis: int, rank: int) -> Value:
+    """A vector, shaped to broadcast along one axis."""
+    return x.reshape([-1 if n == axis % rank else 1 for n in range(rank)])

@@ -1,0 +1,233 @@
+"""From a checked model to a Graph, one node at a time."""
+
+from __future__ import annotations
+
+from collections import ChainMap, Counter
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+import onnx
+from onnx import AttributeProto, NodeProto, defs, helper
+
+from tensorlang import ops
+from tensorlang.errors import ArgumentError, DefinitionError, TensorlangError
+from tensorlang.graph.graph import Graph
+from tensorlang.graph.value import Value
+from tensorlang.ir.printer import show_shape
+from tensorlang.onnx.context import Context
+from tensorlang.onnx.known import Known, NeedsInput
+from tensorlang.onnx.operators import CONVERTERS
+from tensorlang.onnx.reader import Source, domain_of, element_type, opsets, read_tensor
+from tensorlang.ops.sizes import as_integer
+from tensorlang.passes.manager import FOR_NETWORKS, run
+
+NEWEST_OPSET = 29  # an operator that changes after it may mean something else
+
+_Scope = MutableMapping[str, Value | None]  # None for what a refused node would have given
+_USUAL_LENGTH, _USUAL_SIDE = 128, 224  # of a sequence, and of an image
+
+
+def import_model(source: Source, sizes: Mapping[str, int], constants: Mapping[str, npt.ArrayLike]) -> Graph:
+    importer, model = _Importer(source), source.model
+    graph, opset = importer.graph, opsets(model).get("", NEWEST_OPSET)
+    if unsupported := Counter(_unsupported(model.graph.node, opset)):
+        raise _refusal(unsupported)
+    inputs = [each for each in model.graph.input if each.name not in source.weights]
+    _check_names("constants", constants, [each.name for each in inputs])
+    _check_names("sizes", sizes, [n for each in inputs for n in _declared_shape(each) if isinstance(n, str)])
+    scope: _Scope = {name: importer.constant(array, name) for name, array in source.weights.items()}
+    scope |= {each.name: importer.input(each, sizes, constants) for each in inputs}
+    results = importer.subgraph(model.graph, scope, opset)
+    if importer.problems:
+        raise _refusal(importer.problems)
+    graph.output(results)
+    graph = run(graph, FOR_NETWORKS)
+    # The passes keep no names, and one node may be several outputs.
+    graph.outputs = [
+        node
+        if node.name == declared.name
+        else graph.apply(ops.reshape, [graph.value(node)], {"shape": node.shape}, declared.name).node
+        for node, declared in zip(graph.outputs, model.graph.output, strict=True)
+    ]
+    return graph
+
+
+def is_supported(name: str, opset: int = NEWEST_OPSET) -> bool:
+    """Whether it has a converter, or else a definition by other operators."""
+    if not defs.has(name, opset) or (schema := defs.get_schema(name, opset)).since_version > NEWEST_OPSET:
+        return False
+    return name in CONVERTERS or name == "If" or bool(_function_versions(schema))
+
+
+def _function_versions(schema: Any) -> list[int]:
+    return [*schema.function_opset_versions, *schema.context_dependent_function_opset_versions]
+
+
+def _unsupported(nodes: Iterable[NodeProto], opset: int) -> Iterator[str]:
+    for node in nodes:
+        if domain_of(node) or not is_supported(node.op_type, opset):
+            yield f"{node.domain}.{node.op_type}" if domain_of(node) else node.op_type
+        for attribute in node.attribute:
+            yield from _unsupported(attribute.g.node, opset)
+
+
+def _refusal(problems: Counter[str]) -> DefinitionError:
+    lines = [f"  {text}" + f" ({count} nodes)" * (count > 1) for text, count in sorted(problems.items())]
+    return DefinitionError("\n".join(["the model uses operators that tensorlang cannot import:", *lines]))
+
+
+def _check_names(role: str, given: object, names: Sequence[str]) -> None:
+    if not isinstance(given, Mapping):
+        raise ArgumentError(f"{role}= takes a dict by name, found {type(given).__name__}.")
+    if unknown := [name for name in given if name not in names]:
+        known = ", ".join(dict.fromkeys(names)) or "none"
+        raise ArgumentError(f"{role}= names {unknown[0]!r}, which the model does not have. It has: {known}.")
+
+
+def _declared_shape(declared: onnx.ValueInfoProto) -> list[int | str]:
+    return [
+        each.dim_value
+        if each.HasField("dim_value") and each.dim_value >= 0
+        else each.dim_param.strip("?") or f"{declared.name}_{axis}"
+        for axis, each in enumerate(declared.type.tensor_type.shape.dim)
+    ]
+
+
+class _Importer:
+    def __init__(self, source: Source) -> None:
+        self.graph, self.known, self.origin = Graph(), Known(), source.origin
+        self.problems: Counter[str] = Counter()
+
+    def constant(self, array: npt.ArrayLike, name: str) -> Value:
+        try:
+            return self.graph.constant(array, name)
+        except DefinitionError as error:
+            raise DefinitionError(f"cannot import {name!r}: {error}") from None
+
+    def input(
+        self, declared: onnx.ValueInfoProto, sizes: Mapping[str, int], constants: Mapping[str, npt.ArrayLike]
+    ) -> Value:
+        name, kind = declared.name, declared.type.WhichOneof("value")
+        try:
+            if kind != "tensor_type":
+                raise DefinitionError(f"it has a {kind}, and only tensors are supported.")
+            dtype = element_type(declared.type.tensor_type.elem_type)
+            shape = [
+                as_integer(sizes[n], f"the size {n}", 0) if isinstance(n, str) and n in sizes else n
+                for n in _declared_shape(declared)
+            ]
+        except DefinitionError as error:
+            raise DefinitionError(f"cannot import the input {name!r}: {error}") from None
+        if name in constants:
+            array = np.asarray(constants[name])
+            fits = all(isinstance(n, str) or n == found for n, found in zip(shape, array.shape, strict=False))
+            if array.dtype != dtype or array.ndim != len(shape) or not fits:
+                raise ArgumentError(
+                    f"the constant for {name!r} must be {dtype}{show_shape(shape)}, "
+                    f"found {array.dtype}{show_shape(array.shape)}."
+                )
+            return self.constant(array, name)
+        for axis, each in enumerate(shape):
+            if isinstance(each, str):
+                usual = 1 if axis == 0 and shape[1:] else _USUAL_SIDE if len(shape) == 4 else _USUAL_LENGTH
+                self.graph.usual_sizes.setdefault(each, usual)
+        return self.graph.input(shape, dtype, name)
+
+    def subgraph(self, graph: onnx.GraphProto, outer: _Scope, opset: int) -> list[Value | None]:
+        own = (each for each in graph.initializer if each.name not in outer)
+        scope: _Scope = ChainMap(
+            {x.name: self.constant(read_tensor(x, self.origin), x.name) for x in own}, outer
+        )
+        self.nodes(graph.node, scope, opset, {})
+        return [scope[each.name] for each in graph.output]
+
+    def nodes(
+        self, nodes: Iterable[NodeProto], scope: _Scope, opset: int, passed: Mapping[str, AttributeProto]
+    ) -> None:
+        """`passed` holds the attributes of the function that these nodes define."""
+        for node in nodes:
+            first = len(self.graph.nodes)
+            results: Sequence[Value | None] = []
+            if all(scope[name] is not None for name in node.input if name):
+                try:
+                    results = self._convert(_with_attributes(node, passed), scope, opset)
+                except NeedsInput as error:
+                    raise NeedsInput(f"in {node.op_type}, {error}", error.input_name) from None
+                except TensorlangError as error:
+                    self.problems[f"{node.op_type}: {error}"] += 1
+                except (TypeError, ValueError, LookupError, ArithmeticError, AttributeError) as error:
+                    # ONNX's checker passes wrong ranks and lengths, which a converter then trips over.
+                    self.problems[f"{node.op_type}: its inputs or attributes do not fit it ({error})."] += 1
+            scope.update(dict.fromkeys(node.output))
+            for name, result in zip(node.output, results, strict=False):
+                scope[name] = result
+                if name and result is not None and result.node in self.graph.nodes[first:]:
+                    result.name = name
+
+    def _convert(self, node: NodeProto, scope: _Scope, opset: int) -> Sequence[Value | None]:
+        inputs = [scope[name] if name else None for name in node.input]
+        count = max((n for n, name in enumerate(node.output, 1) if name), default=0)
+        context = Context(self.graph, self.known, opset, count)
+        if not is_supported(node.op_type, opset):
+            raise DefinitionError("it is not supported, and another operator is defined by it.")
+        attributes = {each.name: self._attribute(each) for each in node.attribute}
+        if node.op_type == "If":
+            branch = attributes["then_branch" if context.number(inputs[0]) else "else_branch"]
+            return self.subgraph(branch, scope, opset)
+        if node.op_type not in CONVERTERS:
+            return self._expand(node, inputs, opset)
+        made = CONVERTERS[node.op_type](context, *inputs, **attributes)
+        results = [made] if isinstance(made, Value) else list(made)
+        if len(results) < count:
+            raise DefinitionError(f"it gives {len(results)} outputs, but the node lists {count}.")
+        return results
+
+    def _attribute(self, attribute: AttributeProto) -> Any:
+        value = helper.get_attribute_value(attribute)
+        if isinstance(value, onnx.TensorProto):
+            element_type(value.data_type)
+            return read_tensor(value, self.origin)
+        return value.decode() if isinstance(value, bytes) else value
+
+    def _expand(self, node: NodeProto, inputs: Sequence[Value | None], opset: int) -> list[Value | None]:
+        """Import the function that ONNX gives as the operator's definition."""
+        schema: Any = defs.get_schema(node.op_type, opset)
+        versions = _function_versions(schema)
+        version = max((each for each in versions if each <= opset), default=min(versions))
+        if version in schema.function_opset_versions:
+            body = schema.get_function_with_opset_version(version)
+        else:
+            types = [_type_proto(each).SerializeToString() for each in inputs]
+            body = schema.get_context_dependent_function_with_opset_version(
+                version, node.SerializeToString(), types
+            )
+        function = onnx.FunctionProto.FromString(body)
+        if not function.node:
+            raise DefinitionError("ONNX has no definition of it for these inputs and attributes.")
+        passed = {name: x.default_value for name, x in schema.attributes.items() if x.default_value.type}
+        passed |= {each.name: each for each in node.attribute}
+        scope: _Scope = {name: x for name, x in zip(function.input, inputs, strict=False) if x is not None}
+        for each in function.node:
+            each.input[:] = ["" if x in function.input and x not in scope else x for x in each.input]
+        self.nodes(function.node, scope, opsets(function).get("", version), passed)
+        return [scope.get(name) for name in function.output]
+
+
+def _with_attributes(node: NodeProto, passed: Mapping[str, AttributeProto]) -> NodeProto:
+    if not any(each.ref_attr_name for each in node.attribute):
+        return node
+    result = NodeProto(op_type=node.op_type, input=node.input, output=node.output)
+    for each in node.attribute:
+        if given := passed.get(each.ref_attr_name) if each.ref_attr_name else each:
+            result.attribute.append(given)
+            result.attribute[-1].name = each.name
+    return result
+
+
+def _type_proto(value: Value | None) -> onnx.TypeProto:
+    if value is None:
+        return onnx.TypeProto()
+    code = helper.np_dtype_to_tensor_dtype(value.node.type.element.numpy)
+    return helper.make_tensor_type_proto(code, [n if isinstance(n, int) else str(n) for n in value.shape])

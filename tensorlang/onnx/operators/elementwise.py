@@ -1,0 +1,206 @@
+"""Arithmetic, logic, activations and casts."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tensorlang import ops
+from tensorlang.graph.value import Value
+from tensorlang.onnx.context import Context, Converter, agreeing, cast, require, rounded_once
+from tensorlang.onnx.reader import element_type
+
+_HUGE = 2.0**30  # beyond this, x * x + 1 is x * x, and may overflow
+
+
+def _direct(function: Callable[..., Any]) -> Converter:
+    return lambda c, *inputs: function(*agreeing(*inputs))
+
+
+def _formula(function: Callable[..., Any]) -> Converter:
+    return rounded_once(_direct(function))
+
+
+def _folding(function: Callable[..., Any]) -> Converter:
+    return _direct(lambda *inputs: functools.reduce(function, inputs))
+
+
+def _divide(a: Value, b: Value) -> Any:
+    """Integers round toward zero."""
+    if a.node.type.element.is_float:
+        return a / b
+    floored = a // b
+    return ops.where((a < 0) == (b < 0), floored, floored + (a % b != 0).astype(a.dtype))
+
+
+def _mod(c: Context, a: Value, b: Value, *, fmod: int = 0) -> Any:
+    a, b = agreeing(a, b)
+    if not fmod:
+        return a % b
+    if a.node.type.element.is_float:
+        return ops.where(a == 0, a * (abs(a) % abs(b) + 1), _with_sign_of(a, abs(a) % abs(b)))
+    return a - _divide(a, b) * b
+
+
+def _pow(x: Value, y: Value) -> Value:
+    return cast(ops.pow(x, cast(y, x.dtype) if x.node.type.element.is_float else y), x.dtype)
+
+
+def _with_sign_of(x: Value, magnitude: Value) -> Any:
+    return ops.where(x == 0, x, ops.where(x < 0, -magnitude, magnitude))
+
+
+def _sinh(x: Value) -> Any:
+    half, grown = ops.exp(abs(x) / 2), ops.expm1(abs(x))
+    return _with_sign_of(x, ops.where(abs(x) > 20, half / 2 * half, (grown + grown / (grown + 1)) / 2))
+
+
+def _cosh(x: Value) -> Any:
+    half = ops.exp(abs(x) / 2)
+    return half / 2 * half + 0.5 / half / half
+
+
+def _asinh(x: Value) -> Any:
+    near = ops.log1p(abs(x) + x * x / (1 + ops.sqrt(1 + x * x)))
+    return _with_sign_of(x, ops.where(abs(x) > _HUGE, ops.log(abs(x)) + math.log(2), near))
+
+
+def _acosh(x: Value) -> Any:
+    near = ops.log1p(x - 1 + ops.sqrt(x - 1) * ops.sqrt(x + 1))
+    return ops.where(x > _HUGE, ops.log(x) + math.log(2), near)
+
+
+def _softplus(x: Value) -> Any:
+    return ops.maximum(x, 0) + ops.log1p(ops.exp(-abs(x)))
+
+
+def _gelu(c: Context, x: Value, *, approximate: str = "none") -> Any:
+    if approximate == "none":
+        return ops.gelu(x)
+    require(approximate == "tanh", f"approximate={approximate!r}")
+    return 0.5 * x * (1 + ops.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * (x * x * x))))
+
+
+def _selu(
+    c: Context, x: Value, *, alpha: float = 1.6732631921768188, gamma: float = 1.0507010221481323
+) -> Any:
+    return gamma * ops.elu(x, alpha)
+
+
+def _shrink(c: Context, x: Value, *, bias: float = 0.0, lambd: float = 0.5) -> Any:
+    return ops.where(x < -lambd, x + bias, ops.where(x > lambd, x - bias, 0))
+
+
+def _is_inf(c: Context, x: Value, *, detect_negative: int = 1, detect_positive: int = 1) -> Any:
+    return ((x == -math.inf) & bool(detect_negative)) | ((x == math.inf) & bool(detect_positive))
+
+
+def _bit_shift(c: Context, x: Value, y: Value, *, direction: str) -> Any:
+    require(direction in ("LEFT", "RIGHT"), f"direction={direction!r}")
+    return (ops.left_shift if direction == "LEFT" else ops.right_shift)(*agreeing(x, y))
+
+
+def _dropout(
+    c: Context, x: Value, ratio: Any = 0.5, training_mode: Value | None = None, *, seed: int = 0
+) -> Any:
+    is_training = training_mode is not None and c.number(training_mode)
+    require(not is_training or (ratio is not None and c.number(ratio) == 0), "training mode")
+    return x, ops.broadcast_to(c.constant(True, np.bool_), x.shape)
+
+
+# `saturate` and `round_mode` apply only to 8-bit floats, which are refused.
+def _cast(c: Context, x: Value, *, to: int, saturate: int = 1, round_mode: str = "up") -> Value:
+    return cast(x, element_type(to))
+
+
+def _cast_like(c: Context, x: Value, like: Value, *, saturate: int = 1, round_mode: str = "up") -> Value:
+    return cast(x, like.dtype)
+
+
+_DIRECT: dict[str, Callable[..., Any]] = {
+    "Abs": ops.abs,
+    "Add": ops.add,
+    "And": ops.bitwise_and,
+    "BitwiseAnd": ops.bitwise_and,
+    "BitwiseNot": ops.bitwise_not,
+    "BitwiseOr": ops.bitwise_or,
+    "BitwiseXor": ops.bitwise_xor,
+    "Ceil": ops.ceil,
+    "Cos": ops.cos,
+    "Div": _divide,
+    "Equal": ops.equal,
+    "Erf": lambda x: cast(ops.erf(x), x.dtype),
+    "Exp": ops.exp,
+    "Expm1": ops.expm1,
+    "Floor": ops.floor,
+    "Greater": ops.greater,
+    "GreaterOrEqual": ops.greater_equal,
+    "HardSwish": ops.hardswish,
+    "Identity": lambda x: x,
+    "IsNaN": ops.isnan,
+    "Less": ops.less,
+    "LessOrEqual": ops.less_equal,
+    "Log": ops.log,
+    "Log1p": ops.log1p,
+    "Mul": ops.multiply,
+    "Neg": ops.negative,
+    "Not": ops.bitwise_not,
+    "Or": ops.bitwise_or,
+    "PRelu": lambda x, slope: ops.where(x < 0, x * slope, x),
+    "Pow": _pow,
+    "Reciprocal": lambda x: 1 / x,
+    "Relu": lambda x: ops.maximum(x, 0),
+    "Round": ops.rint,
+    "Sigmoid": ops.sigmoid,
+    "Sign": ops.sign,
+    "Sin": ops.sin,
+    "Sqrt": ops.sqrt,
+    "Sub": ops.subtract,
+    "Tanh": ops.tanh,
+    "Where": ops.where,
+    "Xor": ops.bitwise_xor,
+}
+
+_FORMULAS: dict[str, Callable[..., Any]] = {
+    "Acos": lambda x: ops.atan2(ops.sqrt((1 - x) * (1 + x)), x),
+    "Acosh": _acosh,
+    "Asin": lambda x: ops.atan2(x, ops.sqrt((1 - x) * (1 + x))),
+    "Asinh": _asinh,
+    "Atan": lambda x: ops.atan2(x, 1),
+    "Atanh": lambda x: _with_sign_of(x, ops.log1p(2 * abs(x) / (1 - abs(x))) / 2),
+    "Cosh": _cosh,
+    "Mean": lambda *inputs: functools.reduce(ops.add, inputs) / len(inputs),
+    "Mish": lambda x: x * ops.tanh(_softplus(x)),
+    "Sinh": _sinh,
+    "Softplus": _softplus,
+    "Softsign": lambda x: x / (1 + abs(x)),
+    "Tan": lambda x: ops.sin(x) / ops.cos(x),
+}
+
+CONVERTERS: dict[str, Converter] = {
+    **{name: _direct(function) for name, function in _DIRECT.items()},
+    **{name: _formula(function) for name, function in _FORMULAS.items()},
+    "BitShift": _bit_shift,
+    "Cast": _cast,
+    "CastLike": _cast_like,
+    "Celu": rounded_once(lambda c, x, *, alpha=1.0: ops.where(x > 0, x, alpha * ops.expm1(x / alpha))),
+    "Clip": lambda c, x, low=None, high=None: ops.clip(x, low, high),
+    "Dropout": _dropout,
+    "Elu": lambda c, x, *, alpha=1.0: ops.elu(x, alpha),
+    "Gelu": rounded_once(_gelu),
+    "HardSigmoid": rounded_once(lambda c, x, *, alpha=0.2, beta=0.5: ops.clip(alpha * x + beta, 0, 1)),
+    "IsInf": _is_inf,
+    "LeakyRelu": lambda c, x, *, alpha=0.01: ops.leaky_relu(x, alpha),
+    "Max": _folding(ops.maximum),
+    "Min": _folding(ops.minimum),
+    "Mod": _mod,
+    "Selu": rounded_once(_selu),
+    "Shrink": rounded_once(_shrink),
+    "Sum": _folding(ops.add),
+    "Swish": rounded_once(lambda c, x, *, alpha=1.0: x * ops.sigmoid(alpha * x)),
+    "ThresholdedRelu": lambda c, x, *, alpha=1.0: ops.where(x > alpha, x, 0),
+}

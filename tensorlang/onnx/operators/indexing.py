@@ -1,0 +1,93 @@
+"""Operators that pick elements by their positions."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tensorlang import ops
+from tensorlang.graph.value import Value
+from tensorlang.onnx.context import Context, Converter, along, cast
+from tensorlang.ops.sizes import Size, as_axes, as_axis, as_integer, product
+
+_ENDLESS = 2**31 - 1  # exporters write this or more for "to the end"
+
+
+def reversed_along(x: Value, axis: int) -> Any:
+    return ops.slice(x, [None], [None], [-1], [axis])
+
+
+def _slice(c: Context, x: Value, starts: Value, ends: Value, axes: Any = None, steps: Any = None) -> Any:
+    firsts, lasts = c.numbers(starts), c.numbers(ends)
+    chosen = as_axes(c.numbers(axes) or range(len(firsts)), x.ndim, "it")
+    strides = [as_integer(step, "a step") for step in c.numbers(steps)] or [1] * len(firsts)
+    for n, (axis, step) in enumerate(zip(chosen, strides, strict=True)):
+        length, ahead = x.shape[axis], 1 if step > 0 else -1
+        if isinstance(firsts[n], int) and isinstance(length, int):
+            firsts[n] = max(firsts[n], -length)  # unlike Python's, a backward slice keeps the first element
+        if isinstance(firsts[n], int) and firsts[n] * ahead <= -_ENDLESS:
+            firsts[n] = None
+        if isinstance(lasts[n], int) and lasts[n] * ahead >= _ENDLESS:
+            lasts[n] = None
+    return ops.slice(x, firsts, lasts, strides, chosen)
+
+
+def _checked(c: Context, indices: Value, length: Size) -> Any:
+    """From 0 up. One that is out of range is a BoundsError, so it cannot stray into another row."""
+    return ops.take(c.graph.arange(length), indices, 0)
+
+
+def _gather_elements(c: Context, x: Value, indices: Value, *, axis: int = 0) -> Any:
+    flat: Any = 0
+    for n, (length, count) in enumerate(zip(x.shape, indices.shape, strict=True)):
+        is_chosen = n == as_axis(axis, x.ndim, "it")
+        own = indices if is_chosen else along(c.graph.arange(count), n, x.ndim)
+        flat = flat * length + _checked(c, own, length)
+    return ops.take(x.reshape([x.size]), flat, 0)
+
+
+def _gather_nd(c: Context, x: Value, indices: Value, *, batch_dims: int = 0) -> Any:
+    depth = batch_dims + as_integer(indices.shape[-1], "the last size of the indices", 1)
+    flat: Any = 0
+    for n in range(depth):
+        is_batch = n < batch_dims
+        own = along(c.graph.arange(indices.shape[n]), n, indices.ndim - 1) if is_batch else None
+        flat = flat * x.shape[n] + _checked(
+            c, indices[..., n - batch_dims] if own is None else own, x.shape[n]
+        )
+    return ops.take(x.reshape([product(x.shape[:depth]), *x.shape[depth:]]), flat, 0)
+
+
+def _one_hot(c: Context, indices: Value, depth: Value, values: Value, *, axis: int = -1) -> Any:
+    count, place = c.number(depth), as_axis(axis, indices.ndim + 1, "it")
+    count = int(count) if isinstance(count, float) else count
+    chosen = cast(indices, "int64").reshape([*indices.shape[:place], 1, *indices.shape[place:]])
+    is_on = ops.where(chosen < 0, chosen + count, chosen) == along(c.graph.arange(count), place, chosen.ndim)
+    return ops.where(is_on, values[1], values[0])
+
+
+def _trilu(c: Context, x: Value, k: Value | None = None, *, upper: int = 1) -> Any:
+    rows, columns = map(c.graph.arange, x.shape[-2:])
+    diagonal, edge = columns - rows[:, None], 0 if k is None else k.reshape(())
+    return ops.where(diagonal >= edge if upper else diagonal <= edge, x, c.constant(0, x.dtype))
+
+
+def _reverse_sequence(
+    c: Context, x: Value, lengths: Value, *, batch_axis: int = 1, time_axis: int = 0
+) -> Any:
+    steps, ends = (
+        along(c.graph.arange(x.shape[time_axis]), time_axis, x.ndim),
+        along(lengths, batch_axis, x.ndim),
+    )
+    sources = ops.broadcast_to(ops.where(steps < ends, ends - 1 - steps, steps), x.shape)
+    return _gather_elements(c, x, sources, axis=time_axis)
+
+
+CONVERTERS: dict[str, Converter] = {
+    "Gather": lambda c, x, indices, *, axis=0: ops.take(x, indices, axis),
+    "GatherElements": _gather_elements,
+    "GatherND": _gather_nd,
+    "OneHot": _one_hot,
+    "ReverseSequence": _reverse_sequence,
+    "Slice": _slice,
+    "Trilu": _trilu,
+}

@@ -1,0 +1,109 @@
+"""Reductions, running sums and softmax."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tensorlang import ops
+from tensorlang.graph.value import Value
+from tensorlang.onnx.context import Context, Converter, along, cast, rounded_once, widened
+from tensorlang.onnx.operators.indexing import reversed_along
+from tensorlang.ops.sizes import as_axes, as_axis, product, same_size
+
+_Axes = tuple[int, ...]
+
+
+def _reducing(function: Callable[[Value, _Axes, bool], Any]) -> Converter:
+    def convert(
+        c: Context, x: Value, axes: Any = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
+    ) -> Any:
+        listed = c.numbers(axes) or ([] if noop_with_empty_axes else None)
+        return cast(function(widened(x), as_axes(listed, x.ndim, "it"), bool(keepdims)), x.dtype)
+
+    return convert
+
+
+def _extreme(x: Value, axes: _Axes, keepdims: bool, greatest: bool = True) -> Any:
+    """In ONNX that of nothing is the far end of the type."""
+    if empty := [axis for axis in axes if same_size(x.shape[axis], 0)]:
+        element = x.node.type.element
+        ends = (element.lowest, element.highest) if element.is_integer else (-math.inf, math.inf)
+        end = not greatest if x.dtype == np.bool_ else ends[not greatest]
+        x = ops.pad(x, [(0, int(axis in empty)) for axis in range(x.ndim)], constant_values=end)
+    return (ops.max if greatest else ops.min)(x, axes, keepdims)
+
+
+def _log_sum_exp(x: Value, axes: _Axes, keepdims: bool) -> Any:
+    x = x if x.node.type.element.is_float else x.astype(np.float64)
+    peak = _extreme(x, axes, True)
+    shift = ops.where(ops.isfinite(peak), peak, 0)
+    total = ops.sum(ops.exp(x - shift), axes, keepdims)
+    return ops.log(total) + shift.reshape(total.shape)
+
+
+def _position(function: Callable[..., Any]) -> Converter:
+    def convert(c: Context, x: Value, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Any:
+        if not select_last_index:
+            return function(x, axis, keepdims)
+        return x.shape[as_axis(axis, x.ndim, "it")] - 1 - function(reversed_along(x, axis), axis, keepdims)
+
+    return convert
+
+
+def _cumsum(c: Context, x: Value, axis: Value, *, exclusive: int = 0, reverse: int = 0) -> Any:
+    chosen = as_axis(c.number(axis), x.ndim, "it")
+    terms = widened(reversed_along(x, chosen) if reverse else x)
+    if exclusive:
+        shifted = ops.pad(terms, [(int(n == chosen), 0) for n in range(x.ndim)])
+        terms = ops.slice(shifted, [0], [x.shape[chosen]], axes=[chosen])
+    total = cast(ops.cumsum(terms, chosen, terms.dtype), x.dtype)
+    return reversed_along(total, chosen) if reverse else total
+
+
+def _by_rows(function: Callable[[Context, Value, _Axes], Any]) -> Converter:
+    """Before opset 13, a row was all the axes from `axis` on."""
+
+    def convert(c: Context, x: Value, *, axis: int | None = None) -> Any:
+        first = as_axis((-1 if c.opset >= 13 else 1) if axis is None else axis, x.ndim, "it")
+        return function(c, x, (first,) if c.opset >= 13 else tuple(range(first, x.ndim)))
+
+    return rounded_once(convert)
+
+
+def _log_softmax(c: Context, x: Value, axes: _Axes) -> Any:
+    shifted = x - _extreme(x, axes, True)
+    return shifted - ops.log(ops.sum(ops.exp(shifted), axes, True))
+
+
+def _hardmax(c: Context, x: Value, axes: _Axes) -> Any:
+    rows = x.reshape([*x.shape[: axes[0]], product(x.shape[n] for n in axes), *x.shape[axes[-1] + 1 :]])
+    places = along(c.graph.arange(rows.shape[axes[0]]), axes[0], rows.ndim)
+    return (places == ops.argmax(rows, axes[0], True)).reshape(x.shape)
+
+
+_REDUCTIONS: dict[str, Callable[[Value, _Axes, bool], Any]] = {
+    "ReduceL1": lambda x, *over: ops.sum(abs(x), *over),
+    "ReduceL2": lambda x, *over: ops.sqrt(ops.sum(x * x, *over)),
+    "ReduceLogSum": lambda x, *over: ops.log(ops.sum(x, *over)),
+    "ReduceLogSumExp": _log_sum_exp,
+    "ReduceMax": _extreme,
+    "ReduceMean": ops.mean,
+    "ReduceMin": lambda x, axes, keepdims: _extreme(x, axes, keepdims, greatest=False),
+    "ReduceProd": ops.prod,
+    "ReduceSum": ops.sum,
+    "ReduceSumSquare": lambda x, *over: ops.sum(x * x, *over),
+}
+
+CONVERTERS: dict[str, Converter] = {
+    **{name: _reducing(function) for name, function in _REDUCTIONS.items()},
+    "ArgMax": _position(ops.argmax),
+    "ArgMin": _position(ops.argmin),
+    "CumSum": _cumsum,
+    "Hardmax": _by_rows(_hardmax),
+    "LogSoftmax": _by_rows(_log_softmax),
+    "Softmax": _by_rows(lambda c, x, axes: x if same_size(x.size, 0) else ops.softmax(x, axes)),
+}

@@ -1,0 +1,160 @@
+"""Constants, sizes, and operators that rearrange a whole tensor."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from tensorlang import ops
+from tensorlang.errors import DefinitionError
+from tensorlang.graph.value import Value
+from tensorlang.onnx.context import Context, Converter, cast, common_size, require, resized, widened
+from tensorlang.onnx.reader import element_type
+from tensorlang.ops.sizes import as_axes, as_axis, as_integer, is_one, product, same_size
+
+
+def _constant(c: Context, **attributes: Any) -> Value:
+    require(len(attributes) == 1, "a constant with several values")
+    ((name, value),) = attributes.items()
+    if name == "value":
+        return c.graph.constant(value)
+    require(name.startswith(("value_float", "value_int")), name)
+    return c.constant(value, np.float32 if name.startswith("value_float") else np.int64)
+
+
+def _constant_of_shape(c: Context, shape: Value, *, value: Any = None) -> Any:
+    filler = c.graph.constant(np.float32(0) if value is None else value)
+    return ops.broadcast_to(filler.reshape(()), c.numbers(shape))
+
+
+def _range(c: Context, start: Value, limit: Value, delta: Value, *, stash_type: int = 1) -> Any:
+    first, end, step = map(c.number, (start, limit, delta))
+    require(isinstance(step, int | float) and step, f"a step of {step}")
+    count = -((first - end) // step) if isinstance(step, int) else math.ceil((end - first) / step)
+    start, delta = start.reshape(()), delta.reshape(())
+    steps = c.graph.arange(max(count, 0) if isinstance(count, int) else _ceiling(end - first, step))
+    return cast(widened(start) + cast(steps, widened(start).dtype) * widened(delta), start.dtype)
+
+
+def _ceiling(distance: Any, step: int) -> Any:
+    return (distance + step - 1) // step if step > 0 else (-distance - step - 1) // -step
+
+
+def _eye_like(c: Context, x: Value, *, dtype: int | None = None, k: int = 0) -> Value:
+    rows, columns = map(c.graph.arange, x.shape)
+    return cast(rows[:, None] + k == columns, x.dtype if dtype is None else element_type(dtype))
+
+
+def _reshape(c: Context, x: Value, shape: Value, *, allowzero: int = 0) -> Value:
+    wanted = c.numbers(shape)
+    copied = [n for n, size in enumerate(wanted) if same_size(size, 0) and not allowzero]
+    return x.reshape([x.shape[n] if n in copied else size for n, size in enumerate(wanted)])
+
+
+def _flatten(c: Context, x: Value, *, axis: int = 1) -> Value:
+    require(-x.ndim <= axis <= x.ndim, f"axis {axis} at rank {x.ndim}")
+    return x.reshape([product(x.shape[:axis]), product(x.shape[axis:])])
+
+
+def _squeeze(c: Context, x: Value, axes: Any = None) -> Value:
+    ones = [n for n, size in enumerate(x.shape) if is_one(size)]
+    dropped = ones if axes is None else as_axes(c.numbers(axes), x.ndim, "it")
+    return x.reshape([size for n, size in enumerate(x.shape) if n not in dropped])
+
+
+def _unsqueeze(c: Context, x: Value, axes: Any) -> Value:
+    listed, sizes = c.numbers(axes), iter(x.shape)
+    added = as_axes(listed, x.ndim + len(listed), "it")
+    return x.reshape([1 if n in added else next(sizes) for n in range(x.ndim + len(listed))])
+
+
+def _expand(c: Context, x: Value, shape: Value) -> Any:
+    given = c.numbers(shape)
+    wanted = [1] * (x.ndim - len(given)) + given
+    for n in range(-x.ndim, 0):
+        if not is_one(x.shape[n]):
+            wanted[n] = x.shape[n] if is_one(wanted[n]) else common_size([wanted[n], x.shape[n]])
+    return ops.broadcast_to(resized(x, {n: wanted[n] for n in range(-x.ndim, 0)}), wanted)
+
+
+def _tile(c: Context, x: Value, repeats: Value) -> Any:
+    pairs = list(zip(c.numbers(repeats), x.shape, strict=True))
+    spaced = x.reshape([size for _, own in pairs for size in (1, own)])
+    return ops.broadcast_to(spaced, [size for pair in pairs for size in pair]).reshape(
+        list(map(product, pairs))
+    )
+
+
+def _concat(c: Context, *parts: Value, axis: int) -> Any:
+    rank = parts[0].ndim
+    others = [n for n in range(rank) if n != as_axis(axis, rank, "it")]
+    common = {n: common_size([x.shape[n] for x in parts]) for n in others}
+    return ops.concatenate([resized(x, common) for x in parts], axis)
+
+
+def _split(c: Context, x: Value, split: Any = None, *, axis: int = 0, num_outputs: int | None = None) -> Any:
+    length, count = x.shape[as_axis(axis, x.ndim, "it")], num_outputs or c.outputs
+    each = (length + count - 1) // count
+    lengths = c.numbers(split) or [each] * (count - 1) + [length - each * (count - 1)]
+    if isinstance(total := sum(lengths), int) and isinstance(length, int) and total != length:
+        raise DefinitionError(f"the parts {lengths} do not add up to the size of axis {axis}, {length}.")
+    ends = [sum(lengths[:n]) for n in range(len(lengths) + 1)]
+    return [ops.slice(x, [ends[n]], [ends[n + 1]], axes=[axis]) for n in range(len(lengths))]
+
+
+def _pad(
+    c: Context, x: Value, pads: Value, value: Value | None = None, axes: Any = None, *, mode: str = "constant"
+) -> Any:
+    chosen, amounts = as_axes(c.numbers(axes) or None, x.ndim, "it"), c.numbers(pads)
+    widths: list[tuple[Any, ...]] = [(0, 0)] * x.ndim
+    for axis, *pair in zip(chosen, amounts[: len(chosen)], amounts[len(chosen) :], strict=True):
+        cut = [-n if isinstance(n, int) and n < 0 else 0 for n in pair]
+        x = ops.slice(x, [cut[0]], [x.shape[axis] - cut[1]], axes=[axis]) if any(cut) else x
+        widths[axis] = tuple(n + removed for n, removed in zip(pair, cut, strict=True))
+    if mode != "constant" or value is None or same_size(value.size, 0):
+        return ops.pad(x, widths, mode)
+    if value.node.op == "constant":
+        return ops.pad(x, widths, mode, c.number(value))
+    inside = ops.pad(ops.broadcast_to(c.constant(True, np.bool_), x.shape), widths)
+    return ops.where(inside, ops.pad(x, widths), value.reshape(()))
+
+
+def _depth_to_space(c: Context, x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
+    (batch, channels, height, width), b = x.shape, as_integer(blocksize, "blocksize", 1)
+    depth = channels // (b * b)
+    if mode == "DCR":
+        blocks = x.reshape(batch, b, b, depth, height, width).transpose(0, 3, 4, 1, 5, 2)
+    else:
+        blocks = x.reshape(batch, depth, b, b, height, width).transpose(0, 1, 4, 2, 5, 3)
+    return blocks.reshape(batch, depth, height * b, width * b)
+
+
+def _space_to_depth(c: Context, x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
+    (batch, channels, height, width), b = x.shape, as_integer(blocksize, "blocksize", 1)
+    blocks = x.reshape(batch, channels, height // b, b, width // b, b)
+    order = (0, 3, 5, 1, 2, 4) if mode == "DCR" else (0, 1, 3, 5, 2, 4)
+    return blocks.transpose(order).reshape(batch, channels * b * b, height // b, width // b)
+
+
+CONVERTERS: dict[str, Converter] = {
+    "Concat": _concat,
+    "Constant": _constant,
+    "ConstantOfShape": _constant_of_shape,
+    "DepthToSpace": _depth_to_space,
+    "Expand": _expand,
+    "EyeLike": _eye_like,
+    "Flatten": _flatten,
+    "Pad": _pad,
+    "Range": _range,
+    "Reshape": _reshape,
+    "Shape": lambda c, x, *, start=0, end=None: c.sizes(x.shape[start:end]),
+    "Size": lambda c, x: c.size(x.size),
+    "SpaceToDepth": _space_to_depth,
+    "Split": _split,
+    "Squeeze": _squeeze,
+    "Tile": _tile,
+    "Transpose": lambda c, x, *, perm=None: ops.transpose(x, perm),
+    "Unsqueeze": _unsqueeze,
+}

@@ -1,0 +1,113 @@
+"""Convolution and pooling, over one or two axes. A signal is an image of one row."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from tensorlang import ops
+from tensorlang.graph.value import Value
+from tensorlang.onnx.context import Context, Converter, require, resized, rounded_once
+from tensorlang.ops.sizes import Size, as_integer, same_size, size
+
+
+class _Window(NamedTuple):
+    extents: list[Size]
+    stride: list[int]
+    padding: list[tuple[Size, Size]]
+    dilation: list[int]
+    overhang: list[Size]  # how far `ceil_mode` lets the last window pass the padding
+
+    @property
+    def whole_padding(self) -> list[tuple[Size, Size]]:
+        return [(a, b + more) for (a, b), more in zip(self.padding, self.overhang, strict=True)]
+
+
+def _window(
+    x: Value,
+    *,
+    kernel_shape: Sequence[Size],
+    strides: Sequence[int] = (),
+    pads: Sequence[int] = (),
+    dilations: Sequence[int] = (),
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+) -> _Window:
+    rank = x.ndim - 2
+    require(rank in (1, 2), f"a window over {rank} axes")
+    require(auto_pad in ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"), f"auto_pad={auto_pad!r}")
+    window = _Window([1, 1], [1, 1], [(0, 0), (0, 0)], [1, 1], [0, 0])
+    for n, length in enumerate(x.shape[2:]):
+        stride = as_integer(strides[n], "a stride", 1) if strides else 1
+        gap = dilations[n] if dilations else 1
+        span = (kernel_shape[n] - 1) * gap + 1
+        padding: tuple[Size, Size] = (pads[n], pads[rank + n]) if pads and auto_pad == "NOTSET" else (0, 0)
+        overhang: Size = 0
+        if auto_pad.startswith("SAME"):
+            total = size(((length + stride - 1) // stride - 1) * stride + span - length)
+            total = max(total, 0) if isinstance(total, int) else total
+            less, more = size(total // 2), size(total - total // 2)
+            padding = (less, more) if auto_pad == "SAME_UPPER" else (more, less)
+        elif ceil_mode and stride > 1:
+            # The last window must start before the padding at the end.
+            reach = min(sum(padding) - span + stride - 1, padding[0] - 1)  # type: ignore[type-var]
+            overhang = size((length + reach) // stride * stride + span - length - sum(padding))
+            overhang = max(overhang, 0) if isinstance(overhang, int) else overhang
+        for field, value in zip(window, (kernel_shape[n], stride, padding, gap, overhang), strict=True):
+            field[n - rank] = value  # type: ignore[index]
+    return window
+
+
+def _as_images(x: Value) -> Value:
+    return x if x.ndim == 4 else x[:, :, None]
+
+
+def _like(x: Value, images: Value) -> Value:
+    return images if x.ndim == 4 else images[:, :, 0]
+
+
+def _conv(c: Context, x: Value, w: Value, bias: Value | None = None, *, group: int = 1, **rest: Any) -> Value:
+    window = _window(x, **{"kernel_shape": w.shape[2:], **rest})
+    images = _as_images(resized(x, {1: w.shape[1] * group}))
+    return _like(x, ops.conv2d(images, _as_images(w), bias, *window[1:4], group))
+
+
+def _max_pool(c: Context, x: Value, *, storage_order: int = 0, **rest: Any) -> Value:
+    require(c.outputs == 1, "the output of indices")
+    w = _window(x, **rest)
+    return _like(x, ops.max_pool2d(_as_images(x), w.extents, w.stride, w.whole_padding, w.dilation))
+
+
+def _average_pool(c: Context, x: Value, *, count_include_pad: int = 0, **rest: Any) -> Value:
+    w, images = _window(x, **rest), _as_images(x)
+    padding = w.whole_padding
+    if count_include_pad and not all(same_size(more, 0) for more in w.overhang):  # which never counts
+        images, padding = ops.pad(images, [(0, 0), (0, 0), *w.padding]), [(0, more) for more in w.overhang]
+        count_include_pad = 0
+    return _like(
+        x, ops.avg_pool2d(images, w.extents, w.stride, padding, w.dilation, "NCHW", count_include_pad)
+    )
+
+
+def _lp_pool(c: Context, x: Value, *, p: int = 2, **rest: Any) -> Any:
+    w = _window(x, **rest)
+    means = ops.avg_pool2d(
+        _as_images(abs(x) ** p), w.extents, w.stride, w.whole_padding, w.dilation, "NCHW", True
+    )
+    return (_like(x, means) * math.prod(rest["kernel_shape"])) ** (1 / p)
+
+
+def _whole(function: Callable[..., Any]) -> Converter:
+    return lambda c, x: function(x, range(2, x.ndim), True)
+
+
+CONVERTERS: dict[str, Converter] = {
+    "AveragePool": _average_pool,
+    "Conv": _conv,
+    "GlobalAveragePool": _whole(ops.mean),
+    "GlobalLpPool": rounded_once(lambda c, x, *, p=2: _whole(ops.sum)(c, abs(x) ** p) ** (1 / p)),
+    "GlobalMaxPool": _whole(ops.max),
+    "LpPool": rounded_once(_lp_pool),
+    "MaxPool": _max_pool,
+}

@@ -1,0 +1,154 @@
+"""From a file to a checked model and its weights."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import numpy.typing as npt
+import onnx
+import onnx.inliner
+import onnx.version_converter
+from google.protobuf.message import DecodeError
+from onnx import external_data_helper, helper, numpy_helper
+
+from tensorlang.errors import ArgumentError, DefinitionError
+from tensorlang.ir.types import ELEMENT_TYPES
+
+Array = npt.NDArray[Any]
+
+OLDEST_OPSET = 11  # ONNX's own converter brings an older model up to it
+_MOST_KEPT = 64  # elements of an initializer that stays in the model, where that converter may need it
+_FIRST_BYTE = b"\x08"  # writers start with field 1, the IR version
+
+
+class Source(NamedTuple):
+    """The checker and the converter copy a model, so its weights stand apart, declared as inputs."""
+
+    model: onnx.ModelProto
+    weights: dict[str, Array]
+    origin: Path | None  # its file, beside which external data may lie
+
+
+def read_model(given: object) -> Source:
+    if isinstance(given, onnx.ModelProto):
+        whole, origin, name = given, None, "the model"
+    elif isinstance(given, str | os.PathLike):
+        whole, origin, name = _parse(Path(given)), Path(given), os.fspath(given)
+    else:
+        raise ArgumentError(f"load takes a path or an onnx.ModelProto, found {type(given).__name__}.")
+    model, weights = _without_weights(whole, origin)
+    try:
+        onnx.checker.check_model(model)
+    except (onnx.checker.ValidationError, ValueError) as error:
+        raise DefinitionError(f"{name} is not a valid ONNX model: {str(error).strip()}") from None
+    try:
+        if model.functions:
+            model = onnx.inliner.inline_local_functions(model, convert_version=True)
+        if opsets(model).get("", OLDEST_OPSET) < OLDEST_OPSET:
+            model = onnx.version_converter.convert_version(model, OLDEST_OPSET)
+    except (RuntimeError, onnx.version_converter.ConvertError, onnx.shape_inference.InferenceError) as error:
+        raise DefinitionError(
+            f"ONNX cannot convert {name} from opset {opsets(model).get('')}: {error}. Export it again."
+        ) from None
+    return Source(model, weights, origin)
+
+
+def opsets(owner: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
+    return {domain_of(each): each.version for each in owner.opset_import}
+
+
+def domain_of(owner: onnx.NodeProto | onnx.OperatorSetIdProto) -> str:
+    return "" if owner.domain == "ai.onnx" else owner.domain
+
+
+def element_type(code: int) -> np.dtype[Any]:
+    is_known = code in helper.get_all_tensor_dtypes()
+    if is_known and (dtype := np.dtype(helper.tensor_dtype_to_np_dtype(code))).name in ELEMENT_TYPES:
+        return dtype
+    name = onnx.TensorProto.DataType.Name(code).lower() if is_known else f"number {code}"
+    raise DefinitionError(f"the element type {name} is not supported.")
+
+
+def read_tensor(tensor: onnx.TensorProto, origin: Path | None) -> Array:
+    """Read-only, so that a graph need not copy it."""
+    try:
+        if external_data_helper.uses_external_data(tensor):
+            tensor = _with_own_data(tensor, origin)
+        array = numpy_helper.to_array(tensor)
+    except DefinitionError:
+        raise
+    except (ValueError, TypeError, KeyError) as error:
+        raise DefinitionError(
+            f"the data of {tensor.name!r} does not fit its type and shape: {error}"
+        ) from None
+    array.flags.writeable = False
+    return array
+
+
+def _parse(path: Path) -> onnx.ModelProto:
+    try:
+        content = path.read_bytes()
+    except OSError as error:
+        raise ArgumentError(f"cannot read the model {path}: {error.strerror}.") from None
+    try:
+        model = onnx.load_model_from_string(content)
+        if model.HasField("graph") and model.opset_import:
+            return model
+    except DecodeError:
+        pass
+    if content.startswith(_FIRST_BYTE):
+        raise DefinitionError(
+            f"{path} starts as an ONNX model does, but is truncated or damaged: it has {len(content):,} "
+            "bytes. Download or export it again."
+        )
+    found = f"it starts with {content[:24]!r}" if content else "it is empty"
+    raise DefinitionError(f"{path} is not an ONNX model: {found}.")
+
+
+def _without_weights(whole: onnx.ModelProto, origin: Path | None) -> tuple[onnx.ModelProto, dict[str, Array]]:
+    old = whole.graph
+    if old.sparse_initializer:
+        raise DefinitionError("sparse initializers are not supported. Export the model with dense weights.")
+    weights = {tensor.name: read_tensor(tensor, origin) for tensor in old.initializer}
+    declared = [helper.make_tensor_value_info(x.name, x.data_type, x.dims) for x in old.initializer]
+    inputs = [each for each in old.input if each.name not in weights]
+    small = [numpy_helper.from_array(x, name) for name, x in weights.items() if x.size <= _MOST_KEPT]
+    graph = helper.make_graph(old.node, old.name or "model", inputs + declared, old.output, small)
+    for node in graph.node:  # the checker would look for their files in the working directory
+        for attribute in node.attribute:
+            if external_data_helper.uses_external_data(attribute.t):
+                attribute.t.CopyFrom(_with_own_data(attribute.t, origin))
+    model = onnx.ModelProto(
+        ir_version=whole.ir_version, opset_import=whole.opset_import, graph=graph, functions=whole.functions
+    )
+    return model, weights
+
+
+def _with_own_data(tensor: onnx.TensorProto, origin: Path | None) -> onnx.TensorProto:
+    place = {entry.key: entry.value for entry in tensor.external_data}
+    location = place.get("location", "")
+    subject = f"the external data of {tensor.name!r}, {location!r},"
+    if origin is None:
+        raise ArgumentError(f"{subject} has no folder to lie in. Pass the model's path instead.")
+    # A download cache makes both the model and its data links into one other folder.
+    path, homes = Path(os.path.realpath(origin.parent / location)), (origin.parent, origin.resolve().parent)
+    if os.path.isabs(location) or not any(path.is_relative_to(home.resolve()) for home in homes):
+        raise DefinitionError(f"{subject} leaves the model's folder. Put the file beside the model.")
+    if not path.is_file():
+        raise DefinitionError(
+            f"{subject} is missing. Put it in {origin.parent.absolute()}, beside the model."
+        )
+    held, start = path.stat().st_size, int(place.get("offset", 0))
+    length = int(place.get("length", held - start))
+    if not 0 <= start <= start + length <= held:
+        raise DefinitionError(f"{subject} is truncated: it needs {start + length} bytes, and has {held}.")
+    try:
+        with path.open("rb") as file:
+            file.seek(start)
+            data = file.read(length)
+    except OSError as error:
+        raise ArgumentError(f"{subject} cannot be read: {error.strerror}.") from None
+    return onnx.TensorProto(name=tensor.name, data_type=tensor.data_type, dims=tensor.dims, raw_data=data)

@@ -1,0 +1,72 @@
+"""Carry one channel layout through a network.
+
+    conv2d(relu(conv2d(x)))    becomes    transpose(conv2d(relu(conv2d(transpose(x)))))
+
+with both convolutions channels-last, where vectors run along the channels whatever the image's size.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tensorlang import ops
+from tensorlang.graph.graph import Graph
+from tensorlang.graph.node import Node
+from tensorlang.graph.value import Value
+from tensorlang.ops.operator import OPERATORS, Kind
+from tensorlang.ops.sizes import is_one
+
+_TO_LAST, _TO_FIRST = (0, 2, 3, 1), (0, 3, 1, 2)
+_TO_HWIO = (2, 3, 1, 0)
+
+
+def channels_last(graph: Graph) -> Graph:
+    """Turn each NCHW convolution to NHWC, and all that follows it as far as the layout does not matter."""
+
+    def turn(node: Node, new: Graph) -> Value | None:
+        is_window = node.attributes.get("layout") == "NCHW"
+        if not (node.op == "conv2d" and is_window) and not any(map(_is_turned, node.inputs)):
+            return None
+        attributes = _turned_attributes(node)
+        if attributes is None:
+            return None
+        operands = [new.value(x) if isinstance(x, Node) else x for x in node.operands]
+        if node.op == "conv2d":
+            operands[:2] = _turned(operands[0]), operands[1].transpose(_TO_HWIO)
+        else:
+            operands = [_turned(x) if isinstance(x, Value) else x for x in operands]
+        return new.apply(OPERATORS[node.op], operands, attributes, node.name).transpose(_TO_FIRST)
+
+    return graph.rewrite(turn)
+
+
+def _is_turned(node: Node) -> bool:
+    return node.op == "transpose" and node.attributes["axes"] == _TO_FIRST
+
+
+def _turned_attributes(node: Node) -> dict[str, Any] | None:
+    """None where the node cannot work in the other layout."""
+    attributes = node.attributes
+    if len(node.shape) != 4:
+        return None
+    if attributes.get("layout") == "NCHW":
+        return attributes | {"layout": "NHWC"}
+    if node.kind is Kind.ELEMENTWISE:
+        return attributes
+    if node.op == "concatenate":
+        return {"axis": _TO_FIRST[attributes["axis"]]}
+    if node.op == "pad" and attributes["mode"] != "constant":
+        return attributes | {"width": [attributes["width"][axis] for axis in _TO_LAST]}
+    if node.op == "pad" and len({x for pair in attributes["constant_values"] for x in pair}) == 1:
+        return attributes | {"width": [attributes["width"][axis] for axis in _TO_LAST]}
+    if node.op in ("sum", "mean", "max", "min", "softmax", "slice"):
+        return attributes | {"axes": [_TO_FIRST[axis] for axis in attributes["axes"]]}
+    return None
+
+
+def _turned(x: Value) -> Any:
+    if _is_turned(x.node):
+        return x.graph.value(x.node.inputs[0])
+    if all(map(is_one, x.shape)) and x.ndim < 4:
+        return x
+    return ops.transpose(x if x.ndim == 4 else x.reshape((1,) * (4 - x.ndim) + x.shape), _TO_LAST)

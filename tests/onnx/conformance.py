@@ -1,0 +1,104 @@
+"""ONNX's own node tests, through the backend. `python -m tests.onnx.conformance` runs them all."""
+
+import argparse
+import fnmatch
+import importlib
+import re
+import sys
+import warnings
+from collections import Counter, defaultdict
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx.backend.test.case import node as node_cases
+from onnx.backend.test.runner import Runner
+from tqdm import tqdm
+
+import tensorlang as tl
+from tensorlang.onnx.backend import Backend
+from tensorlang.onnx.operators import CONVERTERS
+
+PAGE = Path(__file__).parents[2] / "docs" / "onnx.md"
+TABLE = re.compile(r"(?<=<!-- operators -->\n).*?(?=<!-- end -->)", re.S)
+
+
+def cases_of(modules=None):
+    """Importing a module makes its cases, and all of them together take a long time."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        if modules is None:
+            return node_cases.collect_testcases(None)
+        for name in modules:
+            importlib.import_module(f"{node_cases.__name__}.{name}")
+    return list(node_cases._NodeTestCases)
+
+
+def as_array(value):
+    return onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else value
+
+
+def check(case):
+    """Raises DefinitionError for a model that is refused."""
+    prepared = Backend.prepare(case.model)
+    for inputs, expected in case.data_sets:
+        found = prepared.run(list(map(as_array, inputs)))
+        expected = [np.asarray(as_array(each)) for each in expected]
+        Runner.assert_similar_outputs(expected, found, rtol=case.rtol, atol=case.atol)
+
+
+def outcome(case):
+    try:
+        check(case)
+    except tl.DefinitionError as error:
+        return "refused", str(error)
+    except Exception as error:
+        return "failed", f"{type(error).__name__}: {error}"
+    return "passed", ""
+
+
+def table(cases, outcomes):
+    """A test that spells an operator out by its definition counts for that operator."""
+    by_name = {case.name: case for case in cases}
+    counts = defaultdict(Counter)
+    for name, (result, _) in outcomes.items():
+        nodes = by_name.get(name.partition("_expanded")[0], by_name[name]).model.graph.node
+        counts[nodes[-1].op_type][result] += 1
+    totals = sum(counts.values(), Counter())
+    lines = [
+        f"Of the {totals.total():,} node tests of ONNX {onnx.__version__}, {totals['passed']:,} pass, "
+        f"{totals['refused']:,} are refused and {totals['failed']} fail.",
+        "",
+        "| Operator | Tests passed | Refused |",
+        "|---|---|---|",
+    ]
+    for name in sorted({*CONVERTERS, *(name for name, each in counts.items() if each["passed"])}):
+        mark = "" if name in CONVERTERS or name == "If" else " †"
+        lines.append(f"| {name}{mark} | {counts[name]['passed']} | {counts[name]['refused'] or ''} |")
+    return "\n".join(lines) + "\n"
+
+
+def write_table(cases, outcomes):
+    PAGE.write_text(TABLE.sub(table(cases, outcomes), PAGE.read_text(encoding="utf-8")), encoding="utf-8")
+
+
+def main():
+    parser = argparse.ArgumentParser("python -m tests.onnx.conformance", description=__doc__)
+    choice = parser.add_mutually_exclusive_group()
+    choice.add_argument("--only", default="*", help="a pattern of test names, such as 'test_conv*'")
+    choice.add_argument("--update-docs", action="store_true", help=f"write the table into {PAGE.name}")
+    arguments = parser.parse_args()
+    cases = [case for case in cases_of() if fnmatch.fnmatch(case.name, arguments.only)]
+    outcomes = {case.name: outcome(case) for case in tqdm(cases, disable=None)}
+    for name, (result, reason) in outcomes.items():
+        if result != "passed":
+            print(f"{name} {result}: {' '.join(reason.split())}")
+    totals = Counter(result for result, _ in outcomes.values())
+    print(*(f"{count} {result}" for result, count in totals.items()), sep=", ")
+    if arguments.update_docs:
+        write_table(cases, outcomes)
+    return int(totals["failed"] > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
