@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorlang.errors import ArgumentError, user_facing
+from tensorlang.errors import ArgumentError, DefinitionError, user_facing
 from tensorlang.ir.definition import Data, Formula, Input, buffers_read, tensors_behind
 from tensorlang.ir.expr import Buffer, Reduction, Var
 from tensorlang.ir.printer import label
@@ -36,6 +36,11 @@ def evaluate(
     """
     wanted = [tensor.buffer for tensor in as_tensors(outputs, "the output to evaluate")]
     tensors = tensors_behind(wanted)
+    if staged := [tensor for tensor in wanted if tensor.source is None]:
+        raise DefinitionError(
+            f"{label(staged[0].name)} belongs to a schedule, so it has no formula. "
+            "Evaluate the tensor that it was made from."
+        )
     arrays = _arguments({} if inputs is None else inputs, tensors)
     formulas = {tensor: tensor.source for tensor in tensors if isinstance(tensor.source, Formula)}
     parts = [size for tensor in tensors for size in tensor.shape]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from tensorlang.errors import DefinitionError, ScheduleError, user_facing
 from tensorlang.ir import plain
@@ -81,6 +81,14 @@ class Schedule:
                 f"Use s.cache_read({name}) to stage a copy."
             )
         return self.stages[buffer]
+
+    def __contains__(self, tensor: object) -> bool:
+        """Whether it has a stage."""
+        return isinstance(tensor, Tensor) and tensor.buffer in self.stages
+
+    def __iter__(self) -> Iterator[Tensor]:
+        """The tensors that have stages, producers first."""
+        return (Tensor(buffer) for stage in self.all_stages() for buffer in stage.body.buffers)
 
     def __repr__(self) -> str:
         return as_python(Schedule(self.outputs), self.steps)

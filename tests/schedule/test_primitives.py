@@ -160,3 +160,13 @@ def test_each_of_several_reductions_is_a_stage():
         s[reduction].compute_at(B, s[B].axes[0]).vectorize(k, 4)
     a = data(3, 11)
     check(tl.build(s), [a], a * a.sum(1, keepdims=True) - a.min(1, keepdims=True))
+
+
+def test_a_schedule_lists_the_tensors_that_have_stages():
+    A, P, Q = blur()
+    s = tl.Schedule(Q)
+    cache = s.cache_read(A)
+    assert list(s) == [cache, P, Q]
+    assert P in s and A not in s
+    with pytest.raises(tl.DefinitionError, match="A_cache belongs to a schedule"):
+        tl.evaluate(cache)
