@@ -30,6 +30,7 @@ _MOVES: tuple[tuple[str, Any], ...] = (
     *((knob, factor) for factor in (2, 0.5) for knob in ("vectors", "block", "rows", "depth")),
     ("stream", True),
     ("stream", False),
+    ("prefetch", False),
     ("recompute", 4),
     ("recompute", 0.25),
     ("fuse", False),

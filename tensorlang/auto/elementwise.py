@@ -36,15 +36,12 @@ def vector_axis(profile: Profile) -> Var:
     )
 
 
-def vector_lanes(profile: Profile, axis: Var) -> int:
-    """Several registers at once hide latency, until the values no longer fit in them."""
-    steps = profile.points(profile.reduce_axes) if is_window(profile) else 1
-    registers = (
-        4 if profile.cost * steps <= 12 else 2 if profile.cost <= 120 and len(profile.loads) <= 12 else 1
-    )
-    if not profile.is_dense(axis) or axis is not profile.axes[-1]:
-        registers = 1
-    return min(profile.lanes * scaled(registers, profile.setting.knobs.vectors), 128)
+def vector_lanes(profile: Profile, is_dense: bool) -> int:
+    """Several registers at once hide the latency of a long formula, until its values no longer fit."""
+    cost, loads = profile.cost * profile.points(profile.reduce_axes), len(profile.loads)
+    is_one_long_chain = 28 <= cost <= 60 and loads <= 2 and not profile.reduce_axes
+    registers = 4 if cost <= 12 or is_one_long_chain else 2 if profile.cost <= 120 and loads <= 12 else 1
+    return min(profile.lanes * scaled(registers if is_dense else 1, profile.setting.knobs.vectors), 128)
 
 
 def shared_rows(profile: Profile, axis: Var) -> int:
@@ -66,14 +63,7 @@ def shape_elementwise(draft: Draft, alone: bool) -> tuple[list[Loop], list[Loop]
     if not axes or profile.axes[-1] not in axes:
         return draft.take(axes), draft.take(profile.body.reduce_axes)
     if alone and not profile.body.reduction and len(merged := draft.merge_trailing(axes)) < len(axes):
-        lanes = min(
-            profile.lanes
-            * scaled(
-                4 if profile.cost <= 12 else 2 if profile.cost <= 120 else 1, draft.setting.knobs.vectors
-            ),
-            128,
-        )
-        vectors, lane = draft.vectorize(merged[-1], lanes if profile.is_dense(axes[-1]) else profile.lanes)
+        vectors, lane = draft.vectorize(merged[-1], vector_lanes(profile, profile.is_dense(axes[-1])))
         return [*draft.take(merged), *vectors], [lane]
     along = vector_axis(profile) if vector_axis(profile) in axes else axes[-1]
     if across := _transposed_axis(profile, along, axes):
@@ -91,7 +81,9 @@ def shape_elementwise(draft: Draft, alone: bool) -> tuple[list[Loop], list[Loop]
         copies *= loop.steps
         if loop.steps > 1 and copies * profile.size <= _MOST_UNROLLED:
             draft.stage.unroll(loop.handle)
-    vectors, lane = draft.vectorize(along, vector_lanes(profile, along))
+    vectors, lane = draft.vectorize(
+        along, vector_lanes(profile, along is axes[-1] and profile.is_dense(along))
+    )
     return [*outer, *vectors], [*rows, *unrolled, *window, lane]
 
 

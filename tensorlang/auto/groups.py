@@ -56,7 +56,9 @@ def form_groups(profiles: Mapping[Stage, Profile], plans: Mapping[Stage, Plan | 
         group = home[readers[stage][0]] if readers[stage] else None
         if group and not stage.is_output and all(home[reader] is group for reader in readers[stage]):
             boxes[stage] = _box(profile, [(profiles[reader], boxes[reader]) for reader in readers[stage]])
-            if _join(group, stage, _reaches(profile, boxes[stage], group), profiles, plans):
+            if _join(
+                group, stage, _reaches(profile, boxes[stage], group, profiles[group.last]), profiles, plans
+            ):
                 home[stage] = group
                 continue
         home[stage] = Group(stage, _tileable_axes(profile, plans[stage]))
@@ -102,15 +104,16 @@ def _box(producer: Profile, readers: list[tuple[Profile, dict[Var, Interval]]]) 
     return {axis: functools.reduce(union, each) for axis, each in zip(producer.body.axes, found, strict=True)}
 
 
-def _reaches(producer: Profile, box: Mapping[Var, Interval], group: Group) -> dict[Var, Reach]:
+def _reaches(producer: Profile, box: Mapping[Var, Interval], group: Group, last: Profile) -> dict[Var, Reach]:
+    """Measured in the middle of the last stage, where no edge clamps a read."""
     reaches = {}
     for n, (own, (low, high)) in enumerate(box.items()):
         if low and high and producer.body.is_free(n):
             followed = [var for var in (low.expr().variables | high.expr().variables) if not var.is_size]
-            extent = Facts().greatest(high - low) + 1
-            if len(followed) == 1 and followed[0] in group.axes and extent <= _WIDEST_HALO:
-                slope = low.slope(followed[0])
-                reaches[followed[0]] = Reach(own, int(extent), not slope or extent > abs(slope))
+            if len(followed) == 1 and (axis := followed[0]) in group.axes:
+                extent = last.in_the_middle((high - low + 1).expr())
+                if 0 < extent <= min(_WIDEST_HALO, max(producer.counts[own] // 2, 1)):
+                    reaches[axis] = Reach(own, extent, extent > abs(last.slope(low.expr(), axis)))
     return reaches
 
 

@@ -9,10 +9,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from tensorlang.arith.numeric import is_index_arithmetic, value_at
+from tensorlang.ir import make
 from tensorlang.ir.expr import Binary, Buffer, Call, Cast, Expr, Int, Load, Op, Select, Var
 from tensorlang.ir.linear import Linear
 from tensorlang.ir.node import Node
-from tensorlang.ir.traverse import walk
+from tensorlang.ir.traverse import substitute, walk
 from tensorlang.ir.types import BOOL, INDEX
 from tensorlang.mathlib.cost import cost
 from tensorlang.schedule.body import Body
@@ -32,6 +33,7 @@ class Knobs:
     recompute: float = 1
     tile_rank: int = 0  # of a contraction's register tile, among the best by estimate
     stream: bool | None = None
+    prefetch: bool = True
     threads: bool = True
     fuse: bool = True
 
@@ -177,19 +179,22 @@ class Profile:
         if (load, axis) not in self._strides:
             total = 0.0
             for index, size in zip(load.indices, load.buffer.shape, strict=True):
-                total = total * self.setting.usual(size) + self._slope(index, axis)
+                total = total * self.setting.usual(size) + self.slope(index, axis)
             self._strides[load, axis] = abs(total)
         return self._strides[load, axis]
 
-    def _slope(self, index: Expr, axis: Var) -> float:
+    def slope(self, index: Expr, axis: Var) -> float:
         if (slope := Linear.of(index).slope(axis)) is not None:
             return slope
         if not is_index_arithmetic(index):
             return math.inf
-        middle = defaultdict(int, {**self.setting.sizes, **{a: n * 3 // 7 for a, n in self.counts.items()}})
-        before = int(value_at(index, middle))
-        middle[axis] += 2
-        return (int(value_at(index, middle)) - before) / 2
+        return (
+            self.in_the_middle(substitute(index, {axis: make.add(axis, 2)})) - self.in_the_middle(index)
+        ) / 2
+
+    def in_the_middle(self, index: Expr) -> int:
+        middle = {axis: count * 3 // 7 for axis, count in self.counts.items()}
+        return int(value_at(index, defaultdict(int, {**self.setting.sizes, **middle})))
 
     def is_dense(self, axis: Var) -> bool:
         """Whether vectors along the axis need no gather."""

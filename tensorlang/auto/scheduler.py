@@ -15,6 +15,7 @@ from tensorlang.auto.inlining import choose_inlined
 from tensorlang.auto.model import TASK_WORK, Knobs, Profile, Setting, even_block, power_of_two, scaled
 from tensorlang.auto.reductions import partial_results, shape_reduction, shape_sweep
 from tensorlang.auto.tiling import shape_contraction
+from tensorlang.auto.traffic import choose_prefetches, choose_streaming
 from tensorlang.errors import user_facing
 from tensorlang.ir.expr import Var
 from tensorlang.lang.tensor import Tensor
@@ -26,7 +27,6 @@ from tensorlang.target import Target
 
 _STEP_ELEMENTS = 512  # a step of a group does at least this much, to pay for entering its members' loops
 _MOST_SIBLINGS = 4
-_LIGHT = 60  # operations for each element, under which memory sets the pace
 
 
 @user_facing
@@ -55,7 +55,8 @@ def schedule_with(
             scheduler.shape_group(group, profiles, plans)
         else:
             scheduler.shape(group.last, True)
-        scheduler.choose_streaming(group, profiles)
+        choose_streaming(group, profiles)
+        choose_prefetches(group, profiles)
     return schedule
 
 
@@ -216,23 +217,3 @@ class _Scheduler:
         share = count * before / (4 * self.target.cores)
         most = scaled(max(min(share, 64 * max(group.halo(axis), 1)), fewest), self.setting.knobs.block)
         return even_block(count, most, step) if profile.is_static(axis) else math.ceil(most / step) * step
-
-    def choose_streaming(self, group: Group, profiles: Mapping[Stage, Profile]) -> None:
-        """Write past the caches where the output would only push the inputs out of them."""
-        last, profile, wanted = group.last, profiles[group.last], self.setting.knobs.stream
-        if not last.is_output or not is_window(profile) or profile.body.sweep or not profile.axes:
-            return
-        stages = [profiles[stage] for stage in (last, *group.members)]
-        inside = {buffer for each in stages for buffer in each.body.buffers}
-        read = {buffer for each in stages for buffer in each.body.reads} - inside
-        output = self.setting.bytes(profile.body.buffers[0])
-        traffic = sum(map(self.setting.bytes, read)) + output * len(profile.body.buffers)
-        least = max(0.75 * output / traffic, 0.125) * self.target.l3_bytes
-        # Rows that are written side by side cannot each start on a boundary, and arithmetic hides stores.
-        is_one_row = len(profile.axes) < 2 or shared_rows(profile, profile.axes[-2]) == 1
-        is_light = sum(each.work for each in stages) <= _LIGHT * profile.points(profile.axes)
-        is_static = all(map(profile.is_static, profile.axes))
-        if wanted:
-            last.stream()
-        elif wanted is None and is_one_row and is_light and (output >= least or not is_static):
-            last.stream() if is_static else last.stream(int(least))
