@@ -6,10 +6,13 @@ more trace serves all later sizes.
 
 from __future__ import annotations
 
+import collections
 import functools
+import os
 import threading
 import types
 import warnings
+import weakref
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, overload
@@ -17,8 +20,10 @@ from typing import Any, overload
 from tensorlang.errors import ArgumentError, user_facing
 from tensorlang.executor.model import Model
 from tensorlang.graph.graph import Graph
+from tensorlang.ir import plain
 from tensorlang.ir.expr import Var
 from tensorlang.tracing.arguments import BeingTraced, flatten, without_sizes
+from tensorlang.tracing.original import findable
 from tensorlang.tracing.variant import Pattern, Shapes, Variant
 
 _MOST_REMEMBERED = 1 << 10  # calls, by their exact shapes
@@ -60,6 +65,7 @@ class Jitted:
         self._runners: dict[Hashable, Callable[..., Any]] = {}
         self._families: dict[Hashable, _Family] = {}
         self._lock = threading.RLock()
+        self._token = os.urandom(16)  # shared with its unpickled copies
 
     def __call__(self, /, *given: Any, **named: Any) -> Any:
         leaves: list[Any] = []
@@ -124,8 +130,31 @@ class Jitted:
         warnings.warn(message, RuntimeWarning, stacklevel=5)
         return exact
 
+    @functools.cached_property
+    def _original(self) -> Callable[..., Any]:
+        return findable(self._function, self, "_original")
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """The function goes as the pickler sends any function, and is traced again where it arrives."""
+        return load_jitted, (self._original, plain.dump((self._token, self._fast_math)).text)
+
     def __repr__(self) -> str:
         return f"<jitted {self._function!r}>"
+
+
+# A worker unpickles the same function for each task, and should trace it only once.
+_loaded: weakref.WeakValueDictionary[bytes, Jitted] = weakref.WeakValueDictionary()
+_recently_loaded: collections.deque[Jitted] = collections.deque(maxlen=32)
+
+
+def load_jitted(function: Callable[..., Any], settings: str) -> Jitted:
+    """Pickles name this function, so it stays here."""
+    token, fast_math = plain.load(settings)
+    jitted = _loaded.setdefault(token, Jitted(function, fast_math))
+    jitted._token = token
+    if jitted not in _recently_loaded:
+        _recently_loaded.append(jitted)
+    return jitted
 
 
 @overload

@@ -1,3 +1,5 @@
+import sys
+
 import dask.array as da
 import numpy as np
 import pytest
@@ -49,8 +51,16 @@ def test_a_stencil_runs_on_overlapping_blocks(client):
 def test_a_built_graph_runs_on_blocks(client):
     g, weights = tl.Graph(), whole_numbers(70, 70, seed=1)
     g.output(tl.ops.maximum(g.input(("rows", 70)) @ g.constant(weights), 0))
-    blocks = da.from_array(IMAGE, chunks=(32, 70)).map_blocks(tl.build(g))
+    blocks = da.from_array(IMAGE, chunks=(32, 70)).map_blocks(tl.build(g), dtype="float32")
     np.testing.assert_array_equal(client.compute(blocks).result(120), np.maximum(IMAGE @ weights, 0))
+
+
+def test_a_jitted_function_from_a_notebook_runs_on_blocks(client, monkeypatch):
+    notebook = {"__name__": "__main__", "tl": tl, "np": np}
+    exec("@tl.jit\ndef ramp(x):\n    return np.maximum(x, 0) * 2", notebook)
+    monkeypatch.setattr(sys.modules["__main__"], "ramp", notebook["ramp"], raising=False)
+    blocks = da.from_array(IMAGE, chunks=(30, 70)).map_blocks(notebook["ramp"], meta=IMAGE[:0])
+    np.testing.assert_array_equal(client.compute(blocks).result(120), np.maximum(IMAGE, 0) * 2)
 
 
 def test_each_worker_keeps_to_its_share_of_the_cpus(client):

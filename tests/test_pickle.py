@@ -130,6 +130,27 @@ def test_a_built_graph_of_format_1_still_loads():
         np.testing.assert_array_equal(found, expected)
 
 
+@tl.jit(fast_math=True)
+def shifted(x, *, by=2.0):
+    return x - x.max(axis=-1, keepdims=True) + by
+
+
+def test_a_jitted_function_pickles_by_name_and_is_traced_once_where_it_arrives():
+    loaded = reloaded(shifted)
+    assert (loaded is not shifted, loaded.__name__, loaded.build(ROWS).options.fast_math) == (
+        True,
+        "shifted",
+        True,
+    )
+    np.testing.assert_array_equal(loaded(ROWS), ROWS - ROWS.max(axis=-1, keepdims=True) + 2)
+    assert reloaded(shifted) is reloaded(loaded) is loaded
+
+
+def test_a_jitted_function_of_format_1_still_loads():
+    negative = pickle.loads((STORED / "jit-format-1.pickle").read_bytes())
+    np.testing.assert_array_equal(negative(ROWS), -ROWS)
+
+
 def test_a_kernel_from_a_later_release_is_refused():
     stored = pickle.dumps(tl.build(packed_layer(WEIGHTS).s))
     with pytest.raises(tl.DefinitionError, match="format version 9"):

@@ -44,7 +44,7 @@ def as_argument(value: object, buffer: Buffer, role: Role) -> npt.NDArray[Any]:
         raise ArgumentError(f"{name} must be an array to fill, found {type(value).__name__}.")
     if isinstance(value, int | float) and not isinstance(value, np.generic) and not buffer.shape:
         return _from_number(value, buffer, name)
-    array = as_array(_raw_integers(value, buffer, name), name)
+    array = as_array(_raw_integers(value, buffer, name), name, to_fill=role == "output")
     wanted = buffer.dtype.numpy
     if array.dtype != wanted and array.dtype.newbyteorder("=") != wanted:
         raise ArgumentError(
@@ -79,7 +79,7 @@ def _raw_integers(value: object, buffer: Buffer, name: str) -> object:
     return value
 
 
-def as_array(value: Any, name: str) -> npt.NDArray[Any]:
+def as_array(value: Any, name: str, to_fill: bool = False) -> npt.NDArray[Any]:
     # Asked only of subclasses, since the first use of np.ma imports it.
     if isinstance(value, np.ndarray) and type(value) is not np.ndarray and np.ma.isMaskedArray(value):
         raise ArgumentError(f"{name} is a masked array, whose mask would be ignored. Pass .filled(value).")
@@ -91,7 +91,7 @@ def as_array(value: Any, name: str) -> npt.NDArray[Any]:
             "Convert it with np.asarray."
         )
     try:
-        return from_dlpack(value)
+        return from_dlpack(value, to_fill)
     except REFUSALS as error:
         raise ArgumentError(f"{name} cannot be read as a CPU array through DLPack: {error}") from None
 

@@ -82,10 +82,11 @@ def sort_operands(
     return tuple(slots), arguments + quantizations, inherited, shape, order
 
 
-def unpack(value: object, name: str, operator: str) -> tuple[Array, DType | None]:
+def unpack(value: object, name: str, operator: str, to_fill: bool = False) -> tuple[Array, DType | None]:
     """The array that stores a value's elements, and their type if they are quantized."""
     stored, quantized = (value.data, value.dtype) if isinstance(value, QuantizedArray) else (value, None)
-    return stored if type(stored) is np.ndarray else as_array(stored, f"{name} of {operator}"), quantized
+    array = stored if type(stored) is np.ndarray else as_array(stored, f"{name} of {operator}", to_fill)
+    return array, quantized
 
 
 @functools.cache
@@ -151,7 +152,7 @@ class Inputs:
 def check_output(out: object, shape: tuple[int, ...], dtype: DType, operator: str) -> Array:
     """The array behind `out=`, once it is known to suit the result."""
     role = f"out= of {operator}"
-    array, quantized = unpack(out, "out=", operator)
+    array, quantized = unpack(out, "out=", operator, to_fill=True)
     found = quantized or element_type(array.dtype, "out=", operator)
     if found is not dtype and found != dtype:
         kind = "a QuantizedArray" if dtype.is_quantized else "an array"

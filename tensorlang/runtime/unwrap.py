@@ -23,6 +23,7 @@ class Unwrapper:
         self.caller = caller
         self.inputs = len(caller.compiled.inputs)
         self.dtypes = [buffer.dtype for buffer in caller.compiled.arguments]
+        self.is_output = [n >= self.inputs for n in range(len(self.dtypes))]
 
     @functools.cached_property
     def attempt(self) -> Callable[..., Any]:
@@ -40,20 +41,21 @@ class Unwrapper:
         filled = [output for output in outputs if output is not None]
         if len(filled) in (0, len(outputs)):
             given = [np.asarray(each) if isinstance(each, np.generic) else each for each in inputs] + filled
-            if (results := self.attempt(*map(_plain, given, self.dtypes), sizes=sizes)) is not None:
+            plain = map(_plain, given, self.dtypes, self.is_output)
+            if (results := self.attempt(*plain, sizes=sizes)) is not None:
                 made = results if len(outputs) > 1 else (results,)
                 public = filled or list(map(public_array, made, self.dtypes[count:]))
                 return tuple(public) if len(public) > 1 else public[0]
         return caller(*inputs, *outputs, sizes=sizes)
 
 
-def _plain(value: object, dtype: DType) -> object:
+def _plain(value: object, dtype: DType, is_output: bool) -> object:
     """An array or a number for the stub to judge. It declines anything else."""
     if dtype.is_quantized:
         return value.data if isinstance(value, QuantizedArray) and value.dtype == dtype else None
     if isinstance(value, np.ndarray) or not hasattr(value, "__dlpack__"):
         return value
     try:
-        return from_dlpack(value)
+        return from_dlpack(value, to_fill=is_output)
     except REFUSALS:
         return None

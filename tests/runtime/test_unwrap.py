@@ -45,6 +45,19 @@ def test_foreign_tensors_may_be_strided_or_overlap(scale):
     np.testing.assert_array_equal(a[::-1], expected)
 
 
+def test_the_first_protocol_can_be_filled_and_a_read_only_tensor_cannot(scale):
+    a, c = whole_numbers(9), np.zeros(9, "f")
+    old = Foreign(c)
+    old.__dlpack__ = lambda stream=None: c.__dlpack__()
+    tl.ops.negative(a, out=old)
+    scale(c, -2.0, out=old)
+    c.flags.writeable = False
+    for out in (old, Foreign(c)):
+        with pytest.raises(tl.ArgumentError, match=r"read-?only"):
+            scale(a, 3.0, out=out)
+    np.testing.assert_array_equal(c, 2 * a)
+
+
 def test_quantized_arrays_are_unwrapped_only_when_their_type_is_right():
     Q = tl.Placeholder("N", QUARTERS, "Q")
     outputs = [tl.Compute("N", lambda i: (Q[i] + 1).astype(QUARTERS)), tl.Compute("N", lambda i: Q[i] * 4)]
