@@ -86,6 +86,9 @@ class Expressions:
         return tensor
 
     def placeholder(self, letter, shape, dtype):
+        if not self.runs[0] and self.chance(0.3 if letter in "BW" else 0.05) and letter != "I":
+            numbers = f'np.resize(np.arange(-3, 4), {as_tuple(shape)}).astype("{dtype}")'
+            return self.define(letter, shape, dtype, f"Constant({numbers}")
         return self.define(letter, shape, dtype, f'Placeholder({as_tuple(shape)}, "{dtype}"')
 
     def axis(self, extent):

@@ -136,9 +136,9 @@ class Steps:
             self.step(stage, "parallel", plain[0] if self.chance(0.7) else rng.choice(plain))
         given = [buffer for buffer in body.reads if buffer not in self.s.stages]
         if given and plain and self.chance(0.05):
-            self.step(stage, "prefetch", self.tensor(rng.choice(given)), rng.choice(plain), rng.randint(1, 3))
-        if self.chance(0.04):
-            self.step(stage, "stream")
+            self.step(stage, "prefetch", self.tensor(rng.choice(given)), rng.choice(plain), rng.randint(0, 3))
+        if self.chance(0.15 if LoopKind.VECTORIZE in stage.loops.kinds.values() else 0.02):
+            self.step(stage, "stream", *[64] * self.chance(0.3))
 
     def mark(self, stage, method, count):
         plain = [loop for loop in stage.loops.order if loop not in stage.loops.kinds]

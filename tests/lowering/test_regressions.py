@@ -1,5 +1,7 @@
 """Faults that the fuzzer or a review found, each in the smallest program that shows it."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -60,7 +62,7 @@ def test_bounds_do_not_grow_with_the_depth_of_a_placement():
             last = stages[-1]
             stages.append(tl.Compute(("N",), lambda i, P=last: P[i] + P[i // 2] + P[tl.maximum(i - 1, 0)]))
         s = tl.Schedule(stages[-1])
-        for producer, reader in zip(stages[1:], stages[2:], strict=False):
+        for producer, reader in itertools.pairwise(stages[1:]):
             s[producer].compute_at(reader, s[reader].split(s[reader].axes[0], 3)[0])
         function = tl.lower(s)
         assert any(isinstance(each, Let) for each in statements_in(function.body))
