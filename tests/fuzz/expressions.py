@@ -138,7 +138,8 @@ class Expressions:
             guards += [f"({index} >= 0)", f"({index} < {size})"]
             self.features.add("guarded read")
             return index
-        return rng.choice([f"tl.clip({index}, 0, {size} - 1)"] * 20 + [f"({index}) % {size}"] * 9 + [index])
+        wrapped = [f"({index}) % {size}"] * (0 if index.isdigit() else 9)  # Python would divide by a static 0
+        return rng.choice([f"tl.clip({index}, 0, {size} - 1)"] * 20 + wrapped + [index])
 
     def gathered(self, size, scope, guards):
         shape = tuple(scope.values())[-2:]
