@@ -1,4 +1,4 @@
-"""Public names that are imported on first use, so that a kernel from the cache starts quickly."""
+"""What is imported only on first use, so that a kernel from the cache starts quickly."""
 
 from __future__ import annotations
 
@@ -6,6 +6,9 @@ import importlib
 import sys
 from collections.abc import Mapping, Sequence
 from types import ModuleType
+from typing import Any, TypeVar
+
+Class = TypeVar("Class", bound=type)
 
 
 def import_on_use(package: str, modules: Sequence[str], names: Mapping[str, str]) -> None:
@@ -27,3 +30,13 @@ def import_on_use(package: str, modules: Sequence[str], names: Mapping[str, str]
             return sorted({*super().__dir__(), *modules, *names})
 
     sys.modules[package].__class__ = Package
+
+
+def displayed(cls: Class) -> Class:
+    """A notebook shows its instances with `tl.show`."""
+
+    def default_view(self: object, **_: object) -> Any:
+        return sys.modules["tensorlang"].show(self)._repr_mimebundle_()
+
+    cls._repr_mimebundle_ = default_view  # type: ignore[attr-defined]
+    return cls

@@ -6,11 +6,9 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from tensorlang.errors import user_facing
-from tensorlang.executor.model import Model
-from tensorlang.executor.steps import Step
-from tensorlang.graph.graph import Graph
 from tensorlang.ir.stmt import Function, Stmt
 from tensorlang.lang.tensor import Tensor
+from tensorlang.lazy import displayed
 from tensorlang.schedule.schedule import Schedule
 
 if TYPE_CHECKING:
@@ -30,9 +28,5 @@ def show(what: object, view: str | None = None, *, sizes: Mapping[Any, int] | No
     return page_of(what, view, sizes)
 
 
-def _default_view(self: object, **_: object) -> dict[str, str]:
-    return show(self)._repr_mimebundle_()
-
-
-for _class in (Tensor, Schedule, Function, Stmt, Graph, Model, Step):
-    _class._repr_mimebundle_ = _default_view  # type: ignore[union-attr]
+for _class in (Tensor, Schedule, Function, Stmt):  # those of graphs, imported later, say so themselves
+    displayed(_class)

@@ -19,6 +19,7 @@ from tensorlang.ir.linear import age
 from tensorlang.kernel import Kernel
 from tensorlang.lang.arguments import as_argument, bind_sizes, given_sizes
 from tensorlang.lang.expression import as_name
+from tensorlang.lazy import displayed
 from tensorlang.runtime.host import portable_target, require_runnable, resolve_target, target_here
 from tensorlang.runtime.kernel import LoadedKernel
 from tensorlang.target import Target
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from tensorlang.measure import StageTimes
 
 
+@displayed
 class Model(LoadedKernel):
     """The kernels of a graph behind one native call, which takes and gives arrays as a kernel's does.
 

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import dataclasses
 import re
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
-
-from tqdm import tqdm
 
 from tensorlang.build import build, lower
 from tensorlang.codegen.abi import Message
@@ -22,6 +21,7 @@ from tensorlang.ir.stmt import Function
 from tensorlang.kernel import Kernel
 from tensorlang.lang.arguments import size_at
 from tensorlang.lang.tensor import Tensor
+from tensorlang.lazy import displayed
 from tensorlang.passes.groups import is_pointwise
 from tensorlang.schedule.schedule import Schedule
 from tensorlang.target import Target
@@ -36,6 +36,7 @@ class Options:
     target: Target
 
 
+@displayed
 class Step:
     """One call of a kernel. It prints as that kernel's loops."""
 
@@ -124,8 +125,22 @@ def compile_steps(graph: Graph, options: Options) -> list[Step]:
         return node in returned or not users[node] or any(user not in run for user in users[node])
 
     # The bar shows only on a terminal, and only once the wait is long.
-    runs = tqdm(list(_runs(graph)), "compiling", unit=" kernels", leave=False, disable=None, delay=1)
+    runs = _with_progress(list(_runs(graph)))
     return [Step(run, [node for node in run if leaves(node, run)], options) for run in runs]
+
+
+def _with_progress(runs: Sequence[list[Node]]) -> Iterator[list[Node]]:
+    """A bar appears after a second, so a graph from the cache does not wait for tqdm to be imported."""
+    start, done = time.monotonic(), 0
+    while done < len(runs) and time.monotonic() - start < 1:
+        yield runs[done]
+        done += 1
+    if rest := runs[done:]:
+        from tqdm import tqdm
+
+        yield from tqdm(
+            rest, "compiling", len(runs), unit=" kernels", leave=False, disable=None, initial=done
+        )
 
 
 def _runs(graph: Graph) -> Iterator[list[Node]]:

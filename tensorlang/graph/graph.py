@@ -25,10 +25,12 @@ from tensorlang.lang.dtypes import DTypeLike, as_dtype
 from tensorlang.lang.expression import Expr, as_name, public_size
 from tensorlang.lang.quantized import QuantizedArray, public_array
 from tensorlang.lang.tensor import Constant, Placeholder, ShapeLike, Tensor
+from tensorlang.lazy import displayed
 from tensorlang.ops.operator import OPERATORS, Kind, Operator, Requirement, frozen
 from tensorlang.ops.sizes import is_never_negative
 
 
+@displayed
 class Graph:
     """A whole-array program. Operators on its values record nodes, and `tl.build` compiles it.
 
