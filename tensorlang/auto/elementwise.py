@@ -39,7 +39,7 @@ def vector_axis(profile: Profile) -> Var:
 def vector_lanes(profile: Profile, is_dense: bool) -> int:
     """Several registers at once hide the latency of a long formula, until its values no longer fit."""
     cost, loads = profile.cost * profile.points(profile.reduce_axes), len(profile.loads)
-    is_one_long_chain = 28 <= cost <= 60 and loads <= 2 and not profile.reduce_axes
+    is_one_long_chain = 24 <= cost <= 60 and loads <= 2 and not profile.reduce_axes
     registers = 4 if cost <= 12 or is_one_long_chain else 2 if profile.cost <= 120 and loads <= 12 else 1
     return min(profile.lanes * scaled(registers if is_dense else 1, profile.setting.knobs.vectors), 128)
 
@@ -108,7 +108,11 @@ def _shape_transpose(draft: Draft, axes: list[Var], along: Var, across: Var) -> 
     itemsize = profile.body.buffers[0].dtype.itemsize
     lanes = min(max(CACHE_LINE // itemsize, profile.lanes), 32)
     side = power_of_two(scaled(256 // itemsize, knobs.block))
-    blocks = [*draft.block(across, max(side, 16)), *draft.block(along, max(side, lanes))]
+    is_static = profile.is_static(along) and profile.is_static(across)
+    if is_static and profile.points(profile.axes) * itemsize < draft.setting.target.l3_bytes / 4:
+        blocks = [*draft.block(across, max(side, 16)), *draft.block(along, max(side, lanes))]
+    else:  # from memory, a few long rows are the fastest to read, and each line written is whole
+        blocks = [*draft.block(along, lanes), *draft.block(across, 64 * side)]
     rows, unrolled = draft.unroll(across, max(16 // itemsize, 2))
     vectors, lane = draft.vectorize(along, lanes)
     return [*draft.take(axes), *blocks], [*vectors, *rows, *unrolled, lane]

@@ -38,14 +38,13 @@ def partial_results(draft: Draft) -> Stage | None:
     is_few = profile.points(profile.axes) < _FEW_ROWS if by_rows else elements <= _FEW_ELEMENTS
     if not (is_few and profile.has_simple_extents and draft.wants_threads(profile.work)):
         return None
-    first = (draft.merge_trailing(profile.reduce_axes) if by_rows else profile.reduce_axes)[0]
-    loop = draft.loops[first]
     steps = profile.points(profile.reduce_axes)
     # A part is worth a task, and is far more work than its partial result.
     least = max(2 * TASK_WORK * steps / profile.work, 64 * elements / profile.points(profile.axes), 256)
-    size = power_of_two(2 * least * loop.steps / steps - 1)
-    if loop.bounded and loop.steps < 2 * size:
+    if steps < 2 * least and all(map(profile.is_static, profile.reduce_axes)):
         return None
+    loop = draft.loops[(draft.merge_trailing(profile.reduce_axes) if by_rows else profile.reduce_axes)[0]]
+    size = power_of_two(2 * least * loop.steps / steps - 1)
     schedule = draft.stage.schedule
     return schedule[schedule.rfactor(draft.stage, draft.split(loop, size)[0].handle)]
 
@@ -63,7 +62,7 @@ def in_runs(draft: Draft, loops: list[Loop], runs: tuple[int, ...] = _RUNS) -> l
     terms, limits = 1, list(runs)
     while loops and limits:
         *loops, loop = loops
-        if loop.bounded and terms * loop.steps <= 2 * limits[0]:
+        if loop.bounded and terms * loop.steps <= max(limits[0], _RUNS[-1]):
             inner, terms = [loop, *inner], terms * loop.steps
         else:
             outer, run = draft.split(loop, max(limits.pop(0) // terms, 1))
