@@ -135,7 +135,7 @@ def test_a_clip_at_zero_of_eight_bits():
 @pytest.mark.parametrize("dtype", ["bool", "int8", "uint16", "int32", "int64", "float64"])
 def test_other_types_follow_numpy(dtype):
     X = tl.Placeholder(3, dtype)
-    for name in sorted(set(tl.ops.__all__) & set(dir(np)) - {"clip"}):
+    for name in [name for name in tl.ops.__all__ if getattr(getattr(np, name, None), "nin", 0) == 1]:
         try:
             wanted = getattr(np, name)(np.ones(3, dtype)).dtype
         except TypeError:
