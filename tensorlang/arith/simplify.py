@@ -115,22 +115,27 @@ class Simplifier:
         forms, facts = self._forms, self.facts
         match node:
             case Var():
-                form = Linear.of(node)
-                most = facts.greatest(form)
-                return Linear(None, int(most)) if most < 1 << 62 and facts.least(form) == most else form
+                return self._pinned(Linear.of(node))
             case Binary(Op.ADD, a, b):
                 return tidy_sum(facts, forms[a] + forms[b])
             case Binary(Op.SUB, a, b):
                 return tidy_sum(facts, forms[a] - forms[b])
             case Binary(Op.MUL, a, b):
                 return product(forms[a], forms[b])
-            case Binary(Op.FLOORDIV | Op.MOD as op, a, b):
-                return divmod_forms(facts, forms[a], forms[b])[op is Op.MOD]
+            case Binary(Op.FLOORDIV, a, b):
+                return divmod_forms(facts, forms[a], forms[b])[0]
+            case Binary(Op.MOD, a, b):
+                return self._pinned(divmod_forms(facts, forms[a], forms[b])[1])
             case Binary(Op.MIN | Op.MAX as op, a, b):
                 return extreme(facts, op, forms[a], forms[b])
             case Call("negative", (a,)):
                 return -forms[a]
         return Linear.of(cast(Expr, self._value(node)))
+
+    def _pinned(self, form: Linear) -> Linear:
+        """A constant, if the facts leave it one value, as they do in the last step of a loop."""
+        most = self.facts.greatest(form)
+        return Linear(None, int(most)) if most < 1 << 62 and self.facts.least(form) == most else form
 
     def _value(self, node: Node) -> Node:
         if isinstance(node, Binary) and node.op in COMPARISONS and node.a in self._forms and node.lanes == 1:

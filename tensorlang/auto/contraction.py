@@ -142,6 +142,8 @@ def _estimate(
         tile(w, t) * a * b for w, a in pieces(column, columns) for t, b in pieces(row, rows) if a and b
     )
     cycles = tiles * elements / (counts[column] * counts[row]) + copying
+    # Uneven columns make uneven tasks, and rows that lie close together share cache lines and pages.
+    cycles *= 1 + 0.04 * bool(counts[column] % columns) + 0.001 * profile.axes[::-1].index(row)
     return Plan(column, row, columns, rows, lanes, along_reduction, tuple(packed), cycles)
 
 
