@@ -192,8 +192,9 @@ class _Printer:
         for node in nodes:
             text = self.text(node, texts)
             too_long = len(text) > (_LONGEST_REPEATED if uses[node] > 1 else _LONGEST)
-            if too_long and uses[node] and node.children and node not in roots[:keep]:
-                name = self.declare(Var.fresh(f"t{next(self.temporaries)}"))
+            is_mask = uses[node] > 1 and isinstance(node, Expr) and node.dtype == BOOL and node.lanes > 1
+            if (too_long or is_mask) and uses[node] and node.children and node not in roots[:keep]:
+                name = self.declare(Var.fresh("mask" if is_mask else f"t{next(self.temporaries)}"))
                 self.line(f"let {name} = {text}")
                 text = name
             texts[node] = text

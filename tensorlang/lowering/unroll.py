@@ -18,19 +18,24 @@ from tensorlang.lowering.memory import fits_registers
 from tensorlang.lowering.statements import statements_in, unrolled_size
 
 MOST_OPERATIONS = 50_000  # in one loop, once it is written out
+MOST_ELEMENTS = 16_384  # its copies times their lanes; LLVM's time grows with the square of that
 
 
 def check_unrolled_size(body: Stmt) -> None:
-    for loop in statements_in(body):
-        if (
-            isinstance(loop, For)
-            and loop.kind is LoopKind.UNROLL
-            and (size := unrolled_size(loop)) > MOST_OPERATIONS
-        ):
-            raise ScheduleError(
-                f"unrolling loop {loop.var} would write out about {size:,} operations; "
-                f"the limit is {MOST_OPERATIONS:,}. Unroll fewer loops, or by smaller factors."
-            )
+    elements: dict[Node, int] = {}
+    for each in statements_in(body):
+        inner = max((elements[child] for child in each.children if isinstance(child, Stmt)), default=1)
+        elements[each] = inner * (each.width or 1) if isinstance(each, For) else inner
+        if isinstance(each, For) and each.kind is LoopKind.UNROLL:
+            for size, unit, limit in (
+                (unrolled_size(each), "operations", MOST_OPERATIONS),
+                (elements[each], "elements", MOST_ELEMENTS),
+            ):
+                if size > limit:
+                    raise ScheduleError(
+                        f"unrolling loop {each.var} would write out about {size:,} {unit}; "
+                        f"the limit is {limit:,}. Unroll fewer loops, or by smaller factors."
+                    )
 
 
 def unroll_loops(body: Stmt) -> Stmt:

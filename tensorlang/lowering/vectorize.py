@@ -227,7 +227,7 @@ class _Lanes:
                 reach = max(abs(stride * step) for step in steps) + 1
                 dtype = INT16 if self.count >= 32 else INT32
                 if reach <= dtype.highest:
-                    limit = make.minimum(make.maximum(make.sub(0, base), -reach), reach)
+                    limit = make.minimum(make.maximum((-Linear.of(base)).expr(), -reach), reach)
                     return Binary(
                         op, Cast(dtype, Ramp(make.ZERO, Int(stride), steps)), make.cast(dtype, limit)
                     )

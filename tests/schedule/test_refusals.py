@@ -93,6 +93,7 @@ IN_LOWER = {
     "c = s.cache_read(P, Q); s[c].compute_at(Q, y).store_at(Q, x)": (
         "outside that loop, at loop y of Q.\nThe legal places are: store_root(), store_at(Q, y)."
     ),
+    "s[C].unroll(i, 256).vectorize(j, 256)": "65,536 elements; the limit is 16,384",
     "s[C].prefetch(bins, i)": "nothing in that loop reads it",
     "s[C].unroll(i, 64).unroll(j, 64).unroll(k, 64)": "the limit is 50,000. Unroll fewer loops",
 }
