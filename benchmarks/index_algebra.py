@@ -54,9 +54,8 @@ def main() -> None:
     finished = time.process_time()
     assert ours == theirs
     print(f"Linear: {(normalized - started) / COUNT * 1e6:.0f} µs an index")
-    print(
-        f"sympy:  {(finished - imported) / COUNT * 1e6:.0f} µs an index, {imported - normalized:.2f} s to import"
-    )
+    print(f"sympy:  {(finished - imported) / COUNT * 1e6:.0f} µs an index")
+    print(f"Importing sympy: {imported - normalized:.2f} s")
 
 
 if __name__ == "__main__":
