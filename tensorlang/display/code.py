@@ -56,7 +56,7 @@ class Difference:
     def lines(self) -> list[str]:
         """Each starts with "+", "-" or a space."""
         old, new = self.before.lines, self.after.lines
-        matcher = difflib.SequenceMatcher(None, *([line.strip() for line in each] for each in (old, new)))
+        matcher = difflib.SequenceMatcher(None, list(map(str.strip, old)), list(map(str.strip, new)))
         lines = []
         for group in matcher.get_grouped_opcodes(_CONTEXT):
             lines += ["  ..."] * bool(group[0][3])

@@ -94,7 +94,8 @@ def _rows(buffer: Buffer) -> list[tuple[str, str]]:
     if not isinstance(formula, Formula):
         role = "a schedule's" if formula is None else "constant" if isinstance(formula, Data) else "input"
         return [(_name(buffer.name, "tensor"), f"{role} {remark}")]
-    nodes = list(postorder([*(target for _, target in formula.targets), formula.value], _parts))
+    roots: Sequence[Node] = formula.expressions[::-1]  # a scatter's reduction shows its targets
+    nodes = list(postorder(roots, _parts))
     uses = Counter(child for node in nodes for child in _parts(node))
     pieces: dict[Node, _Piece] = {}
     named: list[tuple[str, str]] = []

@@ -11,10 +11,10 @@ from pygments.lexers import get_lexer_by_name
 from pygments.token import Comment, Keyword, Name, Number, String, Text
 
 
-class _LoopLexer(RegexLexer):
+class _LoopLexer(RegexLexer):  # type: ignore[misc]
     """For lowered functions and graphs, as they print."""
 
-    tokens: ClassVar[dict[str, list[Any]]] = {  # type: ignore[misc]
+    tokens: ClassVar[dict[str, list[Any]]] = {
         "root": [
             (r"'(\\.|[^'\\\n])*'|\"(\\.|[^\"\\\n])*\"", String),
             (r"#( .*)", Comment),
@@ -37,4 +37,5 @@ def highlighted(lines: list[str], language: str) -> list[str]:
     """The HTML of each line. `language` is "loops", or a name that Pygments knows."""
     lexer = _LoopLexer(stripnl=False) if language == "loops" else get_lexer_by_name(language, stripnl=False)
     formatter = HtmlFormatter(nowrap=True, classprefix="tl-")
-    return highlight("".join(f"{line}\n" for line in lines), lexer, formatter).split("\n")[:-1]
+    html: str = highlight("".join(f"{line}\n" for line in lines), lexer, formatter)
+    return html.split("\n")[:-1]

@@ -21,7 +21,7 @@ from tensorlang.graph.printer import brief_name
 from tensorlang.ir.stmt import Function, Stmt
 from tensorlang.kernel import Kernel
 from tensorlang.lang.arguments import given_sizes
-from tensorlang.lang.tensor import Tensor
+from tensorlang.lang.tensor import Tensor, as_tensors
 from tensorlang.lowering.pipeline import after_each_pass
 from tensorlang.passes import manager
 from tensorlang.recipe import Recipe
@@ -51,10 +51,8 @@ def page_of(what: object, view: str | None, sizes: Any) -> Page:
 
 def _views(what: object, sizes: Any) -> Views:
     match what:
-        case Tensor():
-            return _views([what], sizes)
-        case [*tensors] if tensors and all(isinstance(each, Tensor) for each in tensors):
-            return {"formula": lambda: [Formulas.of(each.buffer for each in tensors)]}
+        case Tensor() | [Tensor(), *_]:
+            return {"formula": lambda: [Formulas.of(x.buffer for x in as_tensors(what, "what is shown"))]}
         case Schedule():
             return _Scheduled(Recipe.of(what, None, None, False, None), what, host_target(), sizes).views()
         case Kernel():

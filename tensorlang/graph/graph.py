@@ -13,7 +13,7 @@ import numpy as np
 import numpy.typing as npt
 
 from tensorlang import ops
-from tensorlang.errors import DefinitionError
+from tensorlang.errors import DefinitionError, user_facing
 from tensorlang.graph.custom import compute_node
 from tensorlang.graph.node import Node, Numbering, Type, describe
 from tensorlang.graph.printer import show_graph
@@ -50,11 +50,13 @@ class Graph:
     def inputs(self) -> list[Node]:
         return [node for node in self.nodes if node.op == "input"]
 
+    @user_facing
     def input(self, shape: ShapeLike, dtype: DTypeLike = "float32", name: str | None = None) -> Value:
         """An argument of the built graph. A string in its shape is a Dim."""
         tensor = Placeholder(shape, dtype, self._fresh_name("input") if name is None else name)
         return self.add(Node("input", tensor.name, Type.of(tensor)))
 
+    @user_facing
     def constant(self, value: npt.ArrayLike | QuantizedArray | Expr, name: str | None = None) -> Value:
         """Fixed data, which is copied unless it is read-only. An expression of Dims is a value of rank 0."""
         if isinstance(value, Expr):
@@ -73,6 +75,7 @@ class Graph:
         """The integers from 0 up to `stop`, which may hold Dims."""
         return self.apply(ops.arange, [], {"stop": stop, "dtype": dtype})
 
+    @user_facing
     def compute(self, what: Any, inputs: Mapping[Tensor, Any]) -> Value:
         """A node for a Compute of your own, or for its Schedule: `g.compute(C, {A: x, B: y})`."""
         if not isinstance(inputs, Mapping):

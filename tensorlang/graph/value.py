@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from tensorlang import ops
-from tensorlang.errors import DefinitionError
+from tensorlang.errors import DefinitionError, user_facing
 from tensorlang.graph.indexing import select
 from tensorlang.graph.node import Node
 from tensorlang.ir.printer import label
@@ -118,6 +118,7 @@ class Value(Recorded):
     def __rdivmod__(self, other: Any) -> tuple[Value, Value]:
         return other // self, other % self
 
+    @user_facing
     def __getitem__(self, key: Any) -> Value:
         result: Value = select(self, key)
         return result
