@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from tensorlang.arith.numeric import is_index_arithmetic
 from tensorlang.auto.draft import Draft, Loop
 from tensorlang.auto.model import Profile, power_of_two, scaled
 from tensorlang.ir.expr import Var
@@ -45,7 +46,7 @@ def vector_lanes(profile: Profile, is_dense: bool) -> int:
 
 
 def shared_rows(profile: Profile, axis: Var) -> int:
-    """How many steps of an outer axis to compute together, because they read the same elements."""
+    """How many steps of an outer axis to compute together, because they share reads or computed indices."""
     reads = {(load.buffer, tuple(map(Linear.of, load.indices))) for load in profile.loads}
     below = {
         (buffer, tuple(f + (f.slope(axis) or 0) for f in index))
@@ -53,6 +54,18 @@ def shared_rows(profile: Profile, axis: Var) -> int:
         if any(f.slope(axis) for f in index)
     }
     shared = len(below & reads)
+    gathers = [
+        i
+        for load in profile.loads
+        for i in load.indices
+        if not is_index_arithmetic(i) and profile.axes[-1] in i.variables
+    ]
+    if (
+        gathers
+        and not any(axis in index.variables for index in gathers)
+        and profile.size < _MOST_UNROLLED // 8
+    ):
+        return scaled(4, profile.setting.knobs.rows)
     return scaled(2 if shared >= 6 and profile.size < _MOST_UNROLLED // 2 else 1, profile.setting.knobs.rows)
 
 

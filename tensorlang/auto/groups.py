@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from tensorlang.arith.facts import Facts
 from tensorlang.arith.interval import UNBOUNDED, Interval, Intervals
+from tensorlang.arith.numeric import is_index_arithmetic
 from tensorlang.arith.simplify import Simplifier
 from tensorlang.auto.contraction import Plan, panel_bytes
 from tensorlang.auto.model import TASK_WORK, Profile
@@ -110,7 +111,8 @@ def _reaches(producer: Profile, box: Mapping[Var, Interval], group: Group, last:
     for n, (own, (low, high)) in enumerate(box.items()):
         if low and high and producer.body.is_free(n):
             followed = [var for var in (low.expr().variables | high.expr().variables) if not var.is_size]
-            if len(followed) == 1 and (axis := followed[0]) in group.axes:
+            is_plain = is_index_arithmetic(low.expr()) and is_index_arithmetic(high.expr())
+            if is_plain and len(followed) == 1 and (axis := followed[0]) in group.axes:
                 extent = last.in_the_middle((high - low + 1).expr())
                 if 0 < extent <= min(_WIDEST_HALO, max(producer.counts[own] // 2, 1)):
                     reaches[axis] = Reach(own, extent, extent > abs(last.slope(low.expr(), axis)))

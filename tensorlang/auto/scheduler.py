@@ -26,6 +26,7 @@ from tensorlang.schedule.stage import Stage
 from tensorlang.target import Target
 
 _STEP_ELEMENTS = 512  # a step of a group does at least this much, to pay for entering its members' loops
+_STREAK_VECTORS = 48  # shorter pieces of rows come slowly from memory
 _MOST_SIBLINGS = 4
 
 
@@ -190,7 +191,8 @@ class _Scheduler:
             }
         if along in axes:  # vectors need a run of it, and a cache line should be read once
             fitting = self.target.l2_bytes / 16 / (largest / profile.points(axes))
-            wanted = max(min(fitting, 4 * _STEP_ELEMENTS), 4 * profile.lanes, 16 * group.halo(along))
+            streak = min(_STREAK_VECTORS * profile.lanes, profile.points(axes) / (4 * self.target.cores))
+            wanted = max(min(fitting, 4 * _STEP_ELEMENTS), streak, 16 * group.halo(along))
         wanted *= self.setting.knobs.block
         for axis in reversed(axes):
             count, unit = (
