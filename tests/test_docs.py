@@ -61,6 +61,11 @@ def test_links(page):
     assert [target for target in targets if not ((ROOT / page).parent / target).exists()] == []
 
 
+def test_the_readme_lists_every_page():
+    readme = (ROOT / "README.md").read_text(encoding="utf-8")
+    assert [page for page in PAGES[1:] if f"]({page})" not in readme] == []
+
+
 def test_stale_output_is_noticed():
     page = "```python\nprint(1 + 1)\n```\n\n```text\n{}\n```\n"
     assert with_real_output(page.format(3), "page", {}) == page.format(2)
