@@ -11,6 +11,7 @@ from tensorlang.display.recomputation import elements_computed
 from tensorlang.ir.expr import Buffer, Var
 from tensorlang.ir.printer import label, show_shape
 from tensorlang.ir.stmt import Allocate, Function
+from tensorlang.ir.types import INDEX
 from tensorlang.lang.arguments import size_at
 from tensorlang.lowering.statements import statements_in
 from tensorlang.schedule.schedule import Schedule
@@ -23,14 +24,13 @@ def overview(schedule: Schedule, function: Function, sizes: Mapping[Var, int]) -
     rows = [("stage", "computed", "stored as", "size", "each element")]
     for stage, count in elements_computed(schedule, sizes).items():
         for tensor in stage.body.buffers:
-            stored = tensor if tensor in schedule.results else scratch.get(tensor.serial)
-            storage = (
-                (f"{stored.dtype}{show_shape(stored.shape)}", _bytes(stored, sizes))
-                if stored
-                else ("nothing", "")
-            )
+            stored = tensor if tensor in schedule.results else scratch.pop(tensor.serial, None)
             times = count / (_elements(tensor, sizes) or math.nan)
-            rows.append((label(tensor.name), _place(stage), *storage, _times(times)))
+            rows.append((label(tensor.name), _place(stage), *_storage(stored, sizes), _times(times)))
+    accumulators = [buffer for buffer in scratch.values() if buffer.shape and buffer.dtype != INDEX]
+    rows += [
+        (label(buffer.name), "as an accumulator", *_storage(buffer, sizes), "") for buffer in accumulators
+    ]
     note = [Note(f"With {show_sizes(sizes)}.")] if sizes else []
     return [Table(rows), *note, Code(repr(function))]
 
@@ -51,10 +51,13 @@ def _elements(buffer: Buffer, sizes: Mapping[Var, int]) -> int:
     return math.prod(max(size_at(size, sizes), 0) for size in buffer.shape)
 
 
-def _bytes(buffer: Buffer, sizes: Mapping[Var, int]) -> str:
+def _storage(buffer: Buffer | None, sizes: Mapping[Var, int]) -> tuple[str, str]:
+    if buffer is None:
+        return "nothing", ""
     count = _elements(buffer, sizes) * buffer.dtype.itemsize
     power = min(max(count.bit_length() - 1, 0) // 10, 4)
-    return f"{round(count / 1024**power, 1):,g} {('B', 'KiB', 'MiB', 'GiB', 'TiB')[power]}"
+    size = f"{round(count / 1024**power, 1):,g} {('B', 'KiB', 'MiB', 'GiB', 'TiB')[power]}"
+    return f"{buffer.dtype}{show_shape(buffer.shape)}", size
 
 
 def _times(times: float) -> str:

@@ -1,4 +1,4 @@
-"""A schedule's loops with the arithmetic taken out, and a mark where each stage computes an element.
+"""A schedule's loops with the arithmetic taken out, and a mark where each stage finishes an element.
 
     for (i) { acc = 0; for (k) { acc += A[i, k] }; B[i] = acc }    becomes    for (i) { mark B[i] }
 
@@ -12,12 +12,11 @@ from typing import NamedTuple
 
 from tensorlang.ir import make
 from tensorlang.ir.definition import buffers_read
-from tensorlang.ir.expr import Buffer, Int, Var
+from tensorlang.ir.expr import Buffer, Expr, Int, Var
 from tensorlang.ir.stmt import NOTHING, Allocate, Block, For, If, Let, Stmt, Store, block
-from tensorlang.ir.traverse import replace_nodes, substitute
+from tensorlang.ir.traverse import substitute
 from tensorlang.ir.types import INDEX
 from tensorlang.lowering.pipeline import lower_schedule
-from tensorlang.lowering.statements import statements_in
 from tensorlang.schedule.schedule import Schedule
 from tensorlang.schedule.stage import Stage
 
@@ -29,25 +28,22 @@ class Skeleton(NamedTuple):
 
 def skeleton(schedule: Schedule, sizes: Mapping[Var, int], with_places: bool) -> Skeleton | None:
     """None if the loops depend on data. Marks hold their element's indices only `with_places`."""
-    marks: dict[Buffer, Stage] = {}
+    stages = [stage for stage in schedule.all_stages() if not stage.inlined]
+    marks = {stage: Buffer(stage.name, INDEX, stage.body.shape if with_places else ()) for stage in stages}
 
-    def with_mark(stage: Stage, loops: Stmt) -> Stmt:
-        tensor = stage.body.buffers[0]
-        mark = Buffer(tensor.name, INDEX, tensor.shape if with_places else ())
-        marks[mark] = stage
-        # A reduction that accumulates in place stores an element many times. The first starts it.
-        first = next(s for s in statements_in(loops) if isinstance(s, Store) and s.buffer is tensor)
-        return replace_nodes(loops, {first: Store(mark, first.indices if with_places else (), make.ZERO)})
+    def mark(stage: Stage, indices: tuple[Expr, ...]) -> Stmt:
+        return Store(marks[stage], indices if with_places else (), make.ZERO)
 
-    whole = lower_schedule(schedule, None, "skeleton", False, with_mark).body
-    kept = set(marks)
+    whole = lower_schedule(schedule, None, "skeleton", False, mark=mark).body
+    kept = set(marks.values())
     while True:  # a sliding window keeps its place in a buffer of indices, which the loops then need
         body = _only(kept, whole)
         read = buffers_read([body])
         if any(buffer.dtype != INDEX for buffer in read):
             return None
         if kept.issuperset(read):
-            return Skeleton(substitute(body, {var: Int(size) for var, size in sizes.items()}), marks)
+            body = substitute(body, {var: Int(size) for var, size in sizes.items()})
+            return Skeleton(body, {buffer: stage for stage, buffer in marks.items()})
         kept.update(read)
 
 

@@ -18,6 +18,7 @@ from tensorlang.lowering.flatten import flatten_accesses
 from tensorlang.lowering.inline import inline_stages
 from tensorlang.lowering.memory import plan_memory
 from tensorlang.lowering.partition import partition_loops
+from tensorlang.lowering.produce import Marker
 from tensorlang.lowering.realize import Wrapper, realize
 from tensorlang.lowering.setup import split_setup
 from tensorlang.lowering.shuffles import shuffle_accesses
@@ -36,12 +37,13 @@ def lower_schedule(
     name: str,
     fast_math: bool,
     wrap: Wrapper | None = None,
+    mark: Marker | None = None,
 ) -> Function:
     inputs, outputs = arguments(schedule, given)
     known = Simplifier(Facts.about([*inputs, *schedule.tensors]))
     check_inlined(schedule)
     bodies = inline_stages(schedule)
-    body = known.statement(realize(schedule, bodies, known, wrap))
+    body = known.statement(realize(schedule, bodies, known, wrap, mark))
     check_unrolled_size(body)
     if fast_math:
         body = loosen_math(body)

@@ -22,14 +22,16 @@ from tensorlang.ir.traverse import replace_nodes, rewrite, substitute
 from tensorlang.ir.types import BOOL
 from tensorlang.lowering.nest import Header, Nest
 from tensorlang.schedule.body import with_identity
+from tensorlang.schedule.stage import Stage
 
 _LARGEST_BLOCK_TILE = 1 << 14  # elements; a larger one would cost more than the accuracy is worth
 
 Prologue = Callable[[Var], Sequence[Stmt]]  # what runs at the top of each loop
+Marker = Callable[[Stage, tuple[Expr, ...]], Stmt]  # what runs once the element at those indices is final
 
 
-def produce(nest: Nest, prologue: Prologue) -> Stmt:
-    producer = _Producer(nest, prologue)
+def produce(nest: Nest, prologue: Prologue, mark: Marker | None = None) -> Stmt:
+    producer = _Producer(nest, prologue, mark)
     if nest.body.reduction is None:
         return producer.enclose(nest.headers, producer.results(()))
     reducing = _Reducing(producer, nest.body.reduction)
@@ -37,8 +39,8 @@ def produce(nest: Nest, prologue: Prologue) -> Stmt:
 
 
 class _Producer:
-    def __init__(self, nest: Nest, prologue: Prologue) -> None:
-        self.nest, self.body, self.prologue = nest, nest.body, prologue
+    def __init__(self, nest: Nest, prologue: Prologue, mark: Marker | None) -> None:
+        self.nest, self.body, self.prologue, self.mark = nest, nest.body, prologue, mark
         self.indices = tuple(map(nest.at_point, nest.body.axes))
 
     def enclose(self, headers: Sequence[Header], inner: Stmt) -> Stmt:
@@ -67,7 +69,7 @@ class _Producer:
             value = self.at_point(replace_nodes(written, final))
             if value is not Load(buffer, self.indices):
                 stores.append(Store(buffer, self.indices, value, streaming=self.nest.stage.streaming))
-        return block(stores)
+        return block([*stores, self.mark(self.nest.stage, self.indices)] if self.mark else stores)
 
 
 class _Accumulator(NamedTuple):

@@ -17,7 +17,7 @@ from tensorlang.ir.stmt import Allocate, For, LoopKind, Prefetch, Stmt, Store, b
 from tensorlang.ir.traverse import rewrite, substitute
 from tensorlang.lowering.naming import BoundNames
 from tensorlang.lowering.nest import Box, Nest, whole
-from tensorlang.lowering.produce import produce
+from tensorlang.lowering.produce import Marker, produce
 from tensorlang.lowering.regions import Regions, cut
 from tensorlang.lowering.sliding import Window, find_window
 from tensorlang.schedule.body import Body
@@ -46,8 +46,14 @@ class _Storage(NamedTuple):
         return tuple(part.coordinate(inside) for part in self.parts) if self.parts else tuple(inside)
 
 
-def realize(schedule: Schedule, bodies: Mapping[Stage, Body], root: Simplifier, wrap: Wrapper | None) -> Stmt:
-    return _Realizer(schedule, Placement(schedule, bodies), root, wrap).statement()
+def realize(
+    schedule: Schedule,
+    bodies: Mapping[Stage, Body],
+    root: Simplifier,
+    wrap: Wrapper | None,
+    mark: Marker | None,
+) -> Stmt:
+    return _Realizer(schedule, Placement(schedule, bodies), root, wrap, mark).statement()
 
 
 def _innermost(path: Path) -> Level | None:
@@ -56,9 +62,14 @@ def _innermost(path: Path) -> Level | None:
 
 class _Realizer:
     def __init__(
-        self, schedule: Schedule, placement: Placement, root: Simplifier, wrap: Wrapper | None
+        self,
+        schedule: Schedule,
+        placement: Placement,
+        root: Simplifier,
+        wrap: Wrapper | None,
+        mark: Marker | None,
     ) -> None:
-        self.schedule, self.placement, self.wrap = schedule, placement, wrap
+        self.schedule, self.placement, self.wrap, self.mark = schedule, placement, wrap, mark
         self.regions = Regions(placement, root)
         self.storage: dict[Buffer, _Storage] = {}
         self.windows: list[Window] = []
@@ -141,7 +152,7 @@ class _Realizer:
         computed, stored = (_innermost(t[stage]) for t in (self.placement.computed, self.placement.stored))
         buffers = [buffer for buffer in self.placement.bodies[stage].buffers if buffer in self.storage]
         self.producers[stored] += [Allocate(self.storage[buffer].buffer) for buffer in buffers]
-        loops = produce(self.regions.nests[stage], lambda loop: self._prologue(Level(stage, loop)))
+        loops = produce(self.regions.nests[stage], lambda loop: self._prologue(Level(stage, loop)), self.mark)
         self.producers[computed] += statements_of(self.wrap(stage, loops) if self.wrap else loops)
 
     def _relocate(self, node: Node) -> Node:

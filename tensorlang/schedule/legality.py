@@ -58,7 +58,7 @@ def _check_reduction(body: Body, loops: Loops, name: str) -> None:
             who = "thread" if kind is LoopKind.PARALLEL else "lane"
             raise ScheduleError(
                 f"cannot {_verb(kind, loop, name)}: {loop} is a reduction axis, so {who}s would race on "
-                f"{name}[{', '.join(map(str, body.axes))}].\nUse s.rfactor({name}, {loop}) to give each "
+                f"{name}{list(body.axes) or ''}.\nUse s.rfactor({name}, {loop}) to give each "
                 f"{who} its own partial {body.reduction.combiner.name}."
             )
     if ordered and reducing != _natural_order(loops, body.reduce_axes):

@@ -49,6 +49,17 @@ def test_reductions_count_elements_and_not_steps():
     assert (row(s, "B")[-1], row(s, "C")[-1]) == ("7.00 times", "once")
 
 
+def test_a_blocked_sum_finishes_each_element_once():
+    A = tl.Placeholder(("M", "K"), name="A")
+    k = tl.ReduceAxis("K", name="k")
+    C = tl.Compute(("M",), lambda i: tl.sum(A[i, k], axis=k), name="C")
+    s = tl.Schedule(C)
+    (io, ii), (ko, ki) = s[C].split(s[C].axes[0], 4), s[C].split(k, 8)
+    s[C].reorder(ko, io, ki, ii).vectorize(ii)
+    assert [row(s, "C", M=10, K=depth)[-1] for depth in (0, 8, 100)] == ["once"] * 3
+    assert row(s, "C_acc") == ["as an accumulator", "float32(4,)", "16 B"]
+
+
 def test_huge_shapes_are_counted_at_once():
     s, B, C = two_stages()
     s[B].compute_at(C, s[C].axes[1])
