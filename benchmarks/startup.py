@@ -38,16 +38,16 @@ PROGRAMS = {  # with the setting of the cache
 
 
 def seconds(program: str, cache: str, folder: str) -> float:
-    """The whole life of the process. It has bytecode, as an installed package does."""
+    """From starting the process to its last line. It has bytecode, as an installed package does."""
     environment = os.environ | {
         "TENSORLANG_CACHE": cache,
         "TENSORLANG_CACHE_DIR": folder,
         "PYTHONPYCACHEPREFIX": folder,
         "PYTHONDONTWRITEBYTECODE": "",
     }
-    start = time.perf_counter()
-    subprocess.run([sys.executable, "-c", program], env=environment, check=True)
-    return time.perf_counter() - start
+    command = [sys.executable, "-c", f"{program}\nimport time; print(time.time())"]
+    start = time.time()
+    return float(subprocess.check_output(command, env=environment)) - start
 
 
 def main() -> None:
