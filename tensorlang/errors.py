@@ -2,6 +2,7 @@
 
 import functools
 import os
+import sys
 from collections.abc import Callable
 from types import TracebackType
 from typing import ParamSpec, TypeVar
@@ -38,19 +39,23 @@ def user_facing(function: Callable[Parameters, Result]) -> Callable[Parameters, 
         try:
             return function(*arguments, **named)
         except TensorlangError as error:
-            if not os.environ.get("TENSORLANG_FULL_TRACEBACK"):
-                error.__traceback__ = _without_our_frames(error.__traceback__)
+            hide_our_frames(error)
             raise  # a bare raise does not add this frame again
 
     return call
 
 
-def _without_our_frames(entry: TracebackType | None) -> TracebackType | None:
-    kept = []
+def hide_our_frames(error: TensorlangError) -> None:
+    """With them go the frames of the standard library that they called."""
+    if os.environ.get("TENSORLANG_FULL_TRACEBACK"):
+        return
+    kept: list[TracebackType] = []
+    entry, is_ours = error.__traceback__, False
     while entry:
-        if str(entry.tb_frame.f_globals.get("__name__")).partition(".")[0] != __package__:
-            kept.append(entry)
+        package = str(entry.tb_frame.f_globals.get("__name__")).partition(".")[0]
+        is_ours = package == __package__ or (is_ours and package in sys.stdlib_module_names)
+        kept += [] if is_ours else [entry]
         entry = entry.tb_next
     for each in reversed(kept):
         entry = TracebackType(entry, each.tb_frame, each.tb_lasti, each.tb_lineno)
-    return entry
+    error.__traceback__ = entry

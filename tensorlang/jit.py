@@ -17,7 +17,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, overload
 
-from tensorlang.errors import ArgumentError, user_facing
+from tensorlang.errors import ArgumentError, TensorlangError, hide_our_frames, user_facing
 from tensorlang.executor.model import Model
 from tensorlang.graph.graph import Graph
 from tensorlang.ir import plain
@@ -71,16 +71,19 @@ class Jitted:
         leaves: list[Any] = []
         try:
             key = flatten((*given, named) if named else given, leaves), not named
+            runner = self._runners.get(key)
+            if runner is None:
+                with self._lock:
+                    runner = self._variant(given, named).runner
+                    if len(self._runners) >= _MOST_REMEMBERED:
+                        self._runners.clear()
+                    self._runners[key] = runner
+            return runner(*leaves)
         except BeingTraced:
             return self._function(*given, **named)
-        runner = self._runners.get(key)
-        if runner is None:
-            with self._lock:
-                runner = self._variant(given, named).runner
-                if len(self._runners) >= _MOST_REMEMBERED:
-                    self._runners.clear()
-                self._runners[key] = runner
-        return runner(*leaves)
+        except TensorlangError as error:  # as `user_facing` does, without the cost of a call
+            hide_our_frames(error)
+            raise
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)

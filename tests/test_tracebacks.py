@@ -50,7 +50,7 @@ def test_a_traceback_leads_to_the_users_line(name):
     own = [frame for frame in found if frame.filename == __file__]
     assert own[-1].line.startswith(f'"{name}"')
     # Calls that are too quick to afford a wrapper keep a frame or two.
-    assert len(found) - len(own) <= (name in ("operator", "broadcast", "graph operator", "jit")) * 2
+    assert len(found) - len(own) <= (name in ("operator", "broadcast", "graph operator")) * 2
 
 
 def test_the_whole_traceback_on_request(monkeypatch):

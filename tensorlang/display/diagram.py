@@ -10,8 +10,6 @@ from dataclasses import dataclass, field
 from html import escape
 from typing import Any
 
-import numpy as np
-
 from tensorlang.display.code import Code
 from tensorlang.display.page import Note
 from tensorlang.graph.graph import Graph
@@ -95,7 +93,7 @@ def _call(node: Node) -> str:
     words += [
         f"{key}={value}"
         for key, value in shown.items()
-        if key not in ("shape", "keepdims") and not isinstance(value, np.dtype | None) and value is not False
+        if key not in ("shape", "dtype", "keepdims") and str(value) not in ("None", "False", "()")
     ]
     return _shortened(f"{node.op}({', '.join(words)})" if words else node.op)
 
