@@ -11,6 +11,9 @@ import numpy as np
 
 from benchmarks.formulas import formulas
 from benchmarks.harness.job import Array
+from benchmarks.models import inputs_of, model_path
+from benchmarks.models.runtimes import with_onnxruntime
+from benchmarks.programs import programs
 from benchmarks.workloads import (
     GELU_ABSOLUTE_BOUND,
     IIR_GAIN,
@@ -43,6 +46,8 @@ def allocate(operand: Operand) -> Array:
 
 
 def make_inputs(workload: Workload) -> list[Array]:
+    if workload.op == "model":
+        return inputs_of(workload)
     rng = np.random.default_rng(0)
 
     def draw(operand: Operand) -> Array:
@@ -82,9 +87,11 @@ def _iir_blur(image: Array) -> Array:
 
 
 def reference(workload: Workload, inputs: list[Array]) -> Array:
+    if workload.op == "model":
+        return with_onnxruntime(model_path(workload.options["model"]), threads=1)(*inputs)
     from scipy.special import erf  # slow to import, and most workers have no use for it
 
-    known = formulas(np, erf) | {"iir_blur": _iir_blur, "peak": np.asarray, "copy": np.asarray}
+    known = formulas(np, erf) | programs(np) | {"iir_blur": _iir_blur, "peak": np.asarray, "copy": np.asarray}
     if workload.op in ("copy", "transpose"):  # large, and exact in their own type
         return known[workload.op](*inputs)
     return known[workload.op](*map(_exact, inputs, workload.operands), **workload.options)

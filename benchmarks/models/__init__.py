@@ -11,6 +11,7 @@ import numpy as np
 import platformdirs
 
 from benchmarks.harness.job import Array
+from benchmarks.workloads import Workload
 
 MINILM, RESNET = "Xenova/all-MiniLM-L6-v2", "timm/resnet18.a1_in1k"
 TOLERANCE = 1e-4  # of the largest output
@@ -42,12 +43,10 @@ def model_path(name: str) -> Path:
 def tokens(texts: Sequence[str], most: int = 512) -> list[Array]:
     """MiniLM's inputs, padded to the longest text."""
     from huggingface_hub import hf_hub_download
-    from tokenizers import Tokenizer
+    from tokenizers import Padding, Tokenizer, Truncation
 
-    tokenizer = Tokenizer.from_file(hf_hub_download(MINILM, "tokenizer.json"))
-    tokenizer.enable_truncation(most)
-    tokenizer.enable_padding()
-    rows = tokenizer.encode_batch(list(texts))
+    tokenizer = Tokenizer.from_file(hf_hub_download(MINILM, "tokenizer.json")).compile()
+    rows = tokenizer.encode_batch(list(texts), padding=Padding(), truncation=Truncation(most))
     fields = ("ids", "attention_mask", "type_ids")
     return [np.array([getattr(row, field) for row in rows], np.int64) for field in fields]
 
@@ -66,6 +65,10 @@ def photograph() -> list[Array]:
     pixels = np.asarray(ImageOps.fit(Image.fromarray(data.chelsea()), (224, 224))) / 255
     scaled = (pixels - (0.485, 0.456, 0.406)) / (0.229, 0.224, 0.225)
     return [np.ascontiguousarray(scaled.transpose(2, 0, 1)[None], np.float32)]
+
+
+def inputs_of(workload: Workload) -> list[Array]:
+    return photograph() if workload.options["model"] == RESNET else passages(*workload.operands[0].shape)
 
 
 def relative_error(found: Array, expected: Array) -> float:

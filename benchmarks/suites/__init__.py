@@ -1,6 +1,6 @@
 """A suite is a module with `rows()`, what to measure, and `report(outcomes, threads)`, its Markdown."""
 
-from benchmarks.suites import auto, math, matmul, scaling, scheduled, unseen
+from benchmarks.suites import auto, jit, math, matmul, models, scaling, scheduled, unseen
 
 SUITES = {
     "scheduled": scheduled,
@@ -9,4 +9,6 @@ SUITES = {
     "matmul": matmul,
     "unseen": unseen,
     "scaling": scaling,
+    "models": models,
+    "jit": jit,
 }

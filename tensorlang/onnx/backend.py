@@ -1,4 +1,4 @@
-"""ONNX's standard backend interface, which its test suite drives: `onnx.backend.test.BackendTest(Backend)`."""
+"""ONNX's standard backend interface, for its tests: `onnx.backend.test.BackendTest(Backend)`."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from tensorlang.entry import build
 from tensorlang.errors import ArgumentError
 from tensorlang.executor.model import Model
 from tensorlang.onnx.importer import import_model
-from tensorlang.onnx.known import NeedsInput
+from tensorlang.onnx.known import NeedsInputs
 from tensorlang.onnx.reader import read_model
 from tensorlang.ops.operator import frozen
 
@@ -45,8 +45,8 @@ class Prepared(base.BackendRep):
                 if key not in self._built:
                     self._built[key] = build(import_model(self._source, {}, constants))
                 return self._built[key]
-            except NeedsInput as error:
-                self._fixed.append(error.input_name)
+            except NeedsInputs as error:
+                self._fixed += error.names
 
 
 class Backend(base.Backend):

@@ -17,7 +17,7 @@ from tensorlang.graph.graph import Graph
 from tensorlang.graph.value import Value
 from tensorlang.ir.printer import show_shape
 from tensorlang.onnx.context import Context
-from tensorlang.onnx.known import Known, NeedsInput
+from tensorlang.onnx.known import Known, NeedsInputs
 from tensorlang.onnx.operators import CONVERTERS
 from tensorlang.onnx.reader import Source, domain_of, element_type, opsets, read_tensor
 from tensorlang.ops.sizes import as_integer
@@ -32,8 +32,6 @@ _USUAL_LENGTH, _USUAL_SIDE = 128, 224  # of a sequence, and of an image
 def import_model(source: Source, sizes: Mapping[str, int], constants: Mapping[str, npt.ArrayLike]) -> Graph:
     importer, model = _Importer(source), source.model
     graph, opset = importer.graph, opsets(model).get("", NEWEST_OPSET)
-    if unsupported := Counter(_unsupported(model.graph.node, opset)):
-        raise _refusal(unsupported)
     inputs = [each for each in model.graph.input if each.name not in source.weights]
     _check_names("constants", constants, [each.name for each in inputs])
     _check_names("sizes", sizes, [n for each in inputs for n in _declared_shape(each) if isinstance(n, str)])
@@ -41,7 +39,8 @@ def import_model(source: Source, sizes: Mapping[str, int], constants: Mapping[st
     scope |= {each.name: importer.input(each, sizes, constants) for each in inputs}
     results = importer.subgraph(model.graph, scope, opset)
     if importer.problems:
-        raise _refusal(importer.problems)
+        message = _refusal(importer.problems)
+        raise NeedsInputs(message, importer.needed) if importer.needed else DefinitionError(message)
     graph.output(results)
     graph = run(graph, FOR_NETWORKS)
     # The passes keep no names, and one node may be several outputs.
@@ -54,7 +53,7 @@ def import_model(source: Source, sizes: Mapping[str, int], constants: Mapping[st
     return graph
 
 
-def is_supported(name: str, opset: int = NEWEST_OPSET) -> bool:
+def _is_supported(name: str, opset: int = NEWEST_OPSET) -> bool:
     """Whether it has a converter, or else a definition by other operators."""
     if not defs.has(name, opset) or (schema := defs.get_schema(name, opset)).since_version > NEWEST_OPSET:
         return False
@@ -67,15 +66,15 @@ def _function_versions(schema: Any) -> list[int]:
 
 def _unsupported(nodes: Iterable[NodeProto], opset: int) -> Iterator[str]:
     for node in nodes:
-        if domain_of(node) or not is_supported(node.op_type, opset):
+        if domain_of(node) or not _is_supported(node.op_type, opset):
             yield f"{node.domain}.{node.op_type}" if domain_of(node) else node.op_type
         for attribute in node.attribute:
             yield from _unsupported(attribute.g.node, opset)
 
 
-def _refusal(problems: Counter[str]) -> DefinitionError:
+def _refusal(problems: Counter[str]) -> str:
     lines = [f"  {text}" + f" ({count} nodes)" * (count > 1) for text, count in sorted(problems.items())]
-    return DefinitionError("\n".join(["the model uses operators that tensorlang cannot import:", *lines]))
+    return "\n".join(["the model uses operators that tensorlang cannot import:", *lines])
 
 
 def _check_names(role: str, given: object, names: Sequence[str]) -> None:
@@ -99,6 +98,7 @@ class _Importer:
     def __init__(self, source: Source) -> None:
         self.graph, self.known, self.origin = Graph(), Known(), source.origin
         self.problems: Counter[str] = Counter()
+        self.needed: list[str] = []  # the inputs whose data decides a shape
 
     def constant(self, array: npt.ArrayLike, name: str) -> Value:
         try:
@@ -150,11 +150,14 @@ class _Importer:
         for node in nodes:
             first = len(self.graph.nodes)
             results: Sequence[Value | None] = []
-            if all(scope[name] is not None for name in node.input if name):
+            if unsupported := list(_unsupported([node], opset)):
+                self.problems.update(unsupported)
+            elif all(scope[name] is not None for name in node.input if name):
                 try:
                     results = self._convert(_with_attributes(node, passed), scope, opset)
-                except NeedsInput as error:
-                    raise NeedsInput(f"in {node.op_type}, {error}", error.input_name) from None
+                except NeedsInputs as error:
+                    self.problems[f"{node.op_type}: {error}"] += 1
+                    self.needed += error.names
                 except TensorlangError as error:
                     self.problems[f"{node.op_type}: {error}"] += 1
                 except (TypeError, ValueError, LookupError, ArithmeticError, AttributeError) as error:
@@ -170,8 +173,6 @@ class _Importer:
         inputs = [scope[name] if name else None for name in node.input]
         count = max((n for n, name in enumerate(node.output, 1) if name), default=0)
         context = Context(self.graph, self.known, opset, count)
-        if not is_supported(node.op_type, opset):
-            raise DefinitionError("it is not supported, and another operator is defined by it.")
         attributes = {each.name: self._attribute(each) for each in node.attribute}
         if node.op_type == "If":
             branch = attributes["then_branch" if context.number(inputs[0]) else "else_branch"]

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,12 +24,12 @@ from tensorlang.onnx.reader import Array
 from tensorlang.ops.sizes import Size, is_never_negative, product, same_size, size
 
 
-class NeedsInput(DefinitionError):
+class NeedsInputs(DefinitionError):
     """A shape depends on the data of an input."""
 
-    def __init__(self, message: str, input_name: str = "") -> None:
+    def __init__(self, message: str, names: Sequence[str] = ()) -> None:
         super().__init__(message)
-        self.input_name = input_name
+        self.names = list(dict.fromkeys(names))
 
 
 class Known:
@@ -53,10 +53,10 @@ class Known:
 
     def _work_out(self, node: Node) -> Array:
         if node.op == "input":
-            raise NeedsInput(
+            raise NeedsInputs(
                 f"a shape depends on the data of the input {node.name!r}. Fix it with "
                 f"load(..., constants={{{node.name!r}: array}}).",
-                node.name,
+                [node.name],
             )
         if node.op == "constant":
             return node.array

@@ -14,7 +14,7 @@ import onnx.version_converter
 from google.protobuf.message import DecodeError
 from onnx import external_data_helper, helper, numpy_helper
 
-from tensorlang.errors import ArgumentError, DefinitionError
+from tensorlang.errors import ArgumentError, DefinitionError, TensorlangError
 from tensorlang.ir.types import ELEMENT_TYPES
 
 Array = npt.NDArray[Any]
@@ -39,10 +39,10 @@ def read_model(given: object) -> Source:
         whole, origin, name = _parse(Path(given)), Path(given), os.fspath(given)
     else:
         raise ArgumentError(f"load takes a path or an onnx.ModelProto, found {type(given).__name__}.")
-    model, weights = _without_weights(whole, origin)
     try:
+        model, weights = _without_weights(whole, origin)
         onnx.checker.check_model(model)
-    except (onnx.checker.ValidationError, ValueError) as error:
+    except (onnx.checker.ValidationError, UnicodeError) as error:
         raise DefinitionError(f"{name} is not a valid ONNX model: {str(error).strip()}") from None
     try:
         if model.functions:
@@ -78,7 +78,7 @@ def read_tensor(tensor: onnx.TensorProto, origin: Path | None) -> Array:
         if external_data_helper.uses_external_data(tensor):
             tensor = _with_own_data(tensor, origin)
         array = numpy_helper.to_array(tensor)
-    except DefinitionError:
+    except TensorlangError:
         raise
     except (ValueError, TypeError, KeyError) as error:
         raise DefinitionError(

@@ -44,7 +44,8 @@ def _gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Any:
-    result = _matmul(c, a.T if transA else a, b.T if transB else b)
+    a = a.transpose([*range(a.ndim - 2), -1, -2]) if transA and a.ndim > 1 else a
+    result = _matmul(c, a, b.T if transB else b)
     result = result if alpha == 1 else result * alpha
     if addend is None or beta == 0:
         return result

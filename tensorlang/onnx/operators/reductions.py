@@ -76,7 +76,10 @@ def _by_rows(function: Callable[[Context, Value, _Axes], Any]) -> Converter:
 
 def _log_softmax(c: Context, x: Value, axes: _Axes) -> Any:
     shifted = x - _extreme(x, axes, True)
-    return shifted - ops.log(ops.sum(ops.exp(shifted), axes, True))
+    # The greatest term is 1, beside which the others would round away.
+    others = ops.sum(ops.where(shifted == 0, 0, ops.exp(shifted)), axes, True)
+    ties = ops.sum(shifted == 0, axes, True, x.dtype) - 1
+    return shifted - ops.log1p(others + ties)
 
 
 def _hardmax(c: Context, x: Value, axes: _Axes) -> Any:

@@ -1,0 +1,112 @@
+import numpy as np
+import onnx
+import pytest
+
+import tensorlang as tl
+from tests.onnx.models import assert_agrees, model, normal
+
+
+def scaled():
+    return model("m (float[100] x) => (float[100] y) { y = Mul(x, w) }", w=normal(100))
+
+
+@pytest.fixture
+def path(tmp_path):
+    """Of a model whose weights lie in `weights.bin`, beside it."""
+    (tmp_path / "model").mkdir()
+    path = tmp_path / "model" / "m.onnx"
+    onnx.save(scaled(), path, save_as_external_data=True, location="weights.bin", size_threshold=0)
+    return path
+
+
+def test_external_weights(path):
+    assert_agrees(tl.build(tl.onnx.load(path)), scaled(), normal(100))
+
+
+def test_links_of_a_download_cache(path, tmp_path):
+    (tmp_path / "snapshot").mkdir()
+    for file in path.parent.iterdir():
+        (tmp_path / "snapshot" / file.name).symlink_to(file)
+    assert tl.onnx.load(tmp_path / "snapshot" / path.name) == tl.onnx.load(scaled())
+
+
+def test_missing_and_truncated_weights(path):
+    data = path.with_name("weights.bin")
+    data.write_bytes(data.read_bytes()[:40])
+    with pytest.raises(tl.DefinitionError, match=r"'w', 'weights.bin', is truncated.*400.*40"):
+        tl.onnx.load(path)
+    data.unlink()
+    with pytest.raises(tl.DefinitionError, match=r"'w', 'weights.bin', is missing"):
+        tl.onnx.load(path)
+    with pytest.raises(tl.ArgumentError, match="Pass the model's path"):
+        tl.onnx.load(onnx.load(path, load_external_data=False))
+
+
+@pytest.mark.parametrize("location", ["../outside.bin", "a/../../outside.bin", "{}/outside.bin", "link.bin"])
+def test_weights_outside_the_folder(path, tmp_path, location):
+    path.with_name("weights.bin").rename(tmp_path / "outside.bin")
+    path.with_name("link.bin").symlink_to(tmp_path / "outside.bin")
+    proto = onnx.load(path, load_external_data=False)
+    (entry,) = (each for each in proto.graph.initializer[0].external_data if each.key == "location")
+    entry.value = location.format(tmp_path)
+    path.write_bytes(proto.SerializeToString())
+    with pytest.raises(tl.DefinitionError, match="leaves the model's folder"):
+        tl.onnx.load(path)
+
+
+@pytest.mark.parametrize(("content", "message"), [(b"", "empty"), (b"<html>404</html>", "<html>")])
+def test_not_a_model(path, content, message):
+    path.write_bytes(content)
+    with pytest.raises(tl.DefinitionError, match=f"m.onnx is not an ONNX model.*{message}"):
+        tl.onnx.load(path)
+
+
+def test_a_cut_anywhere_is_noticed(path):
+    content = model("m (float[2] x) => (float[2] y) { y = Mul(x, w) }", w=normal(2)).SerializeToString()
+    for length in range(1, len(content) - len(b"..other....")):  # the last import is not needed
+        path.write_bytes(content[:length])
+        with pytest.raises(tl.DefinitionError, match="truncated"):
+            tl.onnx.load(path)
+
+
+def test_damage_gives_a_graph_or_one_of_our_errors(path):
+    text = """m (float[1, 2, 4, 4] x) => (float[?, ?] y) <int64[2] s = {2, -1}> {
+        c = Conv<pads = [1, 1, 1, 1], strides = [2, 2]>(x, w)  t = Transpose<perm = [0, 2, 3, 1]>(c)
+        y = Reshape(t, s) }"""
+    content, rng = model(text, w=normal(1, 2, 1, 1)).SerializeToString(), np.random.default_rng(0)
+    refused = 0
+    for _ in range(300):
+        damaged = bytearray(content)
+        damaged[rng.integers(len(content))] = rng.integers(256 if rng.integers(2) else 8)
+        path.write_bytes(damaged)
+        try:
+            tl.onnx.load(path).verify()
+        except tl.TensorlangError:
+            refused += 1
+    assert 100 < refused < 300
+
+
+@pytest.mark.parametrize("given", ["nowhere.onnx", ".", 3, b"\x08"])
+def test_nothing_to_read(given):
+    with pytest.raises(tl.ArgumentError, match=r"cannot read the model|takes a path"):
+        tl.onnx.load(given)
+
+
+def test_one_error_lists_every_unsupported_operator():
+    text = """m (float[2, 2] x, float[1, 1, 2, 2, 2] v) => (float[2, 2] y) {
+        a = Det(x)  b = Det(a)  c = NonZero(b)  d = other.Special(c)  y = Relu(d)
+        p = MaxPool<kernel_shape = [1, 1, 1]>(v)  s = Cast<to = 8>(x) }"""
+    with pytest.raises(tl.DefinitionError) as caught:
+        tl.onnx.load(model(text))
+    assert str(caught.value).splitlines()[1:] == [
+        "  Cast: the element type string is not supported.",
+        "  Det (2 nodes)",
+        "  MaxPool: a window over 3 axes is not supported.",
+        "  NonZero",
+        "  other.Special",
+    ]
+
+
+def test_the_checker_speaks():
+    with pytest.raises(tl.DefinitionError, match=r"(?s)not a valid ONNX model.*ghost"):
+        tl.onnx.load(model("m (float[2] x) => (float[2] y) { y = Add(x, ghost) }"))

@@ -1,0 +1,74 @@
+import subprocess
+import sys
+
+import numpy as np
+import onnx
+import pytest
+
+from tensorlang.command import main
+from tests.onnx.models import model, normal
+
+A, B = normal(2, 3), normal(3)
+
+
+@pytest.fixture(autouse=True)
+def files(tmp_path, monkeypatch):
+    text = "m (float[n, 3] a, float[3] b) => (float[n, 3] file, float total) { file = Sub(a, b)\n"
+    onnx.save(model(text + "total = ReduceMax<keepdims = 0>(file) }"), tmp_path / "m.onnx")
+    np.save(tmp_path / "a.npy", A), np.save(tmp_path / "b.npy", B), np.savez(tmp_path / "in.npz", b=B, a=A)
+    np.save(tmp_path / "double.npy", B.astype(np.float64))
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.parametrize("inputs", ["in.npz", "a.npy b.npy", "b=b.npy a=a.npy", "b.npy a=a.npy"])
+def test_run(inputs, capsys):
+    assert main(f"run m.onnx {inputs} -o out.npz".split()) == 0
+    assert capsys.readouterr().out == "file: float32(2, 3)\ntotal: float32()\n"
+    with np.load("out.npz") as saved:
+        np.testing.assert_array_equal(saved["file"], A - B)
+        assert saved["total"] == (A - B).max()
+
+
+@pytest.mark.parametrize(
+    ("command", "shown"),
+    [
+        ("run m.onnx in.npz --profile", "  1 total "),
+        ("show m.onnx", "= subtract(a, b)"),
+        ("show m.onnx --size n=7", "a: float32(7, 3)"),
+        ("show m.onnx --kernels", "  0 file\n  1 total\n"),
+        ("show m.onnx --kernel 0", "for ("),
+        ("show m.onnx --kernel 0 --as llvm_ir", "fsub"),
+    ],
+)
+def test_what_it_prints(command, shown, capsys):
+    assert main(command.split()) == 0
+    assert shown in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        ("run m.onnx a.npy", "'b' is missing. The model takes a: float32(n, 3), b: float32(3,)"),
+        ("run m.onnx a.npy c=b.npy", "no input named 'c'"),
+        ("run m.onnx in.npz a=a.npy", "'a' is given twice"),
+        ("run m.onnx in.npz a.npy", "expected 2 inputs, found 3"),
+        ("run m.onnx a.npy double.npy", "float64"),
+        ("run m.onnx b.npy a.npy", "(3,)"),
+        ("run m.onnx none.npy", "cannot read none.npy"),
+        ("run m.onnx m.onnx", "not a whole .npy or .npz"),
+        ("run m.onnx in.npz -o out.npy", "Use an .npz"),
+        ("run m.onnx in.npz -o none/out.npz", "none/out.npz"),
+        ("run a.npy", "not an ONNX model"),
+        ("show m.onnx --kernel 2", "numbered 0 to 1"),
+    ],
+)
+def test_mistakes(command, cause, capsys):
+    assert main(command.split()) == 1
+    assert cause in capsys.readouterr().err
+
+
+def test_as_a_module(request, tmp_path):
+    command = [sys.executable, "-m", "tensorlang", "run", tmp_path / "m.onnx"]
+    done = subprocess.run(command, cwd=request.config.rootpath, capture_output=True, text=True)
+    assert done.returncode == 1
+    assert done.stderr.startswith("tensorlang: ArgumentError: the input 'a' is missing.")

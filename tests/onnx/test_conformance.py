@@ -1,0 +1,60 @@
+"""A sample of ONNX's node tests, each beside the module that makes it."""
+
+import re
+
+import pytest
+
+import tensorlang as tl
+from tensorlang.onnx.operators import CONVERTERS
+from tests.onnx.conformance import PAGE, cases_of, check, outcome
+
+PASSING = {
+    "argmax": "test_argmax_negative_axis_keepdims_example_select_last_index",
+    "clip": "test_clip_default_int8_min",
+    "conv": "test_conv_with_autopad_same",
+    "cumsum": "test_cumsum_1d_reverse_exclusive",
+    "depthtospace": "test_depthtospace_crd_mode_example",
+    "div": "test_div_int32_trunc",
+    "einsum": "test_einsum_batch_diagonal",
+    "gatherelements": "test_gather_elements_negative_indices",
+    "gathernd": "test_gathernd_example_int32_batch_dim1",
+    "gemm": "test_gemm_all_attributes",
+    "groupnormalization": "test_group_normalization_epsilon",
+    "hardmax": "test_hardmax_one_hot",
+    "if_": "test_if",
+    "layernormalization": "test_layer_normalization_2d_axis1",
+    "logsoftmax": "test_logsoftmax_large_number",
+    "lppool": "test_lppool_2d_dilations",
+    "mod": "test_mod_mixed_sign_float32",
+    "onehot": "test_onehot_negative_indices",
+    "pad": "test_constant_pad_negative_axes",
+    "quantizelinear": "test_quantizelinear_blocked_asymmetric",
+    "reduce_log_sum_exp": "test_reduce_log_sum_exp_empty_set",
+    "reshape": "test_reshape_zero_and_negative_dim",
+    "reversesequence": "test_reversesequence_time",
+    "slice": "test_slice_neg_steps",
+    "split": "test_split_2d_uneven_split_opset18",
+    "tile": "test_tile_precomputed",
+    "trilu": "test_tril_neg",
+}
+
+
+@pytest.fixture(scope="module")
+def cases():
+    return {case.name: case for case in cases_of([*PASSING, "det"])}
+
+
+@pytest.mark.parametrize("name", PASSING.values())
+def test_node(cases, name):
+    check(cases[name])
+
+
+def test_a_refusal_is_told_from_a_wrong_result(cases, monkeypatch):
+    with pytest.raises(tl.DefinitionError, match="Det"):
+        check(cases["test_det_2d"])
+    monkeypatch.setitem(CONVERTERS, "Div", CONVERTERS["Mul"])
+    assert outcome(cases["test_div_example"])[0] == "failed"
+
+
+def test_the_manual_lists_every_converter():
+    assert set(re.findall(r"^\| (\w+) \| \d", PAGE.read_text(encoding="utf-8"), re.M)) == {*CONVERTERS, "If"}

@@ -1,0 +1,74 @@
+import numpy as np
+import pytest
+
+import tensorlang as tl
+from tensorlang.graph.definitions import as_tensors
+from tests.onnx.models import normal
+
+
+def evaluated(graph, x):
+    return tl.evaluate(as_tensors(graph, [tl.Constant(x)]))
+
+
+def after_conv(function):
+    g = tl.Graph()
+    g.output(function(tl.ops.conv2d(g.input((1, 2, 4, 4), name="x"), normal(4, 2, 3, 3), padding=1)))
+    return g
+
+
+def by_channel(*values):
+    return np.float32(values).reshape(4, 1, 1)
+
+
+def test_a_batch_norm_folds_and_keeps_what_is_not_finite():
+    g = after_conv(lambda y: 2.0 + by_channel(1, -2, 3, 4) * (y - by_channel(0, 1, 2, 3)) / 3.0)
+    folded = tl.passes.fold_batch_norm(g)
+    assert [node.op for node in folded.nodes if node.inputs] == ["conv2d"]
+    x = normal(1, 2, 4, 4)
+    x[0, 0, 0, 0], x[0, 1, 0, 1], x[0, 0, 3, 3] = np.inf, -np.inf, np.nan
+    np.testing.assert_allclose(evaluated(folded, x), evaluated(g, x), rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda y: y * by_channel(1, np.inf, 1, 1),
+        lambda y: y * by_channel(1, 0, 1, 1),
+        lambda y: y * by_channel(1, 1e-45, 1, 1),
+        lambda y: y * by_channel(1, 3.4e38, 1, 1),
+        lambda y: y + by_channel(1, np.nan, 1, 1),
+        lambda y: y * normal(4),  # along the width
+        lambda y: by_channel(1, 2, 3, 4) / y,
+        lambda y: (y * 2.0, y),
+        lambda y: y * 2.0 + y,
+    ],
+)
+def test_what_must_not_fold(function):
+    g = after_conv(function)
+    assert tl.passes.fold_batch_norm(g) is g
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda y: tl.ops.conv2d(tl.ops.maximum(y, 0), normal(4, 2, 1, 3), normal(4), groups=2),
+        lambda y: tl.ops.avg_pool2d(y * normal(4) + normal(4, 1, 1), (2, 1)),
+        lambda y: tl.ops.concatenate([y, -y], axis=1),
+        lambda y: y * y.mean(axis=(2, 3), keepdims=True),
+        lambda y: tl.ops.pad(y, [(0, 0), (0, 1), (1, 2), (3, 0)], constant_values=2),
+        lambda y: tl.ops.softmax(y[:, 1:, ::2, :3], axis=1),
+    ],
+)
+def test_one_layout_runs_through(function):
+    g, x = after_conv(function), normal(1, 2, 4, 4)
+    turned = tl.passes.fold_constants(tl.passes.channels_last(g))
+    assert sum(node.op == "transpose" for node in turned.nodes) == 2
+    assert turned.outputs[0].op == "transpose"
+    assert tl.passes.channels_last(turned) is turned
+    np.testing.assert_allclose(evaluated(turned, x), evaluated(g, x), rtol=1e-5, atol=1e-5)
+
+
+@pytest.mark.parametrize("fast_math", [False, True])
+def test_only_fast_math_folds_a_graph_of_the_users(fast_math):
+    built = tl.build(after_conv(lambda y: y * by_channel(1, 2, 3, 4)), fast_math=fast_math)
+    assert ("multiply(" in str(built.graph)) != fast_math
