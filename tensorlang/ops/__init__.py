@@ -8,8 +8,10 @@ from tensorlang.lang import functions as _functions
 from tensorlang.lang import transcendental as _transcendental
 from tensorlang.ops.contractions import einsum as einsum
 from tensorlang.ops.contractions import matmul as matmul
+from tensorlang.ops.elementwise import Choice as _Choice
 from tensorlang.ops.elementwise import Conversion as _Conversion
 from tensorlang.ops.elementwise import Elementwise as _Elementwise
+from tensorlang.ops.elementwise import Power as _Power
 from tensorlang.ops.elementwise import astype as _astype
 from tensorlang.ops.gather import arange as arange
 from tensorlang.ops.gather import concatenate as concatenate
@@ -60,9 +62,9 @@ equal = _Elementwise(_binary.equal)
 not_equal = _Elementwise(_binary.not_equal)
 minimum = _Elementwise(_functions.minimum)
 maximum = _Elementwise(_functions.maximum)
-where = _Elementwise(_functions.where)
+where = _Choice(_functions.where)
 fma = _Elementwise(_functions.fma)
-pow = _Elementwise(_transcendental.pow)
+pow = _Power(_transcendental.pow)
 atan2 = _Elementwise(_transcendental.atan2)
 
 clip = _Elementwise(_functions.clip)

@@ -7,7 +7,7 @@ numbers are not in it, so that they never cause a compile.
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -46,12 +46,13 @@ _PYTHON_SCALARS = (float, int, type(None))
 
 
 def sort_operands(
-    operands: Sequence[Any], names: Sequence[str], operator: str
+    operands: Sequence[Any], names: Sequence[str], operator: str, literals: Container[int] = ()
 ) -> tuple[tuple[Slot, ...], list[Any], DType | None, tuple[int, ...], Order | None]:
     """Broadcast operands, as their slots and the kernel's arguments.
 
     Then come the first quantized type, the common shape, and the order in which arrays were flattened. That
-    is None where one of them has to be stretched.
+    is None where one of them has to be stretched. Python scalars at the positions in `literals` are
+    compiled in.
     """
     arrays: dict[int, tuple[Array, DType | None]] = {}
     for n, value in enumerate(operands):
@@ -70,7 +71,7 @@ def sort_operands(
     for n, value in enumerate(operands):
         if n not in arrays:
             types = (q or element_type(array.dtype, names[m], operator) for m, (array, q) in arrays.items())
-            slots.append(_pass_scalar(value, types, arguments))
+            slots.append(_literal(value) if n in literals else _pass_scalar(value, types, arguments))
             continue
         array, quantized = arrays[n]
         is_flat = order is not None and array.shape == shape
@@ -110,7 +111,11 @@ def _pass_scalar(value: Any, beside: Iterable[DType], arguments: list[Any]) -> S
         if meets.is_integer and meets.lowest <= value <= meets.highest:
             arguments.append(value)
             return Slot(meets.numpy)
-    return Slot(None, literal=(type(value), value))  # the definition gives it a meaning or refuses it
+    return _literal(value)  # the definition gives it a meaning or refuses it
+
+
+def _literal(value: object) -> Slot:
+    return Slot(None, literal=(type(value), value))
 
 
 class Inputs:

@@ -55,12 +55,18 @@ class Elementwise(Operator):
             "quantization of a float result. Change types with tl.ops.convert."
         )
 
+    def literals(self, operands: Sequence[Any]) -> Sequence[int]:
+        """Where a Python scalar must be known to the definition, and not only passed to its kernel."""
+        return ()
+
     def define(self, operands: Sequence[Any], dtype: DType | None = None, **_: Any) -> Tensor:
         types = [each.buffer.dtype for each in operands if isinstance(each, Tensor)]
         return self._compute(operands, dtype, next((t for t in types if t.is_quantized), None), Expr.astype)
 
     def run(self, operands: Sequence[Any], out: Any, dtype: DType | None = None, **_: Any) -> Any:
-        slots, arguments, inherited, shape, order = sort_operands(operands, self.operand_names, self.name)
+        slots, arguments, inherited, shape, order = sort_operands(
+            operands, self.operand_names, self.name, self.literals(operands)
+        )
         if inherited and isinstance(out, QuantizedArray):
             inherited = out.dtype
         key = (slots, dtype and (dtype.kind, dtype.bits), inherited and inherited.kind)
@@ -125,6 +131,22 @@ class Elementwise(Operator):
             return as_dtype(spelled)
         except DefinitionError as error:
             raise DefinitionError(f"{self.name} cannot give that dtype: {error}") from None
+
+
+class Power(Elementwise):
+    """The exponents that become products or a root give NumPy's bits, and an integer's sign is checked."""
+
+    def literals(self, operands: Sequence[Any]) -> Sequence[int]:
+        exponent = operands[1]
+        return (1,) * (type(exponent) is int or (type(exponent) is float and exponent in (-1, 0.5, 1, 2)))
+
+
+class Choice(Elementwise):
+    """The type of a condition has no say in the type of a Python integer beside it."""
+
+    def literals(self, operands: Sequence[Any]) -> Sequence[int]:
+        is_bool = getattr(operands[0], "dtype", None) == np.bool_
+        return () if is_bool else [n for n in (1, 2) if type(operands[n]) is int]
 
 
 class Conversion(Elementwise):

@@ -26,8 +26,6 @@ from tensorlang.tracing.ufuncs import unsupported
 if TYPE_CHECKING:
     from tensorlang.tracing.trace import Trace
 
-_VIEWS = (ops.slice, ops.transpose, ops.reshape, ops.broadcast_to)
-
 
 class _View(NamedTuple):
     base: TracedArray
@@ -90,11 +88,11 @@ class TracedArray(Value):
         self._writes_seen = self.graph.writes
 
     def record(self, operator: Operator, operands: Sequence[Any], attributes: dict[str, Any]) -> Value:
-        result = self.graph.record(operator, operands, attributes)
-        if operator in _VIEWS:
-            runs = matching_axes(self.shape, result.shape) if operator is ops.reshape else []
-            result._view = _View(self, result.node, all(len(old) == 1 for old, _ in runs))
-        return result
+        return self.graph.record(operator, operands, attributes)
+
+    def share_memory_with(self, base: TracedArray) -> None:
+        runs = matching_axes(base.shape, self.shape) if self.node.op == "reshape" else []
+        self._view = _View(base, self.node, all(len(old) == 1 for old, _ in runs))
 
     def assign(self, result: Any) -> TracedArray:
         """Take a result as `out=` would."""

@@ -28,11 +28,12 @@ from tensorlang.lang.arguments import size_at
 from tensorlang.lang.expression import Expr, array_tracer, public_size, tracing
 from tensorlang.lang.promotion import promote_types
 from tensorlang.ops.operator import Kind, Operator, Requirement
-from tensorlang.ops.sizes import size_node
+from tensorlang.ops.sizes import entries, size_node
 from tensorlang.tracing.array import TracedArray
 from tensorlang.tracing.ufuncs import FOLDS, is_weak, recorder, unsupported
 
 _LIBRARIES = tuple(os.path.dirname(module.__file__ or "") + os.sep for module in (tensorlang.errors, np))
+_VIEWS = (ops.slice, ops.transpose, ops.reshape, ops.broadcast_to)
 _TAKE_ANY_INTEGER = (
     ops.divide,
     ops.less,
@@ -94,12 +95,18 @@ class Trace(Graph):
         if operator.kind is Kind.ELEMENTWISE and operator not in _TAKE_ANY_INTEGER:
             operands = self._sizes_as_python_integers(operands)
         try:
-            return self.value(self.apply(operator, operands, attributes).node)
+            node = self.apply(operator, operands, attributes).node
         except DefinitionError:
             if not self.example:
                 raise
-        wanted = [attributes["shape"]] if operator is ops.broadcast_to else []
-        return self.value(self.apply(operator, self._with_one_spelling(operands, wanted), attributes).node)
+            operands = self._with_one_spelling(
+                operands, entries(attributes["shape"]) if operator is ops.broadcast_to else []
+            )
+            node = self.apply(operator, operands, attributes).node
+        result = self.value(node)
+        if operator in _VIEWS:
+            result.share_memory_with(operands[0])
+        return result
 
     def _sizes_as_python_integers(self, operands: Sequence[Any]) -> list[Any]:
         """A Dim would widen the integers that it meets, where the int that it stands for takes their type."""
@@ -116,13 +123,11 @@ class Trace(Graph):
             for x in operands
         ]
 
-    def _with_one_spelling(self, operands: Sequence[Any], wanted: Sequence[Sequence[Any]]) -> list[Any]:
+    def _with_one_spelling(self, operands: Sequence[Any], wanted: Sequence[Any]) -> list[Any]:
         """Sizes such as `n // 2` and `(n + 1) // 2` that are equal in this call, as one size."""
         arrays = [x if isinstance(x, Value) or np.ndim(x) == 0 else self.constant(x) for x in operands]
         sizes = [size for x in arrays if isinstance(x, Value) for size in x.node.type.sizes]
-        ranked = [size_node(n) for shape in wanted for n in shape] + sorted(
-            sizes, key=lambda n: n.height + len(n.variables)
-        )
+        ranked = list(map(size_node, wanted)) + sorted(sizes, key=lambda n: n.height + len(n.variables))
         spelling = {size_at(size, self.example): size for size in reversed(ranked)} | {1: make.ONE}
 
         def respelled(x: Value) -> Any:

@@ -1,0 +1,180 @@
+import tracemalloc
+from collections import namedtuple
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import tensorlang as tl
+from benchmarks.programs import programs
+from tensorlang.runtime.support import take_peak_scratch
+from tests.graph.fuzz import Interpreter
+from tests.graph.support import assert_close, normal, op_names
+
+PROGRAMS = programs(np)
+
+
+def counted(function):
+    """The function under `tl.jit`, and a list that grows with each trace."""
+    traces = []
+    return tl.jit(lambda *given, **named: traces.append(1) or function(*given, **named)), traces
+
+
+def evaluated(jitted, *arrays):
+    graph = jitted.graph(*arrays)
+    pairs = (
+        pair
+        for node, x in zip(graph.inputs, arrays, strict=True)
+        for pair in zip(node.shape, x.shape, strict=True)
+    )
+    return Interpreter({size.name: n for size, n in pairs if isinstance(size, tl.Dim)})(graph, *arrays)
+
+
+@pytest.mark.parametrize(("name", "vectors"), [("softmax", 0), ("layer_norm", 2), ("log_sum_exp", 0)])
+def test_a_chain_of_reductions_is_one_kernel_that_allocates_only_its_output(name, vectors):
+    function, arrays = PROGRAMS[f"numpy_{name}"], [normal(300, 200), *[normal(200)] * vectors]
+    jitted = tl.jit(function)
+    assert_close(jitted(*arrays), function(*arrays))
+    assert (op_names(jitted.graph(*arrays)), len(jitted.build(*arrays).kernels)) == (["fused_reduce"], 1)
+    take_peak_scratch()
+    tracemalloc.start()
+    result = jitted(*arrays)
+    _, allocated = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert take_peak_scratch() + allocated - result.nbytes < arrays[0].nbytes / 10
+
+
+def test_new_sizes_and_floats_need_no_new_trace():
+    def function(x, scale):
+        return (x[1:] - x[:-1]) * scale / np.float32(2) + x.shape[0]
+
+    jitted, traces = counted(function)
+    for n in range(2, 12):
+        assert_close(jitted(normal(n, 3), n / 4), function(normal(n, 3), n / 4), 0)
+    assert len(traces) == 2
+    assert [node.shape[1:] for node in jitted.graph(normal(50, 3), 1.0).inputs] == [(3,), ()]
+    strided = normal(3, 9).T
+    assert_close(jitted(strided, 0.5), function(strided, 0.5), 0)
+
+
+def test_static_arguments_and_types_trace_again():
+    jitted, traces = counted(lambda x, how=None: x + 1)
+    x = normal(3)
+    others = [1, True, 2, "a", None, (1, 2), (1, 3), np.float32, np.float32(1), 1.0]
+    for _ in range(2):
+        for other in others:
+            jitted.graph(x, other)
+        jitted.graph(x, how=1), jitted.graph(x[None]), jitted.graph(x.astype(int)), jitted.graph(x, 2.0)
+    assert len(traces) == len(others) + 3
+
+
+@pytest.mark.parametrize(
+    ("function", "most_traces"),
+    [
+        (lambda x, y: x if x.shape[0] > 5 else -x, 3),
+        (lambda x, y: x[::2] * y[1::2] if x.shape[0] % 2 == 0 else y, 3),
+        (lambda x, y: x / np.sqrt(x.shape[0]), 2),
+        (lambda x, y: x.astype("int8") * x.shape[0], 2),
+        (lambda x, y: np.roll(x, 2) * np.tril(x[:, None] * y).sum(0), 2),
+        (lambda x, y: x[:, None].squeeze() / max(x.size, 6), 3),
+    ],
+)
+def test_a_dim_does_what_its_int_would(function, most_traces):
+    jitted, traces = counted(function)
+    for n in range(3, 10):
+        arrays = normal(n), normal(n, seed=1)
+        assert_close(evaluated(jitted, *arrays), function(*arrays))
+    assert len(traces) <= most_traces
+
+
+def test_a_view_whose_dim_met_an_int_follows_its_base():
+    def function(x):
+        y = x + 1
+        view = np.broadcast_to(y, (2, 4)) if x.shape[0] == 4 else y
+        y += 1
+        return view
+
+    jitted = tl.jit(function)
+    for x in (normal(3), normal(4)):
+        assert_close(evaluated(jitted, x), function(x), 0)
+
+
+def test_sizes_that_were_equal_may_part_and_a_one_still_broadcasts():
+    jitted = tl.jit(lambda x, y: x + y)
+    for a, b in [
+        ((2, 2), (2,)),
+        ((3, 3), (3,)),
+        ((4, 5), (5,)),
+        ((4, 1), (5,)),
+        ((1, 1), (1,)),
+        ((0, 2), (2,)),
+    ]:
+        assert_close(evaluated(jitted, normal(*a), normal(*b)), normal(*a) + normal(*b), 0)
+    with pytest.raises(tl.DefinitionError, match=r"\(4, 5\) and \(6,\)"):
+        jitted(normal(4, 5), normal(6))
+
+
+@pytest.mark.parametrize(
+    "function", [lambda x: x * len(x), lambda x: x + np.arange(x.shape[0]), lambda x: x[:9]]
+)
+def test_code_that_needs_exact_sizes_gets_them_with_a_warning(function):
+    jitted = tl.jit(function)
+    jitted.graph(normal(3))
+    with pytest.warns(RuntimeWarning, match="compiles <lambda> again for each such size") as caught:
+        jitted.graph(normal(4))
+    assert caught[0].filename == __file__
+    assert_close(evaluated(jitted, normal(4)), function(normal(4)))
+
+
+def test_nested_arguments_and_results():
+    Pair = namedtuple("Pair", "first second")
+
+    @tl.jit
+    def function(pair, *, options):
+        """Kept."""
+        total = pair.first + pair.second[0]
+        return {"sum": Pair(total, total.max()), "rest": [options["t"] * 2, None, 7]}
+
+    x = normal(3)
+    result = function(Pair(x, (x,)), options={"t": 1.5})
+    assert_close(result["sum"].first, x + x, 0)
+    assert (type(result["sum"].second), result["rest"], type(result["rest"][0])) == (
+        np.float32,
+        [3, None, 7],
+        float,
+    )
+    assert (function.__name__, function.__doc__) == ("function", "Kept.")
+
+
+def test_closed_over_arrays_are_copied_and_jitted_functions_nest():
+    w = np.ones(3, np.float32)
+    inner = tl.jit(lambda x: x * w)
+    outer = tl.jit(fast_math=True)(lambda x: inner(x) + 1)
+    assert op_names(outer.graph(w)) == ["pointwise"]
+    w[:] = 5
+    assert outer(w).tolist() == [6, 6, 6]
+
+
+def test_threads_share_one_trace():
+    jitted, traces = counted(lambda x: -x)
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(jitted, [np.full(3, n, np.float32) for n in range(8)]))
+    assert ([result[0] for result in results], len(traces)) == ([-n for n in range(8)], 1)
+
+
+def test_bad_calls():
+    kept = []
+    jitted = tl.jit(lambda x: kept.append(x) or {1})
+    with pytest.raises(tl.DefinitionError, match=r"returns arrays.*Found set"):
+        jitted(normal(3))
+    with pytest.raises(tl.DefinitionError, match="escaped"):
+        kept[0] + 1
+    for given, words in [
+        ((object(),), "Found object"),
+        ((1, 2), "too many"),
+        ((np.ones(2, complex),), "complex128"),
+    ]:
+        with pytest.raises(tl.ArgumentError, match=words):
+            jitted(*given)
+    with pytest.raises(tl.ArgumentError, match="takes a function"):
+        tl.jit(3)
