@@ -41,6 +41,7 @@ class Workload:
     tolerance: float = 1e-5  # of the greatest error, as a share of the greatest expected value
     flops: int = 0  # given where arithmetic, and not memory, sets the limit
     options: dict[str, int | str] = field(default_factory=dict)  # the definition's other arguments
+    passes: tuple[str, ...] = ()  # for a graph that is built with only some
 
 
 def matmul(m: int, k: int, n: int, dtype: str = "float32") -> Workload:

@@ -15,6 +15,9 @@ from benchmarks.workloads import EPSILON
 
 torch.set_grad_enabled(False)
 
+# Every thread count then shares one entry in the disk cache, and no compiler process stays behind.
+COMPILE_OPTIONS: dict[str, Any] = {"cpp.dynamic_threads": True, "compile_threads": 1}
+
 # These write to `out=`.
 _FILLING: dict[str, Callable[..., Tensor]] = {
     **{op: getattr(torch, op) for op in ("exp", "tanh", "sigmoid", "log", "sin")},
@@ -81,14 +84,12 @@ def compiled(job: Job) -> Call | None:
     if function is None:
         return None
     torch.compiler.reset()  # or it stops compiling after a few workloads
-    # Every thread count then shares one entry in the disk cache, and no compiler process stays behind.
-    options: dict[str, Any] = {"cpp.dynamic_threads": True, "compile_threads": 1}
     if job.workload.op in _LIBRARY_CALLS:
-        returning = torch.compile(function, dynamic=False, options=options)
+        returning = torch.compile(function, dynamic=False, options=COMPILE_OPTIONS)
         return Call(lambda: returning(*arguments), Tensor.numpy)
 
     def fill(out: Tensor, *arguments: Tensor) -> None:
         out.copy_(function(*arguments))
 
-    filling = torch.compile(fill, dynamic=False, options=options)
+    filling = torch.compile(fill, dynamic=False, options=COMPILE_OPTIONS)
     return Call(lambda: filling(out, *arguments))
