@@ -61,7 +61,9 @@ class Step:
         return self.loops_for(self._options.target)
 
     def loops_for(self, target: Target) -> Function:
-        return lower(**self._definition([node.name for node in self._read]) | {"target": target})
+        definition = self._definition([node.name for node in self._read])
+        definition["target"] = target
+        return lower(**definition)
 
     def __repr__(self) -> str:
         return repr(self.loops)
