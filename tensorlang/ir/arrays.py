@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import mmap
 from typing import Any, cast
 
 import numpy as np
@@ -23,6 +24,15 @@ def aligned_copy(array: Array) -> Array:
     copy = aligned_empty(array.shape, array.dtype if array.dtype.isnative else array.dtype.newbyteorder())
     np.copyto(copy, array)
     return copy
+
+
+def release_pages(array: Array) -> None:
+    """If it lies in a file that is mapped read-only, leave that file on disk until it is next read."""
+    owner: Any = array
+    while isinstance(owner, np.ndarray | memoryview):
+        owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
+    if isinstance(owner, mmap.mmap) and memoryview(owner).readonly:
+        owner.madvise(mmap.MADV_DONTNEED)
 
 
 def frozen_copy(array: Array) -> Array:

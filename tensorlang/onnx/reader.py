@@ -2,7 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
+import math
+import mmap
 import os
+import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,11 +21,13 @@ from onnx import external_data_helper, helper, numpy_helper
 
 from tensorlang.errors import ArgumentError, DefinitionError, TensorlangError
 from tensorlang.ir.types import ELEMENT_TYPES
+from tensorlang.target import CACHE_LINE
 
 Array = npt.NDArray[Any]
 
 OLDEST_OPSET = 11  # ONNX's own converter brings an older model up to it
 _MOST_KEPT = 64  # elements of an initializer that stays in the model, where that converter may need it
+_FEWEST_MAPPED = 1 << 16  # elements
 _FIRST_BYTE = b"\x08"  # writers start with field 1, the IR version
 
 
@@ -112,7 +119,7 @@ def _without_weights(whole: onnx.ModelProto, origin: Path | None) -> tuple[onnx.
     old = whole.graph
     if old.sparse_initializer:
         raise DefinitionError("sparse initializers are not supported. Export the model with dense weights.")
-    weights = {tensor.name: read_tensor(tensor, origin) for tensor in old.initializer}
+    weights = _read_weights(old.initializer, origin)
     declared = [helper.make_tensor_value_info(x.name, x.data_type, x.dims) for x in old.initializer]
     inputs = [each for each in old.input if each.name not in weights]
     small = [numpy_helper.from_array(x, name) for name, x in weights.items() if x.size <= _MOST_KEPT]
@@ -125,6 +132,29 @@ def _without_weights(whole: onnx.ModelProto, origin: Path | None) -> tuple[onnx.
         ir_version=whole.ir_version, opset_import=whole.opset_import, graph=graph, functions=whole.functions
     )
     return model, weights
+
+
+def _read_weights(tensors: Sequence[onnx.TensorProto], origin: Path | None) -> dict[str, Array]:
+    """Large ones go to a nameless temporary file, which unlike the model's own can never change under us.
+
+    Mapped from there, a weight takes no memory once a kernel has packed it, nor does an unused row of a table.
+    """
+    weights: dict[str, Array] = {}
+    places: dict[str, tuple[tuple[int, ...], np.dtype[Any], int]] = {}
+    large = [each for each in tensors if math.prod(each.dims) >= _FEWEST_MAPPED]
+    # With nowhere to write them, they all stay in memory.
+    with contextlib.suppress(OSError), tempfile.TemporaryFile() as file:
+        for tensor in large:
+            array = read_tensor(tensor, origin)
+            places[tensor.name] = array.shape, array.dtype, file.tell()
+            file.writelines([array.reshape(-1).view(np.uint8).data, bytes(-array.nbytes % CACHE_LINE)])
+        file.flush()
+        if places:
+            mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            weights = {
+                name: np.ndarray(shape, dtype, mapped, at) for name, (shape, dtype, at) in places.items()
+            }
+    return {x.name: weights[x.name] if x.name in weights else read_tensor(x, origin) for x in tensors}
 
 
 def _with_own_data(tensor: onnx.TensorProto, origin: Path | None) -> onnx.TensorProto:

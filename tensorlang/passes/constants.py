@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -53,6 +53,10 @@ def fold_constants(graph: Graph) -> Graph:
             return None
         if static_count(node) > sum(map(static_count, node.inputs)) + _MOST_GROWTH:
             return None
+        if node.op in ("reshape", "transpose"):  # weights are large, and NumPy moves them much faster
+            array, shape = node.inputs[0].array, cast(tuple[int, ...], node.shape)
+            moved = array.transpose(node.attributes.get("axes", range(array.ndim))).reshape(shape)
+            return adopted(new, public_array(np.asarray(moved, order="C"), node.type.element), node.name)
         tensor = as_tensor(node, {each: each.as_constant(each.name) for each in node.inputs})
         formulas = [x.source for x in tensors_behind([tensor.buffer]) if isinstance(x.source, Formula)]
         parts = [part for formula in formulas for part in formula.expressions]

@@ -12,7 +12,7 @@ import numpy as np
 
 from tensorlang.codegen import abi
 from tensorlang.errors import ArgumentError, BoundsError, user_facing
-from tensorlang.ir.arrays import Array, aligned_copy, aligned_empty
+from tensorlang.ir.arrays import Array, aligned_copy, aligned_empty, release_pages
 from tensorlang.ir.expr import Buffer
 from tensorlang.ir.printer import label
 from tensorlang.lang.arguments import as_argument, bind_sizes, shape_at
@@ -54,6 +54,8 @@ class Caller:
         self._Extents = ctypes.c_int64 * sum(len(buffer.shape) for buffer in compiled.arguments)
         if compiled.prepared:
             self._set_up()
+            for array in arrays:  # what was packed is not read again
+                release_pages(array)
 
     def _set_up(self) -> None:
         compiled = self.compiled

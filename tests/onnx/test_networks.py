@@ -121,8 +121,9 @@ def test_a_classifier_folds_its_batch_norm_and_turns_its_layout_once():
         """s = Shape(x)  t = Constant<value_ints = [1, 2]>()  d = Div(s, t)
            two = Constant<value_ints = [2]>()  n = Concat<axis = 0>(d, two)  r = Reshape(x, n)
            p = ReduceProd(s)  f = Reshape(r, p)  y = Reshape(f, s)""",
-        """n = Shape<start = 1>(x)  k = Squeeze(n)  z = Constant<value_int = 0>()  o = Constant<value_int = 1>()
-           r = Range(z, k, o)  c = Cast<to = 1>(r)  d = Cast<to = 1>(k)  q = Div(c, d)  y = Add(x, q)""",
+        """n = Shape<start = 1>(x)  k = Squeeze(n)  z = Constant<value_int = 0>()
+           o = Constant<value_int = 1>()  r = Range(z, k, o)  c = Cast<to = 1>(r)  d = Cast<to = 1>(k)
+           q = Div(c, d)  y = Add(x, q)""",
         """a = Constant<value_ints = [-1]>()  b = Constant<value_ints = [-9223372036854775807]>()
            y = Slice(x, a, b, a, a)""",
     ],
