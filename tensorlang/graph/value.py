@@ -155,7 +155,7 @@ class Value(Recorded):
             "array, nor index one. Use operators on it as it is, and tl.ops.take for a table."
         )
 
-    __array__ = __index__ = __int__ = __float__ = __complex__ = item = tolist = _refuse_conversion
+    __array__ = __index__ = __int__ = __float__ = __complex__ = __round__ = item = tolist = _refuse_conversion
 
     def __repr__(self) -> str:
         return f"<{label(self.name)}: {self.node.type}>"
