@@ -118,7 +118,7 @@ def test_accumulators_stay_in_registers():
 @pytest.mark.parametrize("target", TARGETS)
 def test_code_calls_only_what_the_loader_resolves(target):
     arities = {"copysign": 2, "fmod": 2, "fma": 3, "muladd": 3}
-    bitwise = {"invert", "popcount", "count_leading_zeros"}
+    bitwise = {"invert", "popcount", "count_leading_zeros", "clock"}
 
     def formula(single, double, whole):
         reals = [(name, x) for name in sorted(PRIMITIVES - bitwise) for x in (single, double)]

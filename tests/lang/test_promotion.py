@@ -134,8 +134,9 @@ def test_astype_fixes_a_weak_type():
     [lambda i: i * 6364136223846793005, lambda i: (i * 1103515245 + 1) * 1103515245 * 99, lambda i: i << 61],
 )
 def test_a_hash_of_the_position_is_data_that_wraps(mix):
-    assert mix(tl.Var()).node.dtype != INDEX
-    assert_same_bits(tl.evaluate(tl.Compute((50,), lambda i: mix(i) % 1000)), mix(np.arange(50)) % 1000)
+    hashes, expected = tl.Compute(("N",), lambda i: mix(i) % 1000), mix(np.arange(50)) % 1000
+    assert_same_bits(tl.evaluate(hashes, sizes={"N": 50}), expected)
+    assert_same_bits(tl.build(hashes)(sizes={"N": 50}), expected)
 
 
 def test_a_wide_stride_is_still_an_index():
