@@ -20,6 +20,7 @@ _MOST_BOXES = 300
 _LONGEST_LINE = 44
 _LETTER, _LINE = 7.3, 15  # pixels, of a monospaced font at 12
 _INCH = 72
+_TITLE = "fused"  # short, so that it stays clear of the arrows that enter its frame
 
 
 @dataclass(eq=False)
@@ -32,7 +33,6 @@ class _Box:
 
 @dataclass(eq=False)
 class _Group:
-    title: str
     members: list[_Box | _Group] = field(default_factory=list)
 
 
@@ -49,7 +49,7 @@ class Diagram:
                 Note(f"{len(self.graph.nodes):,} nodes are too many to draw.").html()
                 + Code(self.text()).html()
             )
-        whole = _Group("")
+        whole = _Group()
         for box in _add(self.graph, {}, whole, opened=_count(self.graph) <= _MOST_BOXES):
             box.is_output = True
         return _Drawing(whole).svg()
@@ -65,7 +65,7 @@ def _add(graph: Graph, given: Mapping[Node, _Box], group: _Group, opened: bool) 
     for node in graph.nodes:
         inputs = [boxes[each] for each in node.inputs]
         if node.body and opened:
-            inner = _Group(_call(node))
+            inner = _Group()
             group.members.append(inner)
             (boxes[node],) = _add(node.body, dict(zip(node.body.inputs, inputs, strict=True)), inner, opened)
         elif node not in boxes:
@@ -120,7 +120,7 @@ class _Drawing:
         self.layout.node_attr.update(shape="box", fixedsize="true", label="", height=(2 * _LINE + 8) / _INCH)
         self.layout.edge_attr.update(arrowsize=0.6)
         self.boxes: dict[_Box, int] = {}
-        self.clusters: dict[_Group, Any] = {}
+        self.clusters: list[Any] = []
         self._declare(whole, self.layout)
         self.layout.add_edges_from((self.boxes[x], n) for box, n in self.boxes.items() for x in box.inputs)
         self.layout.layout("dot")
@@ -131,10 +131,10 @@ class _Drawing:
                 self.boxes[member] = len(self.boxes)
                 graph.add_node(self.boxes[member], width=(max(map(_width, member.lines)) + 16) / _INCH)
             else:
-                size = f'fixedsize="true" width="{_width(member.title):.0f}" height="{_LINE - 3}"'
+                size = f'fixedsize="true" width="{_width(_TITLE):.0f}" height="{_LINE - 3}"'
                 room = f"<<table {size}><tr><td></td></tr></table>>"
                 cluster = graph.add_subgraph(name=f"cluster{len(self.clusters)}", label=room, labeljust="l")
-                self.clusters[member] = cluster
+                self.clusters.append(cluster)
                 self._declare(member, cluster)
 
     def svg(self) -> str:
@@ -145,14 +145,14 @@ class _Drawing:
         return f'<div class="tl-diagram"><svg {frame} viewBox="{view}" role="img">{shapes}</svg></div>'
 
     def _frames(self) -> Iterator[str]:
-        for cluster in self.clusters.values():
+        for cluster in self.clusters:
             left, bottom, right, top = _numbers(cluster.graph_attr["bb"])
             yield _rectangle("tl-group", left, -top, right - left, top - bottom)
 
     def _titles(self) -> Iterator[str]:
-        for group, cluster in self.clusters.items():
+        for cluster in self.clusters:
             x, y = _numbers(cluster.graph_attr["lp"])
-            yield _text("tl-title", x, 4 - y, group.title)
+            yield _text("tl-title", x, 4 - y, _TITLE)
 
     def _arrows(self) -> Iterator[str]:
         for edge in self.layout.edges():

@@ -99,7 +99,7 @@ class Section:
 
     def html(self) -> str:
         heading = f'<b>{escape(self.title)}</b> <span class="tl-faint">{escape(self.remark)}</span>'
-        return (
-            f'<details class="tl-section"{" open" * self.is_open}>'
-            f"<summary>{heading}</summary>{self.part.html()}</details>"
-        )
+        if not (inside := self.part.html()):
+            return f'<div class="tl-section tl-empty">{heading}</div>'
+        state = " open" if self.is_open else ""
+        return f'<details class="tl-section"{state}><summary>{heading}</summary>{inside}</details>'
