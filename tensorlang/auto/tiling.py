@@ -5,10 +5,12 @@ task { depth block { pack panels;  rows { columns { depth { register tile } } } 
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from tensorlang.auto.contraction import Plan, can_pack, depth_block, task_blocks
+from tensorlang.auto.blocks import depth_block, task_blocks
+from tensorlang.auto.contraction import Plan, can_pack
 from tensorlang.auto.draft import Draft, Loop
 from tensorlang.auto.model import Profile, Setting, operations
 from tensorlang.auto.reductions import in_runs
@@ -20,6 +22,8 @@ from tensorlang.lowering.inline import inlined_body
 from tensorlang.schedule.stage import Stage
 
 _ROWS_AHEAD = 8  # the pieces of rows that a block copies are too short for the CPU to fetch ahead by itself
+_STEPS_AHEAD = 64
+_COLD_BYTES = 1 << 19
 
 Shaper = Callable[[Stage, bool], None]  # gives a new stage its loops, with threads if it is at the root
 
@@ -27,11 +31,7 @@ Shaper = Callable[[Stage, bool], None]  # gives a new stage its loops, with thre
 def shape_contraction(draft: Draft, plan: Plan, threaded: bool, shape: Shaper) -> None:
     profile, stage = draft.profile, draft.stage
     blocks = {} if draft.fixed else task_blocks(profile, plan, threaded)
-    tasks = [
-        loop
-        for axis, size in blocks.items()
-        for loop in (draft.block(axis, size) if size > 1 else draft.take([axis]))
-    ]
+    tasks = [loop for axis, size in blocks.items() for loop in draft.step_by(axis, size)]
     depth = depth_block(profile, plan)
     passes = draft.block(profile.reduce_axes[0], depth) if depth else []
     rows, unrolled = draft.unroll(plan.row, plan.rows) if plan.row in draft.loops else ([], [])
@@ -50,7 +50,8 @@ def shape_contraction(draft: Draft, plan: Plan, threaded: bool, shape: Shaper) -
     draft.arrange([*tasks, *passes, *others, *rows, *columns], [*steps, *unrolled, *tile, lane])
     if threaded and tasks:
         tasks = draft.share_all(tasks, int(plan.cycles) * 4)
-    _stage_operands(draft, plan, [*draft.fixed, *tasks], passes, shape)
+    width = min(blocks.get(plan.column, math.inf), profile.counts[plan.column])
+    _stage_operands(draft, plan, _Nest([*draft.fixed, *tasks], passes, steps, width), shape)
 
 
 def _unrolled_a_little(draft: Draft, loop: Loop, plan: Plan) -> list[Loop]:
@@ -66,7 +67,14 @@ def _unrolled_a_little(draft: Draft, loop: Loop, plan: Plan) -> list[Loop]:
     return [outer, inner]
 
 
-def _stage_operands(draft: Draft, plan: Plan, tasks: list[Loop], passes: list[Loop], shape: Shaper) -> None:
+class _Nest(NamedTuple):
+    tasks: list[Loop]
+    passes: list[Loop]
+    steps: list[Loop]  # of the reduction, within one pass
+    width: float  # how many columns one task takes
+
+
+def _stage_operands(draft: Draft, plan: Plan, nest: _Nest, shape: Shaper) -> None:
     """Copy the operands that the plan packs, and those that an inlined formula would make slow to read."""
     stage, profile, schedule = draft.stage, draft.profile, draft.stage.schedule
     along = profile.reduce_axes[-1] if plan.along_reduction else plan.column
@@ -85,10 +93,21 @@ def _stage_operands(draft: Draft, plan: Plan, tasks: list[Loop], passes: list[Lo
         if panel is None and not _is_slow_view(buffer, draft):
             continue
         copy = schedule[schedule.cache_read(Tensor(buffer), stage)]
-        inside = draft.fixed if is_shared else [*tasks, *passes]  # every task would copy a shared one again
-        if inside and not profile.is_constant(buffer):
+        # Every task would copy a shared one again.
+        inside = draft.fixed if is_shared else [*nest.tasks, *nest.passes]
+        is_copied_once = (
+            panel is None
+            and written.counts[plan.column] > 2 * nest.width
+            and not any(plan.column in load.variables for load in reads)
+            and not any(source in schedule.stages for source in sources)
+        )
+        if profile.is_constant(buffer):
+            # A network reads its other weights between two calls, so these come from memory.
+            if panel and panel.width and nest.steps and draft.setting.bytes(buffer) >= _COLD_BYTES:
+                stage.prefetch(copy, nest.steps[-1].handle, _STEPS_AHEAD)
+        elif inside and not is_copied_once:
             copy.compute_at(stage, inside[-1].handle)
-        elif stage.compute_level and not profile.is_constant(buffer):
+        elif stage.compute_level and not is_copied_once:
             copy.compute_at(stage.compute_level.stage, Variable(stage.compute_level.loop))
         if panel is None:
             shape(copy, copy.compute_level is None)

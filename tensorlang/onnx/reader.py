@@ -137,7 +137,7 @@ def _without_weights(whole: onnx.ModelProto, origin: Path | None) -> tuple[onnx.
 def _read_weights(tensors: Sequence[onnx.TensorProto], origin: Path | None) -> dict[str, Array]:
     """Large ones go to a nameless temporary file, which unlike the model's own can never change under us.
 
-    Mapped from there, a weight takes no memory once a kernel has packed it, nor does an unused row of a table.
+    Mapped from there, a weight takes no memory once it is packed, nor does an unused row of a table.
     """
     weights: dict[str, Array] = {}
     places: dict[str, tuple[tuple[int, ...], np.dtype[Any], int]] = {}

@@ -108,17 +108,24 @@ def _pad(
     c: Context, x: Value, pads: Value, value: Value | None = None, axes: Any = None, *, mode: str = "constant"
 ) -> Any:
     chosen, amounts = as_axes(c.numbers(axes) or None, x.ndim, "it"), c.numbers(pads)
-    widths: list[tuple[Any, ...]] = [(0, 0)] * x.ndim
+    widths: list[list[Any]] = [[0, 0]] * x.ndim
+    cuts = widths.copy()
     for axis, *pair in zip(chosen, amounts[: len(chosen)], amounts[len(chosen) :], strict=True):
-        cut = [-n if isinstance(n, int) and n < 0 else 0 for n in pair]
-        x = ops.slice(x, [cut[0]], [x.shape[axis] - cut[1]], axes=[axis]) if any(cut) else x
-        widths[axis] = tuple(n + removed for n, removed in zip(pair, cut, strict=True))
-    if mode != "constant" or value is None or same_size(value.size, 0):
-        return ops.pad(x, widths, mode)
+        cuts[axis] = [-n if isinstance(n, int) and n < 0 else 0 for n in pair]
+        widths[axis] = [n + cut for n, cut in zip(pair, cuts[axis], strict=True)]
+
+    def cropped(y: Value) -> Any:
+        stops = [length - after for length, (_, after) in zip(y.shape, cuts, strict=True)]
+        return ops.slice(y, [before for before, _ in cuts], stops) if any(map(any, cuts)) else y
+
+    if mode != "constant":
+        return ops.pad(cropped(x), widths, mode)
+    if value is None or same_size(value.size, 0):
+        return cropped(ops.pad(x, widths))
     if value.node.op == "constant":
-        return ops.pad(x, widths, mode, c.number(value))
+        return cropped(ops.pad(x, widths, mode, c.number(value)))
     inside = ops.pad(ops.broadcast_to(c.constant(True, np.bool_), x.shape), widths)
-    return ops.where(inside, ops.pad(x, widths), value.reshape(()))
+    return cropped(ops.where(inside, ops.pad(x, widths), value.reshape(())))
 
 
 def _depth_to_space(c: Context, x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
