@@ -261,7 +261,7 @@ class _Securing:
         """Note a requirement on sizes, or else return what the kernel has to check as it runs."""
         known = tuple(pair for pair in domain if pair[0] not in self.data_axes)
         conditions = [condition for way in guards for condition in way]
-        if all(map(self._is_static, [ok, *conditions])):
+        if all(map(self._is_static, [ok, *conditions, *failure.values])):
             self.requirements.append(Requirement(ok, failure, known, guards))
             return TRUE
         roots = (as_condition(guards),)

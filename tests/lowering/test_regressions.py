@@ -91,3 +91,16 @@ def test_a_float_sum_over_two_symbolic_axes_that_do_not_merge_gets_a_schedule():
     j, k = tl.ReduceAxis("N"), tl.ReduceAxis("K")
     s = tl.autoschedule(tl.Compute((), lambda: tl.sum(A[j, order[k]], [j, k])))
     assert_right(s, {A: numbers(3, 2, dtype="float32"), order: np.int32([1, 0])})
+
+
+@pytest.mark.parametrize("access", ["reads", "writes"])
+def test_any_index_from_data_is_out_of_range_for_an_empty_axis(access):
+    places, k = tl.Placeholder((2,), "int32"), tl.ReduceAxis(2)
+    empty = tl.Constant(np.zeros(0))
+    T = (
+        tl.Compute((2,), lambda i: empty[places[i]])
+        if access == "reads"
+        else tl.Scatter((0,), places[k], 1, k)
+    )
+    with pytest.raises(tl.BoundsError, match=f"{access} .* index 7"):
+        tl.build(tl.Schedule(T), [places])(np.int32([7, 7]))
