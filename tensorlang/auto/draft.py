@@ -42,6 +42,10 @@ class Draft:
         outer, self.loops[axis] = self.split(loop, size)
         return [outer]
 
+    def step_by(self, axis: Var, size: int) -> list[Loop]:
+        """As `block`, but single steps use the axis up."""
+        return self.block(axis, size) if size > 1 else self.take([axis])
+
     def split(self, loop: Loop, size: int) -> tuple[Loop, Loop]:
         outer, inner = self.stage.split(loop.handle, size)
         return Loop(outer, math.ceil(loop.steps / size), loop.bounded), Loop(inner, size, True)

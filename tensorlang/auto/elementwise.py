@@ -6,7 +6,7 @@ import math
 
 from tensorlang.arith.numeric import is_index_arithmetic
 from tensorlang.auto.draft import Draft, Loop
-from tensorlang.auto.model import Profile, power_of_two, scaled
+from tensorlang.auto.model import MOST_LANES, Profile, power_of_two, scaled
 from tensorlang.ir.expr import Var
 from tensorlang.ir.linear import Linear
 from tensorlang.target import CACHE_LINE
@@ -42,7 +42,9 @@ def vector_lanes(profile: Profile, is_dense: bool) -> int:
     cost, loads = profile.cost * profile.points(profile.reduce_axes), len(profile.loads)
     is_one_long_chain = 24 <= cost <= 60 and loads <= 2 and not profile.reduce_axes
     registers = 4 if cost <= 12 or is_one_long_chain else 2 if profile.cost <= 120 and loads <= 12 else 1
-    return min(profile.lanes * scaled(registers if is_dense else 1, profile.setting.knobs.vectors), 128)
+    return min(
+        profile.lanes * scaled(registers if is_dense else 1, profile.setting.knobs.vectors), MOST_LANES
+    )
 
 
 def shared_rows(profile: Profile, axis: Var) -> int:

@@ -5,19 +5,22 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from tensorlang.arith.facts import Facts
 from tensorlang.arith.interval import UNBOUNDED, Interval, Intervals
 from tensorlang.arith.numeric import is_index_arithmetic
 from tensorlang.arith.simplify import Simplifier
-from tensorlang.auto.contraction import Plan, panel_bytes
+from tensorlang.auto.blocks import panel_bytes
+from tensorlang.auto.contraction import Plan, plan_contraction
 from tensorlang.auto.model import TASK_WORK, Profile
 from tensorlang.ir.expr import Var
 from tensorlang.ir.linear import Linear
 from tensorlang.schedule.stage import Stage
 
+CONTRACTION_ROWS = 48  # the fewest in a step that pay for reading the shared operand
 _MOST_MEMBERS = 16
+_SMALL_TABLE = 16  # times less work than its reader
 _WIDEST_HALO = 32
 
 
@@ -34,7 +37,26 @@ class Reach:
 class Group:
     last: Stage
     axes: list[Var]  # those of the last stage that every member follows
+    profiles: Mapping[Stage, Profile]  # these two are of the whole schedule
+    plans: Mapping[Stage, Plan | None]
     members: dict[Stage, dict[Var, Reach]] = field(default_factory=dict)  # readers first
+
+    @property
+    def stages(self) -> list[Stage]:
+        return [self.last, *self.members]
+
+    @property
+    def contractions(self) -> dict[Stage, Plan]:
+        return {stage: plan for stage in self.stages if (plan := self.plans[stage])}
+
+    @property
+    def work(self) -> int:
+        return sum(self.profiles[stage].work for stage in self.stages)
+
+    @property
+    def sliding(self) -> Var | None:
+        """The outermost axis along which steps share what they read."""
+        return next(filter(self.overlaps, self.axes), None)
 
     def overlaps(self, axis: Var) -> bool:
         return any(reaches[axis].overlaps for reaches in self.members.values())
@@ -43,8 +65,9 @@ class Group:
         return max(reaches[axis].extent for reaches in self.members.values()) - 1
 
 
-def form_groups(profiles: Mapping[Stage, Profile], plans: Mapping[Stage, Plan | None]) -> list[Group]:
+def form_groups(profiles: Mapping[Stage, Profile]) -> list[Group]:
     """`profiles` holds the stages that are not inlined, producers first."""
+    plans = {stage: plan_contraction(profile) for stage, profile in profiles.items()}
     readers: dict[Stage, list[Stage]] = {stage: [] for stage in profiles}
     for stage, profile in profiles.items():
         for buffer in profile.body.reads:
@@ -57,12 +80,10 @@ def form_groups(profiles: Mapping[Stage, Profile], plans: Mapping[Stage, Plan | 
         group = home[readers[stage][0]] if readers[stage] else None
         if group and not stage.is_output and all(home[reader] is group for reader in readers[stage]):
             boxes[stage] = _box(profile, [(profiles[reader], boxes[reader]) for reader in readers[stage]])
-            if _join(
-                group, stage, _reaches(profile, boxes[stage], group, profiles[group.last]), profiles, plans
-            ):
+            if _join(group, stage, _reaches(profile, boxes[stage], group, profiles[group.last])):
                 home[stage] = group
                 continue
-        home[stage] = Group(stage, _tileable_axes(profile, plans[stage]))
+        home[stage] = Group(stage, _tileable_axes(profile, plans[stage]), profiles, plans)
         boxes[stage] = {}
         groups.append(home[stage])
     return groups
@@ -119,37 +140,41 @@ def _reaches(producer: Profile, box: Mapping[Var, Interval], group: Group, last:
     return reaches
 
 
-def _join(
-    group: Group,
-    stage: Stage,
-    reaches: dict[Var, Reach],
-    profiles: Mapping[Stage, Profile],
-    plans: Mapping[Stage, Plan | None],
-) -> bool:
-    profile, last = profiles[stage], profiles[group.last]
+def _join(group: Group, stage: Stage, reaches: dict[Var, Reach]) -> bool:
+    """Add the stage to the group, if that leaves the group loops that are worth having."""
+    profile, last = group.profiles[stage], group.profiles[group.last]
     axes = [axis for axis in group.axes if axis in reaches]
     if not axes or len(group.members) >= _MOST_MEMBERS or profile.is_constant(stage.body.buffers[0]):
         return False
-    if axes != group.axes and profile.work * 16 < last.work and not plans[group.last]:
-        return False  # a small table is better computed once than allowed to constrain the loops
-    contractions = [each for each in (group.last, *group.members, stage) if plans[each]]
-    members = {**group.members, stage: reaches}
-    if contractions and any(each[axis].overlaps for each in members.values() for axis in axes):
+    if axes != group.axes and profile.work * _SMALL_TABLE < last.work and not group.plans[group.last]:
+        return False  # it is better computed once than allowed to constrain the loops
+    joined = replace(group, axes=axes, members={**group.members, stage: reaches})
+    if joined.contractions and joined.sliding:
         return False
-    is_epilogue = contractions == list(members) and not last.body.reduction and not last.body.sweep
     steps = last.points(axes)
-    if contractions and not (is_epilogue and len(members) == 1 and axes == last.axes):
-        for each in contractions:
-            plan = plans[each]
-            assert plan
-            axes = [
-                axis for axis in axes if each is group.last or members[each][axis].axis is not plan.column
-            ]
-            if not _shares_little(profiles[each], plan):
-                return False
-        steps = last.points(axes) // 48
-    work = sum(profiles[each].work for each in (group.last, *members))
-    if not axes or steps < min(2 * last.setting.target.cores, math.ceil(work / (8 * TASK_WORK))):
+    if joined.contractions and not _is_epilogue(joined):
+        axes = _row_axes(joined)
+        steps = last.points(axes) // CONTRACTION_ROWS
+    tasks_wanted = min(2 * last.setting.target.cores, math.ceil(joined.work / (8 * TASK_WORK)))
+    if not axes or steps < tasks_wanted:
         return False
-    group.axes, group.members = axes, members
+    group.axes, group.members = axes, joined.members
     return True
+
+
+def _is_epilogue(group: Group) -> bool:
+    """Whether it is a map over one contraction, so that the contraction's own blocks can be the steps."""
+    last = group.profiles[group.last]
+    is_map = not (last.body.reduction or last.body.sweep) and group.axes == last.axes
+    return is_map and len(group.members) == 1 and list(group.contractions) == list(group.members)
+
+
+def _row_axes(group: Group) -> list[Var]:
+    """The axes that leave each contraction's columns whole. None, if one of them needs blocks of its own."""
+    contractions = group.contractions
+    if not all(_shares_little(group.profiles[stage], plan) for stage, plan in contractions.items()):
+        return []
+    members = [
+        (group.members[stage], plan) for stage, plan in contractions.items() if stage is not group.last
+    ]
+    return [a for a in group.axes if all(reaches[a].axis is not plan.column for reaches, plan in members)]

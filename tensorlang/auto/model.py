@@ -20,6 +20,8 @@ from tensorlang.schedule.body import Body
 from tensorlang.target import Target
 
 TASK_WORK = 1 << 16  # scalar operations that are worth handing to another thread
+DENSE_STRIDE = 4  # the longest at which a vector is read with loads and shuffles
+MOST_LANES = 128
 
 
 @dataclass(frozen=True)
@@ -134,6 +136,12 @@ class Profile:
     def points(self, axes: Iterable[Var]) -> int:
         return math.prod(self.counts[axis] for axis in axes)
 
+    def block_size(self, axis: Var, most: int, unit: int) -> int:
+        """A multiple of `unit` near `most`, which divides a static axis into nearly equal parts."""
+        return (
+            even_block(self.counts[axis], most, unit) if self.is_static(axis) else max(most // unit, 1) * unit
+        )
+
     @functools.cached_property
     def step(self) -> tuple[Expr, ...]:
         """What its innermost loop evaluates."""
@@ -174,6 +182,11 @@ class Profile:
     def has_simple_extents(self) -> bool:
         return all(_is_size(extent) and not extent.reads_memory for extent in self.body.extents.values())
 
+    @property
+    def has_uniform_extents(self) -> bool:
+        """Whether every element takes as many steps, though data may say how many."""
+        return all(map(_is_size, self.body.extents.values()))
+
     def stride(self, load: Load, axis: Var) -> float:
         """Elements between one step's read and the next one's, away from edges. Infinite if irregular."""
         if (load, axis) not in self._strides:
@@ -198,7 +211,7 @@ class Profile:
 
     def is_dense(self, axis: Var) -> bool:
         """Whether vectors along the axis need no gather."""
-        return all(self.stride(load, axis) <= 4 for load in self.loads)
+        return all(self.stride(load, axis) <= DENSE_STRIDE for load in self.loads)
 
     def merge(self, outer: Var, inner: Var) -> bool:
         """Whether the two loops can be one, with no division left in any index."""

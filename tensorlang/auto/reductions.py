@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from tensorlang.auto.draft import Draft, Loop
-from tensorlang.auto.model import TASK_WORK, Profile, even_block, power_of_two, scaled
+from tensorlang.auto.model import MOST_LANES, TASK_WORK, Profile, even_block, power_of_two, scaled
 from tensorlang.ir.expr import Var
 from tensorlang.schedule.stage import Stage
 
@@ -21,7 +21,7 @@ def reduces_along_lanes(profile: Profile) -> bool:
     reduction = profile.body.reduction
     if not (reduction and reduction.combiner.associative and profile.reduce_axes) or profile.body.targets:
         return False
-    if not profile.axes or not profile.has_simple_extents:
+    if not profile.axes or not profile.has_uniform_extents:
         return True
     last = profile.axes[-1]
     is_contiguous = profile.is_dense(profile.reduce_axes[-1])
@@ -87,14 +87,14 @@ def shape_reduction(draft: Draft, alone: bool) -> tuple[list[Loop], list[Loop]]:
     axes = [axis for axis in profile.axes if axis in draft.loops]
     if reduces_along_lanes(profile):
         return _along_lanes(draft, axes, alone)
-    if not axes or axes[-1] is not profile.axes[-1] or not profile.has_simple_extents:
+    if not axes or axes[-1] is not profile.axes[-1] or not profile.has_uniform_extents:
         return draft.take(axes), in_runs(draft, draft.take(profile.reduce_axes))
     last, steps = axes[-1], draft.take(profile.body.reduce_axes)
     lanes = profile.lanes * (_accumulators(profile) if profile.is_dense(last) else 1)
     far = [load for load in profile.loads if profile.stride(load, profile.reduce_axes[-1]) > profile.lanes]
     streams = any(profile.stride(load, last) == 1 for load in far)
     if not streams and profile.cost <= 6:  # a filter: only the latency of its multiply-adds holds it back
-        lanes = min(2 * lanes, 128)
+        lanes = min(2 * lanes, MOST_LANES)
     is_wide = not draft.loops[last].bounded or draft.loops[last].steps > 2 * lanes
     if not (streams and is_wide and profile.body.reduction and profile.body.reduction.combiner.associative):
         vectors, lane = draft.vectorize(last, lanes)
@@ -127,7 +127,7 @@ def _along_lanes(draft: Draft, axes: list[Var], alone: bool) -> tuple[list[Loop]
         registers = min(registers, power_of_two(last.steps / profile.lanes / 2))
     outer = draft.take(axes[:-1])
     steps, rows = draft.unroll(axes[-1], count) if axes else ([], [])
-    vectors, lane = draft.vectorize(reducing[-1], min(profile.lanes * registers, 128))
+    vectors, lane = draft.vectorize(reducing[-1], min(profile.lanes * registers, MOST_LANES))
     return outer + steps, [*in_runs(draft, [*draft.take(reducing), *vectors]), *rows, lane]
 
 

@@ -6,7 +6,7 @@ task { depth block { pack panels;  rows { columns { depth { register tile } } } 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from tensorlang.auto.blocks import depth_block, task_blocks
@@ -16,6 +16,7 @@ from tensorlang.auto.model import Profile, Setting, operations
 from tensorlang.auto.reductions import in_runs
 from tensorlang.ir.expr import Buffer, Load, Var
 from tensorlang.ir.linear import Linear
+from tensorlang.ir.traverse import postorder, substitute
 from tensorlang.lang.expression import Variable
 from tensorlang.lang.tensor import Tensor
 from tensorlang.lowering.inline import inlined_body
@@ -74,13 +75,31 @@ class _Nest(NamedTuple):
     width: float  # how many columns one task takes
 
 
+def _operands(stage: Stage, loads: Sequence[Load], plan: Plan) -> list[tuple[Stage, Load]]:
+    """Each read, with its reader. An inlined stage that combines rows with columns gives its own reads."""
+
+    def within(read: tuple[Stage, Load]) -> list[tuple[Stage, Load]]:
+        _, load = read
+        producer = stage.schedule.stages.get(load.buffer)
+        if not (producer and producer.inlined and {plan.row, plan.column} <= load.variables):
+            return []
+        if sum(load.buffer in each.body.reads for each in stage.schedule.all_stages()) > 1:
+            return []  # the copy would have to serve its other readers too
+        index = dict(zip(producer.body.axes, load.indices, strict=True))
+        return [(producer, substitute(each, index)) for each in producer.body.loads]
+
+    return [read for read in postorder([(stage, load) for load in loads], within) if not within(read)]
+
+
 def _stage_operands(draft: Draft, plan: Plan, nest: _Nest, shape: Shaper) -> None:
     """Copy the operands that the plan packs, and those that an inlined formula would make slow to read."""
     stage, profile, schedule = draft.stage, draft.profile, draft.stage.schedule
     along = profile.reduce_axes[-1] if plan.along_reduction else plan.column
     written = Profile(stage.body, draft.setting)
-    for buffer in dict.fromkeys(load.buffer for load in written.loads):
-        reads = [load for load in written.loads if load.buffer is buffer]
+    operands = _operands(stage, written.loads, plan)
+    for buffer in dict.fromkeys(load.buffer for _, load in operands):
+        reads = list(dict.fromkeys(load for _, load in operands if load.buffer is buffer))
+        readers = list(dict.fromkeys(reader for reader, load in operands if load.buffer is buffer))
         sources = _sources(buffer, draft)
         own = [load for load in profile.loads if load.buffer in sources]
         if any(load in plan.packed for load in own):
@@ -92,7 +111,7 @@ def _stage_operands(draft: Draft, plan: Plan, nest: _Nest, shape: Shaper) -> Non
             panel = None
         if panel is None and not _is_slow_view(buffer, draft):
             continue
-        copy = schedule[schedule.cache_read(Tensor(buffer), stage)]
+        copy = schedule[schedule.cache_read(Tensor(buffer), readers if readers[1:] else readers[0])]
         # Every task would copy a shared one again.
         inside = draft.fixed if is_shared else [*nest.tasks, *nest.passes]
         is_copied_once = (
