@@ -20,6 +20,8 @@ _MOST_BOXES = 300
 _LONGEST_LINE = 44
 _LETTER, _LINE = 7.3, 15  # pixels, of a monospaced font at 12
 _INCH = 72
+# Some viewers drop style sheets, so what makes it legible is in attributes.
+_PLAIN = 'fill="none" stroke="#888" font-family="monospace" font-size="12" text-anchor="middle"'
 _TITLE = "fused"  # short, so that it stays clear of the arrows that enter its frame
 
 
@@ -142,7 +144,9 @@ class _Drawing:
         frame = f'width="{width + 8:.0f}" height="{height + 8:.0f}"'
         view = f"-4 {-height - 4:.0f} {width + 8:.0f} {height + 8:.0f}"
         shapes = "".join([*self._frames(), *self._arrows(), *self._titles(), *self._boxes()])
-        return f'<div class="tl-diagram"><svg {frame} viewBox="{view}" role="img">{shapes}</svg></div>'
+        return (
+            f'<div class="tl-diagram"><svg {frame} viewBox="{view}" role="img" {_PLAIN}>{shapes}</svg></div>'
+        )
 
     def _frames(self) -> Iterator[str]:
         for cluster in self.clusters:
@@ -180,4 +184,5 @@ def _rectangle(kind: str, x: float, y: float, width: float, height: float) -> st
 
 
 def _text(kind: str, x: float, y: float, words: str) -> str:
-    return f'<text class="{kind}" x="{x:.0f}" y="{y:.0f}">{escape(words)}</text> '
+    ink = 'fill="currentColor" stroke="none"'
+    return f'<text class="{kind}" x="{x:.0f}" y="{y:.0f}" {ink}>{escape(words)}</text> '

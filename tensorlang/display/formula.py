@@ -5,16 +5,17 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from html import escape, unescape
 from typing import NamedTuple
 
 from tensorlang.ir import expr as ir
 from tensorlang.ir.definition import Data, Formula, tensors_behind
 from tensorlang.ir.expr import TRUE, Buffer, Op
+from tensorlang.ir.linear import normal_form
 from tensorlang.ir.node import Node
 from tensorlang.ir.printer import label, show_shape
-from tensorlang.ir.traverse import postorder
+from tensorlang.ir.traverse import postorder, rewrite
 from tensorlang.ir.types import INDEX
 
 _MOST_TENSORS = 16
@@ -89,11 +90,18 @@ def _parts(node: Node) -> Sequence[Node]:
     return node.children
 
 
+def _tidy(node: Node) -> Node:
+    """Operators write subscripts such as `1 * i + 0`."""
+    return node.replace(indices=tuple(map(normal_form, node.indices))) if isinstance(node, ir.Load) else node
+
+
 def _rows(buffer: Buffer) -> list[tuple[str, str]]:
     remark, formula = f"{buffer.dtype}{show_shape(buffer.shape)}", buffer.source
     if not isinstance(formula, Formula):
         role = "a schedule's" if formula is None else "constant" if isinstance(formula, Data) else "input"
         return [(_name(buffer.name, "tensor"), f"{role} {remark}")]
+    targets = tuple((axis, rewrite(target, _tidy)) for axis, target in formula.targets)
+    formula = replace(formula, value=rewrite(formula.value, _tidy), targets=targets)
     roots: Sequence[Node] = formula.expressions[::-1]  # a scatter's reduction shows its targets
     nodes = list(postorder(roots, _parts))
     uses = Counter(child for node in nodes for child in _parts(node))
@@ -136,7 +144,8 @@ def _typeset(node: Node, pieces: dict[Node, _Piece], formula: Formula) -> _Piece
         case ir.Binary(op, a, b):
             binding = _BINDING.get(op, _LOOSE)
             left = {_LOOSE: _PREFIX, _COMPARISON: _SUM}.get(binding, binding)
-            sides = pieces[a].within(left), pieces[b].within(max(left, binding + 1))
+            is_chain = isinstance(a, ir.Binary) and a.op is op and binding == _LOOSE
+            sides = pieces[a].within(_LOOSE if is_chain else left), pieces[b].within(max(left, binding + 1))
             return _Piece(f" {_SIGNS.get(op, escape(op))} ".join(sides), binding)
         case ir.Call("negative" | "invert" as name, (operand,)):
             return _Piece(("−" if name == "negative" else "~") + pieces[operand].within(_ATOM), _PREFIX)

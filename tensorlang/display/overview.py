@@ -28,9 +28,9 @@ def overview(schedule: Schedule, function: Function, sizes: Mapping[Var, int]) -
             times = count / (_elements(tensor, sizes) or math.nan)
             rows.append((label(tensor.name), _place(stage), *_storage(stored, sizes), _times(times)))
     accumulators = [buffer for buffer in scratch.values() if buffer.shape and buffer.dtype != INDEX]
-    rows += [
+    rows += dict.fromkeys(
         (label(buffer.name), "as an accumulator", *_storage(buffer, sizes), "") for buffer in accumulators
-    ]
+    )
     note = [Note(f"With {show_sizes(sizes)}.")] if sizes else []
     return [Table(rows), *note, Code(repr(function))]
 

@@ -101,9 +101,9 @@ def one_by_one(fresh: Schedule, steps: Iterable[Step]) -> Iterator[str]:
     """Take each step on a schedule that has had none, and yield its Python."""
     script = _Script(fresh)
     for step in steps:
-        count, script.chain = len(script.lines), None
+        script.chain = None
         script.add(step)
-        yield "\n".join(script.lines[count:])
+        yield script.lines[-1]
 
 
 class _Script:

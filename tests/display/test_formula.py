@@ -22,6 +22,8 @@ def last_formula(tensor):
         (lambda i: A[i] / (A[0] * A[1]), "A[i] / (A[0] · A[1])"),
         (lambda i: A[i] * (A[0] / A[1]), "A[i] · (A[0] / A[1])"),
         (lambda i: (-A[i]) ** 2, "(−A[i])²"),
+        (lambda i: A[1 * i + 0] + A[1 + i], "A[i] + A[i + 1]"),
+        (lambda i: (i > 0) & (i < 5) & ((i < 2) | (i > 3)), "(i > 0) & (i < 5) & ((i < 2) | (i > 3))"),
         (lambda i: abs(A[J[i]]), "|A[J[i]]|"),
         (lambda i: tl.where((i > 0) & (i + 1 <= 5), A[i], -np.inf), "where((i > 0) & (i + 1 ≤ 5), A[i], −∞)"),
         (lambda i: tl.sum(A[k] * A[i], axis=k) + 1, "(Σ(k < N) A[k] · A[i]) + 1.0"),
