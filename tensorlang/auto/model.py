@@ -61,6 +61,10 @@ class Setting:
     def bytes(self, buffer: Buffer) -> int:
         return self.elements(buffer) * buffer.dtype.itemsize
 
+    def is_large(self, buffer: Buffer) -> bool:
+        """Whether it is far more than a core's own caches hold."""
+        return self.bytes(buffer) > 4 * self.target.l2_bytes
+
 
 def scaled(count: float, factor: float) -> int:
     return max(round(count * factor), 1)
@@ -182,10 +186,8 @@ class Profile:
     def has_simple_extents(self) -> bool:
         return all(_is_size(extent) and not extent.reads_memory for extent in self.body.extents.values())
 
-    @property
-    def has_uniform_extents(self) -> bool:
-        """Whether every element takes as many steps, though data may say how many."""
-        return all(map(_is_size, self.body.extents.values()))
+    def sets_an_extent(self, axis: Var) -> bool:
+        return any(axis in extent.variables for extent in self.body.extents.values())
 
     def stride(self, load: Load, axis: Var) -> float:
         """Elements between one step's read and the next one's, away from edges. Infinite if irregular."""

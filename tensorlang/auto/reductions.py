@@ -13,6 +13,7 @@ from tensorlang.schedule.stage import Stage
 _RUNS = (16, 32, 32)
 _FEW_ELEMENTS = 1 << 14
 _FEW_ROWS = 8
+_WIDEST_SWEEP = 1024  # elements of a row that one task carries down
 _SMALL_STEP = 60  # nodes
 
 
@@ -21,10 +22,12 @@ def reduces_along_lanes(profile: Profile) -> bool:
     reduction = profile.body.reduction
     if not (reduction and reduction.combiner.associative and profile.reduce_axes) or profile.body.targets:
         return False
-    if not profile.axes or not profile.has_uniform_extents:
+    if not profile.axes:
         return True
     last = profile.axes[-1]
     is_contiguous = profile.is_dense(profile.reduce_axes[-1])
+    if profile.sets_an_extent(last):  # gathers would not repay the lanes that a sparse row leaves empty
+        return is_contiguous or not any(extent.reads_memory for extent in profile.body.extents.values())
     return is_contiguous and (not profile.is_dense(last) or profile.counts[last] < profile.lanes // 2 + 1)
 
 
@@ -41,7 +44,7 @@ def partial_results(draft: Draft) -> Stage | None:
     steps = profile.points(profile.reduce_axes)
     # A part is worth a task, and is far more work than its partial result.
     least = max(2 * TASK_WORK * steps / profile.work, 64 * elements / profile.points(profile.axes), 256)
-    if steps < 2 * least and all(map(profile.is_static, profile.reduce_axes)):
+    if steps < 2 * least and (body.targets or all(map(profile.is_static, profile.reduce_axes))):
         return None
     loop = draft.loops[(draft.merge_trailing(profile.reduce_axes) if by_rows else profile.reduce_axes)[0]]
     size = power_of_two(2 * least * loop.steps / steps - 1)
@@ -87,7 +90,7 @@ def shape_reduction(draft: Draft, alone: bool) -> tuple[list[Loop], list[Loop]]:
     axes = [axis for axis in profile.axes if axis in draft.loops]
     if reduces_along_lanes(profile):
         return _along_lanes(draft, axes, alone)
-    if not axes or axes[-1] is not profile.axes[-1] or not profile.has_uniform_extents:
+    if not axes or axes[-1] is not profile.axes[-1] or profile.sets_an_extent(axes[-1]):
         return draft.take(axes), in_runs(draft, draft.take(profile.reduce_axes))
     last, steps = axes[-1], draft.take(profile.body.reduce_axes)
     lanes = profile.lanes * (_accumulators(profile) if profile.is_dense(last) else 1)
@@ -136,28 +139,21 @@ def shape_sweep(draft: Draft) -> tuple[list[Loop], list[Loop]]:
     profile, body = draft.profile, draft.profile.body
     free = [a for n, a in enumerate(body.axes) if body.is_free(n) and a in profile.axes and a in draft.loops]
     tied = [axis for axis in draft.stage.plain_loops.order if axis not in free and axis in draft.loops]
+    swept = [axis for axis in tied if axis in body.axes or body.targets]
     last = body.axes[-1] if body.axes else None
-    if (
-        last in profile.axes
-        and last not in dict(body.sweep)
-        and last in draft.loops
-        and profile.has_simple_extents
-    ):
-        assert last
+    has_lanes = last in profile.axes and last in draft.loops and last not in dict(body.sweep)
+    if last and has_lanes and profile.has_simple_extents:
         lanes = profile.lanes * (2 if profile.is_dense(last) else 1)
         blocks = []
         if last in free:
-            few = math.ceil(profile.counts[last] * profile.points(free[:-1]) / draft.setting.target.cores)
-            blocks = draft.block(
-                last, even_block(profile.counts[last], min(max(few, 4 * lanes), 1024), lanes)
-            )
+            share = math.ceil(profile.points([*free[:-1], last]) / draft.setting.target.cores)
+            most = min(max(share, 4 * lanes), _WIDEST_SWEEP)
+            blocks = draft.block(last, even_block(profile.counts[last], most, lanes))
         vectors, lane = draft.vectorize(last, lanes)
         outer = [*draft.take(free), *blocks]
-        if body.targets:
-            return outer, [*draft.take(tied), *vectors, lane]
-        return outer, [*draft.take(a for a in tied if a in body.axes), *vectors, *draft.take(tied), lane]
+        return outer, [*draft.take(swept), *vectors, *in_runs(draft, draft.take(tied)), lane]
     if not free or body.reduction or profile.size > _SMALL_STEP:
-        return draft.take(free), draft.take(tied)
+        return draft.take(free), [*draft.take(swept), *in_runs(draft, draft.take(tied))]
     outer = draft.take(free[:-1])
     steps, rows = draft.unroll(free[-1], 4)  # independent chains fill each other's latency
     return outer + steps, [*draft.take(tied), *rows]

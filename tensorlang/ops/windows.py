@@ -24,6 +24,7 @@ from tensorlang.ops.operator import Definition, Kind
 from tensorlang.ops.reductions import mean_type, working_type
 from tensorlang.ops.sizes import Size, as_integer, entries, same_size, size
 from tensorlang.ops.structured import operator, with_index
+from tensorlang.ops.winograd import by_winograd, can_use_winograd
 
 _WEIGHT_LAYOUTS = {"NCHW": "OIHW", "NHWC": "HWIO"}
 
@@ -112,8 +113,12 @@ def conv2d(
     dilation: Any = 1,
     groups: int = 1,
     layout: str = "NCHW",
+    winograd: bool = False,
 ) -> Definition:
-    """Cross-correlation with a border of zeros. Weights are OIHW for NCHW images, and HWIO for NHWC."""
+    """Cross-correlation with a border of zeros. Weights are OIHW for NCHW images, and HWIO for NHWC.
+
+    `winograd` takes fewer products and rounds differently. It is for float 3×3 NHWC with no stride or groups.
+    """
     _check_images(x, layout, "conv2d")
     groups, order, channel = (
         as_integer(groups, "groups of conv2d", 1),
@@ -146,8 +151,19 @@ def conv2d(
         total = reductions.sum(value, [steps[letter] for letter in order if letter in steps], working)
         return total if bias is None else total + bias[i[channel]].astype(working)
 
-    result = Compute(with_index(sliding.shape, {channel: sizes["O"]}), element, "conv2d", dtype)
-    return Definition(result, sliding.attributes | {"groups": groups, "layout": layout})
+    shape = with_index(sliding.shape, {channel: sizes["O"]})
+    attributes = sliding.attributes | {"groups": groups, "layout": layout}
+    if not winograd:
+        return Definition(Compute(shape, element, "conv2d", dtype), attributes)
+    is_wide_float = dtype.is_float and x.buffer.dtype == weights.buffer.dtype == working
+    if not (is_wide_float and can_use_winograd(weights.shape, attributes)):
+        raise DefinitionError(
+            "conv2d with winograd=True needs NHWC images and 3×3 weights, both float32 or float64, "
+            "and a stride, dilation and groups of 1."
+        )
+    sums = by_winograd(x, weights, sliding.padding, shape)
+    result = sums if bias is None else Compute(shape, lambda *i: sums[i] + bias[i[3]], "conv2d", dtype)
+    return Definition(result, attributes | {"winograd": True})
 
 
 def _pooling(

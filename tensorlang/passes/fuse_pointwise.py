@@ -32,6 +32,8 @@ def fuse_epilogues(graph: Graph) -> Graph:
     def joins(node: Node, users: list[Node], group: Group) -> bool:
         if is_pointwise(node):  # an operand of the contraction is read many times, so it is stored
             return all(map(is_pointwise, users))
+        if "winograd" in node.attributes:  # it is slow to compile, and alone it is one kernel for many layers
+            return False
         is_whole = node.type.sizes == group.members[0].type.sizes
         if group.purpose is None and is_whole and has_kind(node, Kind.CONTRACTION):
             group.purpose = node

@@ -13,6 +13,7 @@ from tensorlang.passes.fuse_reduce import fuse_reduce
 from tensorlang.passes.layout import channels_last
 from tensorlang.passes.scales import fold_batch_norm
 from tensorlang.passes.views import fold_views, remove_redundant_reshape, remove_redundant_transpose
+from tensorlang.passes.winograd import use_winograd
 
 Pass = Callable[[Graph], Graph]
 
@@ -37,6 +38,7 @@ FOR_NETWORKS: tuple[Pass, ...] = (
     fold_batch_norm,
     channels_last,
     fold_constants,
+    use_winograd,
 )
 
 

@@ -72,3 +72,22 @@ def test_one_layout_runs_through(function):
 def test_only_fast_math_folds_a_graph_of_the_users(fast_math):
     built = tl.build(after_conv(lambda y: y * by_channel(1, 2, 3, 4)), fast_math=fast_math)
     assert ("multiply(" in str(built.graph)) != fast_math
+
+
+@pytest.mark.parametrize(("side", "padding"), [((4, 6), 1), ((5, 3), 0), ((3, 4), ((0, 2), (1, 0)))])
+def test_winograd_is_a_convolution(side, padding):
+    given = [tl.Constant(normal(*shape)) for shape in ((2, *side, 3), (3, 3, 3, 2), (2,))]
+    plain, quick = (tl.ops.conv2d(*given, 1, padding, layout="NHWC", winograd=x) for x in (False, True))
+    np.testing.assert_allclose(tl.evaluate(quick), tl.evaluate(plain), atol=1e-5)
+    with pytest.raises(tl.DefinitionError, match="winograd=True needs"):
+        tl.ops.conv2d(*given, stride=2, layout="NHWC", winograd=True)
+
+
+def test_winograd_keeps_what_is_not_finite():
+    g, weights = tl.Graph(), normal(3, 3, 32, 32)
+    g.output(tl.ops.conv2d(g.input(("batch", 11, 12, 32)), weights, padding=1, layout="NHWC"))
+    built, x = tl.build(g, fast_math=True), normal(2, 11, 12, 32)
+    assert "winograd=True" in str(built.graph)
+    for value in (1.0, np.inf, np.nan):
+        x[1, 4, 5, 6] = value
+        np.testing.assert_allclose(built(x), evaluated(g, x), atol=1e-4)
