@@ -44,6 +44,21 @@ def test_a_chain_of_reductions_is_one_kernel_that_allocates_only_its_output(name
     assert take_peak_scratch() + allocated - result.nbytes < arrays[0].nbytes / 10
 
 
+@pytest.mark.parametrize(
+    ("name", "shapes"),
+    [
+        ("attention", [(64, 60, 8)] * 3),
+        ("distances", [(200, 40), (160, 40)]),
+        ("black_scholes", [(100_000,)] * 3),
+    ],
+)
+def test_large_intermediates_are_never_stored_whole(name, shapes):
+    function, arrays = PROGRAMS[f"numpy_{name}"], [abs(normal(*x, seed=n)) + 1 for n, x in enumerate(shapes)]
+    take_peak_scratch()
+    assert_close(tl.jit(function)(*arrays), function(*arrays))
+    assert take_peak_scratch() < 390_000  # the least of those intermediates takes 400,000 bytes
+
+
 def test_new_sizes_and_floats_need_no_new_trace():
     def function(x, scale):
         return (x[1:] - x[:-1]) * scale / np.float32(2) + x.shape[0]

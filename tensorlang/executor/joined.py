@@ -5,7 +5,8 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Mapping, Sequence
 
-from tensorlang.executor.steps import Step, stored_as
+from tensorlang.executor.runs import stored_as
+from tensorlang.executor.steps import Step
 from tensorlang.graph.graph import Graph
 from tensorlang.graph.node import Node
 from tensorlang.ir import node as ir

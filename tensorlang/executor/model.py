@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING
 
 from tensorlang.errors import DefinitionError
 from tensorlang.executor.driver import link
-from tensorlang.executor.steps import Options, Step, compile_steps, stored_as, with_own_outputs
+from tensorlang.executor.runs import stored_as
+from tensorlang.executor.steps import Options, Step, compile_steps, with_own_outputs
 from tensorlang.executor.workspace import plan_slots
 from tensorlang.graph.graph import Graph
 from tensorlang.ir import plain

@@ -11,6 +11,7 @@ from typing import Any
 
 from tensorlang.build import build, lower
 from tensorlang.codegen.abi import Message
+from tensorlang.executor.runs import find_runs, stored_as
 from tensorlang.graph.custom import bound_sizes
 from tensorlang.graph.definitions import as_tensor
 from tensorlang.graph.graph import Graph
@@ -22,11 +23,8 @@ from tensorlang.kernel import Kernel
 from tensorlang.lang.arguments import size_at
 from tensorlang.lang.tensor import Tensor
 from tensorlang.lazy import displayed
-from tensorlang.passes.groups import is_pointwise
 from tensorlang.schedule.schedule import Schedule
 from tensorlang.target import Target
-
-_MOST_JOINED = 8  # elementwise nodes in one kernel
 
 
 @dataclass(frozen=True)
@@ -101,14 +99,6 @@ class Step:
         return known or None
 
 
-def stored_as(graph: Graph) -> dict[Node, Node]:
-    """The node whose memory each one is. A reshape of something stored needs no kernel."""
-    owners: dict[Node, Node] = {}
-    for node in graph.nodes:
-        owners[node] = owners[node.inputs[0]] if node.op == "reshape" else node
-    return owners
-
-
 def with_own_outputs(graph: Graph) -> Graph:
     """Copy each output whose memory is an input's, a constant's or another output's."""
     result, owners = graph.with_nodes(graph.nodes, []), stored_as(graph)
@@ -127,7 +117,7 @@ def compile_steps(graph: Graph, options: Options) -> list[Step]:
         return node in returned or not users[node] or any(user not in run for user in users[node])
 
     # The bar shows only on a terminal, and only once the wait is long.
-    runs = _with_progress(list(_runs(graph)))
+    runs = _with_progress(list(find_runs(graph, options.sizes)))
     return [Step(run, [node for node in run if leaves(node, run)], options) for run in runs]
 
 
@@ -143,24 +133,3 @@ def _with_progress(runs: Sequence[list[Node]]) -> Iterator[list[Node]]:
         yield from tqdm(
             rest, "compiling", len(runs), unit=" kernels", leave=False, disable=None, initial=done
         )
-
-
-def _runs(graph: Graph) -> Iterator[list[Node]]:
-    """A node has one result, but a kernel may have several: neighbouring maps of one shape share a pass."""
-    owners = stored_as(graph)
-    run: list[Node] = []
-    for node in graph.nodes:
-        if node.op in ("input", "constant", "reshape"):
-            continue
-        joined = [*run, node]
-        can_join = (
-            len(joined) <= _MOST_JOINED
-            and all(map(is_pointwise, joined))
-            and len({each.type.sizes for each in joined} - {()}) <= 1
-            and not any(x.op == "reshape" and owners[x] in run for x in node.inputs)
-        )
-        if run and not can_join:
-            yield run
-        run = joined if can_join else [node]
-    if run:
-        yield run

@@ -7,7 +7,8 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tensorlang.executor.steps import Step, stored_as
+from tensorlang.executor.runs import stored_as
+from tensorlang.executor.steps import Step
 from tensorlang.graph.graph import Graph
 from tensorlang.graph.printer import brief_name
 from tensorlang.ir.expr import Var

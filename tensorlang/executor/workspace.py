@@ -6,16 +6,13 @@ the largest of them at the sizes of each call. So the plan holds for any sizes, 
 
 from __future__ import annotations
 
-import math
-from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 
+from tensorlang.executor.runs import usual_count
 from tensorlang.executor.steps import Step
 from tensorlang.graph.node import Node
 from tensorlang.ir.expr import Var
-from tensorlang.lang.arguments import size_at
 
-_GUESSED_SIZE = 128
 _MOST_WASTE = 8  # a value this many times smaller than a slot leaves it for a larger one
 
 
@@ -23,7 +20,6 @@ def plan_slots(
     steps: Sequence[Step], owners: Mapping[Node, Node], returned: Collection[Node], usual: Mapping[Var, int]
 ) -> list[list[Node]]:
     """The values in each slot."""
-    sizes = defaultdict(lambda: _GUESSED_SIZE, usual)
     last_use = {owners[node]: step for step in steps for node in (*step.inputs, *step.outputs)}
     slots: list[list[Node]] = []
     capacity: list[int] = []
@@ -33,7 +29,7 @@ def plan_slots(
         for node in step.outputs:
             if node in returned:
                 continue
-            needed = node.type.element.itemsize * math.prod(abs(size_at(n, sizes)) for n in node.type.sizes)
+            needed = node.type.element.itemsize * usual_count(node, usual)
             suitable = [slot for slot in free if capacity[slot] <= needed * _MOST_WASTE]
             if suitable:  # the least that holds it, or else the one that has to grow least
                 slot = min(suitable, key=lambda n: (capacity[n] < needed, abs(capacity[n] - needed)))
