@@ -11,6 +11,7 @@ import functools
 import os
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -67,7 +68,8 @@ class Trace(Graph):
             theirs = [frame for frame in frames if not frame.filename.startswith(_LIBRARIES)]
             if not isinstance(error, TensorlangError) or not theirs:
                 raise
-            place = f"At {theirs[-1].filename}, line {theirs[-1].lineno}: {theirs[-1].line}".rstrip(": ")
+            last = theirs[-1]
+            place = f"At {Path(last.filename).name}, line {last.lineno}: {last.line}".rstrip(": ")
             raise type(error)(f"{error}\n{place}").with_traceback(raised.__traceback__) from None
         finally:
             array_tracer.reset(tokens[0])

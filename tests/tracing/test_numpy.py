@@ -103,4 +103,4 @@ def test_what_cannot_be_traced_is_named_with_its_line(statement, words, tmp_path
     exec(compile(path.read_text(), path, "exec"), scope)
     with pytest.raises(tl.DefinitionError, match=words) as caught:
         tl.jit(scope["function"])(**ARGUMENTS)
-    assert str(caught.value).endswith(f"At {path}, line 2: {statement}")
+    assert str(caught.value).endswith(f"At {path.name}, line 2: {statement}")
