@@ -25,7 +25,7 @@ def overview(schedule: Schedule, function: Function, sizes: Mapping[Var, int]) -
     for stage, count in elements_computed(schedule, sizes).items():
         for tensor in stage.body.buffers:
             stored = tensor if tensor in schedule.results else scratch.pop(tensor.serial, None)
-            times = count / (_elements(tensor, sizes) or math.nan)
+            times = count / max(_elements(tensor, sizes), 1)
             rows.append((label(tensor.name), _place(stage), *_storage(stored, sizes), _times(times)))
     accumulators = [buffer for buffer in scratch.values() if buffer.shape and buffer.dtype != INDEX]
     rows += dict.fromkeys(
@@ -63,4 +63,4 @@ def _storage(buffer: Buffer | None, sizes: Mapping[Var, int]) -> tuple[str, str]
 def _times(times: float) -> str:
     if math.isnan(times):
         return "not known"
-    return "once" if times == 1 else f"{times:,.{2 if times < 100 else 0}f} times"
+    return {0.0: "never", 1.0: "once"}.get(times, f"{times:,.{2 if times < 100 else 0}f} times")

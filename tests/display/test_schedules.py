@@ -66,6 +66,10 @@ def test_huge_shapes_are_counted_at_once():
     assert row(s, "B", H=1 << 30, W=1 << 30)[-1] == "3.00 times"
 
 
+def test_an_empty_tensor_is_never_computed():
+    assert row(two_stages()[0], "C", H=2)[-2:] == ["0 B", "never"]
+
+
 def test_counting_gives_up_in_time(monkeypatch):
     monkeypatch.setattr(recomputation, "_MOST_STEPS", 100)
     s, B, C = two_stages()
