@@ -36,7 +36,7 @@ def import_model(source: Source, sizes: Mapping[str, int], constants: Mapping[st
     _check_names("constants", constants, [each.name for each in inputs])
     _check_names("sizes", sizes, [n for each in inputs for n in _declared_shape(each) if isinstance(n, str)])
     scope: _Scope = {name: importer.constant(array, name) for name, array in source.weights.items()}
-    scope |= {each.name: importer.input(each, sizes, constants) for each in inputs}
+    scope.update({each.name: importer.input(each, sizes, constants) for each in inputs})
     results = importer.subgraph(model.graph, scope, opset)
     if importer.problems:
         message = _refusal(importer.problems)

@@ -153,7 +153,7 @@ def _shape(node: Node) -> Any:
     return node.shape
 
 
-_RULES: dict[str, Callable[..., Any]] = {
+_RULES: dict[str, Any] = {
     "astype": _astype,
     "reshape": lambda node, x: x.reshape(_shape(node)),
     "broadcast_to": lambda node, x: np.broadcast_to(x, _shape(node)),

@@ -69,6 +69,7 @@ def test_primitives_fuse_and_size_arithmetic_leaves_nothing(encoder):
     graph = encoder[0].graph
     assert "concatenate" not in ops_of(graph)
     assert {"mean", "pow", "sqrt", "divide"} <= {each.op for each in operators_in(graph.outputs[0])}
+    assert any({"matmul", "softmax"} <= {x.op for x in operators_in(node)} for node in graph.nodes)
     assert "erf" not in [node.op for node in graph.nodes]
 
 

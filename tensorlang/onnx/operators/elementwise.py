@@ -165,7 +165,7 @@ _DIRECT: dict[str, Callable[..., Any]] = {
     "Xor": ops.bitwise_xor,
 }
 
-_FORMULAS: dict[str, Callable[..., Any]] = {
+_FORMULAS: dict[str, Any] = {
     "Acos": lambda x: ops.atan2(ops.sqrt((1 - x) * (1 + x)), x),
     "Acosh": _acosh,
     "Asin": lambda x: ops.atan2(x, ops.sqrt((1 - x) * (1 + x))),

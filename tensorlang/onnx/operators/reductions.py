@@ -71,7 +71,16 @@ def _by_rows(function: Callable[[Context, Value, _Axes], Any]) -> Converter:
         first = as_axis((-1 if c.opset >= 13 else 1) if axis is None else axis, x.ndim, "it")
         return function(c, x, (first,) if c.opset >= 13 else tuple(range(first, x.ndim)))
 
-    return rounded_once(convert)
+    return convert
+
+
+def _softmax(c: Context, x: Value, axes: _Axes) -> Any:
+    if same_size(x.size, 0):
+        return x
+    if x.node.type.element.bits >= 32:
+        return ops.softmax(x, axes)
+    powers = ops.exp(x - ops.max(x, axes, True))  # ONNX defines it by these steps, each of which rounds
+    return powers / ops.sum(powers, axes, True)
 
 
 def _log_softmax(c: Context, x: Value, axes: _Axes) -> Any:
@@ -106,7 +115,7 @@ CONVERTERS: dict[str, Converter] = {
     "ArgMax": _position(ops.argmax),
     "ArgMin": _position(ops.argmin),
     "CumSum": _cumsum,
-    "Hardmax": _by_rows(_hardmax),
-    "LogSoftmax": _by_rows(_log_softmax),
-    "Softmax": _by_rows(lambda c, x, axes: x if same_size(x.size, 0) else ops.softmax(x, axes)),
+    "Hardmax": rounded_once(_by_rows(_hardmax)),
+    "LogSoftmax": rounded_once(_by_rows(_log_softmax)),
+    "Softmax": _by_rows(_softmax),
 }

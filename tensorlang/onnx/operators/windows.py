@@ -51,7 +51,7 @@ def _window(
             padding = (less, more) if auto_pad == "SAME_UPPER" else (more, less)
         elif ceil_mode and stride > 1:
             # The last window must start before the padding at the end.
-            reach = min(sum(padding) - span + stride - 1, padding[0] - 1)  # type: ignore[type-var]
+            reach = min(sum(padding) - span + stride - 1, padding[0] - 1)
             overhang = size((length + reach) // stride * stride + span - length - sum(padding))
             overhang = max(overhang, 0) if isinstance(overhang, int) else overhang
         for field, value in zip(window, (kernel_shape[n], stride, padding, gap, overhang), strict=True):
