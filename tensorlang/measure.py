@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from tensorlang.arith.numeric import is_index_arithmetic, value_at
 from tensorlang.auto.model import Knobs, Profile, Setting
 from tensorlang.errors import ArgumentError
 from tensorlang.ir import make
@@ -44,7 +45,7 @@ class Timing:
     """The median time of a call. Operations are those of the definition; bytes are each array's, once."""
 
     seconds: float
-    operations: int | None  # None for a kernel that was built from loops
+    operations: int | None  # None for a kernel that was built from loops, or whose extents are data
     bytes: int
 
     @property
@@ -95,8 +96,11 @@ def median_seconds(call: Callable[[], object], seconds: float) -> float:
     return statistics.median(times)
 
 
-def count_operations(schedule: Schedule, sizes: Mapping[Var, int], target: Target) -> int:
-    """The arithmetic on data in plain loops. An element function counts once, and a fused one twice."""
+def count_operations(schedule: Schedule, sizes: Mapping[Var, int], target: Target) -> int | None:
+    """The arithmetic on data in plain loops, unless data says how long they are.
+
+    An element function counts once, and a fused one twice. An extent that varies counts at its middle.
+    """
 
     def count(roots: Sequence[Node]) -> int:
         nodes = [node for node in scope_nodes(roots) if isinstance(node, Binary | Call)]
@@ -109,11 +113,17 @@ def count_operations(schedule: Schedule, sizes: Mapping[Var, int], target: Targe
 
     total = 0
     for stage in schedule.all_stages():
-        body, setting = stage.body, Setting(target, sizes, frozenset(), Knobs())
-        profile = Profile(body, setting)
-        total += profile.points(profile.axes + profile.reduce_axes) * count(profile.step)
+        body, point, counts = stage.body, dict(sizes), {}
+        for axis, extent in body.extents.items():
+            if not is_index_arithmetic(extent):
+                return None
+            counts[axis] = max(int(value_at(extent, point)), 0)
+            point[axis] = counts[axis] // 2
+        step = Profile(body, Setting(target, sizes, frozenset(), Knobs())).step
+        elements = math.prod(counts[axis] for axis in body.loop_axes)
+        total += elements * math.prod(counts[axis] for axis in body.reduce_axes) * count(step)
         if body.reduction:
-            total += profile.points(profile.axes) * count(body.values)
+            total += elements * count(body.values)
     return total
 
 

@@ -72,6 +72,10 @@ def tune(
     start = time.perf_counter()
     if save is not None and not Path(save).parent.is_dir():
         raise ArgumentError(f"cannot save the schedule as {os.fspath(save)!r}: its folder does not exist.")
+    if save is not None and Path(save).is_dir():
+        raise ArgumentError(
+            f"cannot save the schedule as {os.fspath(save)!r}: that is a folder. Name a file."
+        )
     search = _Search(outputs, inputs, sizes, fast_math)
     layout = "{desc}{percentage:3.0f}% |{bar}| {n:.0f}/{total:.0f} s{postfix}"
     bar = tqdm(

@@ -87,6 +87,7 @@ def test_bad_arguments_are_refused_before_the_search(normalize, tmp_path):
         (({X: x.astype("float64")},), {}, "float64"),
         (({X: x}, -1), {}, "seconds"),
         (({X: x},), {"save": tmp_path / "missing" / "tuned.py"}, "folder"),
+        (({X: x},), {"save": tmp_path}, "Name a file"),
     ]:
         with pytest.raises(tl.ArgumentError, match=cause):
             tl.tune(Y, *arguments, progress=False, **options)
@@ -98,6 +99,19 @@ def test_benchmark_counts_the_definition_s_operations_and_bytes(normalize):
     assert (timing.operations, timing.bytes) == (2 * x.size, 2 * x.nbytes)
     assert timing.gflops == pytest.approx(timing.operations / timing.seconds / 1e9)
     assert "GFLOP/s" in repr(timing) and "GB/s" in repr(timing)
+
+
+def test_benchmark_counts_only_the_steps_that_run():
+    v, length = tl.Placeholder("n"), tl.Placeholder((), "int32")
+
+    def prefix_sum(count):
+        k = tl.ReduceAxis(count)
+        return tl.sum(v[k], k)
+
+    kernel, x = tl.build(tl.Compute("n", lambda i: prefix_sum(i + 1))), np.ones(9, np.float32)
+    assert [kernel.benchmark(x[:n], seconds=0).operations for n in (9, 0)] == [45, 0]
+    kernel = tl.build(tl.Compute((), lambda: prefix_sum(length)))
+    assert kernel.benchmark(x, 3, seconds=0).gflops is None
 
 
 def test_median_seconds_divides_a_batch_by_its_calls(monkeypatch):

@@ -18,6 +18,7 @@ from tensorlang.ir.linear import Linear
 _LARGEST_STEP = 24  # operations
 _MOST_ROWS = 8  # each is a stream of its own, and they may all fall in one set of the L1 cache
 _GATHERED_COPY = 0.7  # cycles for each element that packing has to transpose
+_SPARSEST_COPY = 16  # elements copied for each that is read
 _TILE_OVERHEAD = 10  # cycles
 _LATENCY = 4  # cycles, of a multiply-add; two can start in each, and so can two loads
 
@@ -77,7 +78,16 @@ def can_pack(load: Load, axis: Var, profile: Profile) -> bool:
     using = [index for index in load.indices if axis in index.variables]
     others = (*profile.body.axes, *profile.body.reduce_axes)
     is_plain = len(using) == 1 and Linear.of(using[0]).slope(axis) == 1
-    return is_plain and using[0].variables.intersection(others) == {axis} and not using[0].reads_memory
+    return is_plain and using[0].variables.intersection(others) == {axis} and _reads_most(load, profile)
+
+
+def _reads_most(load: Load, profile: Profile) -> bool:
+    """Whether a copy would be of use: it spans the rows that a gather, a stride or a slice leaves out."""
+    if any(index.reads_memory for index in load.indices):
+        return False
+    setting, extents = profile.setting, profile.body.extents
+    touched = math.prod(setting.usual(extents[axis]) for axis in load.variables & extents.keys())
+    return setting.elements(load.buffer) <= _SPARSEST_COPY * touched
 
 
 def _plans(profile: Profile, column: Var, row: Var) -> list[Plan]:

@@ -14,8 +14,9 @@ from tensorlang.arith.simplify import Simplifier
 from tensorlang.auto.blocks import panel_bytes
 from tensorlang.auto.contraction import Plan, plan_contraction
 from tensorlang.auto.model import TASK_WORK, Profile
-from tensorlang.ir.expr import Var
+from tensorlang.ir.expr import Binary, Expr, Int, Op, Var
 from tensorlang.ir.linear import Linear
+from tensorlang.ir.traverse import substitute, walk
 from tensorlang.schedule.stage import Stage
 
 CONTRACTION_ROWS = 48  # the fewest in a step that pay for reading the shared operand
@@ -128,16 +129,28 @@ def _box(producer: Profile, readers: list[tuple[Profile, dict[Var, Interval]]]) 
 
 def _reaches(producer: Profile, box: Mapping[Var, Interval], group: Group, last: Profile) -> dict[Var, Reach]:
     """Measured in the middle of the last stage, where no edge clamps a read."""
-    reaches = {}
+    reaches, revisiting = {}, set()
     for n, (own, (low, high)) in enumerate(box.items()):
-        if low and high and producer.body.is_free(n):
-            followed = [var for var in (low.expr().variables | high.expr().variables) if not var.is_size]
-            is_plain = is_index_arithmetic(low.expr()) and is_index_arithmetic(high.expr())
-            if is_plain and len(followed) == 1 and (axis := followed[0]) in group.axes:
-                extent = last.in_the_middle((high - low + 1).expr())
-                if 0 < extent <= min(_WIDEST_HALO, max(producer.counts[own] // 2, 1)):
-                    reaches[axis] = Reach(own, extent, extent > abs(last.slope(low.expr(), axis)))
-    return reaches
+        if not (low and high and producer.body.is_free(n)):
+            continue
+        first, width = low.expr(), (high - low + 1).expr()
+        followed = [var for var in (first.variables | high.expr().variables) if not var.is_size]
+        is_plain = is_index_arithmetic(first) and is_index_arithmetic(high.expr())
+        if not (is_plain and len(followed) == 1 and (axis := followed[0]) in group.axes):
+            continue
+        extent = last.in_the_middle(width)
+        if _revisits(last, axis, first, width):
+            revisiting.add(axis)
+        elif 0 < extent <= min(_WIDEST_HALO, max(producer.counts[own] // 2, 1)):
+            reaches[axis] = Reach(own, extent, extent > abs(last.slope(first, axis)))
+    return {axis: reach for axis, reach in reaches.items() if axis not in revisiting}
+
+
+def _revisits(last: Profile, axis: Var, first: Expr, width: Expr) -> bool:
+    """Whether steps would compute the same elements again and again: their region wraps, or it widens."""
+    wraps = any(isinstance(n, Binary) and n.op is Op.MOD and axis in n.variables for n in walk(first))
+    ends = (substitute(width, {axis: Int(end)}) for end in (0, last.counts[axis] - 1))
+    return wraps or max(map(last.in_the_middle, ends)) > max(last.in_the_middle(width), _WIDEST_HALO)
 
 
 def _join(group: Group, stage: Stage, reaches: dict[Var, Reach]) -> bool:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
+from collections.abc import Container
 
 from tensorlang.auto.contraction import plan_contraction
 from tensorlang.auto.model import Profile, Setting, operations
@@ -15,9 +17,12 @@ from tensorlang.schedule.stage import Stage
 _LARGEST_STAGE = 20_000  # nodes, with all that is inlined into it
 _OFTEN = 8  # reads of each element
 _MOST_READS = 128  # of one inlined stage
+_SPILL = 32  # operations, in the time that an element takes to go to memory and back
 
 
-def choose_inlined(schedule: Schedule, setting: Setting) -> None:
+def choose_inlined(schedule: Schedule, setting: Setting, spilled: Container[Stage] = ()) -> list[Stage]:
+    """`spilled` are stages that no cache would hold. Returns those that stay only for being cached."""
+    borderline = []
     # Each distinct read of a buffer by a stage that stays, with the work already wasted on the way to it.
     reads: dict[Buffer, dict[tuple[Stage, Load], float]] = defaultdict(dict)
     steps: dict[Stage, Profile] = {}
@@ -26,9 +31,9 @@ def choose_inlined(schedule: Schedule, setting: Setting) -> None:
         body, profile = stage.body, Profile(stage.body, setting)
         uses = reads[body.buffers[0]]
         simple = not (stage.is_output or body.reduction or body.sweep or len(body.buffers) > 1)
-        waste = _waste(profile, uses, steps) if simple else None
+        waste, affordable = _waste(profile, uses, steps) if simple else (math.inf, 0)
         fits = all(sizes[reader] + len(uses) * profile.size < _LARGEST_STAGE for reader, _ in uses)
-        if waste is not None and fits:
+        if fits and waste <= affordable + _SPILL * (stage in spilled):
             if not stage.inlined:
                 stage.inline()
             for reader, read in uses:
@@ -41,9 +46,12 @@ def choose_inlined(schedule: Schedule, setting: Setting) -> None:
         else:
             if stage.inlined:
                 stage.compute_root()
+            if fits and waste <= affordable + _SPILL:
+                borderline.append(stage)
             steps[stage], sizes[stage] = profile, profile.size
             for load in body.loads:
                 reads[load.buffer][stage, Load(load.buffer, tuple(map(normal_form, load.indices)))] = 0
+    return borderline
 
 
 def _has_edges_along_rows(profile: Profile) -> bool:
@@ -58,8 +66,8 @@ def _has_edges_along_rows(profile: Profile) -> bool:
 
 def _waste(
     profile: Profile, uses: dict[tuple[Stage, Load], float], readers: dict[Stage, Profile]
-) -> float | None:
-    """The operations that inlining would repeat for each element, unless that is too many."""
+) -> tuple[float, float]:
+    """The operations that inlining would repeat for each element, and how many would beat storing it."""
     evaluations = 0
     for reader, read in uses:
         outer = readers[reader]
@@ -72,7 +80,10 @@ def _waste(
         and _has_edges_along_rows(profile)
         and not any(plan_contraction(readers[r]) for r, _ in uses)
     ):
-        return None
+        return math.inf, 0
     waste = each * (repeats - 1) + max(uses.values(), default=0)
-    affordable = (min(repeats, 9) + 3) * profile.setting.knobs.recompute
-    return waste if not each or (len(uses) <= _MOST_READS and (repeats == 1 or waste <= affordable)) else None
+    if not each or (repeats == 1 and len(uses) <= _MOST_READS):
+        return waste, math.inf
+    # Storing costs a load for each read, and a store and a loop of its own.
+    affordable = (min(repeats, _OFTEN + 1) + 3) * profile.setting.knobs.recompute
+    return (waste if len(uses) <= _MOST_READS else math.inf), affordable

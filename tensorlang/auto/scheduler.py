@@ -43,10 +43,8 @@ def schedule_with(
     schedule = Schedule(outputs)
     setting = Setting(target, usual_sizes(schedule, sizes), schedule.constants(), knobs)
     join_siblings([stage for stage in schedule.all_stages() if stage.is_output])
-    choose_inlined(schedule, setting)
-    profiles = {stage: Profile(body, setting) for stage, body in inline_stages(schedule).items()}
     scheduler = _Scheduler(setting)
-    for group in form_groups(profiles):
+    for group in _inline_and_group(schedule, setting):
         if group.members:
             scheduler.shape_group(group)
         else:
@@ -54,6 +52,21 @@ def schedule_with(
         choose_streaming(group)
         choose_prefetches(group)
     return schedule
+
+
+def _inline_and_group(schedule: Schedule, setting: Setting) -> list[Group]:
+    """A large stage that finds no place in its readers' loops gets a second chance to be inlined."""
+
+    def grouped() -> list[Group]:
+        return form_groups({stage: Profile(body, setting) for stage, body in inline_stages(schedule).items()})
+
+    borderline = choose_inlined(schedule, setting)
+    groups = grouped()
+    whole = {group.last for group in groups}.intersection(borderline)
+    if spilled := {stage for stage in whole if setting.is_large(stage.body.buffers[0])}:
+        choose_inlined(schedule, setting, spilled)
+        return grouped()
+    return groups
 
 
 class _Scheduler:

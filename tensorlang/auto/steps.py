@@ -81,12 +81,19 @@ def _strip_points(group: Group, along: Var) -> float:
 
 
 def _sliding_rows(group: Group, sliding: Var) -> dict[Var, int]:
-    """A few whole rows."""
+    """A few whole rows, or strips of rows that are too long for the cache to hold their windows."""
     profile, at = group.profiles[group.last], group.axes.index(sliding)
+    within = group.axes[at + 1 :]
     shared = shared_rows(profile, sliding) if profile.axes[-2:-1] == [sliding] else 1
-    wanted = _least_points(group) / profile.points(group.axes[at + 1 :])
+    wanted = _least_points(group) / profile.points(within)
     rows = max(power_of_two(min(wanted, _MOST_SLIDING_ROWS)), shared)
-    return dict.fromkeys(group.axes[:at], 1) | {sliding: rows}
+    sizes = dict.fromkeys(group.axes[:at], 1) | {sliding: rows}
+    if within and profile.points(within) > 2 * (fitting := _fitting_points(group)):
+        axis = within[0]
+        unit = 4 * profile.lanes if axis is vector_axis(profile) else 1
+        most = max(int(fitting / 4 / profile.points(within[1:])), _STRIP_HALOS * group.halo(axis), unit)
+        sizes[axis] = profile.block_size(axis, most, unit)
+    return sizes
 
 
 def _trailing_block(group: Group, wanted: float, along: Var | None) -> dict[Var, int]:

@@ -14,15 +14,17 @@ from tensorlang.auto.contraction import Plan, can_pack
 from tensorlang.auto.draft import Draft, Loop
 from tensorlang.auto.model import Profile, Setting, operations
 from tensorlang.auto.reductions import in_runs
-from tensorlang.ir.expr import Buffer, Load, Var
+from tensorlang.ir.expr import Buffer, Load, Reduced, Var
 from tensorlang.ir.linear import Linear
-from tensorlang.ir.traverse import postorder, substitute
+from tensorlang.ir.traverse import postorder, substitute, walk
 from tensorlang.lang.expression import Variable
 from tensorlang.lang.tensor import Tensor
 from tensorlang.lowering.inline import inlined_body
+from tensorlang.schedule.body import Body
 from tensorlang.schedule.stage import Stage
 
 _ROWS_AHEAD = 8  # the pieces of rows that a block copies are too short for the CPU to fetch ahead by itself
+_MOST_PASSES = 512  # that are added up in a row
 _STEPS_AHEAD = 64
 _COLD_BYTES = 1 << 19
 
@@ -35,6 +37,8 @@ def shape_contraction(draft: Draft, plan: Plan, threaded: bool, shape: Shaper) -
     tasks = [loop for axis, size in blocks.items() for loop in draft.step_by(axis, size)]
     depth = depth_block(profile, plan)
     passes = draft.block(profile.reduce_axes[0], depth) if depth else []
+    if passes and passes[0].steps > _MOST_PASSES:
+        passes = in_runs(draft, passes)
     rows, unrolled = draft.unroll(plan.row, plan.rows) if plan.row in draft.loops else ([], [])
     if plan.along_reduction:
         columns, tile = draft.unroll(plan.column, plan.columns) if plan.column in draft.loops else ([], [])
@@ -97,6 +101,7 @@ def _stage_operands(draft: Draft, plan: Plan, nest: _Nest, shape: Shaper) -> Non
     along = profile.reduce_axes[-1] if plan.along_reduction else plan.column
     written = Profile(stage.body, draft.setting)
     operands = _operands(stage, written.loads, plan)
+    around = _read_around_reduction(written.body) | _read_around_reduction(profile.body)
     for buffer in dict.fromkeys(load.buffer for _, load in operands):
         reads = list(dict.fromkeys(load for _, load in operands if load.buffer is buffer))
         readers = list(dict.fromkeys(reader for reader, load in operands if load.buffer is buffer))
@@ -112,7 +117,8 @@ def _stage_operands(draft: Draft, plan: Plan, nest: _Nest, shape: Shaper) -> Non
         if panel is None and not _is_slow_view(buffer, draft):
             continue
         copy = schedule[schedule.cache_read(Tensor(buffer), readers if readers[1:] else readers[0])]
-        # Every task would copy a shared one again.
+        # Every task would copy a shared one again. A read around the reduction shares it too.
+        is_shared |= not around.isdisjoint([buffer, *sources])
         inside = draft.fixed if is_shared else [*nest.tasks, *nest.passes]
         is_copied_once = (
             panel is None
@@ -132,6 +138,12 @@ def _stage_operands(draft: Draft, plan: Plan, nest: _Nest, shape: Shaper) -> Non
             shape(copy, copy.compute_level is None)
         else:
             _pack(copy, panel, draft.setting)
+
+
+def _read_around_reduction(body: Body) -> set[Buffer]:
+    assert body.reduction
+    nodes = walk(*body.values, *body.reduction.initial, enter=lambda node: not isinstance(node, Reduced))
+    return {node.buffer for node in nodes if isinstance(node, Load)}
 
 
 def _is_read_across_rows(load: Load, plan: Plan, profile: Profile) -> bool:

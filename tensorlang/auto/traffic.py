@@ -50,9 +50,8 @@ def choose_prefetches(group: Group) -> None:
     if not setting.knobs.prefetch or any(stage.stored_apart for stage in stages):
         return
     for buffer in dict.fromkeys(b for stage in stages for b in profiles[stage].body.reads):
-        is_large = setting.bytes(buffer) > 4 * setting.target.l2_bytes
         readers = [stage for stage in stages if any(load.buffer is buffer for load in profiles[stage].loads)]
-        if not (isinstance(buffer.source, Input) and is_large and readers[1:]):
+        if not (isinstance(buffer.source, Input) and setting.is_large(buffer) and readers[1:]):
             continue
         stage = max(readers[1:], key=lambda each: (not each.is_output, profiles[each].cost))
         profile, loops = profiles[stage], stage.loops

@@ -174,7 +174,7 @@ def channel_sums(X):
     return tl.Compute(X.shape[1:2], lambda c: tl.sum(X[n, c, y, x], [n, y, x]))
 
 
-def _softmax(X, axis):
+def softmax(X, axis):
     k = along(X, axis)
 
     def at(index, position):
@@ -189,17 +189,17 @@ def _softmax(X, axis):
 
 @program("mn", numpy=lambda x: np.exp(x - x.max(0)) / np.exp(x).sum(0))
 def column_softmax(X):
-    return _softmax(X, 0)
+    return softmax(X, 0)
 
 
 @program(("l", 10), numpy=np.exp)
 def narrow_softmax(X):
-    return _softmax(X, 1)
+    return softmax(X, 1)
 
 
 @program("bpq", numpy=np.exp)
 def middle_softmax(X):
-    return _softmax(X, 1)
+    return softmax(X, 1)
 
 
 @program("mn", numpy=lambda x: (x - x.mean(1, keepdims=True)) / x.std(1, keepdims=True))
