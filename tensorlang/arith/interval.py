@@ -6,11 +6,12 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from tensorlang.arith.normal import divmod_forms, extreme
+from tensorlang.arith.numeric import is_index_arithmetic
 from tensorlang.arith.polynomial import product
 from tensorlang.arith.simplify import Simplifier
 from tensorlang.ir.expr import Binary, Cast, Checked, Expr, Op, Select, Var
 from tensorlang.ir.linear import Linear
-from tensorlang.ir.traverse import postorder, substitute
+from tensorlang.ir.traverse import postorder, substitute, walk
 from tensorlang.ir.types import INDEX
 
 _LARGEST_BOUND = 1 << 48  # beyond any size, so it says nothing, and sums of such bounds could overflow
@@ -44,7 +45,10 @@ class Intervals:
         return self._sum(index)
 
     def _is_point(self, expr: Expr) -> bool:
-        return not expr.reads_memory and self.ranging.isdisjoint(expr.variables)
+        if expr.reads_memory or not self.ranging.isdisjoint(expr.variables):
+            return False
+        # A bound is worked out even where no read takes place, so it must hold no check.
+        return is_index_arithmetic(expr) or not any(isinstance(node, Checked) for node in walk(expr))
 
     def _operands(self, atom: Expr) -> list[Expr]:
         match atom:

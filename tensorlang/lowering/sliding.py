@@ -13,7 +13,7 @@ import functools
 from dataclasses import dataclass
 
 from tensorlang.arith.facts import least_of
-from tensorlang.arith.numeric import value_at
+from tensorlang.arith.numeric import is_index_arithmetic, value_at
 from tensorlang.ir import make
 from tensorlang.ir.expr import Buffer, Expr, Int, Load, Var
 from tensorlang.ir.linear import Linear
@@ -94,5 +94,7 @@ def _variables(own: frozenset[Var], windows: dict[Var, Window]) -> frozenset[Var
 
 def _direction(middle: Expr, loop: Var, windows: dict[Var, Window]) -> int:
     """A guess from two sample steps. A wrong one costs only the reuse."""
+    if not is_index_arithmetic(middle):
+        return 1
     sample = {var: -MAX_SIZE if var in windows else 1 << 20 if var.is_size else 0 for var in middle.variables}
     return 1 if value_at(middle, sample | {loop: 16}) >= value_at(middle, sample) else -1

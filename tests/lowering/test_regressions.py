@@ -104,3 +104,14 @@ def test_any_index_from_data_is_out_of_range_for_an_empty_axis(access):
     )
     with pytest.raises(tl.BoundsError, match=f"{access} .* index 7"):
         tl.build(tl.Schedule(T), [places])(np.int32([7, 7]))
+
+
+@pytest.mark.parametrize("columns", [0, 3])
+def test_a_window_follows_an_index_that_is_checked_as_the_kernel_runs(columns):
+    A = tl.Placeholder((4,), "int32")
+    P = tl.Compute((4,), lambda i: A[i] + 1)
+    # With no column there is no read, so the rows may go past P.
+    C = tl.Compute(("M", "N"), lambda i, j: P[tl.sqrt(i * 2.0).astype("int32")] + j)
+    s = tl.Schedule(C)
+    s[P].compute_at(C, s[C].axes[0]).store_root()
+    assert_right(s, {A: numbers(4)}, M=8 if columns else 40, N=columns)
