@@ -57,8 +57,11 @@ def harris(s: tl.Schedule, definition: Definition) -> None:
     gx, gy, *rest = definition.stages
     for stage in rest:
         s[stage].inline()
-    _in_bands(s, definition.output, [gx], LANES)
+    out, (image,) = definition.output, definition.inputs
+    _in_bands(s, out, [gx], 2 * LANES)
     s[gy].compute_with(gx)
+    s[gx].prefetch(image, s[gx].axes[1], 16)
+    s[out].prefetch(out, s[out].axes[1], 16)
 
 
 def unsharp(s: tl.Schedule, definition: Definition) -> None:

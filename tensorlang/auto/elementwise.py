@@ -41,7 +41,7 @@ def vector_lanes(profile: Profile, is_dense: bool) -> int:
     """Several registers at once hide the latency of a long formula, until its values no longer fit."""
     cost, loads = profile.cost * profile.points(profile.reduce_axes), len(profile.loads)
     is_one_long_chain = 24 <= cost <= 60 and loads <= 2 and not profile.reduce_axes
-    registers = 4 if cost <= 12 or is_one_long_chain else 2 if profile.cost <= 120 and loads <= 12 else 1
+    registers = 4 if cost <= 12 or is_one_long_chain else 2 if profile.cost <= 120 and loads <= 24 else 1
     return min(
         profile.lanes * scaled(registers if is_dense else 1, profile.setting.knobs.vectors), MOST_LANES
     )
@@ -68,7 +68,9 @@ def shared_rows(profile: Profile, axis: Var) -> int:
         and profile.size < _MOST_UNROLLED // 8
     ):
         return scaled(4, profile.setting.knobs.rows)
-    return scaled(2 if shared >= 6 and profile.size < _MOST_UNROLLED // 2 else 1, profile.setting.knobs.rows)
+    # What they share has to stay in registers.
+    fits = len(reads) < profile.setting.target.vector_registers and profile.size < _MOST_UNROLLED // 2
+    return scaled(2 if shared >= 6 and fits else 1, profile.setting.knobs.rows)
 
 
 def shape_elementwise(draft: Draft, alone: bool) -> tuple[list[Loop], list[Loop]]:

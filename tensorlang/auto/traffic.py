@@ -6,14 +6,18 @@ import math
 
 from tensorlang.auto.elementwise import is_window, shared_rows
 from tensorlang.auto.groups import Group
+from tensorlang.auto.model import Profile
 from tensorlang.ir.definition import Input
-from tensorlang.ir.expr import Int
+from tensorlang.ir.expr import FALSE, Buffer, Int
 from tensorlang.ir.stmt import LoopKind
 from tensorlang.lang.expression import Variable
 from tensorlang.lang.tensor import Tensor
+from tensorlang.schedule.stage import Stage
 
 _LIGHT = 60  # operations for each element, under which memory sets the pace
 _FARTHEST_BYTES = 8192
+_NEAR_BYTES = 1024
+_MOST_READS = 9  # of one buffer; a wider window would need more prefetches than they are worth
 
 
 def choose_streaming(group: Group) -> None:
@@ -41,27 +45,48 @@ def choose_streaming(group: Group) -> None:
 
 
 def choose_prefetches(group: Group) -> None:
-    """Where several stages pass over each row, the first waits for memory and the others leave it idle.
+    """Stages that take turns on each row leave memory idle in some turns, and wait for it in others."""
+    if group.members and group.profiles[group.last].setting.knobs.prefetch:
+        slides = any(stage.stored_apart for stage in group.stages)
+        (_fetch_along_rows if slides else _fetch_next_rows)(group)
 
-    So the busiest of the others fetches the next row while it works.
-    """
+
+def _fetch_next_rows(group: Group) -> None:
+    """The first pass over a row would wait for it, so the busiest of the others fetches the next one."""
     stages, profiles = group.stages[::-1], group.profiles
     setting = profiles[group.last].setting
-    if not setting.knobs.prefetch or any(stage.stored_apart for stage in stages):
-        return
     for buffer in dict.fromkeys(b for stage in stages for b in profiles[stage].body.reads):
         readers = [stage for stage in stages if any(load.buffer is buffer for load in profiles[stage].loads)]
-        if not (isinstance(buffer.source, Input) and setting.is_large(buffer) and readers[1:]):
-            continue
-        stage = max(readers[1:], key=lambda each: (not each.is_output, profiles[each].cost))
-        profile, loops = profiles[stage], stage.loops
-        (load, *_) = (load for load in profile.loads if load.buffer is buffer)
-        if buffer not in stage.body.reads or len(loops.nest) < 2:
-            continue
-        *_, vectors, lanes = loops.nest
-        (axis, *_) = loops.origins[lanes]
-        width = loops.expand(stage.body.extents).extents[lanes]
-        is_row = loops.origins[vectors] == {axis} and loops.kind(lanes) is LoopKind.VECTORIZE
-        if is_row and isinstance(width, Int) and profile.stride(load, axis) == 1:
-            ahead = min(setting.usual(buffer.shape[-1]), _FARTHEST_BYTES // buffer.dtype.itemsize)
-            stage.prefetch(Tensor(buffer), Variable(vectors), math.ceil(ahead / width.value))
+        if isinstance(buffer.source, Input) and setting.is_large(buffer) and readers[1:]:
+            stage = max(readers[1:], key=lambda each: (not each.is_output, profiles[each].cost))
+            row = setting.usual(buffer.shape[-1]) * buffer.dtype.itemsize
+            _fetch(stage, profiles[stage], buffer, min(row, _FARTHEST_BYTES))
+
+
+def _fetch_along_rows(group: Group) -> None:
+    """A stencil's stages are too busy for the CPU to run far enough ahead by itself."""
+    last, profile = group.last, group.profiles[group.last]
+    output = last.body.buffers[0]
+    if last.streaming is not FALSE or not profile.setting.is_large(output):
+        return
+    _fetch(last, profile, output, _NEAR_BYTES)
+    for stage in group.members:
+        for buffer in stage.body.reads if stage.stored_apart else ():
+            if isinstance(buffer.source, Input) and profile.setting.is_large(buffer):
+                _fetch(stage, group.profiles[stage], buffer, _NEAR_BYTES)
+
+
+def _fetch(stage: Stage, profile: Profile, buffer: Buffer, distance: int) -> None:
+    """That many bytes ahead, if the stage's innermost loops run along the buffer's rows in vectors."""
+    loops, is_own = stage.loops, buffer in stage.body.buffers
+    if len(loops.nest) < 2 or not (is_own or buffer in stage.body.reads):
+        return
+    *_, vectors, lanes = loops.nest
+    axis, *others = loops.origins[lanes]
+    width = loops.expand(stage.body.extents).extents[lanes]
+    is_row = not others and loops.origins[vectors] == {axis} and loops.kind(lanes) is LoopKind.VECTORIZE
+    strides = [profile.stride(load, axis) for load in profile.loads if load.buffer is buffer]
+    is_dense = axis is stage.body.axes[-1] if is_own else set(strides) == {1}
+    if is_row and is_dense and isinstance(width, Int) and len(strides) <= _MOST_READS:
+        steps = math.ceil(distance / buffer.dtype.itemsize / width.value)
+        stage.prefetch(Tensor(buffer), Variable(vectors), steps)
