@@ -27,6 +27,8 @@ from tensorlang.schedule.schedule import Schedule
 from tensorlang.schedule.stage import Level, Prefetching, Stage
 from tensorlang.target import CACHE_LINE
 
+_FEW_PREFETCHES = 4  # along one dimension; a loop over so few would cost more than they do
+
 Wrapper = Callable[[Stage, Stmt], Stmt]  # adds to the loops of a stage, as the profiler does
 
 
@@ -194,5 +196,9 @@ class _Realizer:
         statement: Stmt = Prefetch(buffer, tuple(indices))
         for span, step, stride in reversed(list(zip(box, steps, strides, strict=False))):
             count = span.capacity if isinstance(span.capacity, Int) else (span.high - span.low + 1).expr()
-            statement = For(step, make.ZERO, make.ceildiv(count, stride), LoopKind.SERIAL, statement)
+            count = make.ceildiv(count, stride)
+            if isinstance(count, Int) and count.value <= _FEW_PREFETCHES:
+                statement = block(substitute(statement, {step: Int(n)}) for n in range(count.value))
+            else:
+                statement = For(step, make.ZERO, count, LoopKind.SERIAL, statement)
         return statement
