@@ -95,6 +95,7 @@ class Graph:
             if node not in copies:
                 copies[node] = self.add(dataclasses.replace(node.reading(copies))).node
         self.requirements |= other.requirements
+        self.usual_sizes = other.usual_sizes | self.usual_sizes
         results = tuple(self.value(copies[node]) for node in other.outputs)
         return results[0] if len(results) == 1 else results
 
