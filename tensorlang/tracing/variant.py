@@ -6,6 +6,7 @@ import functools
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from operator import itemgetter, methodcaller
 from typing import Any
 
 import numpy as np
@@ -130,10 +131,10 @@ def _input(trace: Trace, value: Any, shape: Sequence[int | Var], name: str, func
     leaves: list[Any] = []
     flatten([value], leaves)
     (leaf,) = leaves
-    stored = np.dtype(float) if type(leaf) is float else leaf.dtype
-    element = (
-        stored if isinstance(leaf, QuantizedArray) else element_type(stored, f"argument {name}", function)
-    )
+    if isinstance(leaf, QuantizedArray):
+        element = leaf.dtype
+    else:
+        element = element_type(np.result_type(leaf), f"argument {name}", function)
     sizes = tuple(size if isinstance(size, Var) else Int(size) for size in shape)
     array = trace.value(trace.add(Node("input", name, Type(sizes, element, weak=type(leaf) is float))).node)
     array.argument = None if isinstance(value, float | np.generic) else name
@@ -150,15 +151,10 @@ def _output(trace: Trace, result: Any) -> Any:
     value = result if isinstance(result, Value) else trace.constant(result)
     trace.output(value)
     is_python = result.weak if isinstance(result, Expr) else value.node.type.weak
-    is_array = value.ndim or value.node.type.element.is_quantized
-    return _Output(
-        len(trace.outputs) - 1, _as_it_is if is_array else np.ndarray.item if is_python else _scalar
-    )
+    if value.ndim or value.node.type.element.is_quantized:
+        return _Output(len(trace.outputs) - 1, _as_it_is)
+    return _Output(len(trace.outputs) - 1, methodcaller("item") if is_python else itemgetter(()))
 
 
 def _as_it_is(array: Any) -> Any:
     return array
-
-
-def _scalar(array: Any) -> Any:
-    return array[()]
