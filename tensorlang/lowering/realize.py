@@ -83,7 +83,7 @@ class _Realizer:
     def statement(self) -> Stmt:
         placement = self.placement
         fetches = [
-            (placement.path_to(stage, each.loop, f"prefetch {label(each.buffer.name)}"), each)
+            (placement.path_to_prefetch(stage, each), each)
             for stage in placement.bodies
             for each in stage.prefetches
         ]

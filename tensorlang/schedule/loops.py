@@ -115,6 +115,16 @@ class Loops:
             {alias: loop for alias, loop in self.aliases.items() if loop in origins},
         )
 
+    def around(self, inner: Loops) -> Loops:
+        """With the loops over some other axes inside them."""
+        return Loops(
+            self.order + inner.order,
+            {**self.origins, **inner.origins},
+            self.relations + inner.relations,
+            {**self.kinds, **inner.kinds},
+            {**self.aliases, **inner.aliases},
+        )
+
     def expand(self, extents: Mapping[Var, Expr], steps: Mapping[Var, Expr] | None = None) -> Expansion:
         """Work out the loops from the extents of the axes. `steps` stand for the present loops."""
         sizes = dict(extents)

@@ -7,11 +7,12 @@ from typing import NoReturn
 
 from tensorlang.errors import ScheduleError
 from tensorlang.ir.expr import Var
+from tensorlang.ir.printer import label
 from tensorlang.ir.stmt import LoopKind
 from tensorlang.schedule.body import Body
 from tensorlang.schedule.legality import MOST_LOOPS, listed
 from tensorlang.schedule.schedule import Schedule
-from tensorlang.schedule.stage import Level, Stage
+from tensorlang.schedule.stage import Level, Prefetching, Stage
 
 Path = tuple[Level, ...]  # the loops around something, outermost first; the root is empty
 
@@ -44,18 +45,31 @@ class Placement:
         """The loops around the stage's innermost statement."""
         return self.computed[stage] + tuple(Level(stage, loop) for loop in stage.loops.nest)
 
-    def path_to(self, stage: Stage, loop: Var, action: str) -> Path:
+    def path_to_prefetch(self, stage: Stage, fetch: Prefetching) -> Path:
+        action, loop = f"prefetch {label(fetch.buffer.name)}", stage.loops.resolve(fetch.loop)
+        if stage.loops.kind(loop) is LoopKind.VECTORIZE:
+            raise ScheduleError(
+                f"cannot {action} at loop {loop} of {stage.name}: it is vectorized, so it has no later step. "
+                f"Its other loops are: {listed(stage.loops.nest[:-1])}."
+            )
+        return self._path_to(stage, loop, action)
+
+    def _path_to(self, stage: Stage, loop: Var, action: str) -> Path:
         loop = stage.loops.resolve(loop)
         refusal = f"cannot {action} at loop {loop} of {stage.name}"
         if stage.inlined:
             raise ScheduleError(f"{refusal}: {stage.name} is inlined, so it has no loops.")
         if stage not in self.computed:
             raise ScheduleError(f"{refusal}: {stage.name} no longer uses it.")
-        usable = [each for each in stage.loops.nest if stage.loops.kind(each) is not LoopKind.VECTORIZE]
-        if loop not in usable:
-            problem = "is vectorized" if loop in stage.loops.order else "has since been split, fused or moved"
-            raise ScheduleError(f"{refusal}: that loop {problem}. Its other loops are: {listed(usable)}.")
-        return self.around(stage)[: len(self.computed[stage]) + usable.index(loop) + 1]
+        order = stage.loops.order
+        if loop not in order:
+            raise ScheduleError(
+                f"{refusal}: that loop has since been split or fused. Its loops are: {listed(order)}."
+            )
+        # The lanes of a vectorized loop are one step, so a place in it is the place just outside it.
+        outer = order[: order.index(loop) + 1]
+        depth = sum(stage.loops.kind(each) is not LoopKind.VECTORIZE for each in outer)
+        return self.around(stage)[: len(self.computed[stage]) + depth]
 
     def _around_reads(self, reader: Stage, producer: Stage) -> Path:
         body, path = self.bodies[reader], self.around(reader)
@@ -65,7 +79,7 @@ class Placement:
 
     def _compute_path(self, stage: Stage) -> Path:
         level = stage.compute_level
-        path = self.path_to(level.stage, level.loop, f"compute {stage.name}") if level else ()
+        path = self._path_to(level.stage, level.loop, f"compute {stage.name}") if level else ()
         for reader in self.readers[stage]:
             if self._around_reads(reader, stage)[: len(path)] != path:
                 self._refuse_place(stage, path[-1], reader)
@@ -93,7 +107,7 @@ class Placement:
         computed, level = self.computed[stage], stage.store_level
         if not stage.stored_apart:
             return computed
-        path = self.path_to(level.stage, level.loop, f"store {stage.name}") if level else ()
+        path = self._path_to(level.stage, level.loop, f"store {stage.name}") if level else ()
         threaded = [
             n for n, each in enumerate(computed) if each.stage.loops.kind(each.loop) is LoopKind.PARALLEL
         ]

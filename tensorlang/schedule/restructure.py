@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from tensorlang.errors import ScheduleError
@@ -10,7 +12,7 @@ from tensorlang.ir import make
 from tensorlang.ir.expr import Buffer, Load, Reduced, Reduction, Var
 from tensorlang.ir.node import Node
 from tensorlang.ir.printer import label, show_shape
-from tensorlang.ir.traverse import rewrite, substitute, walk
+from tensorlang.ir.traverse import postorder, rewrite, substitute, walk
 from tensorlang.schedule.body import Body, largest_extent, side_by_side, with_identity
 from tensorlang.schedule.legality import check_loops, listed
 from tensorlang.schedule.loops import Loops
@@ -29,6 +31,8 @@ def cache_read(schedule: Schedule, source: Buffer, readers: list[Stage] | None) 
     chosen: list[Stage] = []
     for reader in direct if readers is None else readers:
         family = [reader, *(schedule.stages[buffer] for buffer in reader.hoisted)]
+        if not any(stage in direct for stage in family):  # it may read it through a pad, say
+            family = list(postorder(family, lambda s: [p for p in schedule.producers(s) if p.inlined]))
         if not any(stage in direct for stage in family):
             raise ScheduleError(
                 f"cannot cache {label(source.name)} for {reader.name}, which does not read it. "
@@ -56,16 +60,15 @@ def fresh_axes(rank: int) -> tuple[Var, ...]:
 
 def cache_write(stage: Stage, wanted: Buffer) -> Buffer:
     body, loops = stage.body, stage.loops
-    reducing = loops.made_from(body.reduce_axes)
-    if reducing != list(body.reduce_axes) or loops.order[len(loops.order) - len(reducing) :] != tuple(
-        loop for loop in reducing if loop not in loops.kinds
-    ):
-        raise ScheduleError(
-            f"cannot cache the writes of {stage.name} now: its reduction loops have been scheduled, and they "
-            "would move to the new tensor. Call cache_write first, then schedule them there."
-        )
+    reducing = loops.without(body.loop_axes)
+    inside = list(itertools.dropwhile(lambda loop: loop not in reducing.order, loops.order))
     caches = tuple(map(_cache_of, body.buffers))
-    stage.schedule.add_stage(dataclasses.replace(body, buffers=caches))
+    made = stage.schedule.add_stage(dataclasses.replace(body, buffers=caches))
+    # Loops over elements that stand inside the reduction are part of how it runs, so it keeps those too.
+    is_interleaved = len(inside) > len(reducing.order)
+    made.loops = loops if is_interleaved else made.loops.without(body.reduce_axes).around(reducing)
+    made.hoisted = stage.hoisted.copy()
+    _move_what_is_placed(stage, made, inside)
     stage.body = Body(body.buffers, body.axes, tuple(Load(cache, body.axes) for cache in caches))
     _replace_reduction_loops(stage, body)
     return caches[body.buffers.index(wanted)]
@@ -76,12 +79,21 @@ def _replace_reduction_loops(stage: Stage, old: Body) -> None:
     kept = stage.loops.without(old.reduce_axes)
     stage.plain_loops = stage.plain_loops.without(old.reduce_axes)
     added = Loops.over(axis for axis in stage.body.plain_loops().order if axis not in old.loop_axes)
-    stage.loops, stage.plain_loops = (
-        dataclasses.replace(
-            loops, order=loops.order + added.order, origins={**loops.origins, **added.origins}
+    stage.loops, stage.plain_loops = kept.around(added), stage.plain_loops.around(added)
+
+
+def _move_what_is_placed(old: Stage, new: Stage, loops: Sequence[Var]) -> None:
+    """Producers and prefetches at these loops follow them to their new stage."""
+    resolve = old.loops.resolve
+    for stage in old.schedule.stages.values():
+        stage.compute_level, stage.store_level = (
+            level._replace(stage=new)
+            if level and level.stage is old and resolve(level.loop) in loops
+            else level
+            for level in (stage.compute_level, stage.store_level)
         )
-        for loops in (kept, stage.plain_loops)
-    )
+    new.prefetches = tuple(each for each in old.prefetches if resolve(each.loop) in loops)
+    old.prefetches = tuple(each for each in old.prefetches if each not in new.prefetches)
 
 
 def rfactor(stage: Stage, loop: Var) -> Buffer:
@@ -135,7 +147,9 @@ def rfactor(stage: Stage, loop: Var) -> Buffer:
     aliases = {alias: other for alias, other in loops.aliases.items() if loops.resolve(other) in reducing}
     made_loops = dataclasses.replace(made.plain_loops(), kinds=kinds, aliases=aliases)
     check_loops(made, made_loops)
-    stage.schedule.add_stage(made).loops = made_loops
+    partial_stage = stage.schedule.add_stage(made)
+    partial_stage.loops = made_loops
+    _move_what_is_placed(stage, partial_stage, reducing)
     values = tuple(Load(buffer, axes) for buffer in buffers)
     joined = Reduction(reduction.combiner, values, reduction.initial, (loop,), (count,))
     stage.body = dataclasses.replace(body, targets=()).with_reduction(joined)

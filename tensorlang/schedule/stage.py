@@ -184,7 +184,7 @@ class Stage:
             )
             raise ScheduleError(
                 f"cannot inline {self.name}: it is {what}, which needs loops of its own. "
-                "Use compute_at with the innermost loop of its reader that is not vectorized."
+                "Use compute_at with the innermost loop of its reader."
             )
         if self.is_shaped:
             raise ScheduleError(

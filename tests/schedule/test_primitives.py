@@ -77,6 +77,42 @@ def cache_write(s, A, B, C, i, j, k):
     return "serial i, serial jo, serial j, serial k, serial ji"
 
 
+def cache_write_takes_the_reduction_loops_and_their_producers(s, A, B, C, i, j, k):
+    ko, ki = s[C].split(k, 4)
+    s[C].unroll(ki).prefetch(B, ko, 0)
+    s[s.cache_read(A)].compute_at(C, ko)
+    s[s.cache_write(C)].compute_at(C, j)
+    assert scratch(s) == {"C_cache": "1, 1", "A_cache": "1, 4"}
+    assert "prefetch B[" in str(tl.lower(s))
+    return "serial i, serial j, serial ko, serial v, unroll ki"
+
+
+def cache_write_of_a_tile_inside_the_reduction(s, A, B, C, i, j, k):
+    jo, ji = s[C].split(j, 4)
+    s[C].reorder(k, ji).vectorize(ji)
+    s[s.cache_write(C)].compute_at(C, jo)
+    assert scratch(s) == {"C_cache": "1, 4", "C_cache_acc": "4"}
+    return "serial i, serial jo, vectorize[4] ji, serial k, vectorize[4] ji, vectorize[4] ji, vectorize[4] ji"
+
+
+def compute_at_a_vectorized_loop(s, A, B, C, i, j, k):
+    _, ji = s[C].split(j, 4)
+    s[C].vectorize(ji)
+    s[s.cache_read(B)].compute_at(C, ji)
+    assert scratch(s) == {"B_cache": "K, 4", "C_acc": "4"}
+    return (
+        "serial i, serial jo, serial u, serial v, vectorize[4] ji, serial k, vectorize[4] ji, vectorize[4] ji"
+    )
+
+
+def rfactor_takes_the_producers_of_the_reduction(s, A, B, C, i, j, k):
+    ko, ki = s[C].split(k, 4)
+    s[s.cache_read(A)].compute_at(C, ko)
+    s.rfactor(C, ki)
+    assert scratch(s) == {"C_partial": "4, M, N", "A_cache": "1, 1"}
+    return "serial ki, serial i, serial j, serial ko, serial i, serial j, serial ki"
+
+
 def rfactor(s, A, B, C, i, j, k):
     ko, _ = s[C].split(k, 4)
     partial = s.rfactor(C, ko)
@@ -101,6 +137,8 @@ ON_MATMUL = [
     *(split, split_by_more_than_the_extent, tile, fuse_and_split, reorder_among_their_own_places),
     *(reorder_a_reduction_outward, vectorize_five_lanes_and_name_the_outer_loop, vectorize_a_reduction),
     *(unroll, cache_read_at_a_reduction_loop, layout, cache_write, rfactor, prefetch, stream),
+    *(cache_write_takes_the_reduction_loops_and_their_producers, cache_write_of_a_tile_inside_the_reduction),
+    *(compute_at_a_vectorized_loop, rfactor_takes_the_producers_of_the_reduction),
 ]
 
 
@@ -141,6 +179,15 @@ def test_a_producer_stores_only_its_region(place, shape):
         check(kernel, [data(*size)], numpy_blur(data(*size)))
 
 
+def test_cache_read_reaches_through_an_inlined_stage():
+    A, P, Q = blur()
+    s = tl.Schedule(Q)
+    s[P].inline()
+    s[s.cache_read(A, [Q])].compute_at(Q, s[Q].axes[0])
+    assert scratch(s) == {"A_cache": "3, N"}
+    check(tl.build(s), [data(5, 7)], numpy_blur(data(5, 7)))
+
+
 def test_siblings_share_their_loops():
     A, k = tl.Placeholder((M, N)), tl.ReduceAxis(N, name="k")
     total = tl.Compute((M,), lambda i: tl.sum(A[i, k], axis=k))
@@ -156,6 +203,8 @@ def test_each_of_several_reductions_is_a_stage():
     B = tl.Compute((M, N), lambda i, j: A[i, j] * tl.sum(A[i, k], axis=k) - tl.min(A[i, k], axis=k), name="B")
     s = tl.Schedule(B)
     assert [tensor.name for tensor in s[B].reductions] == ["B_sum", "B_min"]
+    other = tl.Schedule(B)
+    assert other[other.cache_write(B)].reductions == other[B].reductions
     for reduction in s[B].reductions:
         s[reduction].compute_at(B, s[B].axes[0]).vectorize(k, 4)
     a = data(3, 11)

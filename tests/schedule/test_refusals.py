@@ -55,7 +55,6 @@ AT_THE_STEP = {
     "s[C].inline()": "it is an output, so all of it goes to the caller's array. Use s.cache_write(C)",
     "s[C].layout(j, i)": "cannot lay out C: it is an output",
     "local = s.cache_write(C); s[local].inline()": "it is a reduction, which needs loops of its own",
-    "s[C].split(k, 4); s.cache_write(C)": "Call cache_write first",
     "s.rfactor(C, i)": "it is not a reduction loop. Those are: k.",
     "s.cache_read(B, [Q])": "cannot cache B for Q, which does not read it. Its readers are: C.",
     "s.cache_read(B, [])": "no reader of it was named",
@@ -87,8 +86,8 @@ IN_LOWER = {
     "s[P].inline().vectorize(px, 4)": "P is inlined, so the steps on its loops and storage would do nothing",
     "s[P].vectorize(px)": "cannot vectorize loop x of P: its extent, (N - 2), has no constant bound",
     "c = s.cache_read(P, Q); s[c].compute_at(Q, y); s[Q].split(y, 2)": "that loop has since been split",
-    "c = s.cache_read(P, Q); xi = s[Q].split(x, 8)[1]; s[Q].vectorize(xi); s[c].compute_at(Q, xi)": (
-        "that loop is vectorized. Its other loops are: y, xo."
+    "xi = s[Q].split(x, 8)[1]; s[Q].vectorize(xi).prefetch(P, xi)": (
+        "it is vectorized, so it has no later step. Its other loops are: y, xo."
     ),
     "c = s.cache_read(P, Q); s[c].compute_at(Q, y).store_at(Q, x)": (
         "outside that loop, at loop y of Q.\nThe legal places are: store_root(), store_at(Q, y)."
