@@ -79,7 +79,8 @@ def _softmax(c: Context, x: Value, axes: _Axes) -> Any:
         return x
     if x.node.type.element.bits >= 32:
         return ops.softmax(x, axes)
-    powers = ops.exp(x - ops.max(x, axes, True))  # ONNX defines it by these steps, each of which rounds
+    # ONNX defines it by these steps, each of which rounds to the nearest value of the narrow type.
+    powers = cast(ops.exp(widened(x - ops.max(x, axes, True))), x.dtype)
     return powers / ops.sum(powers, axes, True)
 
 
