@@ -25,13 +25,16 @@ def matmul(s: tl.Schedule, definition: Definition) -> None:
         s[C].reorder(i, task, j).vectorize(j, 4 * LANES).parallel(i)
         C, block_columns, block_depth = partial, B.shape[1], block_columns * block_depth * 2 // B.shape[1]
     else:
-        task, j = s[C].split(j, block_columns)
+        # Tasks that follow each other share as many rows of A as the L3 cache keeps.
+        band_rows = (TARGET.l3_bytes // 32 // A.shape[1] // rows + 1) * rows
+        band, block, i, j = s[C].tile(i, j, band_rows, block_columns)
+        task = s[C].fuse(band, block)
 
     packed = s.cache_read(B, [C])
     io, jo, ii, ji = s[C].tile(i, j, rows, columns)
     ko, ki = s[C].split(k, block_depth)
     s[C].reorder(task, ko, io, jo, ki, ii, ji)
-    s[C].unroll(ki, 2).unroll(ii).vectorize(ji, LANES).unroll(ji).parallel(task)
+    s[C].unroll(ki, 2).unroll(ii).vectorize(ji, LANES).unroll(ji).parallel(task).prefetch(C, jo, 0)
 
     depth, column = s[packed].axes
     s[packed].layout(column // columns, depth, column % columns)

@@ -57,6 +57,7 @@ def task_blocks(
     task = _Task(profile, plan)
     if not threaded:
         return {a: size for a, size in task.sizes.items() if size < profile.counts[a] and a not in task.rows}
+    task.limit_rereading()
     while math.prod(task.sizes.values()) > most_elements or not task.suits_threads():
         if not task.shrink():
             break
@@ -77,6 +78,15 @@ class _Task:
         limits = dict.fromkeys(profile.axes, 1) | {axis: counts[axis] + plan.rows for axis in self.rows}
         limits[column] = min(widest, _WIDEST_BLOCK, counts[column] + plan.columns)
         self.sizes = {axis: profile.block_size(axis, most, self.units[axis]) for axis, most in limits.items()}
+
+    def limit_rereading(self) -> None:
+        """Each block of columns reads the other operand's rows again, so those must stay in the L3 cache."""
+        profile, plan = self.profile, self.plan
+        target = profile.setting.target
+        row_bytes = profile.points(profile.reduce_axes) * target.vector_bytes // plan.lanes
+        most = max(target.l3_bytes // 8 // row_bytes, _TILES_PER_PACK * plan.rows)
+        if self.sizes[plan.column] < profile.counts[plan.column] and self.sizes[plan.row] > 1.25 * most:
+            self.sizes[plan.row] = profile.block_size(plan.row, most + plan.rows, plan.rows)
 
     def suits_threads(self) -> bool:
         """Whether the cores would finish together, or smaller tasks would not be worth handing out."""

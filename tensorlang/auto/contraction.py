@@ -92,6 +92,14 @@ def _reads_most(load: Load, profile: Profile) -> bool:
 
 def _plans(profile: Profile, column: Var, row: Var) -> list[Plan]:
     registers = profile.setting.target.vector_registers - (_arithmetic(profile) > 1)
+    # With lanes along the reduction nothing is blocked, so one operand has to stay in the cache.
+    smaller = min(
+        _touched(profile, load) * load.dtype.itemsize
+        for load in profile.loads
+        if {column, row} & load.variables
+    )
+    is_few = min(profile.counts[column], profile.counts[row]) <= _MOST_ROWS
+    is_thin = profile.reduce_axes and (is_few or smaller <= profile.setting.target.l2_bytes)
     plans = []
     for vectors, rows in itertools.product(range(1, 9), range(1, _MOST_ROWS + 1)):
         if vectors * rows + (vectors if rows > 1 else 1) + 1 > registers:
@@ -100,7 +108,7 @@ def _plans(profile: Profile, column: Var, row: Var) -> list[Plan]:
             continue
         if not profile.is_static(column) or (vectors - 1) * profile.lanes < profile.counts[column]:
             plans.append(_estimate(profile, column, row, vectors * profile.lanes, rows, False))
-        if profile.reduce_axes and vectors <= min(4, profile.counts[column]) and rows <= 4:
+        if is_thin and vectors <= min(4, profile.counts[column]) and rows <= 4:
             plans.append(_estimate(profile, column, row, vectors, rows, True))
     return plans
 
@@ -140,7 +148,10 @@ def _estimate(
     )
     cycles = tiles * profile.points(profile.axes) / (counts[column] * counts[row]) + copying
     # Uneven columns make uneven tasks, and rows that lie close together share cache lines and pages.
-    cycles *= 1 + 0.04 * bool(counts[column] % columns) + 0.001 * profile.axes[::-1].index(row)
+    is_uneven = counts[column] % columns and counts[column] < 8 * columns
+    cycles *= 1 + 0.04 * bool(is_uneven) + 0.001 * profile.axes[::-1].index(row)
+    if not along_reduction and column is not profile.axes[-1] and copying:
+        cycles *= 1.1  # the other operand and the result are then walked across their rows
     return Plan(column, row, columns, rows, lanes, along_reduction, tuple(packed), cycles)
 
 

@@ -53,6 +53,14 @@ def shape_contraction(draft: Draft, plan: Plan, threaded: bool, shape: Shaper) -
         steps[-1:] = _unrolled_a_little(draft, steps[-1], plan) if steps else []
     others = draft.take(profile.axes)
     draft.arrange([*tasks, *passes, *others, *rows, *columns], [*steps, *unrolled, *tile, lane])
+    if (
+        threaded
+        and passes
+        and columns
+        and plan.column is profile.axes[-1]
+        and draft.setting.is_large(stage.body.buffers[0])
+    ):
+        stage.prefetch(stage, columns[0].handle, 0)  # the tile that this pass adds to has left the cache
     if threaded and tasks:
         tasks = draft.share_all(tasks, int(plan.cycles) * 4)
     width = min(blocks.get(plan.column, math.inf), profile.counts[plan.column])
@@ -109,7 +117,8 @@ def _stage_operands(draft: Draft, plan: Plan, nest: _Nest, shape: Shaper) -> Non
         own = [load for load in profile.loads if load.buffer in sources]
         if any(load in plan.packed for load in own):
             panel = _Panel.of(reads, along, 0 if plan.along_reduction else plan.columns, profile)
-            is_shared = len(reads) > 1
+            is_small = draft.setting.bytes(buffer) <= draft.setting.target.l2_bytes
+            is_shared = len(reads) > 1 or (plan.along_reduction and is_small)
         elif is_shared := any(_is_read_across_rows(load, plan, profile) for load in own):
             panel = _Panel.of(reads, plan.row, plan.rows, profile)
         else:
