@@ -13,9 +13,11 @@ from tensorlang.ir.stmt import LoopKind
 from tensorlang.lang.expression import Variable
 from tensorlang.lang.tensor import Tensor
 from tensorlang.schedule.stage import Stage
+from tensorlang.target import CACHE_LINE
 
 _LIGHT = 60  # operations for each element, under which memory sets the pace
 _FARTHEST_BYTES = 8192
+_LONG_ROW_BYTES = 2048  # the ends of a row are plain stores, which are slow beside streamed ones
 _NEAR_BYTES = 1024
 _MOST_READS = 9  # of one buffer; a wider window would need more prefetches than they are worth
 
@@ -37,7 +39,16 @@ def choose_streaming(group: Group) -> None:
     is_one_row = len(profile.axes) < 2 or shared_rows(profile, profile.axes[-2]) == 1
     is_light = group.work <= _LIGHT * profile.points(profile.axes)
     is_static = all(map(profile.is_static, profile.axes))
-    pays = is_one_row and is_light and setting.knobs.stream is None
+    row_bytes = profile.counts[profile.axes[-1]] * profile.body.buffers[0].dtype.itemsize
+    is_one_run = len(last.loops.origins[last.loops.nest[-1]]) > 1  # its vectors run on from row to row
+    has_few_ends = (
+        is_one_run
+        or not is_static
+        or row_bytes % CACHE_LINE == 0
+        or row_bytes >= _LONG_ROW_BYTES
+        or len(profile.axes) == 1
+    )
+    pays = is_one_row and is_light and has_few_ends and setting.knobs.stream is None
     if setting.knobs.stream or (pays and is_static and output >= least):
         last.stream()
     elif pays and not is_static:
