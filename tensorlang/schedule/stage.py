@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from tensorlang.arith.facts import Facts
 from tensorlang.errors import ScheduleError
 from tensorlang.ir import make
-from tensorlang.ir.expr import FALSE, TRUE, Int, Var
+from tensorlang.ir.expr import FALSE, TRUE, Var
 from tensorlang.ir.linear import Linear
 from tensorlang.ir.printer import label
 from tensorlang.ir.stmt import LoopKind
@@ -220,7 +220,9 @@ class Stage:
 
         With `min_bytes`, do so only in calls where the tensor is at least that large.
         """
-        size = functools.reduce(make.mul, self.body.shape, Int(self.body.buffers[0].dtype.itemsize))
+        size = make.mul(
+            functools.reduce(make.mul, self.body.shape, make.ONE), self.body.buffers[0].dtype.itemsize
+        )
         self.streaming = TRUE if min_bytes is None else make.ge(size, self._count(min_bytes, "size"))
         return self
 
