@@ -14,6 +14,7 @@ from typing import NamedTuple
 from unittest import mock
 
 import llvmlite.binding as llvm
+import ml_dtypes  # noqa: F401 (it teaches NumPy the name "bfloat16")
 import numpy as np
 
 import tensorlang as tl
