@@ -44,6 +44,23 @@ def test_a_read_only_output(kernel):
     assert not out.any()
 
 
+def test_outputs_in_a_list(kernel):
+    with pytest.raises(tl.ArgumentError, match="an array or a tuple of them, found a list"):
+        kernel(a, b, out=[data(4, 3)])
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda: tl.ReduceAxis((0, 5)), "must be its number of steps, found (0, 5). It starts at 0"),
+        (lambda: A[0, 0] & 1, "not float32 and int64"),
+    ],
+)
+def test_a_bad_definition(mistake, message):
+    with pytest.raises(tl.DefinitionError, match=re.escape(message)):
+        mistake()
+
+
 @pytest.mark.parametrize("entry", [tl.lower, tl.build])
 @pytest.mark.parametrize(
     ("inputs", "message"),

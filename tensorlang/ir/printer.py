@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import re
@@ -83,6 +84,7 @@ def show_function(function: Function) -> str:
     return "\n".join(printer.lines)
 
 
+@functools.lru_cache(maxsize=1024)  # a call in Python names each argument, in case it is wrong
 def label(name: str) -> str:
     """A name as it is, or in quotes where it could be taken for something else."""
     return name if re.fullmatch(r"[^\W\d][\w.]*", name) else repr(name)

@@ -189,6 +189,8 @@ def shape_at(buffer: Buffer, sizes: Mapping[Var, int]) -> tuple[int, ...]:
 
 def size_at(size: Expr, sizes: Mapping[Var, int]) -> int:
     """In Python's integers, so that a size too large cannot wrap into one that looks right."""
+    if isinstance(size, Var | Int):  # nearly every size of every call
+        return sizes[size] if isinstance(size, Var) else size.value
 
     def operands(part: Expr) -> tuple[Expr, ...]:
         match part:

@@ -12,7 +12,7 @@ from tensorlang.ir import make
 from tensorlang.ir.expr import COMPARISONS, Binary, Call, Cast, Expr, Float, Int, Op, Select
 from tensorlang.ir.traverse import rewrite
 from tensorlang.ir.types import BOOL, FLOAT32, FLOAT64, INDEX, INT8, INT64, UINT64, DType
-from tensorlang.lang.promotion import Operand, cast, common_type, convert
+from tensorlang.lang.promotion import Operand, cast, common_type, convert, stored_type
 
 _BITWISE = (Op.AND, Op.OR, Op.XOR, Op.SHL, Op.SHR)
 _ON_BOOLS = {Op.ADD: Op.OR, Op.MAX: Op.OR, Op.MUL: Op.AND, Op.MIN: Op.AND}
@@ -25,8 +25,8 @@ def binary(op: Op, a: Operand, b: Operand) -> Operand:
         return Operand(_compare(op, a, b, dtype), weak)
     if op in _BITWISE and dtype.is_float:
         raise DefinitionError(
-            f"{op} takes integers or bools, not {a.node.dtype} and {b.node.dtype}. It binds tighter than a "
-            f"comparison, so write (a < b) {op} (c < d), or convert with astype."
+            f"{op} takes integers or bools, not {stored_type(a)} and {stored_type(b)}. It binds tighter than "
+            f"a comparison, so write (a < b) {op} (c < d), or convert with astype."
         )
     if op is Op.DIV and not dtype.is_float:
         dtype = FLOAT64

@@ -35,6 +35,11 @@ class ReduceAxis(Variable):
 
     def __init__(self, extent: SizeLike, name: str | None = None) -> None:
         super().__init__(ir.Var.fresh(as_name(name, "k")))
+        if isinstance(extent, tuple | list | range):
+            raise DefinitionError(
+                f"the extent of {self} must be its number of steps, found {extent!r}. "
+                f"It starts at 0, so add any other start where you use it, as in {self} + 1."
+            )
         self.steps = as_extent(extent, f"the extent of {self}")
 
     @property

@@ -152,6 +152,8 @@ class Caller:
             return [*positional, *[None] * (count - len(positional))]
         if positional:
             raise ArgumentError(f"outputs are given both by position and as out=. {self.usage()}")
+        if isinstance(out, list):
+            raise ArgumentError(f"out= must be an array or a tuple of them, found a list. {self.usage()}")
         given = out if isinstance(out, tuple) else (out,)
         if len(given) != count:
             raise ArgumentError(
