@@ -169,7 +169,8 @@ class _Script:
 
     def _loop(self, var: Var) -> str:
         if var not in self.names:
-            for stage in self.schedule.all_stages():
+            # A sibling's own name for it would mean nothing to another stage that has this very loop.
+            for stage in sorted(self.schedule.all_stages(), key=lambda each: var not in each.loops.origins):
                 if (
                     loop := var if var in stage.loops.origins else stage.loops.aliases.get(var)
                 ) in self.names:

@@ -115,3 +115,15 @@ def test_a_window_follows_an_index_that_is_checked_as_the_kernel_runs(columns):
     s = tl.Schedule(C)
     s[P].compute_at(C, s[C].axes[0]).store_root()
     assert_right(s, {A: numbers(4)}, M=8 if columns else 40, N=columns)
+
+
+def test_an_axis_prints_right_after_its_reduction_has_joined_a_sibling():
+    A, k = tl.Placeholder((4, 4), "int32"), tl.ReduceAxis(4)
+    U = tl.Compute((4,), lambda i: tl.sum(A[i, k], k) + tl.max(A[k, i], k), name="U")
+    V = tl.Compute((4,), lambda i: tl.min(A[i, k], k), name="V")
+    s = tl.Schedule([U, V])
+    s[s[U].reductions[0]].compute_with(V)
+    s[U].split(s[U].axes[0], 2)
+    names = {"tl": tl, "U": U, "V": V}
+    exec(str(s), names)
+    assert str(tl.lower(names["s"])) == str(tl.lower(s))
