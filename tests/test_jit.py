@@ -7,11 +7,20 @@ import pytest
 
 import tensorlang as tl
 from benchmarks.programs import programs
-from tensorlang.runtime.support import take_peak_scratch
+from tensorlang.runtime.support import get_num_threads, take_peak_scratch
 from tests.graph.fuzz import Interpreter
 from tests.graph.support import assert_close, normal, op_names
 
 PROGRAMS = programs(np)
+
+
+@pytest.fixture
+def one_thread():
+    """Each thread has scratch of its own."""
+    usual = get_num_threads()
+    tl.set_num_threads(1)
+    yield
+    tl.set_num_threads(usual)
 
 
 def counted(function):
@@ -30,6 +39,7 @@ def evaluated(jitted, *arrays):
     return Interpreter({size.name: n for size, n in pairs if isinstance(size, tl.Dim)})(graph, *arrays)
 
 
+@pytest.mark.usefixtures("one_thread")
 @pytest.mark.parametrize(("name", "vectors"), [("softmax", 0), ("layer_norm", 2), ("log_sum_exp", 0)])
 def test_a_chain_of_reductions_is_one_kernel_that_allocates_only_its_output(name, vectors):
     function, arrays = PROGRAMS[f"numpy_{name}"], [normal(300, 200), *[normal(200)] * vectors]
@@ -44,19 +54,20 @@ def test_a_chain_of_reductions_is_one_kernel_that_allocates_only_its_output(name
     assert take_peak_scratch() + allocated - result.nbytes < arrays[0].nbytes / 10
 
 
+@pytest.mark.usefixtures("one_thread")
 @pytest.mark.parametrize(
-    ("name", "shapes"),
+    ("name", "shapes", "elements"),
     [
-        ("attention", [(64, 60, 8)] * 3),
-        ("distances", [(200, 40), (160, 40)]),
-        ("black_scholes", [(100_000,)] * 3),
+        ("attention", [(256, 60, 8)] * 3, 256 * 60 * 60),
+        ("distances", [(200, 40), (160, 40)], 200 * 160 * 40),
+        ("black_scholes", [(100_000,)] * 3, 100_000),
     ],
 )
-def test_large_intermediates_are_never_stored_whole(name, shapes):
+def test_large_intermediates_are_never_stored_whole(name, shapes, elements):
     function, arrays = PROGRAMS[f"numpy_{name}"], [abs(normal(*x, seed=n)) + 1 for n, x in enumerate(shapes)]
     take_peak_scratch()
     assert_close(tl.jit(function)(*arrays), function(*arrays))
-    assert take_peak_scratch() < 390_000  # the least of those intermediates takes 400,000 bytes
+    assert take_peak_scratch() < elements * 4 / 2
 
 
 def test_new_sizes_and_floats_need_no_new_trace():

@@ -113,9 +113,7 @@ def _expand(graph: Graph, is_wanted: Callable[[Node, Node], bool]) -> Graph:
             return None
         shape: Any = node.shape
         full = {
-            x: adopted(
-                new, public_array(np.broadcast_to(x.array, shape).copy(), x.type.element), x.name
-            ).node
+            x: adopted(new, public_array(np.broadcast_to(x.array, shape).copy(), x.type.element), x.name).node
             for x in node.inputs
             if x.op == "constant" and x.type.sizes != node.type.sizes and is_wanted(node, x)
         }

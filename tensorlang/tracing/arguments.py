@@ -26,7 +26,7 @@ def is_static(value: object) -> bool:
 
 def flatten(values: Iterable[Any], leaves: list[Any]) -> tuple[Hashable, ...]:
     """Add what a kernel takes to `leaves`, and return all that a trace may depend on."""
-    key: list[Hashable] = []
+    key: list[Any] = []
     for value in values:
         kind = type(value)
         if kind is np.ndarray or kind is QuantizedArray:

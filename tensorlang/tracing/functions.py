@@ -20,7 +20,7 @@ from tensorlang.ops.sizes import as_axes, as_axis, as_integer, entries, is_one
 from tensorlang.tracing.ufuncs import unsupported
 
 Array = Any  # a traced value, or an array or a number that meets one
-_FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {}
+_FUNCTIONS: dict[Any, Callable[..., Any]] = {}
 
 
 def call(function: Callable[..., Any], given: Sequence[Any], named: dict[str, Any]) -> Any:
@@ -270,8 +270,10 @@ def _triangle(keeps: Callable[..., Any], m: Array, k: int = 0) -> Array:
 _FUNCTIONS |= {
     np.sum: _accumulating(ops.sum),
     np.prod: _accumulating(ops.prod),
-    **dict.fromkeys((np.max, np.amax), _selecting(ops.max)),
-    **dict.fromkeys((np.min, np.amin), _selecting(ops.min)),
+    np.max: _selecting(ops.max),
+    np.amax: _selecting(ops.max),
+    np.min: _selecting(ops.min),
+    np.amin: _selecting(ops.min),
     np.argmax: _selecting(ops.argmax),
     np.argmin: _selecting(ops.argmin),
     np.any: _selecting(ops.any),
@@ -292,7 +294,8 @@ _FUNCTIONS |= {
     np.vstack: lambda tup: ops.concatenate(_at_least(2, tup)),
     np.tril: functools.partial(_triangle, ops.less_equal),
     np.triu: functools.partial(_triangle, ops.greater_equal),
-    **dict.fromkeys((np.zeros_like, np.empty_like), _filling(0)),
+    np.zeros_like: _filling(0),
+    np.empty_like: _filling(0),
     np.ones_like: _filling(1),
     np.copy: lambda a: a.astype(a.dtype),
     np.astype: lambda x, dtype: x.astype(dtype),
