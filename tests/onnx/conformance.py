@@ -98,7 +98,8 @@ def table(cases, outcomes):
         "| Operator | Tests passed | Refused |",
         "|---|---|---|",
     ]
-    for name in sorted({*CONVERTERS, *(name for name, each in counts.items() if each["passed"])}):
+    passing = [name for name, each in counts.items() if each["passed"] and onnx.defs.has(name)]
+    for name in sorted({*CONVERTERS, *passing}):
         mark = "" if name in CONVERTERS or name == "If" else " †"
         lines.append(f"| {name}{mark} | {counts[name]['passed']} | {counts[name]['refused'] or ''} |")
     return "\n".join(lines) + "\n"
