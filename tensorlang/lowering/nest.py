@@ -159,8 +159,10 @@ class Nest:
     def _bound_loops(self, extents: Mapping[Var, Expr], guards: list[tuple[bool, Expr]]) -> None:
         capacities = {axis: span.capacity for axis, span in self.spans.items()}
         capacities = self.loops.expand(self.most | capacities).extents
-        known = self.outside
+        # Loops over elements also run around the reduction, even an empty one, so they learn nothing from it.
+        within = of_elements = self.outside
         for n, header in enumerate(self.headers):
+            known = within if header.reduces else of_elements
             later = {inner.var for inner in self.headers[n + 1 :]}
             entered = any(outer.reduces for outer in self.headers[: n + 1])
             due = [
@@ -185,9 +187,10 @@ class Nest:
                     if tightens and (limit := _limit(known(substitute(guard, firsts)), header.var)):
                         extent = known(make.minimum(extent, make.sub(limit, header.start)))
             header.extent = extent
-            known = known.inside(header.var, header.start, extent)
-            known = known.assuming(known(make.all_of(header.guards + header.reduction_guards)))
-            self.inside.append(known)
+            within = _enter(within, header, header.guards + header.reduction_guards)
+            if not header.reduces:
+                of_elements = _enter(of_elements, header, header.guards) if entered else within
+            self.inside.append(within)
 
     def ranges_within(self, depth: int) -> tuple[dict[Var, Interval], bool]:
         """The range of each axis in one step of loop number `depth`, and `Intervals.monotonic` for them."""
@@ -216,6 +219,11 @@ class Nest:
         for axis in self.body.loop_axes + self.body.reduce_axes:
             ranges[axis] = Intervals(known, {axis: steps(axis)})(self._value(axis, axis))
         return ranges, monotonic
+
+
+def _enter(known: Simplifier, header: Header, guards: list[Expr]) -> Simplifier:
+    known = known.inside(header.var, header.start, header.extent)
+    return known.assuming(known(make.all_of(guards)))
 
 
 def _is_affine(form: Linear) -> bool:

@@ -8,6 +8,7 @@ import pytest
 import tensorlang as tl
 from tensorlang.ir.stmt import Let
 from tensorlang.lowering.statements import statements_in
+from tests.samples import check
 
 
 def assert_right(schedule, inputs, **sizes):
@@ -127,3 +128,10 @@ def test_an_axis_prints_right_after_its_reduction_has_joined_a_sibling():
     names = {"tl": tl, "U": U, "V": V}
     exec(str(s), names)
     assert str(tl.lower(names["s"])) == str(tl.lower(s))
+
+
+def test_a_tile_keeps_its_tail_around_an_empty_reduction():
+    T = tl.Compute((3,), lambda i: tl.sum(i + 5, axis=tl.ReduceAxis(1 - i)))
+    s = tl.Schedule(T)
+    s[T].tile(*s[T].axes, *s[T].reduce_axes, 2, 1)
+    check(tl.build(s), [], [5, 0, 0])
