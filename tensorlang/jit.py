@@ -53,6 +53,10 @@ class _Family:
             for size, seen in zip(shape, axes, strict=True):
                 seen.add(size)
 
+    def forget_changes(self) -> None:
+        """One axis that cannot be a Dim must not keep the others from becoming Dims."""
+        self.seen = [[set() for _ in axes] for axes in self.seen]
+
 
 class Jitted:
     """A function that runs as native kernels. Call it as you would the original."""
@@ -110,23 +114,26 @@ class Jitted:
                 del self._families[next(iter(self._families))]
             variant = next((each for each in family.variants if not each.objection(shapes)), None)
             if variant is None:
-                variant = self._trace(given, named, family.pattern(shapes), shapes)
+                variant = self._trace(given, named, family, shapes)
                 family.add(variant, shapes)
             return variant
 
-    def _trace(
-        self, given: Sequence[Any], named: dict[str, Any], pattern: Pattern, shapes: Shapes
-    ) -> Variant:
+    def _trace(self, given: Sequence[Any], named: dict[str, Any], family: _Family, shapes: Shapes) -> Variant:
         traced = functools.partial(Variant, self._function, given, named, fast_math=self._fast_math)
-        if pattern == shapes:
+        if (pattern := family.pattern(shapes)) == shapes:
             return traced(shapes, shapes)
         try:
             general = traced(pattern, shapes)
             if not (objection := general.objection(shapes)):
-                return general
+                # np.prod(x.shape) is an int64 of ints, but stays weak of Dims, and a trace cannot see that.
+                types = general.result_types
+                if types == family.variants[-1].result_types or types == traced(shapes, shapes).result_types:
+                    return general
+                objection = "it changes a result's type. Write x.size for np.prod(x.shape)."
         except Exception as error:  # whatever code that wants an int makes of a Dim; a real fault comes again
             objection = str(error)
         exact = traced(shapes, shapes)
+        family.forget_changes()
         message = (
             f"tl.jit compiles {exact.name} again for each such size, since a Dim will not do: {objection}"
         )

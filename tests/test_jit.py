@@ -152,6 +152,32 @@ def test_code_that_needs_exact_sizes_gets_them_with_a_warning(function):
     assert_close(evaluated(jitted, normal(4)), function(normal(4)))
 
 
+def test_an_axis_that_needs_an_int_does_not_hold_back_the_others():
+    jitted, traces = counted(lambda x: x / float(x.shape[1]))
+    jitted.graph(normal(2, 3))
+    with pytest.warns(RuntimeWarning):
+        jitted.graph(normal(2, 4))
+    traces.clear()
+    for rows in (5, 6, 7):
+        assert_close(evaluated(jitted, normal(rows, 4)), normal(rows, 4) / 4)
+    assert len(traces) == 1
+
+
+def test_a_new_size_keeps_the_result_type():
+    jitted = tl.jit(lambda x: x / np.prod(x.shape))
+    assert jitted.graph(normal(2, 3)).outputs[0].dtype == np.float64
+    with pytest.warns(RuntimeWarning):
+        assert jitted.graph(normal(4, 3)).outputs[0].dtype == np.float64
+
+
+def test_a_size_passes_to_another_jitted_function():
+    inner = tl.jit(lambda count, x: x / count)
+    jitted, traces = counted(lambda x: inner(x.shape[0], x))
+    for size in (2, 3, 4):
+        assert_close(evaluated(jitted, normal(size)), normal(size) / size)
+    assert len(traces) == 2
+
+
 def test_nested_arguments_and_results():
     Pair = namedtuple("Pair", "first second")
 

@@ -15,7 +15,7 @@ from tensorlang.ir.printer import label
 from tensorlang.ir.types import DType
 from tensorlang.lang.dtypes import DTypeLike
 from tensorlang.lang.expression import as_name
-from tensorlang.ops.operator import Operator, Recorded
+from tensorlang.ops.operator import OPERATORS, Operator, Recorded
 from tensorlang.ops.sizes import Size, product
 
 if TYPE_CHECKING:
@@ -32,8 +32,6 @@ def _both_ways(operator: Callable[..., Any]) -> tuple[Callable[..., Value], Call
 
 class Value(Recorded):
     """A node of a graph, which stands where an array would."""
-
-    __array_ufunc__: Any = None  # so that `array * value` comes here
 
     def __init__(self, graph: Graph, node: Node) -> None:
         self.graph = graph
@@ -73,6 +71,16 @@ class Value(Recorded):
 
     def record(self, operator: Operator, operands: Sequence[Any], attributes: dict[str, Any]) -> Value:
         return self.graph.apply(operator, operands, attributes)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        """`array * value` arrives here, and so does `np.exp(value)`."""
+        operator: Any = ops.pow if ufunc is np.power else OPERATORS.get(ufunc.__name__)
+        if operator is None or method != "__call__" or options:
+            raise DefinitionError(
+                f"this call of np.{ufunc.__name__} cannot take {self!r}, a value of a graph. Use tl.ops, "
+                "write `a = a + b` for `a += b` on an array, or put NumPy code under tl.jit."
+            )
+        return operator(*inputs)
 
     __add__, __radd__ = _both_ways(ops.add)
     __sub__, __rsub__ = _both_ways(ops.subtract)
@@ -155,7 +163,16 @@ class Value(Recorded):
             "array, nor index one. Use operators on it as it is, and tl.ops.take for a table."
         )
 
-    __array__ = __index__ = __int__ = __float__ = __complex__ = __round__ = item = tolist = _refuse_conversion
+    __array__ = __index__ = __int__ = __float__ = __complex__ = item = tolist = _refuse_conversion
+    __round__ = __trunc__ = _refuse_conversion
+
+    def __format__(self, specification: str) -> str:
+        return self._refuse_conversion() if specification else repr(self)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        raise DefinitionError(
+            f"{self!r} is a value of a graph, which never changes. Use tl.ops.update_slice or tl.ops.where."
+        )
 
     def __repr__(self) -> str:
         return f"<{label(self.name)}: {self.node.type}>"

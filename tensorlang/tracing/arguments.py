@@ -10,14 +10,14 @@ import numpy as np
 from tensorlang.errors import ArgumentError
 from tensorlang.ir.types import DType
 from tensorlang.lang.arguments import as_array
-from tensorlang.lang.expression import WholeArray
+from tensorlang.lang.expression import Expr, WholeArray, array_tracer
 from tensorlang.lang.quantized import QuantizedArray
 
 _STATIC = (int, str, bytes, type(None), type, np.dtype, DType)
 
 
 class BeingTraced(Exception):
-    """An argument is the value of a graph, so the function is part of that graph."""
+    """An argument is a value or a size of a graph, so the function is part of that graph."""
 
 
 def is_static(value: object) -> bool:
@@ -43,7 +43,7 @@ def flatten(values: Iterable[Any], leaves: list[Any]) -> tuple[Hashable, ...]:
             key.append((kind, tuple(value), flatten(value.values(), leaves)))
         elif isinstance(value, np.ndarray | np.generic) or hasattr(kind, "__dlpack__"):
             key.append((isinstance(value, np.generic), *flatten([as_array(value, "an argument")], leaves)))
-        elif isinstance(value, WholeArray):
+        elif isinstance(value, WholeArray) or (isinstance(value, Expr) and array_tracer.get()):
             raise BeingTraced
         else:
             raise ArgumentError(

@@ -155,16 +155,22 @@ class TracedArray(Value):
     squeeze, swapaxes, copy = _like(np.squeeze), _like(np.swapaxes), _like(np.copy)
     mT = property(_like(np.matrix_transpose))
 
-    def astype(self, dtype: DTypeLike, copy: bool = True) -> Value:
+    def astype(self, dtype: DTypeLike, order: str = "K", *, copy: bool = True, **others: Any) -> Value:
+        if others:
+            raise unsupported(f"astype with {next(iter(others))}=")
         return self if not copy and as_dtype(dtype) == self.node.type.element else super().astype(dtype)
 
-    def ravel(self) -> Value:
-        result: TracedArray = ops.reshape(self, self.size)
+    def reshape(self, *shape: Any, **options: Any) -> Value:
+        result: Value = functions.call(np.reshape, (self, shape[0] if len(shape) == 1 else shape), options)
+        return result
+
+    def ravel(self, order: str = "C") -> Value:
+        result: TracedArray = functions.call(np.reshape, (self, self.size, order), {})
         result._view = _View(self, result.node, is_certain=self.ndim <= 1 and self._view is None)
         return result
 
-    def flatten(self) -> Value:
-        return +self.reshape(self.size)
+    def flatten(self, order: str = "C") -> Value:
+        return +self.reshape(self.size, order=order)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         return self.graph.apply_ufunc(ufunc, method, inputs, options)

@@ -252,6 +252,21 @@ def _repeat(a: Array, repeats: int, axis: int | None = None) -> Array:
     return +spread.reshape((*before, length * repeats, *after))
 
 
+@_stands_for(np.reshape)
+def _reshape(a: Array, shape: Any, order: str = "C") -> Array:
+    if order != "C":
+        raise unsupported(f"reshaping with order={order!r}")
+    return ops.reshape(a, shape)
+
+
+@_stands_for(np.result_type)
+def _result_type(*given: Any) -> Any:
+    def example(x: Value) -> Any:
+        return np.zeros((), x.dtype).item() if x.node.type.weak else x.dtype  # type: ignore[arg-type]
+
+    return np.result_type(*(example(x) if isinstance(x, Value) else x for x in given))
+
+
 @_stands_for(np.full_like)
 def _full_like(a: Array, fill_value: Array, dtype: Any = None, *, shape: Any = None) -> Array:
     fill = _arrays([a, fill_value])[1].astype(a.dtype if dtype is None else dtype)
@@ -288,8 +303,7 @@ _FUNCTIONS |= {
     ),
     np.transpose: lambda a, axes=None: ops.transpose(a, axes),
     np.matrix_transpose: lambda x: _swapaxes(x, -1, -2),
-    np.reshape: lambda a, shape: ops.reshape(a, shape),
-    np.ravel: lambda a: a.ravel(),
+    np.ravel: lambda a, order="C": a.ravel(order),
     np.broadcast_to: lambda array, shape: ops.broadcast_to(array, shape),
     np.vstack: lambda tup: ops.concatenate(_at_least(2, tup)),
     np.tril: functools.partial(_triangle, ops.less_equal),
@@ -297,8 +311,8 @@ _FUNCTIONS |= {
     np.zeros_like: _filling(0),
     np.empty_like: _filling(0),
     np.ones_like: _filling(1),
-    np.copy: lambda a: a.astype(a.dtype),
-    np.astype: lambda x, dtype: x.astype(dtype),
+    np.copy: lambda a, order="K": a.astype(a.dtype),
+    np.astype: lambda x, dtype, *, copy=True: x.astype(dtype, copy=copy),
     np.shape: lambda a: a.shape,
     np.ndim: lambda a: a.ndim,
     np.size: lambda a, axis=None: a.size if axis is None else a.shape[axis],

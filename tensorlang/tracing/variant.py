@@ -66,6 +66,10 @@ class Variant:
             self.results = map_leaves(function(*arguments, **keywords), lambda x, _: _output(trace, x))
         self.graph: Graph = run(trace.with_nodes(trace.nodes, trace.outputs))
 
+    @property
+    def result_types(self) -> list[object]:
+        return [node.dtype for node in self.graph.outputs]
+
     def _bind(self, shapes: Shapes) -> dict[Var, int] | None:
         bound: dict[Var, int] = {}
         for wanted, shape in zip(self.pattern, shapes, strict=True):

@@ -33,6 +33,18 @@ def test_nodes_and_printed_form():
     )
 
 
+def test_numpy_on_a_value_records_or_is_refused():
+    x, array = tl.Graph().input(3), normal(3)
+    values = np.exp(x), array**x, array @ x, array / x, np.float32(2) - x, array < x
+    assert [value.node.op for value in values] == ["exp", "pow", "matmul", "divide", "subtract", "less"]
+    with pytest.raises(tl.DefinitionError, match=r"np\.arccos"):
+        np.arccos(x)
+    with pytest.raises(tl.DefinitionError, match="a = a"):
+        array += x
+    with pytest.raises(tl.DefinitionError, match="never changes"):
+        x[0] = 1
+
+
 def test_equality_is_by_structure():
     def other_order(x, y):
         b, a = -y, abs(x)

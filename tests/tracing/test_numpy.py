@@ -32,6 +32,7 @@ np.diff(i > 0), np.tile(x, (2, 1, 3)), np.tile(x, 2), x.repeat(2, 0), np.repeat(
 np.pad(x, (2, 0), mode="edge"), np.zeros_like(i), np.ones_like(x, "int16"), np.full_like(x, t), np.tril(x),
 np.triu(i, 1), x.astype(int), x.copy(), x.clip(0, t), np.clip(i, None, 1), x.clip(min=0), x.round(),
 np.round(x, 1), np.round(i * 9, -1), *divmod(i, 3), x + [1, 2, 3, 4, 5, 6],
+x.reshape(3, 8, order="C"), x.flatten("C"), x.copy("C"), i.astype(np.result_type(i, x, t), order="C"),
 x / len(x) / np.size(x) * np.ndim(x) * np.shape(x)[1], sum(row for row in x), tl.ops.gelu(x) * 0,
 """
 
@@ -82,6 +83,10 @@ def test_writes_reach_every_alias(statements):
         ("x if x.sum() > 0 else -x", "a branch on data"),
         ("max(t, 0)", "a branch on data"),
         ("float(t)", "cannot become a Python number"),
+        ("f'{x.sum():.2f}'", "cannot become a Python number"),
+        ("x.reshape(6, 4, order='F')", "order='F'"),
+        ("x.ravel('F')", "order='F'"),
+        ("x.astype(int, casting='safe')", "astype with casting="),
         ("np.asarray(x)", "cannot become"),
         ("np.zeros(3)[0] = x[0, 0]", "cannot become"),
         ("x += 1", "a write into the argument x"),
