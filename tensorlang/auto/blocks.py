@@ -27,7 +27,7 @@ def depth_block(profile: Profile, plan: Plan) -> int | None:
             profile.setting.target.l2_bytes * 2 // 3 // (plan.columns * itemsize * profile.points(inner)), 1
         )
     elif streams_operand(profile, plan):
-        most = _STREAMED_ROWS
+        most = _STREAMED_ROWS * (2 if profile.counts[plan.row] > 2 * plan.rows else 1)
     if not profile.is_static(first):
         return most
     return (

@@ -19,6 +19,7 @@ _LARGEST_STEP = 24  # operations
 _MOST_ROWS = 8  # each is a stream of its own, and they may all fall in one set of the L1 cache
 _GATHERED_COPY = 0.7  # cycles for each element that packing has to transpose
 _SPARSEST_COPY = 16  # elements copied for each that is read
+_FEW_REUSES = 48
 _TILE_OVERHEAD = 10  # cycles
 _LATENCY = 4  # cycles, of a multiply-add; two can start in each, and so can two loads
 
@@ -164,6 +165,8 @@ def _should_pack(profile: Profile, load: Load, along: Var, rows: int) -> bool:
         return stride != 1
     touched = _touched(profile, load)
     reuse = profile.points(profile.axes + profile.reduce_axes) / touched
+    if reuse <= _FEW_REUSES and touched * load.dtype.itemsize >= profile.setting.target.l3_bytes / 4:
+        return profile.is_constant(load.buffer)  # whole rows come from memory far faster than pieces
     is_scattered = reuse > 2 * rows and touched * load.dtype.itemsize > profile.setting.target.l1_bytes
     return is_scattered or profile.is_constant(load.buffer)
 
