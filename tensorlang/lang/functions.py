@@ -32,10 +32,10 @@ def maximum(x: ExprLike, y: ExprLike) -> Expr:
     return Expr(operators.binary(Op.MAX, operand(x), operand(y)))
 
 
-def clip(x: ExprLike, min: ExprLike | None = None, max: ExprLike | None = None) -> Expr:
-    """`minimum(maximum(x, min), max)`. A bound of None is left out."""
+def clip(x: ExprLike, lo: ExprLike | None, hi: ExprLike | None) -> Expr:
+    """`minimum(maximum(x, lo), hi)`. A bound of None is left out."""
     value = operand(x)
-    bounds = [(op, operand(bound)) for op, bound in ((Op.MAX, min), (Op.MIN, max)) if bound is not None]
+    bounds = [(op, operand(bound)) for op, bound in ((Op.MAX, lo), (Op.MIN, hi)) if bound is not None]
     dtype = common_type(value, *(bound for _, bound in bounds))
     result = Operand(promotion.convert(value, dtype), value.weak and all(bound.weak for _, bound in bounds))
     for op, bound in bounds:

@@ -93,7 +93,7 @@ def test_bounds_promote_and_broadcast_as_in_numpy():
         with np.errstate(over="ignore"):
             truth.assert_same_bits(tl.ops.clip(*case), np.clip(*case))
     out = np.empty_like(x)
-    assert (tl.ops.clip(x, max=x[0], out=out) == np.minimum(x, x[0])).all()
+    assert (tl.ops.clip(x, hi=x[0], lo=None, out=out) == np.minimum(x, x[0])).all()
 
 
 def test_scalars_and_defaults():
@@ -172,7 +172,7 @@ REFUSED = [
     (lambda: tl.ops.exp(None), tl.ArgumentError, "x of exp has an unsupported dtype"),
     (lambda: tl.ops.elu(X3, "1"), tl.ArgumentError, "alpha of elu must be"),
     (lambda: tl.ops.elu(X3, None), tl.DefinitionError, "elu.*found NoneType"),
-    (lambda: tl.ops.where(X3, 0), tl.ArgumentError, r"where takes \(condition, x, y\): missing .* 'y'"),
+    (lambda: tl.ops.clip(X3, 0), tl.ArgumentError, r"clip takes \(x, lo, hi\): missing .* 'hi'"),
     (lambda: tl.ops.exp(X3, X3), tl.ArgumentError, r"exp takes \(x\): too many"),
     (
         lambda: tl.ops.clip(X3, X3[:2], 1),
