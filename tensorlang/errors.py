@@ -1,9 +1,10 @@
 """The exceptions that tensorlang raises, and their tracebacks."""
 
+import contextlib
 import functools
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import TracebackType
 from typing import ParamSpec, TypeVar
 
@@ -29,6 +30,15 @@ class BoundsError(TensorlangError, IndexError):
 
 class ArgumentError(TensorlangError, TypeError, ValueError):
     """An argument of the wrong kind, type, shape or size."""
+
+
+@contextlib.contextmanager
+def writing_to(path: object) -> Iterator[None]:
+    """A path of the user's that cannot be written is a bad argument."""
+    try:
+        yield
+    except (OSError, TypeError, ValueError) as error:
+        raise ArgumentError(f"cannot write to {path}: {error}.") from None
 
 
 def user_facing(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:

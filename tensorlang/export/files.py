@@ -14,7 +14,7 @@ from pathlib import Path
 
 from tensorlang.codegen.compiler import compile_object
 from tensorlang.codegen.module import emit_module
-from tensorlang.errors import ArgumentError
+from tensorlang.errors import ArgumentError, writing_to
 from tensorlang.export.header import header_text
 from tensorlang.export.wrapper import wrapper_text
 from tensorlang.ir import make
@@ -38,9 +38,11 @@ def export_files(function: Function, target: Target, path: str | os.PathLike[str
     code = compile_object(_program_text(function, target), target)
     stem = re.sub(r"\.[oh]$", "", str(Path(path)))
     object_file, header = Path(f"{stem}.o"), Path(f"{stem}.h")
-    object_file.parent.mkdir(parents=True, exist_ok=True)
-    object_file.write_bytes(code)
-    header.write_text(header_text(function, target), "ascii")
+    declarations = header_text(function, target)
+    with writing_to(path):
+        object_file.parent.mkdir(parents=True, exist_ok=True)
+        object_file.write_bytes(code)
+        header.write_text(declarations, "ascii")
     return object_file, header
 
 

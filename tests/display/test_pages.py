@@ -142,3 +142,8 @@ def test_requests_that_make_no_sense(subjects):
         tl.show(subjects["graph"], "order")
     with pytest.raises(tl.ArgumentError, match="sizes= applies only"):
         tl.show(subjects["schedule"], "steps", sizes={})
+
+
+def test_saving_to_a_missing_folder(tmp_path):
+    with pytest.raises(tl.ArgumentError, match=r"cannot write to .*page\.html"):
+        tl.show(tl.Compute((2,), lambda i: i)).save(tmp_path / "none" / "page.html")

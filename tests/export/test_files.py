@@ -210,6 +210,7 @@ def test_headers_of_another_abi_version_are_refused(tmp_path):
     [
         (3, {}, "name of a file"),
         ("", {}, "name of a file"),
+        ("/dev/null/f", {}, "cannot write to /dev/null/f"),
         ("f", {"target": "z80"}, "target must be one of"),
     ],
 )
