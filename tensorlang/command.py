@@ -5,7 +5,9 @@ from __future__ import annotations
 import argparse
 import os
 import sys
+import tokenize
 import zipfile
+import zlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -26,7 +28,7 @@ _Array = npt.NDArray[Any]
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = _parser().parse_args(argv)
+    arguments = _parse(argv)
     try:
         arguments.action(load(arguments.model, sizes=dict(arguments.size)), arguments)
         sys.stdout.flush()
@@ -38,6 +40,17 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 130
     return 0
+
+
+def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    """Input files may follow an option, where argparse leaves them over."""
+    parser = _parser()
+    arguments, rest = parser.parse_known_args(argv)
+    if arguments.action is _run and not any(text.startswith("-") for text in rest):
+        arguments.inputs = [*arguments.inputs, *rest]
+    elif rest:
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    return arguments
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -128,7 +141,7 @@ def _read_arrays(path: str) -> list[tuple[str, _Array]]:
             return [("", found)] if isinstance(found, np.ndarray) else list(found.items())
     except OSError as error:
         raise ArgumentError(f"cannot read {path}: {error.strerror or error}.") from None
-    except (ValueError, EOFError, zipfile.BadZipFile):
+    except (ValueError, EOFError, tokenize.TokenError, zipfile.BadZipFile, zlib.error):
         raise ArgumentError(f"{path} is not a whole .npy or .npz file of numbers.") from None
 
 

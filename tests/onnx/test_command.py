@@ -33,6 +33,7 @@ def test_run(inputs, capsys):
     ("command", "shown"),
     [
         ("run m.onnx in.npz --profile", "  1 total "),
+        ("run m.onnx a.npy --profile b.npy", "  1 total "),
         ("show m.onnx", "= subtract(a, b)"),
         ("show m.onnx --size n=7", "a: float32(7, 3)"),
         ("show m.onnx --kernels", "  0 file\n  1 total\n"),
@@ -65,6 +66,16 @@ def test_what_it_prints(command, shown, capsys):
 def test_mistakes(command, cause, capsys):
     assert main(command.split()) == 1
     assert cause in capsys.readouterr().err
+
+
+def test_damaged_arrays(tmp_path, capsys):
+    np.savez_compressed("packed.npz", a=np.arange(999))
+    packed = (tmp_path / "packed.npz").read_bytes()
+    (tmp_path / "packed.npz").write_bytes(packed[:55] + b"\xff" * 30 + packed[85:])
+    (tmp_path / "a.npy").write_bytes((tmp_path / "a.npy").read_bytes().replace(b"}", b" "))
+    for file in ("packed.npz", "a.npy"):
+        assert main(["run", "m.onnx", file]) == 1
+        assert f"{file} is not a whole" in capsys.readouterr().err
 
 
 def test_as_a_module(request, tmp_path):
