@@ -35,4 +35,5 @@ def load(
     from tensorlang.onnx.importer import import_model
     from tensorlang.onnx.reader import read_model
 
-    return import_model(read_model(model), sizes or {}, constants or {})
+    sizes, constants = {} if sizes is None else sizes, {} if constants is None else constants
+    return import_model(read_model(model), sizes, constants)

@@ -35,8 +35,13 @@ def import_model(source: Source, sizes: Mapping[str, int], constants: Mapping[st
     inputs = [each for each in model.graph.input if each.name not in source.weights]
     _check_names("constants", constants, [each.name for each in inputs])
     _check_names("sizes", sizes, [n for each in inputs for n in _declared_shape(each) if isinstance(n, str)])
-    scope: _Scope = {name: importer.constant(array, name) for name, array in source.weights.items()}
-    scope.update({each.name: importer.input(each, sizes, constants) for each in inputs})
+    try:
+        scope: _Scope = {name: importer.constant(array, name) for name, array in source.weights.items()}
+        scope.update({each.name: importer.input(each, sizes, constants) for each in inputs})
+    except DefinitionError as error:
+        if unsupported := Counter(_unsupported(model.graph.node, opset)):
+            raise DefinitionError(f"{error} Also, {_refusal(unsupported)}") from None
+        raise
     results = importer.subgraph(model.graph, scope, opset)
     if importer.problems:
         message = _refusal(importer.problems)
@@ -121,7 +126,10 @@ class _Importer:
         except DefinitionError as error:
             raise DefinitionError(f"cannot import the input {name!r}: {error}") from None
         if name in constants:
-            array = np.asarray(constants[name])
+            try:
+                array = np.asarray(constants[name])
+            except ValueError as error:
+                raise ArgumentError(f"the constant for {name!r} is not an array: {error}") from None
             fits = all(isinstance(n, str) or n == found for n, found in zip(shape, array.shape, strict=False))
             if array.dtype != dtype or array.ndim != len(shape) or not fits:
                 raise ArgumentError(

@@ -28,6 +28,7 @@ Array = npt.NDArray[Any]
 OLDEST_OPSET = 11  # ONNX's own converter brings an older model up to it
 _MOST_KEPT = 64  # elements of an initializer that stays in the model, where that converter may need it
 _FEWEST_MAPPED = 1 << 16  # elements
+_NONSTANDARD = "nonstandard"  # a domain for operators that pass themselves off as ONNX's own
 _FIRST_BYTE = b"\x08"  # writers start with field 1, the IR version
 
 
@@ -48,6 +49,7 @@ def read_model(given: object) -> Source:
         raise ArgumentError(f"load takes a path or an onnx.ModelProto, found {type(given).__name__}.")
     try:
         model, weights = _without_weights(whole, origin)
+        _set_nonstandard_apart(model)
         onnx.checker.check_model(model)
     except (onnx.checker.ValidationError, UnicodeError) as error:
         raise DefinitionError(f"{name} is not a valid ONNX model: {str(error).strip()}") from None
@@ -100,6 +102,8 @@ def _parse(path: Path) -> onnx.ModelProto:
         content = path.read_bytes()
     except OSError as error:
         raise ArgumentError(f"cannot read the model {path}: {error.strerror}.") from None
+    except ValueError as error:
+        raise ArgumentError(f"cannot read the model {str(path)!r}: {error}.") from None
     try:
         model = onnx.load_model_from_string(content)
         if model.HasField("graph") and model.opset_import:
@@ -132,6 +136,15 @@ def _without_weights(whole: onnx.ModelProto, origin: Path | None) -> tuple[onnx.
         ir_version=whole.ir_version, opset_import=whole.opset_import, graph=graph, functions=whole.functions
     )
     return model, weights
+
+
+def _set_nonstandard_apart(model: onnx.ModelProto) -> None:
+    """The checker would stop at the first of them, whereas the importer lists them all."""
+    standard = {schema.name for schema in onnx.defs.get_all_schemas()}
+    if nodes := [x for x in model.graph.node if not domain_of(x) and x.op_type not in standard]:
+        model.opset_import.append(helper.make_opsetid(_NONSTANDARD, 1))
+        for node in nodes:
+            node.domain = _NONSTANDARD
 
 
 def _read_weights(tensors: Sequence[onnx.TensorProto], origin: Path | None) -> dict[str, Array]:
@@ -167,7 +180,7 @@ def _with_own_data(tensor: onnx.TensorProto, origin: Path | None) -> onnx.Tensor
     path, homes = Path(os.path.realpath(origin.parent / location)), (origin.parent, origin.resolve().parent)
     if os.path.isabs(location) or not any(path.is_relative_to(home.resolve()) for home in homes):
         raise DefinitionError(f"{subject} leaves the model's folder. Put the file beside the model.")
-    if not path.is_file():
+    if not os.path.isfile(path):
         raise DefinitionError(
             f"{subject} is missing. Put it in {origin.parent.absolute()}, beside the model."
         )

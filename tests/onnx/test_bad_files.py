@@ -86,10 +86,16 @@ def test_damage_gives_a_graph_or_one_of_our_errors(path):
     assert 100 < refused < 300
 
 
-@pytest.mark.parametrize("given", ["nowhere.onnx", ".", 3, b"\x08"])
+@pytest.mark.parametrize("given", ["nowhere.onnx", ".", "a\0", 3, b"\x08"])
 def test_nothing_to_read(given):
     with pytest.raises(tl.ArgumentError, match=r"cannot read the model|takes a path"):
         tl.onnx.load(given)
+
+
+@pytest.mark.parametrize("options", [{"sizes": np.ones(2)}, {"constants": {"x": [[1], [1, 2]]}}])
+def test_options_of_the_wrong_kind(options):
+    with pytest.raises(tl.ArgumentError, match=r"takes a dict|not an array"):
+        tl.onnx.load(scaled(), **options)
 
 
 def test_one_error_lists_every_unsupported_operator():
@@ -105,6 +111,14 @@ def test_one_error_lists_every_unsupported_operator():
         "  NonZero",
         "  other.Special",
     ]
+
+
+@pytest.mark.parametrize("element", ["float", "string"])
+def test_unknown_operators_and_types_do_not_cut_the_list_short(element):
+    text = f"m ({element}[2] x) => (float[2] y) {{ a = First(x)  b = Second(a)  y = Det(b) }}"
+    with pytest.raises(tl.DefinitionError) as caught:
+        tl.onnx.load(model(text))
+    assert str(caught.value).splitlines()[1:] == ["  Det", "  nonstandard.First", "  nonstandard.Second"]
 
 
 def test_the_checker_speaks():
