@@ -19,7 +19,7 @@ from tensorlang.target import Target
 if TYPE_CHECKING:
     from tensorlang.executor.model import Model
     from tensorlang.graph.graph import Graph
-    from tensorlang.passes.manager import Pass
+    from tensorlang.passes.checked import Pass
 
 
 @overload

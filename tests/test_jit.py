@@ -170,6 +170,13 @@ def test_a_new_size_keeps_the_result_type():
         assert jitted.graph(normal(4, 3)).outputs[0].dtype == np.float64
 
 
+def test_returning_sizes_needs_no_more_traces():
+    jitted, traces = counted(lambda x: (x + 1, x.shape, np.sqrt(x.size)))
+    for size in (2, 3, 4):
+        jitted.graph(normal(size))
+    assert len(traces) == 2
+
+
 def test_a_size_passes_to_another_jitted_function():
     inner = tl.jit(lambda count, x: x / count)
     jitted, traces = counted(lambda x: inner(x.shape[0], x))

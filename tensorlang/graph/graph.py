@@ -84,6 +84,8 @@ class Graph:
 
     def call(self, other: Graph, *values: Any) -> Any:
         """Copy another graph's nodes here, on these inputs. Returns its output, or a tuple of them."""
+        if not isinstance(other, Graph):
+            raise DefinitionError(f"call takes a tl.Graph, found {type(other).__name__}.")
         given = [self.node_of(value) for value in values]
         wanted, found = ([node.type for node in nodes] for nodes in (other.inputs, given))
         if wanted != found:

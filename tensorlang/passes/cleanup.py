@@ -4,14 +4,17 @@ from __future__ import annotations
 
 from tensorlang.graph.graph import Graph
 from tensorlang.graph.node import Node, Numbering
+from tensorlang.passes.checked import public_pass
 
 
+@public_pass
 def eliminate_dead_code(graph: Graph) -> Graph:
     """Keep only the inputs, and what the outputs depend on."""
     live = graph.needed_for(graph.outputs)
     return graph if len(live) == len(graph.nodes) else graph.with_nodes(live, graph.outputs)
 
 
+@public_pass
 def eliminate_common_subexpressions(graph: Graph) -> Graph:
     """Compute once what several nodes compute in the same way. Equal constants become one too."""
     first: dict[int, Node] = {}

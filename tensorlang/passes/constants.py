@@ -20,6 +20,7 @@ from tensorlang.ir.traverse import walk
 from tensorlang.lang.evaluate import evaluate
 from tensorlang.lang.quantized import QuantizedArray, public_array
 from tensorlang.ops.operator import Kind
+from tensorlang.passes.checked import public_pass
 
 _MOST_GROWTH = 1 << 10  # elements; a larger broadcast costs less to compute than to read
 _SHORT_AXIS = 8  # elements; under this, a last axis fills no vector
@@ -41,6 +42,7 @@ def adopted(graph: Graph, result: Any, name: str) -> Value:
     return graph.constant(result, name)
 
 
+@public_pass
 def fold_constants(graph: Graph) -> Graph:
     """Replace a node that reads only constants by its value, unless that is much larger than they are."""
 
@@ -87,6 +89,7 @@ def inline_scalars(graph: Graph) -> Graph:
     return graph.rewrite(inline)
 
 
+@public_pass
 def expand_broadcast_const(graph: Graph) -> Graph:
     """Give each binary elementwise node a constant of its full shape, in place of one that it broadcasts."""
     return _expand(graph, lambda node, constant: True)

@@ -10,6 +10,7 @@ from __future__ import annotations
 from tensorlang.graph.graph import Graph
 from tensorlang.graph.node import Node
 from tensorlang.ops.operator import Kind
+from tensorlang.passes.checked import public_pass
 from tensorlang.passes.groups import Group, fuse, grow, has_kind, is_pointwise
 
 
@@ -17,12 +18,14 @@ def _start(node: Node) -> Group | None:
     return Group([node]) if is_pointwise(node) else None
 
 
+@public_pass
 def fuse_pointwise(graph: Graph) -> Graph:
     """Two or more elementwise nodes with one result become a `pointwise` node."""
     groups = grow(graph, _start, lambda node, users, group: is_pointwise(node))
     return fuse(graph, [group for group in groups if group.members[1:]])
 
 
+@public_pass
 def fuse_epilogues(graph: Graph) -> Graph:
     """A matmul, einsum, convolution or pooling joins the elementwise nodes that alone use it.
 

@@ -16,6 +16,7 @@ from tensorlang.graph.node import Node
 from tensorlang.ir import make
 from tensorlang.ir.expr import Expr
 from tensorlang.ops.operator import Kind
+from tensorlang.passes.checked import public_pass
 from tensorlang.passes.groups import Group, fuse, grow, is_pointwise, operators_in
 
 _Sizes = tuple[Expr, ...]
@@ -58,6 +59,7 @@ def _is_between(node: Node) -> bool:
     return is_pointwise(node) or node.op == "reshape"
 
 
+@public_pass
 def fuse_reduce(graph: Graph) -> Graph:
     """Each reduction becomes a `fused_reduce` node, which absorbs all that it can."""
     own = {node: _rows_of(node) for node in graph.nodes}

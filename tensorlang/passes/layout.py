@@ -15,11 +15,13 @@ from tensorlang.graph.node import Node
 from tensorlang.graph.value import Value
 from tensorlang.ops.operator import OPERATORS, Kind
 from tensorlang.ops.sizes import is_one
+from tensorlang.passes.checked import public_pass
 
 _TO_LAST, _TO_FIRST = (0, 2, 3, 1), (0, 3, 1, 2)
 _TO_HWIO = (2, 3, 1, 0)
 
 
+@public_pass
 def channels_last(graph: Graph) -> Graph:
     """Turn each NCHW convolution to NHWC, and all that follows it as far as the layout does not matter."""
 

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 from tensorlang.errors import ArgumentError, DefinitionError, user_facing
 from tensorlang.graph.graph import Graph
+from tensorlang.passes.checked import Pass, check_graph
 from tensorlang.passes.cleanup import eliminate_common_subexpressions, eliminate_dead_code
 from tensorlang.passes.constants import expand_where_it_pays, fold_constants, inline_scalars
 from tensorlang.passes.fuse_chains import fuse_chains
@@ -15,8 +16,6 @@ from tensorlang.passes.layout import channels_last
 from tensorlang.passes.scales import fold_batch_norm
 from tensorlang.passes.views import fold_views, remove_redundant_reshape, remove_redundant_transpose
 from tensorlang.passes.winograd import use_winograd
-
-Pass = Callable[[Graph], Graph]
 
 DEFAULT: tuple[Pass, ...] = (
     eliminate_dead_code,
@@ -47,8 +46,7 @@ FOR_NETWORKS: tuple[Pass, ...] = (
 @user_facing
 def run(graph: Graph, passes: Iterable[Pass] = DEFAULT, *, show: bool = False) -> Graph:
     """Apply each pass in turn, and verify what it returns. `show` prints the graph after each."""
-    if not isinstance(graph, Graph):
-        raise ArgumentError(f"passes run on a tl.Graph, found {type(graph).__name__}.")
+    check_graph(graph)
     for each in passes if isinstance(passes, Iterable) else [passes]:
         if not callable(each):
             raise ArgumentError(f"a pass is a function from Graph to Graph, found {each!r}.")

@@ -17,6 +17,7 @@ from tensorlang import ops
 from tensorlang.graph.graph import Graph
 from tensorlang.graph.node import Node
 from tensorlang.graph.value import Value
+from tensorlang.passes.checked import public_pass
 from tensorlang.passes.constants import adopted
 
 _Array = npt.NDArray[Any]
@@ -28,6 +29,7 @@ _STEPS: dict[str, Any] = {
 }
 
 
+@public_pass
 def fold_batch_norm(graph: Graph) -> Graph:
     """Arithmetic with a constant for each channel goes into the weights and bias of a convolution."""
     users, returned = graph.users(), set(graph.outputs)

@@ -11,12 +11,14 @@ from tensorlang.graph.node import Node
 from tensorlang.graph.value import Value
 from tensorlang.ops.operator import Kind
 from tensorlang.ops.views import matching_axes
+from tensorlang.passes.checked import public_pass
 from tensorlang.passes.groups import Group, fuse, grow, has_kind, is_pointwise
 
 _LONGEST_COPIED_CHAIN = 8  # so that a graph grows by a bounded factor
 _MOST_WINDOWED = 4  # stages of one kernel that are read at several offsets; a longer pipeline is cut
 
 
+@public_pass
 def remove_redundant_transpose(graph: Graph) -> Graph:
     """A transpose of a transpose is one transpose, or none. The first stays while something else uses it."""
 
@@ -37,6 +39,7 @@ def remove_redundant_transpose(graph: Graph) -> Graph:
     return graph.rewrite(compose)
 
 
+@public_pass
 def remove_redundant_reshape(graph: Graph) -> Graph:
     """A reshape of a reshape is one reshape. A view or a conversion that changes nothing goes."""
 
@@ -63,6 +66,7 @@ def _is_foldable(node: Node) -> bool:
     return all(len(old) == 1 and (len(new) == 1 or may_split) for old, new in runs)
 
 
+@public_pass
 def fold_views(graph: Graph) -> Graph:
     """Each reader of a view takes its own copy into its body, where the view is only index arithmetic.
 

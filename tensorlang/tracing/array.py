@@ -39,7 +39,8 @@ def _like(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def _in_place(operator: Callable[..., Any]) -> Callable[..., Any]:
     def apply(self: TracedArray, other: Any) -> Any:
-        is_scalar = not self.ndim and self.argument is None  # NumPy's scalars and Python's never change
+        owner = self._chain()[-1]
+        is_scalar = not self.ndim and not owner.ndim and owner.argument is None  # which never changes
         return operator(self, other) if is_scalar else self.assign(operator(self, other))
 
     return apply

@@ -53,6 +53,11 @@ def _as_type(x: Array, dtype: Any) -> Array:
     return x if dtype is None else x.astype(dtype)
 
 
+def _strong(x: Array) -> Array:
+    """NumPy's functions make a Python scalar one of their own, which is no longer weak."""
+    return x.astype(x.dtype) if isinstance(x, Value) and x.node.type.weak else x
+
+
 def _accumulating(operator: Callable[..., Any]) -> Callable[..., Any]:
     return lambda a, axis=None, dtype=None, *, keepdims=False: operator(a, axis, keepdims, dtype)
 
@@ -89,15 +94,14 @@ def _norm(x: Array, ord: Any = None, axis: Any = None, keepdims: bool = False) -
 
 @_stands_for(np.where)
 def _where(condition: Array, x: Array, y: Array, /) -> Array:
-    result = ops.where(condition, x, y)
-    return result.astype(result.dtype) if result.node.type.weak else result
+    return _strong(ops.where(condition, x, y))
 
 
 @_stands_for(np.clip)
 def _clip(
     a: Array, a_min: Array = None, a_max: Array = None, *, min: Array = None, max: Array = None
 ) -> Array:
-    return ops.clip(a, min if a_min is None else a_min, max if a_max is None else a_max)
+    return ops.clip(_strong(a), min if a_min is None else a_min, max if a_max is None else a_max)
 
 
 @_stands_for(np.round, np.around)
@@ -105,7 +109,7 @@ def _round(a: Array, decimals: int = 0) -> Array:
     scale = 10.0 ** abs(as_integer(decimals, "the decimals of round"))
     if decimals < 0:
         return (ops.rint(a / scale) * scale).astype(a.dtype)
-    return +a if a.dtype.kind in "iu" else ops.rint(a * scale) / scale
+    return +a if a.dtype.kind in "iu" else ops.rint(_strong(a) * scale) / scale
 
 
 @_stands_for(np.tensordot)

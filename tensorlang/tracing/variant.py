@@ -30,6 +30,7 @@ Shapes = Sequence[tuple[int, ...]]
 Pattern = Sequence[tuple[int | Var, ...]]
 
 _LEAST_USUAL = 1 << 16  # elements; a smaller call says little about the ones that will matter
+_as_python = methodcaller("item")
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,17 @@ class Variant:
 
     @property
     def result_types(self) -> list[object]:
-        return [node.dtype for node in self.graph.outputs]
+        """Python's numbers aside: a size is one, whether it is an int or a Dim."""
+        types: list[object] = []
+
+        def note(result: Any, _: str) -> None:
+            if isinstance(result, np.generic):
+                types.append(result.dtype)
+            elif isinstance(result, _Output) and result.finish is not _as_python:
+                types.append(self.graph.outputs[result.position].dtype)
+
+        map_leaves(self.results, note)
+        return types
 
     def _bind(self, shapes: Shapes) -> dict[Var, int] | None:
         bound: dict[Var, int] = {}
@@ -157,7 +168,7 @@ def _output(trace: Trace, result: Any) -> Any:
     is_python = result.weak if isinstance(result, Expr) else value.node.type.weak
     if value.ndim or value.node.type.element.is_quantized:
         return _Output(len(trace.outputs) - 1, _as_it_is)
-    return _Output(len(trace.outputs) - 1, methodcaller("item") if is_python else itemgetter(()))
+    return _Output(len(trace.outputs) - 1, _as_python if is_python else itemgetter(()))
 
 
 def _as_it_is(array: Any) -> Any:

@@ -13,6 +13,12 @@ def bodies(graph):
     return [op_names(node.body) if node.body else node.op for node in operators(graph)]
 
 
+@pytest.mark.parametrize("name", [name for name in passes.__all__ if name != "DEFAULT"])
+def test_a_pass_takes_only_a_graph(name):
+    with pytest.raises(tl.ArgumentError, match="Graph, found Value"):
+        getattr(passes, name)(tl.Graph().input(3))
+
+
 def test_pointwise_fusion_changes_no_bit():
     graph = graph_of(lambda x, y: ops.exp((x * y + x).astype("float16")) * y - x / 3, (5, 37), (37,))
     fused = passes.fuse_pointwise(graph)

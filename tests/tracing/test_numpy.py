@@ -33,6 +33,7 @@ np.pad(x, (2, 0), mode="edge"), np.zeros_like(i), np.ones_like(x, "int16"), np.f
 np.triu(i, 1), x.astype(int), x.copy(), x.clip(0, t), np.clip(i, None, 1), x.clip(min=0), x.round(),
 np.round(x, 1), np.round(i * 9, -1), *divmod(i, 3), x + [1, 2, 3, 4, 5, 6],
 x.reshape(3, 8, order="C"), x.flatten("C"), x.copy("C"), i.astype(np.result_type(i, x, t), order="C"),
+np.clip(t, 0, 1) * x, np.round(t, 1) * x, np.sum(t) * x,
 x / len(x) / np.size(x) * np.ndim(x) * np.shape(x)[1], sum(row for row in x), tl.ops.gelu(x) * 0,
 """
 
@@ -57,6 +58,7 @@ WRITES = [
     "y = x.copy(); y[1:] = y[:-1]; y[:] = y[::-1]; y[y < 0] = 0; y[i[:, 0] > 0] = t; results = (y,)",
     "y = np.zeros_like(x); y += x.astype(float); np.exp(y, out=y); np.add(i, 1, out=y[:]); results = (y,)",
     "y = x + 0; element, copy = y[0, 0], +y; y += 1; results = element, copy",
+    "y = x + 0; corner = y[0, 0, ...]; corner += 1; results = y, corner",
     "s = r = x.sum(); s += 1; t *= 2; results = r, s, x * t",
     "y = (x + 0).reshape(-1); y += 1; z = x * 1; z.reshape(4, 2, 3)[0] = 0; results = y, z",
 ]

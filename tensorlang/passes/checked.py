@@ -1,0 +1,25 @@
+"""What every public pass does first."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+
+from tensorlang.errors import ArgumentError, user_facing
+from tensorlang.graph.graph import Graph
+
+Pass = Callable[[Graph], Graph]
+
+
+def check_graph(graph: object) -> None:
+    if not isinstance(graph, Graph):
+        raise ArgumentError(f"passes run on a tl.Graph, found {type(graph).__name__}.")
+
+
+def public_pass(function: Pass) -> Pass:
+    @functools.wraps(function)
+    def checked(graph: Graph) -> Graph:
+        check_graph(graph)
+        return function(graph)
+
+    return user_facing(checked)
