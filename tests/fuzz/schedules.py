@@ -96,6 +96,8 @@ class Steps:
             readers = [f"[{self.named(stage)}]"] * self.chance(0.7)
             self.step(stage, "cache_read", self.tensor(rng.choice(body.reads)), *readers)
         if self.chance(0.2 if body.reduction else 0.05):
+            for _ in range(rng.choice([0, 0, 1, 2]) if stage.loops.order else 0):
+                self.reshape(stage, list(stage.loops.order))
             self.step(stage, "cache_write", self.named(stage))
         elif body.reduction and body.reduction.combiner.associative and self.chance(0.3):
             for _ in range(rng.randint(0, 2)):
