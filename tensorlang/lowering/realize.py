@@ -132,12 +132,14 @@ class _Realizer:
         self.regions.nests[stage] = Nest(stage, body, short, known)
 
     def _can_fold(self, stage: Stage, window: Window) -> bool:
-        """Vectors along a dimension that wraps around would be gathers."""
+        """Vectors along a dimension that wraps around would be gathers, and all of one needs no wrapping."""
         body = self.placement.bodies[stage]
         users = [stage, *self.placement.readers[stage]]
         vectorized = any(LoopKind.VECTORIZE in user.loops.kinds.values() for user in users)
         is_last = window.dimension == len(body.axes) - 1
-        return isinstance(window.needed.capacity, Int) and not (vectorized and is_last)
+        capacity = window.needed.capacity
+        is_part = isinstance(capacity, Int) and capacity is not body.shape[window.dimension]
+        return is_part and not (vectorized and is_last)
 
     def _store(self, stage: Stage, box: Box, folds: Mapping[int, Expr]) -> None:
         shape = [span.capacity for span in box]

@@ -135,3 +135,14 @@ def test_a_tile_keeps_its_tail_around_an_empty_reduction():
     s = tl.Schedule(T)
     s[T].tile(*s[T].axes, *s[T].reduce_axes, 2, 1)
     check(tl.build(s), [], [5, 0, 0])
+
+
+def test_a_window_on_one_element_keeps_the_check_of_its_index():
+    table, index = tl.Constant(np.float32([7])), tl.Placeholder((2,), "int8")
+    out = tl.Compute((2,), lambda i: table[index[i]])
+    s = tl.Schedule(out)
+    s[s.cache_read(table)].compute_at(out, s[out].axes[0]).store_root()
+    kernel = tl.build(s)
+    assert kernel(np.int8([0, 0])).tolist() == [7, 7]
+    with pytest.raises(tl.BoundsError):
+        kernel(np.int8([0, 3]))
