@@ -12,6 +12,7 @@ from tensorlang.ir.types import DType
 from tensorlang.lang.arguments import as_array
 from tensorlang.lang.expression import Expr, WholeArray, array_tracer
 from tensorlang.lang.quantized import QuantizedArray
+from tensorlang.tracing.subclasses import check_array, check_stateless, rebuilt
 
 _STATIC = (int, str, bytes, type(None), type, np.dtype, DType)
 
@@ -36,13 +37,18 @@ def flatten(values: Iterable[Any], leaves: list[Any]) -> tuple[Hashable, ...]:
             key.append(float)
             leaves.append(value)
         elif is_static(value):
+            if kind is not int and isinstance(value, int | str | bytes):
+                check_stateless(value)
             key.append((kind, value))
         elif isinstance(value, tuple | list):
+            if kind is not tuple and kind is not list:
+                check_stateless(value)
             key.append((kind, flatten(value, leaves)))
         elif kind is dict:
             key.append((kind, tuple(value), flatten(value.values(), leaves)))
         elif isinstance(value, np.ndarray | np.generic) or hasattr(kind, "__dlpack__"):
-            key.append((isinstance(value, np.generic), *flatten([as_array(value, "an argument")], leaves)))
+            check_array(value)
+            key.append((kind, *flatten([as_array(value, "an argument")], leaves)))
         elif isinstance(value, WholeArray) or (isinstance(value, Expr) and array_tracer.get()):
             raise BeingTraced
         else:
@@ -68,4 +74,4 @@ def map_leaves(value: Any, change: Callable[[Any, str], Any], name: str = "") ->
     if not isinstance(value, tuple | list):
         return change(value, name)
     items = [map_leaves(item, change, f"{name}[{n}]") for n, item in enumerate(value)]
-    return getattr(type(value), "_make", type(value))(items)  # a named tuple takes its items one by one
+    return rebuilt(value, items)

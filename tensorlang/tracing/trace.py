@@ -56,6 +56,19 @@ class Trace(Graph):
     def value(self, node: Node) -> TracedArray:
         return TracedArray(self, node)
 
+    def argument(self, node: Node, kind: type) -> TracedArray:
+        """Add an input, and return what stands for an argument of that class."""
+        array = self.value(self.add(node).node)
+        array.argument = None if issubclass(kind, float | np.generic) else node.name
+        return array
+
+    @staticmethod
+    def is_scalar(result: Any) -> bool:
+        """Whether NumPy would hold a number there, and not an array."""
+        if isinstance(result, Value):
+            return not result.ndim and not result.node.type.element.is_quantized
+        return isinstance(result, Expr)
+
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
         """The user's function runs in here. Our errors leave with the line of it that they are about."""

@@ -24,6 +24,7 @@ from tensorlang.ops.arguments import element_type
 from tensorlang.passes.manager import run
 from tensorlang.runtime.host import host_target
 from tensorlang.tracing.arguments import flatten, is_static, map_leaves
+from tensorlang.tracing.epilogue import Epilogue
 from tensorlang.tracing.trace import Trace
 
 Shapes = Sequence[tuple[int, ...]]
@@ -65,6 +66,7 @@ class Variant:
         keywords = {name: map_leaves(x, stand_in, name) for name, x in named.items()}
         with trace.running():
             self.results = map_leaves(function(*arguments, **keywords), lambda x, _: _output(trace, x))
+        self.epilogue = Epilogue(trace)
         self.graph: Graph = run(trace.with_nodes(trace.nodes, trace.outputs))
 
     @property
@@ -107,8 +109,8 @@ class Variant:
     @functools.cached_property
     def runner(self) -> Callable[..., Any]:
         """It takes the leaves of a call. For one array out, it is the native function itself."""
-        results, count = self.results, len(self.graph.outputs)
-        call = self.model.__call__ if count else lambda *leaves: ()
+        results, count = self.results, self.epilogue.count
+        call = self.epilogue.after(self.model.__call__) if self.graph.outputs else lambda *leaves: ()
         if isinstance(results, _Output):
             finish = results.finish
             return call if finish is _as_it_is else lambda *leaves: finish(call(*leaves))
@@ -151,9 +153,7 @@ def _input(trace: Trace, value: Any, shape: Sequence[int | Var], name: str, func
     else:
         element = element_type(np.result_type(leaf), f"argument {name}", function)
     sizes = tuple(size if isinstance(size, Var) else Int(size) for size in shape)
-    array = trace.value(trace.add(Node("input", name, Type(sizes, element, weak=type(leaf) is float))).node)
-    array.argument = None if isinstance(value, float | np.generic) else name
-    return array
+    return trace.argument(Node("input", name, Type(sizes, element, weak=type(leaf) is float)), type(value))
 
 
 def _output(trace: Trace, result: Any) -> Any:
@@ -166,7 +166,7 @@ def _output(trace: Trace, result: Any) -> Any:
     value = result if isinstance(result, Value) else trace.constant(result)
     trace.output(value)
     is_python = result.weak if isinstance(result, Expr) else value.node.type.weak
-    if value.ndim or value.node.type.element.is_quantized:
+    if not trace.is_scalar(result):
         return _Output(len(trace.outputs) - 1, _as_it_is)
     return _Output(len(trace.outputs) - 1, _as_python if is_python else itemgetter(()))
 
