@@ -66,7 +66,7 @@ def build(
 
     from tensorlang.executor.model import Model  # a program with no graph never pays for these
     from tensorlang.graph.graph import Graph
-    from tensorlang.passes.manager import DEFAULT, FOR_NETWORKS, run
+    from tensorlang.passes.manager import DEFAULT, FAST_MATH, run
 
     if not isinstance(what, Graph):
         raise DefinitionError(
@@ -76,7 +76,7 @@ def build(
     if inputs is not None:
         raise ArgumentError("a Graph has its inputs already, in the order of g.input. Leave the list out.")
     what.verify()
-    usual = FOR_NETWORKS + DEFAULT if fast_math else DEFAULT
+    usual = FAST_MATH if fast_math else DEFAULT
     optimized = run(what, usual if passes is None else passes)
     output_names = [node.name for node in what.outputs]  # before fusion joins them to others
     return Model(

@@ -39,8 +39,10 @@ FOR_NETWORKS: tuple[Pass, ...] = (
     fold_batch_norm,
     channels_last,
     fold_constants,
-    use_winograd,
 )
+
+# Winograd's method lets a huge input swamp outputs that give it no weight, so it must be asked for.
+FAST_MATH: tuple[Pass, ...] = (*FOR_NETWORKS, use_winograd, *DEFAULT)
 
 
 @user_facing

@@ -2,8 +2,8 @@
 
     (conv2d(x, w, b) - m) * s + t    becomes    conv2d(x, w * s, (b - m) * s + t)
 
-This changes rounding. It keeps NaN and infinity, since it leaves alone any step that would change which
-weights are zero or finite.
+This changes rounding. It leaves alone any step that would change which weights are zero, subnormal or finite,
+and any that follows a bias so large that the sum may cancel it, or is meant to be rounded by it.
 """
 
 from __future__ import annotations
@@ -27,6 +27,7 @@ _STEPS: dict[str, Any] = {
     "multiply": np.multiply,
     "divide": np.divide,
 }
+_LARGEST_BIAS = 256  # times the sum of a channel's weights, which allows for the mean of pixels up to 255
 
 
 @public_pass
@@ -73,6 +74,9 @@ def _folded(node: Node, conv: Node, amounts: _Array, new: Graph) -> Value | None
     is_first = conv.attributes["layout"] == "NCHW"
     old = weights.array
     with np.errstate(all="ignore"):
+        reach = np.abs(old).sum((1, 2, 3) if is_first else (0, 1, 2))
+        if bias is not None and ((np.abs(bias.array) > _LARGEST_BIAS * reach) & (reach > 0)).any():
+            return None
         shift = step(
             np.zeros(old.shape[0 if is_first else 3], old.dtype) if bias is None else bias.array, amounts
         )
@@ -80,7 +84,14 @@ def _folded(node: Node, conv: Node, amounts: _Array, new: Graph) -> Value | None
         scaled = step(old, amounts.reshape((-1, 1, 1, 1) if is_first else -1)) if scales else old
     if not np.isfinite(shift).all():
         return None
-    if scales and not (np.isfinite(scaled).all() and np.count_nonzero(scaled) == np.count_nonzero(old)):
+    if scales and not (np.isfinite(scaled).all() and _keeps_digits(old, scaled)):
         return None
     operands = [new.value(x), adopted(new, scaled, weights.name), adopted(new, shift, f"{node.name}_bias")]
     return new.apply(ops.conv2d, operands, conv.attributes, node.name)
+
+
+def _keeps_digits(old: _Array, scaled: _Array) -> bool:
+    """A weight that was subnormal already has few to lose, but it must not vanish."""
+    least = np.finfo(old.dtype).smallest_normal
+    sinks = (np.abs(scaled) < least) & (np.abs(old) >= least)
+    return not sinks.any() and np.count_nonzero(scaled) == np.count_nonzero(old)

@@ -3,7 +3,7 @@ import pytest
 
 import tensorlang as tl
 from tensorlang.graph.definitions import as_tensors
-from tests.onnx.models import normal
+from tests.onnx.models import model, normal
 
 
 def evaluated(graph, x):
@@ -35,6 +35,7 @@ def test_a_batch_norm_folds_and_keeps_what_is_not_finite():
         lambda y: y * by_channel(1, np.inf, 1, 1),
         lambda y: y * by_channel(1, 0, 1, 1),
         lambda y: y * by_channel(1, 1e-45, 1, 1),
+        lambda y: y * by_channel(1, 1e-39, 1, 1),
         lambda y: y * by_channel(1, 3.4e38, 1, 1),
         lambda y: y + by_channel(1, np.nan, 1, 1),
         lambda y: y * normal(4),  # along the width
@@ -91,3 +92,21 @@ def test_winograd_keeps_what_is_not_finite():
     for value in (1.0, np.inf, np.nan):
         x[1, 4, 5, 6] = value
         np.testing.assert_allclose(built(x), evaluated(g, x), atol=1e-4)
+
+
+def test_a_huge_pixel_stays_in_its_place_in_an_imported_model():
+    weights, x = np.zeros((32, 32, 3, 3), np.float32), np.ones((1, 32, 12, 12), np.float32)
+    weights[:, :, 1, 1], x[0, 3, 5, 6] = np.eye(32), 1e9
+    text = "m (float[1, 32, 12, 12] x) => (float[1, 32, 12, 12] y) { y = Conv<pads = [1, 1, 1, 1]>(x, w) }"
+    np.testing.assert_array_equal(tl.build(tl.onnx.load(model(text, w=weights)))(x), x)
+
+
+@pytest.mark.parametrize(
+    ("function", "offset"),
+    [(lambda y: y + 12582912.0 - 12582912.0, 0), (lambda y: (y - 1e6) * 0.3, 1e6)],
+    ids=["rounding", "cancelling"],
+)
+def test_nothing_folds_into_a_huge_bias(function, offset):
+    g, x = tl.Graph(), np.float32([0.25, 0.75, 1.25, 2]).reshape(1, 1, 2, 2) + offset
+    g.output(function(tl.ops.conv2d(g.input(x.shape), np.ones((1, 1, 1, 1), np.float32))))
+    np.testing.assert_array_equal(evaluated(tl.passes.fold_batch_norm(g), x), function(x))
