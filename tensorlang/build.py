@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping
+import functools
+import re
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar, cast
 
-from tensorlang.errors import ArgumentError, user_facing
+from tensorlang.errors import ArgumentError, Parameters, Result, user_facing
 from tensorlang.ir.stmt import Function, Stmt
 from tensorlang.kernel import Kernel
 from tensorlang.lang.expression import Expr, Value, operand
 from tensorlang.recipe import Recipe, Tensors
-from tensorlang.runtime.host import resolve_target
+from tensorlang.runtime.host import TARGET_NAMES, resolve_target
 from tensorlang.schedule.schedule import Schedule
 from tensorlang.target import Target
 
@@ -19,8 +21,34 @@ from tensorlang.target import Target
 
 Simplified = TypeVar("Simplified", Expr, Stmt, Function)
 
+# Of other compilers. Options may follow, as in "llvm -mcpu=skylake", "cuda:0" or "nvidia/nvidia-a100".
+_FOREIGN_TARGET = re.compile(
+    r"(llvm|c|cpu|arm_cpu|native|gpu|cuda|nvptx|rocm|opencl|metal|vulkan|webgpu|hexagon|stackvm)(\s+-.*|:\d+)?"
+    r"|(nvidia|apple|aws|raspberry-pi)/.*",
+    re.IGNORECASE,
+)
+
+
+def target_by_keyword(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
+    """TVM's users pass a target by position, where it would be taken for the inputs or for a name."""
+
+    @functools.wraps(function)
+    def call(*arguments: Parameters.args, **named: Parameters.kwargs) -> Result:
+        for given in arguments[1:]:
+            text = given.strip() if isinstance(given, str) else ""
+            if isinstance(given, Target) or text in TARGET_NAMES or _FOREIGN_TARGET.fullmatch(text):
+                raise ArgumentError(
+                    f"{function.__name__} takes a target only as target=, found {given!r} by position. The "
+                    f"targets are CPUs: {', '.join(map(repr, TARGET_NAMES))}. Leave it out for this one, or "
+                    "write name= if it is the kernel's name."
+                )
+        return function(*arguments, **named)
+
+    return call
+
 
 @user_facing
+@target_by_keyword
 def lower(
     what: Schedule | Tensors,
     inputs: Tensors | None = None,

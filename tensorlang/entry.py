@@ -6,9 +6,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, overload
 
 from tensorlang.build import build as build_kernel
+from tensorlang.build import target_by_keyword
 from tensorlang.errors import ArgumentError, DefinitionError, user_facing
 from tensorlang.ir.stmt import Function
 from tensorlang.kernel import Kernel
+from tensorlang.lang.arguments import as_fast_math
 from tensorlang.lang.expression import as_name
 from tensorlang.lang.tensor import Tensor
 from tensorlang.recipe import Tensors
@@ -44,6 +46,7 @@ def build(
     target: Target | str | None = None,
 ) -> Kernel: ...
 @user_facing
+@target_by_keyword
 def build(
     what: Schedule | Tensors | Function | Graph,
     inputs: Tensors | None = None,
@@ -75,10 +78,9 @@ def build(
         )
     if inputs is not None:
         raise ArgumentError("a Graph has its inputs already, in the order of g.input. Leave the list out.")
+    fast_math = as_fast_math(fast_math)
     what.verify()
     usual = FAST_MATH if fast_math else DEFAULT
     optimized = run(what, usual if passes is None else passes)
     output_names = [node.name for node in what.outputs]  # before fusion joins them to others
-    return Model(
-        optimized, as_name(name, "graph"), output_names, bool(fast_math), sizes, resolve_target(target)
-    )
+    return Model(optimized, as_name(name, "graph"), output_names, fast_math, sizes, resolve_target(target))

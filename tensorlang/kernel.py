@@ -31,8 +31,8 @@ if TYPE_CHECKING:
 class Kernel(LoadedKernel):
     """Native code. `kernel(a, b)` returns the output, or a tuple of them.
 
-    `kernel(a, b, c)` and `kernel(a, b, out=c)` fill and return `c`. Inputs may be passed by name, and
-    `sizes={"N": 5}` gives a size that no axis of an argument does.
+    `kernel(a, b, out=c)` fills and returns `c`, as does `kernel(a, b, c)` if the inputs were listed.
+    Inputs may be passed by name, and `sizes={"N": 5}` gives a size that no axis of an argument does.
 
     It pickles as its definition and steps, and is compiled again wherever it is loaded.
     """

@@ -12,7 +12,7 @@ from tensorlang.ir import plain
 from tensorlang.ir.arrays import Array
 from tensorlang.ir.expr import Buffer, Var
 from tensorlang.ir.stmt import Function
-from tensorlang.lang.arguments import given_sizes
+from tensorlang.lang.arguments import as_fast_math, given_sizes
 from tensorlang.lang.expression import as_name
 from tensorlang.lang.tensor import Tensor, as_tensors
 from tensorlang.runtime.cache import cached
@@ -43,13 +43,14 @@ class Recipe:
         sizes: object,
     ) -> Recipe:
         given = None if inputs is None else _buffers(inputs, "inputs")
-        fast_math = bool(fast_math)
+        fast_math = as_fast_math(fast_math)
         if sizes and isinstance(what, Schedule | Function):
             raise ArgumentError(
                 "sizes= guides the automatic schedule, and these loops are chosen already. Leave it out."
             )
         if isinstance(what, Function):
             _check_function(what, given)
+            what = dataclasses.replace(what, inputs_listed=what.inputs_listed or given is not None)
             return Recipe(as_name(name, what.name), what, fast_math=fast_math)
         steps = tuple(what.steps) if isinstance(what, Schedule) else None
         outputs = _buffers(what.outputs if isinstance(what, Schedule) else what, "what a kernel computes")
@@ -72,7 +73,8 @@ class Recipe:
         from tensorlang.lowering.pipeline import loosen_math, lower_schedule
 
         if schedule := schedule or self.schedule(target):
-            return lower_schedule(schedule, self.inputs, self.name, self.fast_math)
+            function = lower_schedule(schedule, self.inputs, self.name, self.fast_math)
+            return dataclasses.replace(function, inputs_listed=self.inputs is not None)
         assert isinstance(self.what, Function)
         body = loosen_math(self.what.body) if self.fast_math else self.what.body
         return dataclasses.replace(self.what, name=self.name, body=body)

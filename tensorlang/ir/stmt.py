@@ -134,6 +134,7 @@ class Function:
     last_pass: str = ""  # of those between lowering and code generation
     setup: Stmt = NOTHING  # runs once, before any call; it sees only the constants and `prepared`
     prepared: tuple[Buffer, ...] = ()  # of static shapes: the setup writes them, and the body reads them
+    inputs_listed: bool = False  # by the user, who then knows where they end: outputs may follow by position
 
     def __reduce__(self) -> tuple[object, ...]:
         from tensorlang.ir import plain

@@ -111,6 +111,15 @@ def _from_number(number: float, buffer: Buffer, name: str) -> npt.NDArray[Any]:
     return np.array(number, dtype.numpy)
 
 
+def as_fast_math(value: object) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise ArgumentError(
+            f"fast_math must be True or False, found {value!r}. If that was meant for name=, sizes= or "
+            "target=, write the keyword."
+        )
+    return bool(value)
+
+
 def bind_sizes(
     shapes: Iterable[tuple[Buffer, Sequence[int]]], needed: Iterable[Var], sizes: object = None
 ) -> dict[Var, int]:

@@ -124,9 +124,14 @@ class Operator(abc.ABC):
         try:
             bound = self._signature.bind(*given, **named)
         except TypeError as error:
-            raise ArgumentError(f"{self.name} takes ({', '.join(self.operand_names)}): {error}.") from None
+            raise self.misfit(self.operand_names, error) from None
         bound.apply_defaults()
         return bound.args
+
+    def misfit(self, names: Sequence[str], error: TypeError) -> ArgumentError:
+        return ArgumentError(
+            f"{self.name} takes ({', '.join(names)}): {error}. An array to fill goes as out=."
+        )
 
     def __repr__(self) -> str:
         return f"<operator {self.name}({', '.join(self.operand_names)})>"

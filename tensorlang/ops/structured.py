@@ -53,7 +53,7 @@ class Structured(Operator):
         try:
             bound = self._signature.bind(*given, **named)
         except TypeError as error:
-            raise ArgumentError(f"{self.name} takes ({', '.join(self.parameter_names)}): {error}.") from None
+            raise self.misfit(self.parameter_names, error) from None
         bound.apply_defaults()
         operands, attributes = self.separate(bound.args)
         return self.dispatch(operands, out, attributes)

@@ -86,10 +86,12 @@ class Caller:
         values, shapes = self.bind([(b, array.shape) for b, array in arrays if array is not None], sizes)
         self._refuse_shared_outputs(outputs)
 
+        # The caller's own memory, not copies of it: a call that fails must leave that whole.
+        originals = [v if isinstance(v, np.ndarray) else x for v, x in zip(given_inputs, inputs, strict=True)]
         inputs = [array if array.flags.c_contiguous else aligned_copy(array) for array in inputs]
         written = [
             array
-            if array is not None and self._can_write_directly(n, array, inputs)
+            if array is not None and self._can_write_directly(n, array, originals)
             else _new_array(compiled.outputs[n], shapes[n], "output")
             for n, array in enumerate(outputs)
         ]
@@ -145,8 +147,14 @@ class Caller:
 
     def given_outputs(self, positional: Sequence[object], out: object) -> Sequence[object]:
         count = len(self.compiled.outputs)
+        found = len(self.compiled.inputs) + len(positional)
+        if positional and not self.compiled.outputs_by_position:
+            raise ArgumentError(
+                f"too many arguments: expected {len(self.compiled.inputs)}, found {found}. {self.usage()} "
+                "To fill an array, pass it as out=. An output goes by position only where the inputs were "
+                "listed, as in tl.build(C, [A, B])."
+            )
         if len(positional) > count:
-            found = len(self.compiled.inputs) + len(positional)
             raise ArgumentError(f"{found} arguments are too many. {self.usage()}")
         if out is None:
             return [*positional, *[None] * (count - len(positional))]

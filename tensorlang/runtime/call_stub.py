@@ -61,6 +61,9 @@ class _Stub(Writer):
         self.run()
 
         self.begin("copy")
+        # A copy hides that an output overlaps the original, which a failure must leave whole.
+        is_sure = self.compare("eq", self.setting("can_fail"), 0)
+        self.require(self.op("or", is_sure, self.compare("eq", given, self.inputs)))
         self.call_with_copies(this, args, keywords)
         self.begin("general")
         self.do(f"ret {self.call('PyObject_Call', [self.setting('general_call'), args, keywords], 'ptr')}")
@@ -70,7 +73,7 @@ class _Stub(Writer):
         """Fill `objects` with the inputs, or with the outputs too, and return how many that is."""
         count = self.call("PyTuple_Size", [args], "i64")
         only_inputs = self.compare("eq", count, self.inputs)
-        self.require(self.op("or", only_inputs, self.compare("eq", count, self.arguments)))
+        self.require(self.op("or", only_inputs, self.compare("eq", count, self.setting("most_by_position"))))
         with self.each(count) as n:
             self.put(self.objects, n, self.call("PyTuple_GetItem", [args, n], "ptr"))
         given = self.cell(count)

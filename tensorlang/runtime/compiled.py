@@ -10,8 +10,10 @@ from tensorlang.codegen.compiler import compile_object
 from tensorlang.ir.arrays import Array
 from tensorlang.ir.definition import Data
 from tensorlang.ir.expr import Buffer, Var
+from tensorlang.ir.node import Node
 from tensorlang.ir.plain import storable
-from tensorlang.ir.stmt import Function
+from tensorlang.ir.stmt import Allocate, Assert, For, Function, Stmt
+from tensorlang.ir.traverse import walk
 from tensorlang.target import Target
 
 
@@ -29,6 +31,7 @@ class Compiled:
     messages: tuple[Message, ...]
     llvm_ir: str
     object_code: bytes
+    outputs_by_position: bool = False  # otherwise an array too many would be overwritten
 
     @property
     def arguments(self) -> tuple[Buffer, ...]:
@@ -55,12 +58,26 @@ def compile_function(function: Function, target: Target, arrays: Sequence[Array]
         inputs,
         outputs,
         function.sizes,
-        function.in_place,
+        frozenset() if can_fail_midway(function) else function.in_place,
         tuple(_contents(constant, places) for constant in function.constants),
         function.prepared,
         messages,
         text,
         compile_object(text, target),
+        function.inputs_listed,
+    )
+
+
+def can_fail_midway(function: Function) -> bool:
+    """Then it must not write over an input, which a failed call leaves whole."""
+
+    def within(*statements: Node) -> list[Node]:
+        return list(walk(*statements, enter=lambda node: isinstance(node, Stmt)))
+
+    statements = within(function.body)
+    repeated = within(*(each for each in statements if isinstance(each, For)))
+    return any(isinstance(each, Assert) for each in statements) or any(
+        isinstance(each, Allocate) and not each.on_stack for each in repeated
     )
 
 

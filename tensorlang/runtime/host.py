@@ -28,6 +28,7 @@ _NAMED = {
     "avx512": _AVX512,
     "aarch64": Target("aarch64-unknown-linux-gnu", "generic", frozenset({"neon"}), 64 << 10, 1 << 20),
 }
+TARGET_NAMES = ("host", *_NAMED)
 
 
 @functools.cache
@@ -66,9 +67,9 @@ def resolve_target(target: Target | str | None) -> Target:
         features = frozenset().union(*[known.features for known in kin])
         if target.cpu in [known.cpu for known in kin] and target.features <= features:
             return target
-    elif target is None or (isinstance(target, str) and target in ("host", *_NAMED)):
+    elif target is None or (isinstance(target, str) and target in TARGET_NAMES):
         return _NAMED.get(target or "host") or host_target()
-    choices = ", ".join(map(repr, ["host", *_NAMED]))
+    choices = ", ".join(map(repr, TARGET_NAMES))
     raise ArgumentError(f"target must be one of {choices}, found {target!r}.")
 
 

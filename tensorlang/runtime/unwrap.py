@@ -27,7 +27,7 @@ class Unwrapper:
 
     @functools.cached_property
     def attempt(self) -> Callable[..., Any]:
-        return native_call(self.caller, otherwise=lambda *arguments, sizes: None)
+        return native_call(self.caller, otherwise=lambda *inputs, out, sizes: None)
 
     @user_facing
     def __call__(
@@ -41,12 +41,12 @@ class Unwrapper:
         filled = [output for output in outputs if output is not None]
         if len(filled) in (0, len(outputs)):
             given = [np.asarray(each) if isinstance(each, np.generic) else each for each in inputs] + filled
-            plain = map(_plain, given, self.dtypes, self.is_output)
-            if (results := self.attempt(*plain, sizes=sizes)) is not None:
+            plain = tuple(map(_plain, given, self.dtypes, self.is_output))
+            if (results := self.attempt(*plain[:count], out=plain[count:] or None, sizes=sizes)) is not None:
                 made = results if len(outputs) > 1 else (results,)
                 public = filled or list(map(public_array, made, self.dtypes[count:]))
                 return tuple(public) if len(public) > 1 else public[0]
-        return caller(*inputs, *outputs, sizes=sizes)
+        return caller(*inputs, out=tuple(outputs), sizes=sizes)
 
 
 def _plain(value: object, dtype: DType, is_output: bool) -> object:

@@ -54,7 +54,9 @@ def function(inputs, outputs, body, name="f", constants=(), sizes=None, **fields
     if sizes is None:
         sizes = {var for argument in (*inputs, *outputs) for size in argument.shape for var in size.variables}
     ordered = tuple(sorted(sizes, key=lambda var: var.name))
-    return Function(name, tuple(inputs), tuple(outputs), tuple(constants), ordered, body, **fields)
+    return Function(
+        name, tuple(inputs), tuple(outputs), tuple(constants), ordered, body, inputs_listed=True, **fields
+    )
 
 
 def elementwise(formula, dtypes, lanes=1, kind=LoopKind.SERIAL, streaming=False, tail=True, **fields):

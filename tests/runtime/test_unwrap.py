@@ -20,7 +20,7 @@ class Foreign:
 @pytest.fixture(scope="module")
 def scale():
     A, factor = tl.Placeholder("N", name="A"), tl.Placeholder((), name="factor")
-    return tl.build(tl.Schedule(tl.Compute("N", lambda i: A[i] * factor)))
+    return tl.build(tl.Schedule(tl.Compute("N", lambda i: A[i] * factor)), [A, factor])
 
 
 @pytest.fixture
