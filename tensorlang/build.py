@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar, cast
 
 from tensorlang.errors import ArgumentError, Parameters, Result, user_facing
+from tensorlang.ir.float_mode import in_default_float_mode
 from tensorlang.ir.stmt import Function, Stmt
 from tensorlang.kernel import Kernel
 from tensorlang.lang.expression import Expr, Value, operand
@@ -49,6 +50,7 @@ def target_by_keyword(function: Callable[Parameters, Result]) -> Callable[Parame
 
 @user_facing
 @target_by_keyword
+@in_default_float_mode
 def lower(
     what: Schedule | Tensors,
     inputs: Tensors | None = None,
@@ -93,6 +95,7 @@ def build(
 
 
 @user_facing
+@in_default_float_mode
 def simplify(what: Simplified) -> Simplified:
     """Fold constants, collect like terms and cancel in an expression, a statement or a lowered function.
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, overload
 from tensorlang.build import build as build_kernel
 from tensorlang.build import target_by_keyword
 from tensorlang.errors import ArgumentError, DefinitionError, user_facing
+from tensorlang.ir.float_mode import in_default_float_mode
 from tensorlang.ir.stmt import Function
 from tensorlang.kernel import Kernel
 from tensorlang.lang.arguments import as_fast_math
@@ -47,6 +48,7 @@ def build(
 ) -> Kernel: ...
 @user_facing
 @target_by_keyword
+@in_default_float_mode
 def build(
     what: Schedule | Tensors | Function | Graph,
     inputs: Tensors | None = None,

@@ -15,6 +15,7 @@ from tensorlang.ir import plain
 from tensorlang.ir.arrays import Array
 from tensorlang.ir.definition import Data
 from tensorlang.ir.expr import Int
+from tensorlang.ir.float_mode import in_default_float_mode
 from tensorlang.lang.arguments import as_argument, bind_sizes, shape_at
 from tensorlang.lang.expression import as_name
 from tensorlang.lang.tensor import Tensor
@@ -77,6 +78,7 @@ class Kernel(LoadedKernel):
         )
 
     @user_facing
+    @in_default_float_mode
     def export(
         self, path: str | os.PathLike[str], *, target: Target | str | None = None, name: str | None = None
     ) -> tuple[Path, Path]:

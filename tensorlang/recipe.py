@@ -11,6 +11,7 @@ from tensorlang.errors import ArgumentError
 from tensorlang.ir import plain
 from tensorlang.ir.arrays import Array
 from tensorlang.ir.expr import Buffer, Var
+from tensorlang.ir.float_mode import in_default_float_mode
 from tensorlang.ir.stmt import Function
 from tensorlang.lang.arguments import as_fast_math, given_sizes
 from tensorlang.lang.expression import as_name
@@ -68,6 +69,7 @@ class Recipe:
             return autoschedule(outputs, sizes=dict(self.sizes) or None, target=target)
         return Schedule.replay(outputs, (Step(*step) for step in self.steps))
 
+    @in_default_float_mode
     def lower(self, target: Target, schedule: Schedule | None = None) -> Function:
         """`schedule` is the one that the steps came from, if it is at hand."""
         from tensorlang.lowering.pipeline import loosen_math, lower_schedule
@@ -79,6 +81,7 @@ class Recipe:
         body = loosen_math(self.what.body) if self.fast_math else self.what.body
         return dataclasses.replace(self.what, name=self.name, body=body)
 
+    @in_default_float_mode
     def finish(self, target: Target, schedule: Schedule | None = None) -> Function:
         """The loops after every pass."""
         from tensorlang.lowering.checks import raise_certain_failure
@@ -88,6 +91,7 @@ class Recipe:
         raise_certain_failure(function.checks)
         return for_code_generation(function, target)
 
+    @in_default_float_mode
     def compile(self, target: Target, schedule: Schedule | None = None) -> tuple[Compiled, Sequence[Array]]:
         """The code, from the cache if it is there, and the data of the constants, which it leaves out.
 

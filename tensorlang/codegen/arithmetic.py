@@ -140,10 +140,8 @@ def call(out: Writer, name: str, dtype: DType, arguments: Sequence[Value]) -> Va
             return out.op("xor", a, -1)
         case "abs":
             return out.intrinsic("abs", a, constant(0, "i1")) if dtype.is_signed else a
-        case "clock":  # AArch64 lets no user program read its cycle counter
-            return out.call(
-                "llvm.readcyclecounter" if out.target.is_x86 else "llvm.readsteadycounter", [], "i64"
-            )
+        case "clock":
+            return out.call("llvm.readcyclecounter", [], "i64")
         case "popcount":
             return out.intrinsic("ctpop", a)
         case "count_leading_zeros":

@@ -11,6 +11,8 @@ from typing import Any
 import llvmlite.binding as llvm
 from llvmlite.binding.newpassmanagers import NewPassManager
 
+from tensorlang.codegen.signals import signals_held
+from tensorlang.ir.float_mode import in_default_float_mode
 from tensorlang.target import Target
 
 # llvmlite takes this around each call into LLVM. A child forked in the middle of one would wait for ever.
@@ -19,28 +21,42 @@ os.register_at_fork(
     before=LLVM_LOCK.acquire, after_in_parent=LLVM_LOCK.release, after_in_child=LLVM_LOCK._at_fork_reinit
 )
 
-# A CPU's name implies features that a virtual machine may hide, so only the listed ones are left on.
-_X86_OPTIONAL = ("sse3", "bmi", "bmi2", "gfni", "lzcnt", "movbe", "popcnt", "tbm")
+_X86_BASELINE = {"64bit", "cmov", "cx8", "fxsr", "mmx", "sse", "sse2"}
 
 
+@signals_held()
+@in_default_float_mode  # LLVM folds some functions with the C library's
 def compile_object(text: str, target: Target, optimize: bool = True) -> bytes:
     """Position-independent code. `optimize=False` is for text that was written by hand."""
     with _prepared(text, target, optimize) as (machine, module):
         return bytes(machine.emit_object(module))
 
 
+@signals_held()
+@in_default_float_mode
 def compile_assembly(text: str, target: Target) -> str:
     with _prepared(text, target, True) as (machine, module):
         return str(machine.emit_assembly(module))
 
 
 def target_machine(target: Target, optimize: bool = True) -> Any:
+    """Like any use of llvmlite, it needs signals held."""
     _initialize()
-    features = [f"-{name}" for name in (_X86_OPTIONAL if target.is_x86 else ("sve",))]
+    features = [f"-{name}" for name in _features_to_clear(target.triple)]
     features += [f"+{name}" for name in sorted(target.features)]
     return llvm.Target.from_triple(target.triple).create_target_machine(
         target.cpu, ",".join(features), opt=2 if optimize else 0, reloc="pic", codemodel="small"
     )
+
+
+@functools.cache
+def _features_to_clear(triple: str) -> list[str]:
+    """A CPU's name implies features that a virtual machine may hide. A target turns its own on again."""
+    architecture = triple.partition("-")[0]
+    reported = llvm.get_host_cpu_features() if llvm.get_process_triple().startswith(architecture) else {}
+    if architecture == "x86_64":
+        return sorted(reported.keys() - _X86_BASELINE)
+    return ["sve", *(name for name, is_present in reported.items() if not is_present)]
 
 
 @functools.cache

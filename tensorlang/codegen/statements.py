@@ -168,7 +168,8 @@ class Frame:
             self._idle_slots.append(self._slot_count)
             self._slot_count += 1
         slot = self._idle_slots.pop()
-        declaration = f"declare noalias align {CACHE_LINE} ptr @{abi.RESERVE}(ptr, i64)"
+        # Not `noalias`: a slot gives the same block again, while the old pointer is still in reach.
+        declaration = f"declare align {CACHE_LINE} ptr @{abi.RESERVE}(ptr, i64)"
         out.module.globals[abi.RESERVE] = declaration
         pointer = out.call(abi.RESERVE, [out.offset(_SLOTS, "ptr", slot), size], "ptr")
         text = (

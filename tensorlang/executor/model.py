@@ -16,6 +16,7 @@ from tensorlang.executor.steps import Options, Step, compile_steps, with_own_out
 from tensorlang.executor.workspace import plan_slots
 from tensorlang.graph.graph import Graph
 from tensorlang.ir import plain
+from tensorlang.ir.float_mode import in_default_float_mode
 from tensorlang.ir.linear import age
 from tensorlang.kernel import Kernel
 from tensorlang.lang.arguments import as_argument, bind_sizes, given_sizes
@@ -72,6 +73,7 @@ class Model(LoadedKernel):
         bound = bind_sizes(shapes, self._compiled.sizes, sizes)
         return time_steps(self._complete, self.kernels, arrays, bound, seconds)
 
+    @in_default_float_mode
     def export(
         self, path: str | os.PathLike[str], *, target: Target | str | None = None, name: str | None = None
     ) -> tuple[Path, Path]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -15,6 +16,7 @@ from tensorlang.ir.definition import Data
 from tensorlang.ir.expr import Buffer, Int
 from tensorlang.ir.printer import label
 from tensorlang.ir.stmt import Function
+from tensorlang.runtime.compiled import can_fail_midway
 from tensorlang.target import CACHE_LINE, Target
 
 _NULL = Value("null", "ptr")
@@ -110,18 +112,44 @@ class _Call(_Entry):
         self.call("tensorlang_start", [])
         if prepared:
             self.set_up(buffers)
-        self.require(self.attempt(abi.RUN, buffers, self.sizes))
+        if function.in_place and can_fail_midway(function):
+            self.run_sparing_inputs(buffers, starts)
+        else:
+            self.require(self.attempt(abi.RUN, buffers, self.sizes))
         self.finish(symbol(function.name), given)
+
+    def run_sparing_inputs(self, buffers: Value, starts: Sequence[Value]) -> None:
+        """An output that is also an input is filled from scratch, once the run has succeeded."""
+        *inputs, output = starts
+        size, slot = self.byte_count(len(inputs)), self.table([_NULL])
+        is_shared = functools.reduce(
+            functools.partial(self.op, "or"), [self.compare("eq", output, each) for each in inputs]
+        )
+        place = self.offset(buffers, "ptr", len(inputs))
+        with self.when(is_shared):
+            scratch = self.call(abi.RESERVE, [slot, size], "ptr")
+            no_room = Message("MemoryError", ("cannot allocate a copy of the output.",))
+            self.fail_if(self.compare("eq", scratch, _NULL), no_room)
+            self.store(scratch, place)
+        code = self.attempt(abi.RUN, buffers, self.sizes)
+        with self.when(self.op("and", is_shared, self.compare("eq", code, 0))):
+            self.call("llvm.memcpy.p0.p0.i64", [output, self.load(place, "ptr"), size, constant(0, "i1")])
+        self.call(abi.RELEASE, [slot, constant(1)])
+        self.require(code)
+
+    def byte_count(self, argument: int) -> Value:
+        size = constant(self.arguments[argument].dtype.itemsize)
+        for axis in range(*self.first_axes[argument : argument + 2]):
+            size = self.op("mul", size, self.word(self.extents, axis))
+        return size
 
     def check_arrays(self, starts: Sequence[Value]) -> None:
         inputs, spans = len(self.function.inputs), list[tuple[Value, Value]]()
         names = [
             f"{'input' if n < inputs else 'output'} {label(b.name)}" for n, b in enumerate(self.arguments)
         ]
-        for n, (buffer, start) in enumerate(zip(self.arguments, starts, strict=True)):
-            size = constant(buffer.dtype.itemsize)
-            for axis in range(*self.first_axes[n : n + 2]):
-                size = self.op("mul", size, self.word(self.extents, axis))
+        for n, start in enumerate(starts):
+            size = self.byte_count(n)
             is_missing = self.op("and", self.compare("eq", start, _NULL), self.compare("ne", size, 0))
             self.fail_if(is_missing, Message("ArgumentError", (f"{names[n]} is a null pointer.",)))
             end = self.offset(start, "i8", size)
@@ -149,7 +177,10 @@ class _Call(_Entry):
         with self.when(is_pending(), unlikely=True):
             self.call("pthread_mutex_lock", [mutex], "i32")
             with self.when(is_pending()):
+                callers_mode = self.call("float_mode", [], "i64")  # it must not show in later calls
+                self.call("set_float_mode", [constant(0)])
                 succeeded = self.compare("eq", self.attempt(abi.SETUP, buffers, self.sizes), 0)
+                self.call("set_float_mode", [callers_mode])
                 self.do(f"store atomic {self.resize(succeeded, 'i64')}, {is_ready} release, align 8")
             self.call("pthread_mutex_unlock", [mutex], "i32")
             self.require(self.word(self.report, 0))

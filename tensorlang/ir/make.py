@@ -25,6 +25,7 @@ from tensorlang.ir.expr import (
     Select,
     View,
 )
+from tensorlang.ir.float_mode import in_default_float_mode
 from tensorlang.ir.node import Node
 from tensorlang.ir.traverse import postorder
 from tensorlang.ir.types import BOOL, FLOAT32, FLOAT64, DType
@@ -65,12 +66,24 @@ _OPPOSITES = {Op.LT: Op.GE, Op.GE: Op.LT, Op.LE: Op.GT, Op.GT: Op.LE, Op.EQ: Op.
 
 def const(value: float, dtype: DType) -> Expr:
     """The nearest float of that type, or the integer wrapped into it."""
+    if dtype.is_float:
+        return _nearest_float(value, dtype)
+    return Int(int(bool(value)) if dtype == BOOL else dtype.wrap(int(value)), dtype)
+
+
+@in_default_float_mode
+def _nearest_float(value: float, dtype: DType) -> Expr:
     if dtype.kind == "bfloat":
         return Float(_round_to_bfloat16(float(value)), dtype)
-    if dtype.is_float:
-        with np.errstate(over="ignore"):
-            return Float(float(dtype.numpy.type(value)), dtype)
-    return Int(int(bool(value)) if dtype == BOOL else dtype.wrap(int(value)), dtype)
+    with np.errstate(over="ignore"):
+        return Float(float(dtype.numpy.type(value)), dtype)
+
+
+@in_default_float_mode
+def _fold_floats(op: Op, a: Float, b: Float, result_type: DType) -> Expr:
+    scalar = np.float64 if a.dtype == FLOAT64 else np.float32
+    with np.errstate(all="ignore"):
+        return const(_FLOAT_OPERATIONS[op](scalar(a.value), scalar(b.value)), result_type)
 
 
 def _round_to_bfloat16(value: float) -> float:
@@ -89,9 +102,7 @@ def binary(op: Op, a: Expr, b: Expr) -> Expr:
     if isinstance(a, Int) and isinstance(b, Int):
         return const(INTEGER_OPERATIONS[op](a.value, b.value), result_type)
     if isinstance(a, Float) and isinstance(b, Float):
-        scalar = np.float64 if dtype == FLOAT64 else np.float32
-        with np.errstate(all="ignore"):
-            return const(_FLOAT_OPERATIONS[op](scalar(a.value), scalar(b.value)), result_type)
+        return _fold_floats(op, a, b, result_type)
     if a is b and op in (Op.MIN, Op.MAX, Op.AND, Op.OR):
         return a
     if isinstance(b, Int | Float) and (simpler := _with_constant(op, a, b)):

@@ -22,6 +22,7 @@ from tensorlang.ir import expr, stmt
 from tensorlang.ir.arrays import frozen_copy
 from tensorlang.ir.definition import Data, Formula, Input
 from tensorlang.ir.expr import Buffer, Var
+from tensorlang.ir.float_mode import in_default_float_mode
 from tensorlang.ir.traverse import postorder
 from tensorlang.ir.types import DType
 from tensorlang.target import Target
@@ -54,6 +55,7 @@ for _cls in (*vars(expr).values(), *vars(stmt).values(), Data, DType, Formula, I
         storable(_cls)
 
 
+@in_default_float_mode
 def dump(value: object) -> Plain:
     """All that `value` reaches. Serials become ranks, since only their order matters."""
     records = _reachable(value, _records)
@@ -65,6 +67,7 @@ def dump(value: object) -> Plain:
     return _write(value, records, ranks)
 
 
+@in_default_float_mode
 def dump_buffer(buffer: Buffer) -> Plain:
     """One buffer, with the variables and other buffers that it names attached, for pickle to share."""
 
@@ -144,6 +147,7 @@ def _write(value: object, records: Sequence[object], ranks: dict[object, int]) -
     return Plain(json.dumps(document, separators=(",", ":")), tuple(each for _, each in attached.values()))
 
 
+@in_default_float_mode
 def load(text: str, attachments: Sequence[Any] = ()) -> Any:
     """What was dumped, with new variables and buffers. Pickles name this function, so it stays here."""
     try:

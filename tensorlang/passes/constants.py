@@ -16,6 +16,7 @@ from tensorlang.graph.node import Node
 from tensorlang.graph.value import Value
 from tensorlang.ir.definition import Formula, tensors_behind
 from tensorlang.ir.expr import PRIMITIVES, Call, Int
+from tensorlang.ir.float_mode import in_default_float_mode
 from tensorlang.ir.traverse import walk
 from tensorlang.lang.evaluate import evaluate
 from tensorlang.lang.quantized import QuantizedArray, public_array
@@ -43,6 +44,7 @@ def adopted(graph: Graph, result: Any, name: str) -> Value:
 
 
 @public_pass
+@in_default_float_mode
 def fold_constants(graph: Graph) -> Graph:
     """Replace a node that reads only constants by its value, unless that is much larger than they are."""
 

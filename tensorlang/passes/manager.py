@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from tensorlang.errors import ArgumentError, DefinitionError, user_facing
 from tensorlang.graph.graph import Graph
+from tensorlang.ir.float_mode import in_default_float_mode
 from tensorlang.passes.checked import Pass, check_graph
 from tensorlang.passes.cleanup import eliminate_common_subexpressions, eliminate_dead_code
 from tensorlang.passes.constants import expand_where_it_pays, fold_constants, inline_scalars
@@ -46,6 +47,7 @@ FAST_MATH: tuple[Pass, ...] = (*FOR_NETWORKS, use_winograd, *DEFAULT)
 
 
 @user_facing
+@in_default_float_mode
 def run(graph: Graph, passes: Iterable[Pass] = DEFAULT, *, show: bool = False) -> Graph:
     """Apply each pass in turn, and verify what it returns. `show` prints the graph after each."""
     check_graph(graph)

@@ -14,6 +14,7 @@ from tensorlang.codegen import abi
 from tensorlang.errors import ArgumentError, BoundsError, user_facing
 from tensorlang.ir.arrays import Array, aligned_copy, aligned_empty, release_pages
 from tensorlang.ir.expr import Buffer
+from tensorlang.ir.float_mode import in_default_float_mode
 from tensorlang.ir.printer import label
 from tensorlang.lang.arguments import as_argument, bind_sizes, shape_at
 from tensorlang.lang.quantized import public_array
@@ -57,6 +58,7 @@ class Caller:
             for array in arrays:  # what was packed is not read again
                 release_pages(array)
 
+    @in_default_float_mode
     def _set_up(self) -> None:
         compiled = self.compiled
         self.constants += [

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import llvmlite.binding as llvm
 
+from tensorlang.codegen.signals import signals_held
 from tensorlang.errors import ArgumentError
 from tensorlang.target import Target
 
@@ -32,6 +33,7 @@ TARGET_NAMES = ("host", *_NAMED)
 
 
 @functools.cache
+@signals_held()
 def host_target() -> Target:
     """This CPU, for sizing a schedule: see `vector_bytes`, `vector_registers` and `l2_bytes`."""
     triple = llvm.get_process_triple()

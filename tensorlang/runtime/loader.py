@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import weakref
 from collections.abc import Iterable, Mapping
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import llvmlite.binding as llvm
 
 from tensorlang.codegen.compiler import target_machine
+from tensorlang.codegen.signals import signals_held
 from tensorlang.runtime.host import host_target
 
 
@@ -22,21 +24,29 @@ class Library:
     """Loaded code, which lasts as long as this object."""
 
     # Unloading waits for LLVM's lock, which a finalizer must not do, so it is left to the next load.
-    _dropped: ClassVar[list[object]] = []
+    # Meanwhile the engine is here, and the finalizer is a builtin, which no signal can interrupt.
+    _engines: ClassVar[dict[weakref.ref[Library], Any]] = {}
+    _dropped: ClassVar[list[weakref.ref[Library]]] = []
 
+    @signals_held()
     def __init__(self, code: bytes, imports: Mapping[str, int]) -> None:
-        self._dropped.clear()
+        with contextlib.suppress(IndexError):  # other threads may be emptying the list too
+            while True:
+                del self._engines[self._dropped.pop()]
+        self._addresses: dict[str, int] = {}
         for name, address in imports.items():
             llvm.add_symbol(name, address)
         # llvmlite's memory manager keeps the sections within the 2 GB that the code can address.
         self._engine = llvm.create_mcjit_compiler(
             llvm.parse_assembly(""), target_machine(host_target(), optimize=False), use_lmm=True
         )
-        weakref.finalize(self, self._dropped.append, self._engine).atexit = False
+        self._engines[weakref.ref(self, self._dropped.append)] = self._engine
         self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         self._engine.finalize_object()
 
     def address(self, name: str) -> int:
-        address: int = self._engine.get_global_value_address(name)
-        assert address, f"the object code has no symbol {name}"
-        return address
+        if name not in self._addresses:
+            with signals_held():
+                self._addresses[name] = self._engine.get_global_value_address(name)
+        assert self._addresses[name], f"the object code has no symbol {name}"
+        return self._addresses[name]

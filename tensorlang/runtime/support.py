@@ -13,6 +13,7 @@ from typing import TypeVar
 import numpy as np
 
 from tensorlang.codegen.compiler import LLVM_LOCK, compile_object
+from tensorlang.codegen.signals import signals_held
 from tensorlang.errors import ArgumentError
 from tensorlang.runtime.cache import cached
 from tensorlang.runtime.host import host_target, usable_cpus
@@ -25,13 +26,13 @@ Made = TypeVar("Made")
 
 
 def once(make: Callable[[], Made]) -> Callable[[], Made]:
-    """`functools.cache` alone lets two threads each make one."""
+    """`functools.cache` alone lets two threads each make one, and Ctrl-C leave one half made."""
     kept = functools.cache(make)
 
     def get() -> Made:
         if kept.cache_info().currsize:
             return kept()
-        with LLVM_LOCK:
+        with signals_held(), LLVM_LOCK:
             return kept()
 
     return get
@@ -51,10 +52,8 @@ def load_source(description: str, write: Callable[[Target], str], given: Mapping
 
 def support_text(target: Target, *more_files: str) -> str:
     """The whole runtime of a kernel, which needs the C library and no Python."""
-    hint = "@llvm.x86.sse2.pause()" if target.is_x86 else "@llvm.aarch64.hint(i32 1)"
-    relax = f"define internal void @relax() nounwind {{\n  call void {hint}\n  ret void\n}}\n"
-    files = [Path(__file__).with_name(name) for name in ("threads.ll", "scratch.ll", *more_files)]
-    return "".join(file.read_text(encoding="utf-8") for file in files) + relax
+    names = "x86.ll" if target.is_x86 else "aarch64.ll", "threads.ll", "scratch.ll", *more_files
+    return "".join(Path(__file__).with_name(name).read_text(encoding="utf-8") for name in names)
 
 
 @once

@@ -1,4 +1,4 @@
-; The thread pool. It needs pthreads and a function @relax, the CPU's hint for a spinning loop.
+; The thread pool. It needs pthreads and the functions of x86.ll or aarch64.ll.
 ;
 ; The iterations of a parallel loop are cut into one share for each thread, so that a thread meets the same
 ; data in each call. A thread takes a quarter of what is left of its share at a time, and then of the others'.
@@ -15,6 +15,7 @@
 @quitting = internal global i64 0
 @task = internal global ptr null
 @closure = internal global ptr null
+@callers_float_mode = internal global i64 0
 @failure = internal global i32 0
 @shares = internal global [1024 x %Share] zeroinitializer, align 128
 @news = internal global %Signal zeroinitializer, align 128  ; changes for each loop, and to dismiss workers
@@ -176,6 +177,8 @@ enter:
   %entered = extractvalue { i64, i1 } %attempt, 1
   br i1 %entered, label %help, label %knock
 help:
+  %mode = load i64, ptr @callers_float_mode
+  call void @set_float_mode(i64 %mode)
   call void @work(i64 %self)
   call void @add_and_wake(ptr @gate, i64 -2)
   br label %wait
@@ -265,6 +268,8 @@ staff:
 describe:
   store ptr %task, ptr @task
   store ptr %closure, ptr @closure
+  %mode = call i64 @float_mode()
+  store i64 %mode, ptr @callers_float_mode
   store i32 0, ptr @failure
   %crew = load i64, ptr @crew
   %each = udiv i64 %count, %crew

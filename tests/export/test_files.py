@@ -219,3 +219,54 @@ def test_bad_arguments_write_nothing(path, options, message, tmp_path, monkeypat
     with pytest.raises(tl.ArgumentError, match=message):
         lookup().export(path, **options)
     assert list(tmp_path.iterdir()) == []
+
+
+MODES = r"""
+#include <fenv.h>
+#include <stdio.h>
+#include "scale.h"
+
+enum { N = 1 << 18 };
+static float a[N], c[N];
+
+int main(void) {
+  volatile float factor = 1.3f * 1.1f;  // what the kernel prepares, in the default mode
+  int wrong = 0;
+  for (int n = 0; n < N; n++) a[n] = 1.7f;
+  for (int round = 0; round < 10; round++) {
+    fesetround(round % 2 ? FE_DOWNWARD : FE_UPWARD);
+    if (tl_scale(a, c, N)) return 1;
+    for (int n = 0; n < N; n++) wrong += c[n] != a[n] * factor;
+  }
+  printf("%d", wrong);
+}
+"""
+
+
+@pytest.mark.parametrize("target", TOOLS)
+def test_tasks_take_the_callers_float_mode_and_the_setup_does_not(target, tmp_path):
+    compiler, emulator = TOOLS[target]
+    require(compiler[0], *emulator)
+    A, W = tl.Placeholder("N"), tl.Constant(np.float32([1.3]))
+    factor = tl.Compute(1, lambda i: W[i] * 1.1)
+    C = tl.Compute("N", lambda i: A[i] * factor[0])
+    s = tl.Schedule(C)
+    s[C].parallel(*s[C].axes)
+    tl.build(s, name="scale").export(tmp_path / "scale", target=target)
+    (tmp_path / "main.c").write_text(MODES)
+    run([*compiler, "main.c", "scale.o", "-pthread", "-lm", "-o", "main"], tmp_path)
+    assert run([*emulator, "./main"], tmp_path) == "0"
+
+
+def test_a_failed_call_in_place_leaves_its_input_whole(tmp_path):
+    require("cc")
+    T, places = tl.Placeholder(3, "int64"), tl.Placeholder("N", "int64")
+    tl.build(tl.Compute("N", lambda i: T[places[i]]), name="f").export(tmp_path / "f")
+    (tmp_path / "main.c").write_text(
+        '#include <stdio.h>\n#include "f.h"\n'
+        "int main(void) { int64_t table[3] = {7, 8, 9}, places[99] = {2}; places[98] = 3;\n"
+        '  printf("%d ", tl_f(table, places, places, 99)); printf("%d ", (int)places[0]);\n'
+        '  printf("%d ", tl_f(table, places, places, 98)); printf("%d", (int)places[0]); }\n'
+    )
+    run(["cc", "main.c", "f.o", "-pthread", "-lm", "-o", "main"], tmp_path)
+    assert run(["./main"], tmp_path) == "2 2 0 9"

@@ -1,0 +1,167 @@
+"""Kernels in a process that has signals, a floating-point mode and a CPU of its own."""
+
+import contextlib
+import ctypes
+import os
+import platform
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import tensorlang as tl
+from tensorlang.codegen.compiler import compile_assembly
+from tensorlang.codegen.module import emit_module
+from tensorlang.codegen.signals import signals_held
+from tensorlang.ir.expr import Call
+from tensorlang.ir.types import INT64
+from tensorlang.runtime.host import resolve_target
+from tensorlang.runtime.support import get_num_threads
+from tests.codegen.handmade import elementwise
+
+on_x86_linux = pytest.mark.skipif(
+    (platform.system(), platform.machine()) != ("Linux", "x86_64"), reason="it knows x86's registers"
+)
+TINY = np.float32(1e-40)
+FLUSH, ROUND_UP = 0x8040, 0x4000  # bits of MXCSR
+
+
+def run_python(source):
+    done = subprocess.run([sys.executable, "-c", source], capture_output=True, text=True, timeout=300)
+    assert (done.returncode, done.stderr) == (0, "")
+    return done.stdout
+
+
+INTERRUPT_EVERYWHERE = """
+import signal, sys, threading
+from tensorlang.codegen.compiler import LLVM_LOCK, compile_object
+from tensorlang.runtime.host import host_target
+from tensorlang.runtime.loader import Library
+
+def work():
+    code = compile_object("define i32 @f() { ret i32 1 }", host_target())
+    Library(code, {}).address("f")
+
+def interrupt_at(point):
+    left = point
+    def trace(frame, event, _):
+        nonlocal left
+        if "llvmlite" in frame.f_code.co_filename:
+            left -= 1
+            if not left:
+                signal.raise_signal(signal.SIGINT)
+            return trace
+    sys.settrace(trace)
+    try:
+        work()
+    except KeyboardInterrupt:
+        return True
+    finally:
+        sys.settrace(None)
+    assert left > 0, "the signal was lost"
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+work()
+point = 1
+while interrupt_at(point):
+    assert not LLVM_LOCK._is_owned() and signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    point += 5
+print(point)
+"""
+
+
+def test_ctrl_c_anywhere_in_llvmlite_arrives_afterwards():
+    assert int(run_python(INTERRUPT_EVERYWHERE)) > 500
+
+
+def test_other_signals_are_held_too():
+    events = []
+    previous = signal.signal(signal.SIGUSR1, lambda *_: events.append("handled"))
+    try:
+        with signals_held():
+            with signals_held():
+                os.kill(os.getpid(), signal.SIGUSR1)
+            events.append("done")
+    finally:
+        signal.signal(signal.SIGUSR1, previous)
+    assert events == ["done", "handled"]
+
+
+@contextlib.contextmanager
+def float_mode(bits):
+    saved, changed = (ctypes.c_uint32 * 8)(), (ctypes.c_uint32 * 8)()
+    for each in (saved, changed):
+        ctypes.pythonapi.fegetenv(each)
+    changed[7] |= bits
+    ctypes.pythonapi.fesetenv(changed)
+    try:
+        yield
+    finally:
+        ctypes.pythonapi.fesetenv(saved)
+
+
+@on_x86_linux
+@pytest.mark.parametrize(("bits", "value"), [(FLUSH, TINY), (ROUND_UP, np.float32(1.3))])
+def test_tasks_run_in_their_callers_mode(bits, value):
+    A = tl.Placeholder("N")
+    C = tl.Compute("N", lambda i: A[i] * 1.1)
+    s = tl.Schedule(C)
+    s[C].parallel(*s[C].axes)
+    kernel, a, threads = tl.build(s), np.full(1 << 20, value), get_num_threads()
+    factor, seen = np.float32(1.1), set()
+    tl.set_num_threads(threads + 1)  # so that the workers start in the changed mode
+    try:
+        for mode in (bits, 0) * 5:
+            with float_mode(mode):
+                found, expected = kernel(a), a * factor
+            assert found.tobytes() == expected.tobytes()
+            seen.add(expected[0].tobytes())
+    finally:
+        tl.set_num_threads(threads)
+    assert len(seen) == 2
+
+
+@on_x86_linux
+@pytest.mark.parametrize("bits", [FLUSH, ROUND_UP])
+def test_a_build_keeps_nothing_of_its_threads_mode(bits, monkeypatch):
+    monkeypatch.setenv("TENSORLANG_CACHE", "off")
+    weights, ones = np.float32([1e-40, 1.3]), np.ones(2, "f")
+
+    def build_all():
+        A, W = tl.Placeholder(2), tl.Constant(weights)
+        prepared = tl.Compute(2, lambda i: W[i] * 1.1)
+        literals = tl.Compute(2, lambda i: tl.where(i == 0, A[i] * 1e-40, A[i] * 1.3))
+        g = tl.Graph()
+        g.output(g.input(2) * (g.constant(weights) * 1.1))
+        kernel = tl.build(tl.Schedule([tl.Compute(2, lambda i: A[i] * prepared[i]), literals]))
+        return kernel, tl.build(g)
+
+    with float_mode(bits):
+        kernel, model = build_all()
+    product, literals = kernel(ones)
+    assert product.tolist() == model(ones).tolist() == (weights * np.float32(1.1)).tolist()
+    assert literals.tolist() == weights.tolist()
+
+
+@on_x86_linux
+def test_features_that_the_host_lacks_are_off_whatever_its_name():
+    said = run_python(
+        """
+import llvmlite.binding as llvm
+llvm.get_host_cpu_name = lambda: "diamondrapids"
+import numpy as np, tensorlang as tl
+A, B, k = tl.Placeholder(("M", "K")), tl.Placeholder(("K", "N")), tl.ReduceAxis("K")
+kernel = tl.build(tl.Compute(("M", "N"), lambda i, j: tl.sum(A[i, k] * B[k, j], axis=k)))
+print(kernel(np.ones((70, 70), "f"), np.ones((70, 70), "f")).min())
+"""
+    )
+    assert said == "70.0\n"
+
+
+def test_the_clock_of_a_profile_reads_a_counter_on_aarch64():
+
+    target = resolve_target("aarch64")
+    text, _ = emit_module(elementwise(lambda a: Call("clock", (a,)), [INT64]), target)
+    assert "CNTVCT_EL0" in compile_assembly(text, target)
