@@ -1,6 +1,7 @@
 """Small definitions with their answers in NumPy, and ways to look at what becomes of them."""
 
 import re
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -61,12 +62,18 @@ def check(kernel, arrays, expected):
         np.testing.assert_array_equal(out, expected)
 
 
+def as_scheduled(schedule):
+    """The printed loops, without those that flush a long sum."""
+    with mock.patch("tensorlang.lowering.produce.summed_members", return_value=[]):
+        return str(tl.lower(schedule))
+
+
 def loops(schedule):
-    return re.findall(r"\S+ for \(\w+", str(tl.lower(schedule)))
+    return re.findall(r"\S+ for \(\w+", as_scheduled(schedule))
 
 
 def scratch(schedule):
-    return dict(re.findall(r"allocate (\w+): \w+\[(.*)\]", str(tl.lower(schedule))))
+    return dict(re.findall(r"allocate (\w+): \w+\[(.*)\]", as_scheduled(schedule)))
 
 
 def nodes(root, kind):

@@ -7,6 +7,7 @@ import math
 from tensorlang.auto.draft import Draft, Loop
 from tensorlang.auto.model import MOST_LANES, TASK_WORK, Profile, even_block, power_of_two, scaled
 from tensorlang.ir.expr import Var
+from tensorlang.ir.types import FLOAT32
 from tensorlang.schedule.stage import Stage
 
 # A float sum adds no more terms than this in a row, so its error grows as a pairwise sum's does.
@@ -63,7 +64,10 @@ def in_runs(draft: Draft, loops: list[Loop], runs: tuple[int, ...] = _RUNS) -> l
         return loops
     inner: list[Loop] = []
     terms, limits = 1, list(runs)
+    is_flushed = draft.profile.body.reduction and draft.profile.body.reduction.initial[0].dtype == FLOAT32
     while loops and limits:
+        if is_flushed and len(limits) == 1 and terms == 1 and inner and not loops[-1].bounded:
+            break  # lowering ends the outermost run
         *loops, loop = loops
         if loop.bounded and terms * loop.steps <= max(limits[0], _RUNS[-1]):
             inner, terms = [loop, *inner], terms * loop.steps

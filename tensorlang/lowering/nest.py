@@ -71,7 +71,7 @@ class Header:
         """The number of the step, from 0."""
         return make.sub(self.var, self.start)
 
-    def around(self, body: Stmt, reducing: bool = True) -> Stmt:
+    def around(self, body: Stmt, reducing: bool = True) -> For:
         guard = make.all_of(self.guards + self.reduction_guards * reducing)
         return For(
             self.var,

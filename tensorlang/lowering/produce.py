@@ -5,7 +5,7 @@ A reduction gets an accumulator with an element for each step of the element loo
     for (i) { acc[j] = 0;  for (k) { for (j) { acc[j] += A[i, k] * B[k, j] } };  C[i, j] = acc[j] }
 
 A further accumulator starts where the rest fits in registers, and for each block of a split float sum,
-which makes the sum more accurate.
+which makes the sum more accurate. `summation.py` bounds how many terms each of them adds in a row.
 """
 
 from __future__ import annotations
@@ -21,6 +21,7 @@ from tensorlang.ir.stmt import Allocate, For, If, Let, LoopKind, Stmt, Store, bl
 from tensorlang.ir.traverse import replace_nodes, rewrite, substitute
 from tensorlang.ir.types import BOOL
 from tensorlang.lowering.nest import Header, Nest
+from tensorlang.lowering.summation import Run, Total, plan_runs, roundings_of, summed_members
 from tensorlang.schedule.body import with_identity
 from tensorlang.schedule.stage import Stage
 
@@ -43,9 +44,10 @@ class _Producer:
         self.nest, self.body, self.prologue, self.mark = nest, nest.body, prologue, mark
         self.indices = tuple(map(nest.at_point, nest.body.axes))
 
-    def enclose(self, headers: Sequence[Header], inner: Stmt) -> Stmt:
+    def enclose(self, headers: Sequence[Header], inner: Stmt, total: Total | None = None) -> Stmt:
         for header in reversed(headers):
-            inner = header.around(block([*self.prologue(header.loop), *statements_of(inner)]))
+            loop = header.around(block([*self.prologue(header.loop), *statements_of(inner)]))
+            inner = total.counted(loop) if total and header is self.nest.headers[total.run.loop] else loop
         return inner
 
     def at_point(self, expr: Expr) -> Expr:
@@ -76,7 +78,7 @@ class _Accumulator(NamedTuple):
     buffers: tuple[Buffer, ...]
     indices: tuple[Expr, ...]
 
-    def read(self) -> tuple[Expr, ...]:
+    def read(self) -> tuple[Load, ...]:
         return tuple(Load(buffer, self.indices) for buffer in self.buffers)
 
     def write(self, values: Sequence[Expr]) -> Stmt:
@@ -97,11 +99,25 @@ class _Reducing:
         self.producer, self.body, self.headers = producer, producer.body, producer.nest.headers
         last = self.headers[-1]
         self.lanes = last if last.reduces and last.kind is LoopKind.VECTORIZE else None
-        self.reduction = with_identity(reduction) if self.lanes else reduction
+        self.bins = {axis: self.body.extents[axis] for axis, _ in self.body.targets}
+        self.summed = (
+            [] if self.bins else summed_members(reduction.combiner)
+        )  # as np.add.at, it adds in order
+        self.starts = self._accumulator_starts(reduction)
+        self.runs = plan_runs(self.headers, self.starts, self._roundings(reduction)) if self.summed else {}
+        self.starts = list(self.runs) or self.starts
+        has_parts = self.lanes or (self.summed and len(self.starts) > 1)
+        self.reduction = with_identity(reduction) if has_parts else reduction
         self.initial = tuple(map(producer.at_point, self.reduction.initial))
         self.identity = self.reduction.combiner.identity if reduction.combiner.associative else ()
-        self.bins = {axis: self.body.extents[axis] for axis, _ in self.body.targets}
-        self.starts = self._accumulator_starts()
+
+    def _roundings(self, reduction: Reduction) -> int:
+        """The most that its terms have had, where they are partial sums that a schedule has stored."""
+        stages = self.producer.nest.stage.schedule.stages
+        terms = (reduction.values[n] for n in self.summed)
+        stored = [term.buffer for term in terms if isinstance(term, Load) and term.buffer.source is None]
+        parts = (stages[buffer].body.reduction for buffer in stored if buffer in stages)
+        return max((roundings_of(part) for part in parts if part), default=0)
 
     def _tile(self, start: int) -> list[Header]:
         return [header for header in self.headers[start:] if not header.reduces]
@@ -109,11 +125,11 @@ class _Reducing:
     def _fits_registers(self, start: int) -> bool:
         return not self.bins and all(header.is_static for header in self._tile(start))
 
-    def _accumulator_starts(self) -> list[int]:
+    def _accumulator_starts(self, reduction: Reduction) -> list[int]:
         first, *others = (n for n, header in enumerate(self.headers) if header.reduces)
         starts = [first]
         origins = self.producer.nest.loops.origins
-        sums_floats = self.reduction.combiner.name == "sum" and self.initial[0].dtype.is_float
+        sums_floats = reduction.combiner.name == "sum" and reduction.initial[0].dtype.is_float
         for n in others:
             header = self.headers[n]
             sizes = [h.capacity.value if isinstance(h.capacity, Int) else math.inf for h in self._tile(n)]
@@ -178,17 +194,19 @@ class _Reducing:
         first = self.identity if is_partial else before
         # Starting the rounded-up steps too keeps masks and branches out of the way of registers.
         rounded_up = bool(own) and self._fits_registers(start) and not any(value.children for value in first)
-        begin = accumulator.write(first)
-        for header in lanes:
-            begin = header.around_all(begin)
+
+        def over_elements(statement: Stmt) -> Stmt:
+            return self._over_tile(tile, lanes[0].around_all(statement) if lanes else statement, rounded_up)
+
+        run = self.runs.get(start)
+        total = self._total(start, run, accumulator, [*tile, *lanes], over_elements) if run else None
         if is_last:
             place = accumulator.where({axis: producer.at_point(target) for axis, target in self.body.targets})
             step = place.write(self._combine(place.read(), [*map(producer.at_point, self.reduction.values)]))
-            loops = producer.enclose(self.headers[start:], step)
+            loops = producer.enclose(self.headers[start:], step, total)
         else:
-            loops = producer.enclose(
-                self.headers[start : self.starts[level + 1]], self.accumulate(level + 1, accumulator)
-            )
+            inner = self.accumulate(level + 1, accumulator)
+            loops = producer.enclose(self.headers[start : self.starts[level + 1]], inner, total)
         keeps_lanes = bool(outer and self._lanes_at(level - 1))
         state = self._across_lanes(accumulator, lanes[0]) if lanes and not keeps_lanes else accumulator.read()
 
@@ -197,13 +215,30 @@ class _Reducing:
             end = outer.write(joined) if outer else producer.results(joined)
             return self._over_tile(tile, lanes[0].around_all(end) if keeps_lanes else end)
 
-        begin, end = self._over_tile(tile, begin, rounded_up), [finish(before)]
+        begin, end = over_elements(accumulator.write(first)), [finish(before)]
         if (passes := self._first_pass()) and level == 0:
             begin = If(make.le(passes.extent, 0), begin)
         elif passes and level == 1:  # named, so that partitioning does not copy the loops for it
             is_first = Let(Var.fresh("is_first", BOOL), make.eq(passes.var, 0))
             end = [is_first, If(is_first.var, finish(self.initial), finish(before))]
-        return block([*map(Allocate, own), begin, loops, *end])
+        return block([*map(Allocate, own), begin, *(total.around(loops) if total else [loops]), *end])
+
+    def _total(
+        self,
+        start: int,
+        run: Run,
+        accumulator: _Accumulator,
+        elements: Sequence[Header],
+        over_elements: Callable[[Stmt], Stmt],
+    ) -> Total:
+        shape = tuple(header.capacity for header in elements)
+        indices = tuple(header.position for header in elements)
+        steps = self.headers[start].capacity
+        if start == run.loop and not self._fits_registers(start) and not isinstance(steps, Int):
+            is_needed = make.minimum(make.sub(steps, run.steps), 1)  # a short sum's total takes no memory
+            shape, indices = (is_needed, *shape), (make.ZERO, *indices)
+        partials = [accumulator.read()[n] for n in self.summed]
+        return Total(run, partials, shape, indices, over_elements, self.body.buffers[0].name)
 
     def _across_lanes(self, accumulator: _Accumulator, lanes: Header) -> tuple[Expr, ...]:
         lane = Var.fresh(lanes.var.name)

@@ -58,8 +58,8 @@ def test_accumulators_stay_in_registers_when_the_reduction_is_blocked():
 def test_a_short_last_block_ends_early():
     *_, C = matmul()
     s = tl.Schedule(C)
-    s[C].unroll(s[C].split(s[C].reduce_axes[0], 1024)[1], 4)
-    assert "serial for (kio, 0, min(256, " in str(tl.lower(s))
+    s[C].unroll(s[C].split(s[C].reduce_axes[0], 512)[1], 4)
+    assert "serial for (kio, 0, min(128, " in str(tl.lower(s))
 
 
 @pytest.mark.parametrize("target", ["avx2", "x86-64"])

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tensorlang as tl
-from tests.samples import M, N, blur, check, data, loops, matmul, numpy_blur, scratch
+from tests.samples import M, N, as_scheduled, blur, check, data, loops, matmul, numpy_blur, scratch
 
 
 def split(s, A, B, C, i, j, k):
@@ -123,7 +123,7 @@ def rfactor(s, A, B, C, i, j, k):
 
 def prefetch(s, A, B, C, i, j, k):
     s[C].prefetch(B, k, 8)
-    assert "prefetch B[(k + 8), j]" in str(tl.lower(s))
+    assert "prefetch B[(k + 8), j]" in as_scheduled(s)
     return "serial i, serial j, serial k"
 
 
