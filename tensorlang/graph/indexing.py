@@ -61,6 +61,8 @@ def parse(x: Any, key: Any) -> Subscript:
 
 def _indices(entry: Any) -> Any:
     indices: Any = entry if isinstance(entry, Recorded) else np.asarray(entry)
+    if isinstance(entry, list | tuple) and not indices.size:
+        return indices.astype(np.int64)
     if indices.dtype == np.bool_:
         raise DefinitionError(
             "a subscript cannot be a mask, since the shape would depend on data. Use where."

@@ -1,204 +1,174 @@
-"""What a jitted function gets in place of an array.
-
-A graph never changes a value, so a write gives the written array a new node. A view remembers how it was
-made: a write through it is carried to its base, and it is made again once its base has been written.
-"""
+"""What a jitted function gets in place of an ndarray: its subscripts, and the writes into it."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 
 from tensorlang import ops
-from tensorlang.errors import DefinitionError
-from tensorlang.graph.indexing import is_table, select
+from tensorlang.errors import ArgumentError, DefinitionError
+from tensorlang.graph.indexing import select
 from tensorlang.graph.node import Node
 from tensorlang.graph.value import Value
-from tensorlang.ir.printer import label, show_shape
-from tensorlang.lang.dtypes import DTypeLike, as_dtype
-from tensorlang.ops.operator import Operator
-from tensorlang.ops.views import matching_axes
-from tensorlang.tracing import functions
-from tensorlang.tracing.ufuncs import unsupported
-
-if TYPE_CHECKING:
-    from tensorlang.tracing.trace import Trace
+from tensorlang.ir.printer import show_shape
+from tensorlang.ops.sizes import is_one
+from tensorlang.tracing.memory import Place
+from tensorlang.tracing.operands import by_assignment, converted, without_leading_ones
+from tensorlang.tracing.refusals import refusal, unsupported
+from tensorlang.tracing.resolution import same_shape
+from tensorlang.tracing.standin import StandIn
 
 
-class _View(NamedTuple):
-    base: TracedArray
-    made: Node  # from the base's node as it was then
-    is_certain: bool  # NumPy copies for some reshapes, depending on strides that a trace cannot know
+def _in_place(ufunc: np.ufunc) -> Callable[..., Any]:
+    return lambda self, other: self.graph.apply_ufunc(ufunc, "__call__", (self, other), {"out": (self,)})
 
 
-def _like(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda *given, **named: functions.call(function, given, named)
+def _entries(key: Any) -> tuple[Any, ...]:
+    return key if isinstance(key, tuple) else (key,)
 
 
-def _in_place(operator: Callable[..., Any]) -> Callable[..., Any]:
-    def apply(self: TracedArray, other: Any) -> Any:
-        owner = self._chain()[-1]
-        is_scalar = not self.ndim and not owner.ndim and owner.argument is None  # which never changes
-        return operator(self, other) if is_scalar else self.assign(operator(self, other))
-
-    return apply
+def _is_array(entry: Any) -> bool:
+    """With one in a subscript, even of rank 0, NumPy copies what it selects."""
+    return isinstance(entry, np.ndarray | TracedArray | list | tuple)
 
 
-def _maybe_copied(name: str) -> DefinitionError:
-    return DefinitionError(
-        f"{label(name)} may or may not share memory with an array that was written since, because NumPy's "
-        "reshape copies for some strides. Call .copy() on the reshaped array."
-    )
+class TracedArray(StandIn):
+    is_scalar = False
+    __hash__ = None  # type: ignore[assignment]
 
-
-class TracedArray(Value):
-    graph: Trace
-
-    def __init__(self, graph: Trace, node: Node) -> None:
+    def __init__(self, graph: Any, node: Node) -> None:
         super().__init__(graph, node)
-        self.argument: str | None = None  # its name, if the caller owns it
-        self._view: _View | None = None
-        self._subscript: tuple[TracedArray, Any] | None = None  # that gave it
-        self._is_unknown = False
-        self._writes_seen = graph.writes
+        self.place = Place(graph, node)
+        self.subclass: type | None = None  # of an argument
+        self._subscript: Any = None  # that gave it
 
     @property
     def node(self) -> Node:
-        if self._writes_seen != self.graph.writes:
-            for array in reversed(self._chain()):
-                array._refresh()
-        return self._node
+        return self.place.node
 
-    def _chain(self) -> list[TracedArray]:
-        """It and its bases. The last one owns the memory."""
-        chain = [self]
-        while view := chain[-1]._view:
-            chain.append(view.base)
-        return chain
+    @property
+    def imitated(self) -> type:
+        return self.subclass or super().imitated
 
-    def _refresh(self) -> None:
-        if self._is_unknown:
-            raise _maybe_copied(self._node.name)
-        if (view := self._view) and view.made.inputs[0] is not view.base._node:
-            if not view.is_certain:
-                raise _maybe_copied(self._node.name)
-            self._node = self.graph.add(view.made.reading({view.made.inputs[0]: view.base._node})).node
-            self._view = view._replace(made=self._node)
-        self._writes_seen = self.graph.writes
+    def shared(self, result: Value, is_ravel: bool = False) -> TracedArray:
+        """What operators that only pick elements have made of this array, sharing its memory."""
+        view = TracedArray(self.graph, result.node)
+        view.place = self.place.view(result.node, is_ravel)
+        return view
 
-    def record(self, operator: Operator, operands: Sequence[Any], attributes: dict[str, Any]) -> Value:
-        return self.graph.record(operator, operands, attributes)
+    def __len__(self) -> int:
+        if not self.ndim:
+            raise ArgumentError(f"{self!r} has no length, since its rank is 0.")
+        return super().__len__()
 
-    def share_memory_with(self, base: TracedArray) -> None:
-        runs = matching_axes(base.shape, self.shape) if self.node.op == "reshape" else []
-        self._view = _View(base, self.node, all(len(old) == 1 for old, _ in runs))
+    def __iter__(self) -> Iterator[Value]:
+        def rows() -> Iterator[Value]:  # np.iterable asks for none, and so needs no length
+            yield from (self[n] for n in range(len(self)))
 
-    def assign(self, result: Any) -> TracedArray:
-        """Take a result as `out=` would."""
-        if not np.can_cast(result.dtype, self.dtype, "same_kind"):  # type: ignore[arg-type]
-            raise DefinitionError(f"cannot store a result of {result.dtype} in place in {self!r}.")
-        self._write(result)
-        return self
+        if not self.ndim:
+            raise ArgumentError(f"cannot iterate over {self!r}, since its rank is 0.")
+        return rows()
 
-    def _write(self, given: Any) -> None:
-        chain = self._chain()
-        if (argument := chain[-1].argument) is not None:
-            raise DefinitionError(
-                f"a write into the argument {label(argument)}. A jitted function returns its results and "
-                f"leaves its arguments alone: write `a = a + b` for `a += b`, or start from a .copy()."
-            )
-        value = (given if isinstance(given, Value) else self.graph.constant(given)).astype(self.dtype)
-        if value.ndim > self.ndim and all(size == 1 for size in value.shape[: value.ndim - self.ndim]):
-            value = value.reshape(value.shape[value.ndim - self.ndim :])
-        if value.node.type != self.node.type:
-            value = ops.broadcast_to(value, self.shape)
-        for array in chain:
-            if array._view and not array._view.is_certain:
-                chain[-1]._is_unknown, array._view = True, None
-            if array._view is None:
-                array._node = value.node
-                break
-            value = _written_back(array._view, value)
-        self.graph.writes += 1
+    def __contains__(self, element: Any) -> bool:
+        return bool((self == element).any())
 
-    def __getitem__(self, key: Any) -> Value:
-        result: TracedArray = select(self, key)
-        result._subscript = self, key
-        is_element = not result.ndim and not any(x is ... for x in (key if isinstance(key, tuple) else [key]))
-        return +result if is_element else result
+    def __getitem__(self, key: Any) -> Any:
+        result = select(self, key)
+        if self._is_element(result, key):
+            return self.graph.scalar_or_array(result)
+        if any(map(_is_array, _entries(key))):
+            self.graph.keeps_axis_order &= result.ndim <= 1  # NumPy may store the picked axis first
+            return self.graph.array(result)
+        view = self.shared(result)
+        view._subscript = key
+        return view
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        origin = value._subscript if isinstance(value, TracedArray) and value._view else None
-        if getattr(key, "dtype", None) == np.bool_ and np.ndim(value) == 0:
-            fill = value if isinstance(value, Value) else self.graph.constant(value)
-            mask = key[(..., *[None] * (self.ndim - key.ndim))]
-            self._write(ops.where(mask, fill.astype(self.dtype), self))
-        elif any(map(is_table, key if isinstance(key, tuple) else [key])):
+        self.place.check_writable()
+        first, *others = _entries(key) or (None,)
+        if getattr(first, "dtype", None) == np.bool_ and not others and np.ndim(value) == 0:
+            return self._fill_through(first, value)
+        if any(_is_array(entry) and np.ndim(entry) for entry in _entries(key)):
             raise unsupported(
                 "assigning to a subscript that holds an array, except one number through a mask"
             )
-        elif origin is None or origin[0] is not self or origin[1] is not key:  # as `x[key] += y` ends
-            select(self, key)._write(value)
+        if (
+            isinstance(value, TracedArray)
+            and value.place.base is self.place
+            and value._subscript is key is not None
+        ):
+            return None  # as `x[key] += y` ends
+        target = self.shared(select(self, key))
+        if self._is_element(target, key) and np.ndim(value):
+            raise DefinitionError(f"cannot store the shape {show_shape(np.shape(value))} in one element.")
+        if isinstance(value, list | tuple) and np.ndim(value) > target.ndim:
+            raise DefinitionError(f"cannot store lists {np.ndim(value)} deep in {show_shape(target.shape)}.")
+        is_copied = any(map(_is_array, _entries(key))) and not self._is_element(target, key)
+        return target._assign(
+            converted(self.graph, value, self.dtype, np.array if is_copied else by_assignment)
+        )
 
-    __iadd__, __isub__, __imul__ = _in_place(ops.add), _in_place(ops.subtract), _in_place(ops.multiply)
-    __itruediv__, __ifloordiv__ = _in_place(ops.divide), _in_place(ops.floor_divide)
-    __imod__, __ipow__, __imatmul__ = _in_place(ops.remainder), _in_place(ops.pow), _in_place(ops.matmul)
-    __iand__, __ior__ = _in_place(ops.bitwise_and), _in_place(ops.bitwise_or)
-    __ixor__ = _in_place(ops.bitwise_xor)
-    __ilshift__, __irshift__ = _in_place(ops.left_shift), _in_place(ops.right_shift)
+    def __delitem__(self, key: Any) -> None:
+        raise DefinitionError("the elements of an array cannot be deleted.")
 
-    sum, prod, mean, var, std = _like(np.sum), _like(np.prod), _like(np.mean), _like(np.var), _like(np.std)
-    max, min, argmax, argmin = _like(np.max), _like(np.min), _like(np.argmax), _like(np.argmin)
-    any, all, cumsum, take = _like(np.any), _like(np.all), _like(np.cumsum), _like(np.take)
-    clip, round, dot, repeat = _like(np.clip), _like(np.round), _like(np.dot), _like(np.repeat)
-    squeeze, swapaxes, copy = _like(np.squeeze), _like(np.swapaxes), _like(np.copy)
-    mT = property(_like(np.matrix_transpose))
+    @staticmethod
+    def _is_element(selected: Value, key: Any) -> bool:
+        return not selected.ndim and not any(entry is ... for entry in _entries(key))
 
-    def astype(self, dtype: DTypeLike, order: str = "K", *, copy: bool = True, **others: Any) -> Value:
-        if others:
-            raise unsupported(f"astype with {next(iter(others))}=")
-        return self if not copy and as_dtype(dtype) == self.node.type.element else super().astype(dtype)
+    def _assign(self, value: Any) -> None:
+        self.place.write(without_leading_ones(value, self.ndim))
 
-    def reshape(self, *shape: Any, **options: Any) -> Value:
-        result: Value = functions.call(np.reshape, (self, shape[0] if len(shape) == 1 else shape), options)
-        return result
+    def _fill_through(self, mask: Any, value: Any) -> None:
+        if not same_shape(mask.shape, self.shape[: mask.ndim]):
+            raise DefinitionError(
+                f"a mask of shape {show_shape(mask.shape)} does not match the shape {show_shape(self.shape)}."
+            )
+        mask = self.graph.constant(mask) if isinstance(mask, np.ndarray | np.generic) else mask
+        mask = mask[(..., *[None] * (self.ndim - mask.ndim))] if mask.ndim else mask
+        self.place.write(ops.where(mask, converted(self.graph, value, self.dtype), self))
 
-    def ravel(self, order: str = "C") -> Value:
-        result: TracedArray = functions.call(np.reshape, (self, self.size, order), {})
-        result._view = _View(self, result.node, is_certain=self.ndim <= 1 and self._view is None)
-        return result
+    def fill(self, value: Any) -> None:
+        if np.ndim(value):
+            raise DefinitionError(f"fill takes one number, found the shape {show_shape(np.shape(value))}.")
+        self[...] = value
 
-    def flatten(self, order: str = "C") -> Value:
-        return +self.reshape(self.size, order=order)
+    def _set_public(self, name: str, value: Any) -> None:
+        if name == "real":
+            self._assign(converted(self.graph, value, self.dtype, lambda x, dtype: np.array(x).astype(dtype)))
+        elif name == "flat":
+            self.place.check_writable()
+            values = converted(self.graph, value, self.dtype).ravel()
+            if values.size > 0:  # they repeat as often as it takes
+                repeated = np.tile(values, (self.size + values.size - 1) // values.size)
+                self._assign(values if is_one(values.size) else repeated[: self.size].reshape(self.shape))
+        elif name == "shape":
+            self._set_shape(value)
+        else:
+            super()._set_public(name, value)
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        return self.graph.apply_ufunc(ufunc, method, inputs, options)
+    def _set_shape(self, shape: Any) -> None:
+        if self.place.argument is not None:
+            self.place.check_writable()
+        place = self.place.view(ops.reshape(self, shape).node)
+        if not place.is_surely_shared():
+            raise refusal(
+                "NumPy refuses to set this .shape for some strides, which a trace cannot know. "
+                "Write `a = a.reshape(shape)`."
+            )
+        self.place, self._subscript = place, None
 
-    def __array_function__(
-        self, function: Callable[..., Any], types: object, given: Sequence[Any], named: dict[str, Any]
-    ) -> Any:
-        return functions.call(function, given, named)
+    def _is_squared_by(self, exponent: Any) -> bool:
+        """NumPy takes `x ** 2` for np.square, which gives another type for bools."""
+        return self.dtype == np.bool_ and type(exponent) is int and exponent == 2
 
-    if not TYPE_CHECKING:
+    def __pow__(self, exponent: Any) -> Any:
+        return np.square(self) if self._is_squared_by(exponent) else super().__pow__(exponent)
 
-        def __getattr__(self, name):
-            if name.startswith("_") or not hasattr(np.ndarray, name):
-                raise AttributeError(f"an array has no attribute {name!r}")
-            raise unsupported(f"the array attribute .{name}")
-
-
-def _written_back(view: _View, value: Any) -> Any:
-    """The base's new value, given the view's."""
-    base, made = view.base, view.made
-    match made.op:
-        case "slice":
-            return ops.update_slice(base, value, **made.attributes) if made.attributes["axes"] else value
-        case "transpose":
-            return ops.transpose(value, np.argsort(made.attributes["axes"]))
-        case "reshape":
-            return ops.reshape(value, base.shape)
-    raise DefinitionError(
-        f"a broadcast to {show_shape(made.shape)} is read-only. Write into a .copy() of it."
-    )
+    __iadd__, __isub__, __imul__ = _in_place(np.add), _in_place(np.subtract), _in_place(np.multiply)
+    __itruediv__, __ifloordiv__ = _in_place(np.divide), _in_place(np.floor_divide)
+    __imod__, __ipow__, __imatmul__ = _in_place(np.remainder), _in_place(np.power), _in_place(np.matmul)
+    __iand__, __ior__ = _in_place(np.bitwise_and), _in_place(np.bitwise_or)
+    __ixor__ = _in_place(np.bitwise_xor)
+    __ilshift__, __irshift__ = _in_place(np.left_shift), _in_place(np.right_shift)

@@ -16,8 +16,26 @@ from tensorlang import ops
 from tensorlang.errors import DefinitionError
 from tensorlang.graph.value import Value
 from tensorlang.ir.printer import show_shape
-from tensorlang.ops.sizes import as_axes, as_axis, as_integer, entries, is_one
-from tensorlang.tracing.ufuncs import unsupported
+from tensorlang.lang.dtypes import as_dtype, public_dtype
+from tensorlang.lang.expression import Expr
+from tensorlang.lang.pad import pairs
+from tensorlang.ops.sizes import as_axes, as_axis, as_integer, entries, is_one, product, size
+from tensorlang.tracing.memory import einsum_view
+from tensorlang.tracing.operands import (
+    as_operand,
+    as_traced,
+    as_type,
+    by_assignment,
+    by_filling,
+    converted,
+    has_numpy_type,
+    is_weak,
+    rehearsed,
+    sample,
+    without_leading_ones,
+)
+from tensorlang.tracing.refusals import asking_numpy, unsupported
+from tensorlang.tracing.resolution import same_shape, stored
 
 Array = Any  # a traced value, or an array or a number that meets one
 _FUNCTIONS: dict[Any, Callable[..., Any]] = {}
@@ -43,73 +61,177 @@ def _stands_for(*functions: Callable[..., Any]) -> Callable[[Callable[..., Any]]
     return register
 
 
+def _trace_of(given: Sequence[Any]) -> Any:
+    found = next((each.graph for each in given if isinstance(each, Value)), None)
+    if found is None:
+        raise unsupported("a traced value in this place of the call")
+    return found
+
+
 def _arrays(given: Sequence[Array]) -> list[Array]:
     """Each as a traced value, as `np.asarray` would make it."""
-    graph = next(each.graph for each in given if isinstance(each, Value))
-    return [each if isinstance(each, Value) else graph.constant(each) for each in given]
+    given = list(given)
+    return [as_traced(_trace_of(given), each) for each in given]
 
 
-def _as_type(x: Array, dtype: Any) -> Array:
-    return x if dtype is None else x.astype(dtype)
+def _returned(result: Array) -> Array:
+    """An operator gives an array of rank 0, where most of NumPy's functions give a scalar."""
+    return result.graph.scalar_or_array(result)
 
 
-def _strong(x: Array) -> Array:
-    """NumPy's functions make a Python scalar one of their own, which is no longer weak."""
-    return x.astype(x.dtype) if isinstance(x, Value) and x.node.type.weak else x
+def _view(a: Array, result: Array, is_ravel: bool = False) -> Array:
+    """A scalar has no memory to share, and its own methods leave it a scalar."""
+    if a.is_scalar:
+        return a.graph.array(result) if is_weak(a) else _returned(result)
+    return a.shared(result, is_ravel)
 
 
-def _accumulating(operator: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda a, axis=None, dtype=None, *, keepdims=False: operator(a, axis, keepdims, dtype)
+def _into(out: Array, result: Array, casting: str = "same_kind") -> Array:
+    if out is None:
+        return _returned(result)
+    if not isinstance(out, Value):
+        raise unsupported("an out= that the function did not compute from its arguments")
+    if not same_shape(result.shape, out.shape):
+        raise DefinitionError(f"the result is {show_shape(result.shape)}, which is not the shape of {out!r}.")
+    return stored(result, out, casting)
 
 
-def _selecting(operator: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda a, axis=None, *, keepdims=False: operator(a, axis, keepdims)
+def _reduced(ufunc: np.ufunc, a: Array, axis: Any, dtype: Any, out: Array, keepdims: bool) -> Array:
+    options = {"axis": axis, "dtype": dtype, "out": (out,), "keepdims": keepdims}
+    return _trace_of([a, out]).apply_ufunc(ufunc, "reduce", [a], options)
+
+
+def _accumulating(ufunc: np.ufunc) -> Callable[..., Any]:
+    return lambda a, axis=None, dtype=None, out=None, keepdims=False: _reduced(
+        ufunc, a, axis, dtype, out, keepdims
+    )
+
+
+def _selecting(ufunc: np.ufunc, dtype: Any = None) -> Callable[..., Any]:
+    return lambda a, axis=None, out=None, keepdims=False: _reduced(ufunc, a, axis, dtype, out, keepdims)
+
+
+def _locating(function: Callable[..., Any], operator: Callable[..., Any]) -> Callable[..., Any]:
+    def locate(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
+        rehearsed(function, a, axis)
+        return _returned(operator(a, axis if a.ndim else None, keepdims=keepdims))
+
+    return locate
+
+
+@_stands_for(np.count_nonzero)
+def _count_nonzero(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
+    return _reduced(np.add, a != 0, axis, None, None, keepdims)
+
+
+@_stands_for(np.cumsum)
+def _cumsum(a: Array, axis: Any = None, dtype: Any = None, out: Array = None) -> Array:
+    x = as_traced(trace := _trace_of([a, out]), a)
+    x = ops.reshape(x, x.size) if x.ndim == 0 or (axis is None and x.ndim > 1) else x
+    options = {"axis": 0 if axis is None else as_axis(axis, x.ndim, "cumsum"), "dtype": dtype, "out": (out,)}
+    return trace.apply_ufunc(np.add, "accumulate", [x], options)
 
 
 @_stands_for(np.mean)
-def _mean(a: Array, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Array:
-    return _as_type(ops.mean(_as_type(a, dtype), axis, keepdims), dtype)
+def _mean(a: Array, axis: Any = None, dtype: Any = None, out: Array = None, keepdims: bool = False) -> Array:
+    x = as_traced(_trace_of([a, out]), a)
+    expected = rehearsed(np.mean, x, axis, dtype).dtype
+    if dtype is None and out is None:
+        return _returned(ops.mean(x, axis, keepdims=keepdims))
+    if dtype is None and (x.dtype.kind in tuple("biu") or x.dtype == np.float16):
+        dtype = np.promote_types(expected, np.float32)
+    total = _reduced(np.add, x, axis, dtype, out, keepdims)
+    count = product(x.shape[n] for n in as_axes(axis, x.ndim, "mean"))
+    return _into(out, as_type(total / as_traced(x.graph, count), total.dtype))
 
 
 @_stands_for(np.var)
-def _var(a: Array, axis: Any = None, dtype: Any = None, *, ddof: int = 0, keepdims: bool = False) -> Array:
-    return _as_type(ops.var(_as_type(a, dtype), axis, keepdims, ddof), dtype)
+def _var(
+    a: Array, axis: Any = None, dtype: Any = None, out: Array = None, ddof: int = 0, keepdims: bool = False
+) -> Array:
+    x = as_traced(_trace_of([a, out]), a)
+    usual = rehearsed(np.var, x, axis).dtype
+    wanted = [np.dtype(each) for each in (dtype, getattr(out, "dtype", None)) if each is not None]
+    if any(each.kind in "biu" for each in wanted):
+        raise unsupported("a variance in integers")
+    x = as_type(x, np.result_type(usual, *wanted)) if wanted else x
+    return _into(out, as_type(ops.var(x, axis, keepdims=keepdims, ddof=ddof), dtype))
 
 
 @_stands_for(np.std)
-def _std(a: Array, axis: Any = None, dtype: Any = None, *, ddof: int = 0, keepdims: bool = False) -> Array:
-    return ops.sqrt(_var(a, axis, dtype, ddof=ddof, keepdims=keepdims))
+def _std(
+    a: Array, axis: Any = None, dtype: Any = None, out: Array = None, ddof: int = 0, keepdims: bool = False
+) -> Array:
+    return _into(out, ops.sqrt(_var(a, axis, dtype, out, ddof, keepdims)))
 
 
 @_stands_for(np.linalg.norm)
 def _norm(x: Array, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Array:
-    x = x.astype(np.float64) if x.dtype.kind in "biu" else x
+    if isinstance(ord, Value):
+        raise unsupported("np.linalg.norm with an ord= that is data")
+    rehearsed(np.linalg.norm, x, ord, axis)
+    x = as_type(x, np.float64 if x.dtype.kind in tuple("biu") else x.dtype)
     is_vector = len(as_axes(axis, x.ndim, "norm")) == 1
     if ord is None or ord == (2 if is_vector else "fro"):
-        return ops.sqrt(ops.sum(x * x, axis, keepdims))
-    if not is_vector or isinstance(ord, Value) or ord not in (1, math.inf):
+        return _returned(ops.sqrt(ops.sum(x * x, axis, keepdims=keepdims)))
+    if not is_vector or ord not in (1, math.inf):
         raise unsupported(f"np.linalg.norm of a {'vector' if is_vector else 'matrix'} with ord={ord}")
-    return (ops.sum if ord == 1 else ops.max)(abs(x), axis, keepdims)
+    return _returned((ops.sum if ord == 1 else ops.max)(abs(x), axis, keepdims=keepdims))
 
 
 @_stands_for(np.where)
 def _where(condition: Array, x: Array, y: Array, /) -> Array:
-    return _strong(ops.where(condition, x, y))
+    trace = _trace_of([condition, x, y])
+    condition, *sides = (as_operand(trace, each) for each in (condition, x, y))
+    if all(map(has_numpy_type, sides)):
+        dtype = rehearsed(np.where, True, *sides).dtype
+
+        def chosen(side: Any, dtype: Any) -> Any:  # it wraps a Python int that other functions refuse
+            return np.where(True, side, np.zeros((), dtype))
+
+        if dtype.kind in "iu":
+            info = np.iinfo(dtype)
+            sides = [
+                converted(trace, side, dtype, chosen)
+                if is_weak(side) and not (type(side) is int and info.min <= side <= info.max)
+                else side
+                for side in sides
+            ]
+        return trace.array(as_type(ops.where(condition, *sides), dtype))
+    return trace.array(ops.where(condition, *sides))
 
 
 @_stands_for(np.clip)
 def _clip(
-    a: Array, a_min: Array = None, a_max: Array = None, *, min: Array = None, max: Array = None
+    a: Array, a_min: Array = ..., a_max: Array = ..., out: Array = None, *, min: Array = ..., max: Array = ...
 ) -> Array:
-    return ops.clip(_strong(a), min if a_min is None else a_min, max if a_max is None else a_max)
+    trace = _trace_of([a, a_min, a_max, out, min, max])
+    given = {"a_min": a_min, "a_max": a_max, "min": min, "max": max}
+    bounds = {name: x if x is None else as_operand(trace, x) for name, x in given.items() if x is not ...}
+    x = as_traced(trace, a)
+    dtype = rehearsed(np.clip, x, **bounds).dtype
+    low, high = (bounds.get(f"a_{name}", bounds.get(name)) for name in ("min", "max"))
+    if dtype.kind in "iu":  # a Python int beyond the type's range bounds nothing
+        info = np.iinfo(dtype)
+        low = None if isinstance(low, int | Expr) and is_weak(low) and low <= info.min else low
+        high = None if isinstance(high, int | Expr) and is_weak(high) and high >= info.max else high
+        low, high = (converted(trace, b, dtype) if isinstance(b, Value | Expr) else b for b in (low, high))
+    result = ops.clip(x, low, high)
+    result = as_type(result, dtype) if all(map(has_numpy_type, (x, low, high))) else result
+    return _into(out, result if out is None else ops.broadcast_to(result, out.shape))
 
 
 @_stands_for(np.round, np.around)
 def _round(a: Array, decimals: int = 0) -> Array:
-    scale = 10.0 ** abs(as_integer(decimals, "the decimals of round"))
+    digits, x = abs(as_integer(decimals, "the decimals of round")), as_traced(a.graph, a)
+    scale, example = float(f"1e{digits}"), sample(x)
+    if (expected := rehearsed(np.round, example, decimals)) is example:
+        return x
     if decimals < 0:
-        return (ops.rint(a / scale) * scale).astype(a.dtype)
-    return +a if a.dtype.kind in "iu" else ops.rint(_strong(a) * scale) / scale
+        return _returned(as_type(ops.rint(x / scale) * scale, expected.dtype))
+    if x.dtype.kind in tuple("iu"):
+        return _returned(x)
+    return _returned(ops.rint(x * scale) / scale if decimals else ops.rint(x))
 
 
 @_stands_for(np.tensordot)
@@ -131,8 +253,32 @@ def _tensordot(a: Array, b: Array, axes: Any = 2) -> Array:
 def _dot(a: Array, b: Array) -> Array:
     a, b = _arrays([a, b])
     if not a.ndim or not b.ndim:
-        return a.astype(a.dtype) * b.astype(b.dtype)
+        return a * b
     return a @ b if b.ndim <= 2 else _tensordot(a, b, (-1, -2))
+
+
+@_stands_for(np.inner)
+def _inner(a: Array, b: Array, /) -> Array:
+    a, b = _arrays([a, b])
+    return _returned(_tensordot(a, b, (-1, -1))) if a.ndim and b.ndim else a * b
+
+
+@_stands_for(np.einsum)
+def _einsum(subscripts: str, *operands: Array, dtype: Any = None, optimize: Any = False) -> Array:
+    arrays = _arrays(operands)
+    if dtype is not None:
+        rehearsed(np.einsum, subscripts, *arrays, dtype=dtype)
+    result = ops.einsum(subscripts, *(as_type(x, dtype) for x in arrays))
+    if len(arrays) == 1 and result.ndim and einsum_view(subscripts, arrays[0].ndim) is not None:
+        return _view(arrays[0], ops.einsum(subscripts, arrays[0]))
+    return _returned(result)
+
+
+@_stands_for(np.take)
+def _take(a: Array, indices: Array, axis: Any = None) -> Array:
+    is_empty = isinstance(indices, list | tuple) and not indices
+    x, indices = _arrays([a, np.zeros(0, int) if is_empty else indices])
+    return _returned(ops.take(x if x.ndim else ops.reshape(x, 1), indices, axis))
 
 
 @_stands_for(np.outer)
@@ -145,44 +291,58 @@ def _outer(a: Array, b: Array) -> Array:
 def _expand_dims(a: Array, axis: Any) -> Array:
     rank = a.ndim + len(entries(axis))
     new, sizes = as_axes(axis, rank, "expand_dims"), iter(a.shape)
-    return a.reshape([1 if n in new else next(sizes) for n in range(rank)])
+    x = a.graph.array(a) if a.is_scalar else a
+    return _view(x, ops.reshape(x, [1 if n in new else next(sizes) for n in range(rank)]))
 
 
 @_stands_for(np.squeeze)
 def _squeeze(a: Array, axis: Any = None) -> Array:
-    named = as_axes(axis, a.ndim, "squeeze")
+    rehearsed(np.squeeze, a, axis)
+    named = as_axes(axis if a.ndim else None, a.ndim, "squeeze")
     dropped = [n for n in named if a.shape[n] == 1]
     if axis is not None and len(dropped) < len(named):
         raise DefinitionError(f"cannot squeeze axis {axis} of the shape {show_shape(a.shape)}: it is not 1.")
-    return a.reshape([size for n, size in enumerate(a.shape) if n not in dropped])
+    return _reshape(a, [size for n, size in enumerate(a.shape) if n not in dropped])
+
+
+@_stands_for(np.transpose)
+def _transpose(a: Array, axes: Any = None) -> Array:
+    return _view(a, ops.transpose(a, axes))
 
 
 @_stands_for(np.moveaxis)
 def _moveaxis(a: Array, source: Any, destination: Any) -> Array:
+    rehearsed(np.moveaxis, a, source, destination)
     old, new = as_axes(source, a.ndim, "moveaxis"), as_axes(destination, a.ndim, "moveaxis")
     if len(old) != len(new):
         raise DefinitionError(
             f"moveaxis needs a destination for each source, found {source} and {destination}."
         )
     moved, others = dict(zip(new, old, strict=True)), (n for n in range(a.ndim) if n not in old)
-    return ops.transpose(a, [moved[n] if n in moved else next(others) for n in range(a.ndim)])
+    return _transpose(a, [moved[n] if n in moved else next(others) for n in range(a.ndim)])
 
 
 @_stands_for(np.swapaxes)
 def _swapaxes(a: Array, axis1: int, axis2: int) -> Array:
     first, second = (as_axis(axis, a.ndim, "swapaxes") for axis in (axis1, axis2))
-    return ops.transpose(a, [{first: second, second: first}.get(n, n) for n in range(a.ndim)])
+    return _transpose(a, [{first: second, second: first}.get(n, n) for n in range(a.ndim)])
 
 
 @_stands_for(np.flip)
 def _flip(m: Array, axis: Any = None) -> Array:
     axes = as_axes(axis, m.ndim, "flip")
-    return ops.slice(m, [None] * len(axes), [None] * len(axes), [-1] * len(axes), axes)
+    return as_traced(m.graph, m)[tuple(slice(None, None, -1 if n in axes else None) for n in range(m.ndim))]
 
 
 @_stands_for(np.concatenate)
 def _concatenate(arrays: Sequence[Array], /, axis: int | None = 0) -> Array:
-    parts = _arrays(arrays)
+    given = list(arrays)
+    parts = _arrays(given)
+    if axis is None and any(map(is_weak, given)):  # only here does a Python scalar stay weak
+        dtype = rehearsed(
+            np.result_type, *(a if is_weak(a) else b for a, b in zip(given, parts, strict=True))
+        )
+        parts = [as_type(x, dtype) for x in parts]
     return ops.concatenate([x.reshape(x.size) for x in parts] if axis is None else parts, axis or 0)
 
 
@@ -192,7 +352,7 @@ def _stack(arrays: Sequence[Array], axis: int = 0) -> Array:
 
 
 def _at_least(rank: int, arrays: Sequence[Array]) -> list[Array]:
-    return [x.reshape([1] * (rank - x.ndim) + list(x.shape)) for x in _arrays(arrays)]
+    return [ops.reshape(x, [1] * (rank - x.ndim) + list(x.shape)) for x in _arrays(arrays)]
 
 
 @_stands_for(np.hstack)
@@ -204,24 +364,29 @@ def _hstack(tup: Sequence[Array]) -> Array:
 @_stands_for(np.split)
 def _split(ary: Array, indices_or_sections: Any, axis: int = 0) -> list[Array]:
     cuts = indices_or_sections
-    if isinstance(cuts, int | np.integer):
+    if not isinstance(cuts, Value) and not np.ndim(cuts):
         length, count = (
             ary.shape[as_axis(axis, ary.ndim, "split")],
-            as_integer(cuts, "the sections of split", 1),
+            as_integer(int(cuts), "the sections of split", 1),
         )
         if length % count != 0:
             raise DefinitionError(f"cannot split a size of {length} into {count} equal sections.")
         return [
-            ops.slice(ary, n * (length // count), (n + 1) * (length // count), 1, axis) for n in range(count)
+            _view(ary, ops.slice(ary, n * (length // count), (n + 1) * (length // count), 1, axis))
+            for n in range(count)
         ]
-    return [ops.slice(ary, *ends, 1, axis) for ends in itertools.pairwise([None, *entries(cuts), None])]
+    return [
+        _view(ary, ops.slice(ary, *ends, 1, axis))
+        for ends in itertools.pairwise([None, *entries(cuts), None])
+    ]
 
 
 @_stands_for(np.roll)
 def _roll(a: Array, shift: Any, axis: Any = None) -> Array:
     if axis is None:
-        return _roll(a.reshape(a.size), shift, 0).reshape(a.shape)
-    result = +a
+        return ops.reshape(_roll(ops.reshape(a, a.size), shift, 0), a.shape)
+    rehearsed(np.roll, a, shift, axis)
+    result = a.graph.array(a)
     for distance, along in np.broadcast(shift, axis):
         length = a.shape[as_axis(along, a.ndim, "roll")]
         cut = -int(distance) if length > abs(distance) else -int(distance) % max(length, 1)
@@ -235,46 +400,104 @@ def _roll(a: Array, shift: Any, axis: Any = None) -> Array:
 def _diff(a: Array, n: int = 1, axis: int = -1) -> Array:
     subtract = ops.not_equal if a.dtype == np.bool_ else ops.subtract
     for _ in range(as_integer(n, "the order of diff", 0)):
+        axis = as_axis(axis, a.ndim, "diff")
         a = subtract(ops.slice(a, 1, None, 1, axis), ops.slice(a, None, -1, 1, axis))
     return a
+
+
+def _check_counts(counts: Sequence[Any], role: str) -> None:
+    for count in counts:
+        if size(count, role) < 0:
+            raise DefinitionError(f"{role} cannot be negative, found {count}.")
+
+
+@_stands_for(np.pad)
+def _pad(array: Array, pad_width: Any, mode: str = "constant", *, constant_values: Any = ...) -> Array:
+    x = as_traced(array.graph, array)
+    if mode != "constant" and constant_values is not ...:
+        raise DefinitionError(f"padding in mode {mode!r} takes no constant_values.")
+    if not x.ndim:
+        rehearsed(np.pad, x, pad_width, mode)
+        return x.graph.array(x)
+    widths = pairs(pad_width, x, "width")
+    _check_counts([width for pair in widths for width in pair], "the width of pad")
+    if mode != "constant":
+        if any(length == 0 and sum(pair) > 0 for length, pair in zip(x.shape, widths, strict=True)):
+            raise DefinitionError(f"cannot pad an empty axis in mode {mode!r}.")
+        return ops.pad(x, pad_width, mode)
+    if constant_values is ...:
+        constant_values = False if x.dtype == np.bool_ else 0
+    elif has_numpy_type(x):
+        with asking_numpy():
+            fills = np.broadcast_to(constant_values, (x.ndim, 2))
+            constant_values = [[by_assignment(each, x.dtype).item() for each in pair] for pair in fills]
+    return ops.pad(x, pad_width, mode, constant_values)
 
 
 @_stands_for(np.tile)
 def _tile(A: Array, reps: Any) -> Array:
     (x,) = _at_least(len(entries(reps)), [A])
-    pairs = list(zip([1] * (x.ndim - len(entries(reps))) + entries(reps), x.shape, strict=True))
-    spread = ops.broadcast_to(_expand_dims(x, range(0, 2 * x.ndim, 2)), [n for pair in pairs for n in pair])
-    return +spread.reshape([count * size for count, size in pairs])
+    _check_counts(entries(reps), "the repeats of tile")
+    factors = list(zip([1] * (x.ndim - len(entries(reps))) + entries(reps), x.shape, strict=True))
+    spread = ops.broadcast_to(_expand_dims(x, range(0, 2 * x.ndim, 2)), [n for pair in factors for n in pair])
+    return ops.reshape(spread, [count * size for count, size in factors])
 
 
 @_stands_for(np.repeat)
 def _repeat(a: Array, repeats: int, axis: int | None = None) -> Array:
-    x = a.reshape(a.size) if axis is None else a
+    _check_counts([repeats], "the repeats of repeat")
+    x = ops.reshape(a, a.size) if axis is None or not a.ndim else a
     along = as_axis(axis or 0, x.ndim, "repeat")
     before, length, after = x.shape[:along], x.shape[along], x.shape[along + 1 :]
     spread = ops.broadcast_to(_expand_dims(x, along + 1), (*before, length, repeats, *after))
-    return +spread.reshape((*before, length * repeats, *after))
+    return ops.reshape(spread, (*before, length * repeats, *after))
 
 
 @_stands_for(np.reshape)
-def _reshape(a: Array, shape: Any, order: str = "C") -> Array:
+def _reshape(a: Array, shape: Any, order: str = "C", *, copy: bool | None = None) -> Array:
+    if order != "C" or copy is False:
+        raise unsupported(f"reshaping with {'copy=False' if order == 'C' else f'order={order!r}'}")
+    result = ops.reshape(a, shape)
+    return a.graph.array(result, is_contiguous=True) if copy else _view(a, result)
+
+
+@_stands_for(np.ravel)
+def _ravel(a: Array, order: str = "C") -> Array:
     if order != "C":
         raise unsupported(f"reshaping with order={order!r}")
-    return ops.reshape(a, shape)
+    return _view(a, ops.reshape(a, a.size), is_ravel=True)
 
 
-@_stands_for(np.result_type)
-def _result_type(*given: Any) -> Any:
-    def example(x: Value) -> Any:
-        return np.zeros((), x.dtype).item() if x.node.type.weak else x.dtype  # type: ignore[arg-type]
+@_stands_for(np.broadcast_to)
+def _broadcast_to(array: Array, shape: Any) -> Array:
+    _check_counts(entries(shape), "the shape of broadcast_to")
+    x = array.graph.array(array) if array.is_scalar else array
+    result = _view(x, ops.broadcast_to(x, shape))
+    result.place.read_only = f"a broadcast to {show_shape(result.shape)}"
+    return result
 
-    return np.result_type(*(example(x) if isinstance(x, Value) else x for x in given))
+
+@_stands_for(np.imag)
+def _imag(val: Array) -> Array:
+    if val.is_scalar:
+        return sample(val).imag
+    zeros = _full_like(val, 0)
+    zeros.place.read_only = "the imaginary part of a real array"
+    return zeros
+
+
+@_stands_for(np.copy)
+def _copy(a: Array, order: str = "K") -> Array:
+    return a.graph.array(a).copy(order)
 
 
 @_stands_for(np.full_like)
 def _full_like(a: Array, fill_value: Array, dtype: Any = None, *, shape: Any = None) -> Array:
-    fill = _arrays([a, fill_value])[1].astype(a.dtype if dtype is None else dtype)
-    return +ops.broadcast_to(fill, a.shape if shape is None else shape)
+    shape = a.shape if shape is None else entries(shape)
+    _check_counts(shape, "a size")
+    dtype = a.dtype if dtype is None else public_dtype(as_dtype(dtype))
+    fill = converted(a.graph, fill_value, dtype, by_filling)
+    return ops.broadcast_to(without_leading_ones(fill, len(shape)), shape)
 
 
 def _filling(value: int) -> Callable[..., Any]:
@@ -282,42 +505,35 @@ def _filling(value: int) -> Callable[..., Any]:
 
 
 def _triangle(keeps: Callable[..., Any], m: Array, k: int = 0) -> Array:
+    if not m.ndim or getattr(k, "ndim", 0) or np.asarray(sample(k)).dtype.kind not in "iu":
+        raise DefinitionError("a triangle needs at least one axis, and one integer for its diagonal.")
     rows, columns = (m.graph.arange(size) for size in (m.shape[-min(m.ndim, 2)], m.shape[-1]))
     return ops.where(keeps(columns - rows[:, None], k), m, False)
 
 
 _FUNCTIONS |= {
-    np.sum: _accumulating(ops.sum),
-    np.prod: _accumulating(ops.prod),
-    np.max: _selecting(ops.max),
-    np.amax: _selecting(ops.max),
-    np.min: _selecting(ops.min),
-    np.amin: _selecting(ops.min),
-    np.argmax: _selecting(ops.argmax),
-    np.argmin: _selecting(ops.argmin),
-    np.any: _selecting(ops.any),
-    np.all: _selecting(ops.all),
-    np.count_nonzero: _selecting(lambda a, *how: ops.sum(a != 0, *how)),
-    np.cumsum: lambda a, axis=None, dtype=None: ops.cumsum(a, axis, dtype),
-    np.einsum: lambda subscripts, *operands, optimize=False: ops.einsum(subscripts, *operands),
-    np.inner: lambda a, b: _tensordot(a, b, (-1, -1)),
-    np.take: lambda a, indices, axis=None: ops.take(a, indices, axis),
-    np.pad: lambda array, pad_width, mode="constant", *, constant_values=0: ops.pad(
-        array, pad_width, mode, constant_values
-    ),
-    np.transpose: lambda a, axes=None: ops.transpose(a, axes),
+    np.sum: _accumulating(np.add),
+    np.prod: _accumulating(np.multiply),
+    **dict.fromkeys((np.max, np.amax), _selecting(np.maximum)),
+    **dict.fromkeys((np.min, np.amin), _selecting(np.minimum)),
+    np.any: _selecting(np.logical_or, bool),
+    np.all: _selecting(np.logical_and, bool),
+    np.argmax: _locating(np.argmax, ops.argmax),
+    np.argmin: _locating(np.argmin, ops.argmin),
     np.matrix_transpose: lambda x: _swapaxes(x, -1, -2),
-    np.ravel: lambda a, order="C": a.ravel(order),
-    np.broadcast_to: lambda array, shape: ops.broadcast_to(array, shape),
     np.vstack: lambda tup: ops.concatenate(_at_least(2, tup)),
     np.tril: functools.partial(_triangle, ops.less_equal),
     np.triu: functools.partial(_triangle, ops.greater_equal),
     np.zeros_like: _filling(0),
     np.empty_like: _filling(0),
     np.ones_like: _filling(1),
-    np.copy: lambda a, order="K": a.astype(a.dtype),
     np.astype: lambda x, dtype, *, copy=True: x.astype(dtype, copy=copy),
+    np.real: lambda val: val,
     np.shape: lambda a: a.shape,
     np.ndim: lambda a: a.ndim,
-    np.size: lambda a, axis=None: a.size if axis is None else a.shape[axis],
+    np.size: lambda a, axis=None: product(a.shape[n] for n in as_axes(axis, a.ndim, "size")),
+    **{  # their answers depend on types alone
+        function: functools.partial(rehearsed, function)
+        for function in (np.result_type, np.can_cast, np.common_type, np.iscomplexobj, np.isrealobj)
+    },
 }

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -28,14 +29,12 @@ def overridden(kind: type) -> str | None:
 
 
 def _is_basic(kind: type) -> bool:
-    return (
-        kind in (np.ndarray, int, float, object)
-        or (np.generic in kind.__mro__[1:]
-        and kind.__module__ in ("numpy", "ml_dtypes"))
+    return kind in (np.ndarray, int, float, object) or (
+        np.generic in kind.__mro__[1:] and kind.__module__ in ("numpy", "ml_dtypes")
     )
 
 
-def check_array(value: object, error: type[Exception] = ArgumentError) -> None:
+def check_array(value: object, error: Callable[[str], Exception] = ArgumentError) -> None:
     if isinstance(value, np.ndarray | np.generic) and (method := overridden(type(value))):
         advice = ".filled(value)" if np.ma.isMaskedArray(value) else "np.asarray of it"
         kind = "masked array" if np.ma.isMaskedArray(value) else type(value).__name__
@@ -49,7 +48,7 @@ def check_stateless(value: object) -> None:
     has_state = getattr(value, "__dict__", None) or getattr(value, "__slots__", None)
     if has_state and not isinstance(value, type | enum.Enum):
         raise ArgumentError(
-            f"tl.jit cannot take a {type(value).__name__} that has attributes of its own. Pass them one by one."
+            f"tl.jit cannot take a {type(value).__name__} that has attributes of its own. Pass its parts."
         )
 
 

@@ -8,17 +8,14 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import os
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-import tensorlang.errors
 from tensorlang import ops
-from tensorlang.errors import DefinitionError, TensorlangError
+from tensorlang.errors import ArgumentError, BoundsError, DefinitionError, TensorlangError
 from tensorlang.graph.graph import Graph
 from tensorlang.graph.node import Node
 from tensorlang.graph.value import Value
@@ -30,11 +27,14 @@ from tensorlang.lang.expression import Expr, array_tracer, public_size, tracing
 from tensorlang.lang.promotion import promote_types
 from tensorlang.ops.operator import Kind, Operator, Requirement
 from tensorlang.ops.sizes import entries, size_node
+from tensorlang.tracing import resolution
 from tensorlang.tracing.array import TracedArray
-from tensorlang.tracing.ufuncs import FOLDS, is_weak, recorder, unsupported
+from tensorlang.tracing.memory import Known, Place
+from tensorlang.tracing.operands import as_traced
+from tensorlang.tracing.refusals import refusal, refusals_kept, users_line
+from tensorlang.tracing.standin import StandIn, TracedScalar
+from tensorlang.tracing.subclasses import check_array
 
-_LIBRARIES = tuple(os.path.dirname(module.__file__ or "") + os.sep for module in (tensorlang.errors, np))
-_VIEWS = (ops.slice, ops.transpose, ops.reshape, ops.broadcast_to)
 _TAKE_ANY_INTEGER = (
     ops.divide,
     ops.less,
@@ -46,48 +46,94 @@ _TAKE_ANY_INTEGER = (
 )
 
 
+class DataCheck(NamedTuple):
+    """A condition on data, without which NumPy would raise."""
+
+    ok: Node
+    error: type[TensorlangError]
+    message: str
+
+
 class Trace(Graph):
     def __init__(self, example: Mapping[ir.Var, int]) -> None:
         super().__init__()
         self.example = example
         self.writes = 0
         self.is_open = True
+        self.keeps_axis_order = True  # so far, so NumPy's results are row-major if the arguments are
+        self.needs_row_major = ""  # the first line that relies on that
+        self.checks: list[DataCheck] = []
+        self.lookups: dict[str, None] = {}  # the lines at which data is an index
+        self.returned: dict[int, Place] = {}  # of each output that is an array
 
-    def value(self, node: Node) -> TracedArray:
-        return TracedArray(self, node)
+    def value(self, node: Node) -> StandIn:
+        return TracedScalar(self, node) if node.type.weak else TracedArray(self, node)
 
-    def argument(self, node: Node, kind: type) -> TracedArray:
-        """Add an input, and return what stands for an argument of that class."""
-        array = self.value(self.add(node).node)
-        array.argument = None if issubclass(kind, float | np.generic) else node.name
+    def array(self, value: Value, is_contiguous: bool = False) -> TracedArray:
+        """A new array of those elements, whatever their rank."""
+        array = TracedArray(self, (ops.astype(value, value.dtype) if value.node.type.weak else value).node)
+        if is_contiguous:
+            array.place.contiguous = Known.YES
         return array
+
+    def scalar_or_array(self, value: Value) -> StandIn:
+        """As most of NumPy's functions return them: a scalar where the rank is 0."""
+        is_array = value.ndim or value.node.type.element.is_quantized
+        return self.array(value) if is_array else TracedScalar(self, value.node)
+
+    def argument(self, node: Node, kind: type) -> StandIn:
+        """Add an input, and return what stands for an argument of that class."""
+        value = self.add(node)
+        if issubclass(kind, float | np.generic):
+            return self.scalar_or_array(value)
+        array = self.array(value)
+        array.place.argument, array.place.contiguous = (
+            node.name,
+            Known.IF_ROW_MAJOR if array.ndim else Known.YES,
+        )
+        array.subclass = kind if issubclass(kind, np.ndarray) else None
+        return array
+
+    def constant(self, value: Any, name: str | None = None) -> Value:
+        check_array(value, refusal)
+        if isinstance(value, np.ndarray) and value.ndim > 1:
+            self.keeps_axis_order &= value.flags.c_contiguous
+        return super().constant(value, name)
+
+    def output(self, *values: Any) -> None:
+        for n, value in enumerate(values, len(self.outputs)):
+            if isinstance(value, TracedArray):
+                self.returned[n] = value.place
+        super().output(*values)
 
     @staticmethod
     def is_scalar(result: Any) -> bool:
         """Whether NumPy would hold a number there, and not an array."""
-        if isinstance(result, Value):
-            return not result.ndim and not result.node.type.element.is_quantized
-        return isinstance(result, Expr)
+        return isinstance(result, TracedScalar | Expr)
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
         """The user's function runs in here. Our errors leave with the line of it that they are about."""
         tokens = array_tracer.set(self), tracing.set(True)
         try:
-            yield
+            with refusals_kept():
+                yield
         except Exception as raised:
             error = raised if isinstance(raised, TensorlangError) else raised.__cause__  # NumPy wraps some
-            frames = traceback.extract_tb(raised.__traceback__)[2:]
-            theirs = [frame for frame in frames if not frame.filename.startswith(_LIBRARIES)]
-            if not isinstance(error, TensorlangError) or not theirs:
+            frames = [
+                x for x in traceback.extract_tb(raised.__traceback__) if x.filename != contextlib.__file__
+            ]
+            if not isinstance(error, TensorlangError) or not (line := users_line(frames[2:])):
                 raise
-            last = theirs[-1]
-            place = f"At {Path(last.filename).name}, line {last.lineno}: {last.line}".rstrip(": ")
-            raise type(error)(f"{error}\n{place}").with_traceback(raised.__traceback__) from None
+            raise type(error)(f"{error}\n{line}").with_traceback(raised.__traceback__) from None
         finally:
             array_tracer.reset(tokens[0])
             tracing.reset(tokens[1])
             self.is_open = False
+
+    def require(self, ok: Value, problem: str, error: type[TensorlangError] = ArgumentError) -> None:
+        """A call in which `ok` comes out false raises, and names the line that is running now."""
+        self.checks.append(DataCheck(ok.node, error, f"{problem}\n{users_line()}"))
 
     def decide(self, condition: ir.Expr) -> bool:
         """The truth of a condition on sizes in this call, and so in every call that this graph serves."""
@@ -102,13 +148,16 @@ class Trace(Graph):
         self.requirements[Requirement(ok, failure)] = None
         return holds
 
-    def record(self, operator: Operator, operands: Sequence[Any], attributes: dict[str, Any]) -> TracedArray:
+    def record(self, operator: Operator, operands: Sequence[Any], attributes: dict[str, Any]) -> StandIn:
         if not self.is_open:
             raise DefinitionError(
                 "this value escaped from a jitted function. Return it instead of storing it."
             )
         if operator.kind is Kind.ELEMENTWISE and operator not in _TAKE_ANY_INTEGER:
             operands = self._sizes_as_python_integers(operands)
+        if operator.kind is not Kind.ELEMENTWISE:
+            operands = [as_traced(self, x) if isinstance(x, Value) else x for x in operands]
+        self.keeps_axis_order &= operator is not ops.einsum
         try:
             node = self.apply(operator, operands, attributes).node
         except DefinitionError:
@@ -118,10 +167,20 @@ class Trace(Graph):
                 operands, entries(attributes["shape"]) if operator is ops.broadcast_to else []
             )
             node = self.apply(operator, operands, attributes).node
-        result = self.value(node)
-        if operator in _VIEWS:
-            result.share_memory_with(operands[0])
-        return result
+        if operator is ops.take:
+            self._check_indices(node)
+        return self.value(node)
+
+    def _check_indices(self, take: Node) -> None:
+        source, indices = take.inputs
+        if indices.op != "constant":
+            self.lookups[users_line()] = None
+        elif indices.array.size:
+            axis = take.attributes["axis"]
+            length = self.value(source).size if axis is None else source.shape[axis]
+            for index in int(indices.array.min()), int(indices.array.max()):
+                if not length > max(index, -index - 1):
+                    raise BoundsError(f"index {index} is out of range for a size of {length}.")
 
     def _sizes_as_python_integers(self, operands: Sequence[Any]) -> list[Any]:
         """A Dim would widen the integers that it meets, where the int that it stands for takes their type."""
@@ -159,37 +218,4 @@ class Trace(Graph):
     def apply_ufunc(
         self, ufunc: np.ufunc, method: str, inputs: Sequence[Any], options: dict[str, Any]
     ) -> Any:
-        name = f"np.{ufunc.__name__}" + f".{method}" * (method != "__call__")
-        (out,), dtype = options.pop("out", None) or (None,), options.pop("dtype", None)
-        if not isinstance(out, TracedArray | None):
-            raise DefinitionError(
-                f"a write by {name} into an array that the function did not compute from its arguments. "
-                "Write `a = a + b` for `a += b`, or start from np.zeros_like of a traced array."
-            )
-        operands = [np.asarray(x) if isinstance(x, list | tuple) else x for x in inputs]
-        if (
-            dtype is not None
-            or all(map(is_weak, operands))
-            or not any(isinstance(x, Value) for x in operands)
-        ):
-            # A ufunc gives a NumPy scalar, which is no longer weak.
-            operands = [
-                self._strong(x, dtype) if dtype or isinstance(x, Value | Expr) else x for x in operands
-            ]
-        if method == "reduce" and ufunc in FOLDS and options.keys() <= {"axis", "keepdims"}:
-            result = FOLDS[ufunc](*operands, **{"axis": 0} | options)
-            result = result if dtype is None else result.astype(dtype)
-        elif method == "accumulate" and ufunc is np.add and options.keys() <= {"axis"}:
-            result = ops.cumsum(*operands, options.get("axis", 0), dtype)
-        elif method not in ("__call__", "outer") or options:
-            raise unsupported(name + "".join(f" with {option}=" for option in options))
-        elif method == "outer":
-            a, b = (self._strong(x, None) for x in operands)
-            result = recorder(ufunc)(a[(..., *[None] * b.ndim)], b)
-        else:
-            result = recorder(ufunc)(*operands)
-        return result if out is None else out.assign(result)
-
-    def _strong(self, x: Any, dtype: Any) -> Any:
-        value = x if isinstance(x, Value) else self.constant(x)
-        return value.astype(value.dtype if dtype is None else dtype)
+        return resolution.apply_ufunc(self, ufunc, method, inputs, options)

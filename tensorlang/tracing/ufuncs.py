@@ -9,13 +9,12 @@ from typing import Any
 import numpy as np
 
 from tensorlang import ops
-from tensorlang.errors import DefinitionError
-from tensorlang.lang.expression import Expr
 from tensorlang.ops.operator import OPERATORS
+from tensorlang.tracing.refusals import unsupported
 
 _RENAMED = {"absolute": "abs", "power": "pow", "invert": "bitwise_not", "arctan2": "atan2"}
 _OF_SCIPY = {"erf": ops.erf, "expit": ops.sigmoid}
-FOLDS = {
+FOLDS: dict[np.ufunc, Callable[..., Any]] = {
     np.add: ops.sum,
     np.multiply: ops.prod,
     np.maximum: ops.max,
@@ -55,7 +54,7 @@ def _cosh(x: Any) -> Any:
 
 
 _COMPOSED: dict[np.ufunc, Callable[..., Any]] = {
-    np.positive: lambda x: +x,
+    np.positive: lambda x: x.graph.value(x.node),
     np.fabs: lambda x: abs(_as_float(x)),
     np.reciprocal: lambda x: (1 / x).astype(np.int8 if x.dtype == np.bool_ else x.dtype),
     np.log10: lambda x: ops.log2(x) * math.log10(2),
@@ -75,13 +74,6 @@ _COMPOSED: dict[np.ufunc, Callable[..., Any]] = {
 }
 
 
-def unsupported(what: str) -> DefinitionError:
-    return DefinitionError(
-        f"tl.jit does not support {what}. Write it with functions that it does support, or with tl.ops, "
-        "or compute it outside the jitted function."
-    )
-
-
 def recorder(ufunc: np.ufunc) -> Callable[..., Any]:
     name = ufunc.__name__
     is_numpys = getattr(np, name, None) is ufunc
@@ -91,10 +83,3 @@ def recorder(ufunc: np.ufunc) -> Callable[..., Any]:
     if found is None:
         raise unsupported(f"np.{name}" if is_numpys else f"the ufunc {name}")
     return found  # type: ignore[return-value]
-
-
-def is_weak(operand: Any) -> bool:
-    """Whether it is a Python scalar, or stands for one."""
-    if isinstance(operand, Expr):
-        return operand.weak
-    return operand.node.type.weak if hasattr(operand, "node") else type(operand) in (bool, int, float)

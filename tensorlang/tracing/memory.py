@@ -1,0 +1,207 @@
+"""Where a traced array's elements are, and which other arrays share them.
+
+A graph never changes a value, so a write gives the written place a new node. A view remembers the steps that
+made it: a write through it is carried back to its base, and it is made again once its base has been written.
+"""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from tensorlang import ops
+from tensorlang.errors import BoundsError, DefinitionError
+from tensorlang.graph.node import Node
+from tensorlang.graph.value import Value
+from tensorlang.ir.expr import Var
+from tensorlang.ir.printer import label, show_shape
+from tensorlang.lang.arguments import size_at
+from tensorlang.ops.sizes import size_node
+from tensorlang.ops.views import matching_axes
+from tensorlang.tracing.refusals import refusal, users_line
+
+
+class Known(enum.Enum):
+    """How far a trace knows something that depends on strides."""
+
+    NO = enum.auto()
+    IF_ROW_MAJOR = enum.auto()  # it holds if every argument is contiguous in row-major order
+    YES = enum.auto()
+
+
+class Place:
+    def __init__(self, trace: Any, node: Node) -> None:
+        self._trace, self._node = trace, node
+        self.base: Place | None = None
+        self.steps: list[Node] = []  # from the base's node, as it was when this was last read
+        self.is_ravel = False  # which copies more readily than a reshape
+        self.shares = Known.YES  # its base's memory
+        self.argument: str | None = None  # its name, if the caller owns it
+        self.read_only: str | None = None  # what it is, if NumPy would not write to it
+        self.contiguous = Known.IF_ROW_MAJOR if trace.keeps_axis_order else Known.NO
+        if len(node.type.sizes) <= 1:
+            self.contiguous = Known.YES
+        self._is_unknown = False
+        self._writes_seen = trace.writes
+
+    @property
+    def node(self) -> Node:
+        if self._writes_seen != self._trace.writes:
+            for place in reversed(self.chain()):
+                place._refresh()
+        return self._node
+
+    def chain(self) -> list[Place]:
+        """It and its bases. The last one owns the memory."""
+        chain = [self]
+        while base := chain[-1].base:
+            chain.append(base)
+        return chain
+
+    def view(self, node: Node, is_ravel: bool = False) -> Place:
+        """The place of a node that was made from this one's by operators that only pick elements."""
+        view = Place(self._trace, node)
+        view.base, view.is_ravel = self, is_ravel
+        while node is not self.node:
+            view.steps.insert(0, node)
+            node = node.inputs[0]
+        taken = {step.op for step in view.steps}
+        self._trace.keeps_axis_order &= taken <= {"reshape", "slice", "take"}
+        view.contiguous = self.contiguous if taken <= {"reshape"} else Known.NO
+        if is_ravel or any(map(_merges_axes, view.steps)):
+            view.shares = self.contiguous
+        return view
+
+    def is_surely_shared(self) -> bool:
+        """Where that takes row-major arguments, every call is checked for them from now on."""
+        if self.shares is Known.IF_ROW_MAJOR:
+            self._trace.needs_row_major = self._trace.needs_row_major or users_line()
+        return self.shares is not Known.NO
+
+    def _refresh(self) -> None:
+        source = self.steps[0].inputs[0] if self.steps else self._node
+        is_stale = self.base is not None and source is not self.base._node
+        if self._is_unknown or (is_stale and not self.is_surely_shared()):
+            raise refusal(
+                f"{label(self._node.name)} may or may not share memory with an array that was written since, "
+                "because NumPy's reshape copies for some strides. Call .copy() on the reshaped array."
+            )
+        if self.base is not None and is_stale:
+            self._node = self.base._node
+            for n, step in enumerate(self.steps):
+                again = step.reading({step.inputs[0]: self._node})
+                self._node = self.steps[n] = self._trace.add(again).node
+        self._writes_seen = self._trace.writes
+
+    def check_writable(self) -> None:
+        chain = self.chain()
+        if what := next((place.read_only for place in chain if place.read_only), None):
+            raise DefinitionError(f"{what} is read-only. Write into a .copy() of it.")
+        if (argument := chain[-1].argument) is not None:
+            raise refusal(
+                f"a write into the argument {label(argument)}. A jitted function returns its results and "
+                f"leaves its arguments alone: write `a = a + b` for `a += b`, or start from a .copy()."
+            )
+
+    def write(self, value: Value) -> None:
+        """Replace every element. The value has this place's dtype, and broadcasts to its shape."""
+        self.check_writable()
+        if value.node.type != self.node.type:
+            value = ops.broadcast_to(value, self.node.shape)
+        chain = self.chain()
+        for place in chain:
+            if not place.is_surely_shared():
+                chain[-1]._is_unknown = True
+                place.base, place.steps, place.shares = None, [], Known.YES
+            if place.base is None:
+                place._node = value.node
+                break
+            for step in reversed(place.steps):
+                value = _written_back(step, value)
+        self._trace.writes += 1
+
+
+def _merges_axes(step: Node) -> bool:
+    runs = matching_axes(step.inputs[0].shape, step.shape) if step.op == "reshape" else []
+    return any(len(old) > 1 for old, _ in runs)
+
+
+def einsum_view(subscripts: str, rank: int) -> list[list[int]] | None:
+    """The axes of the operand that each axis of the result runs along, if NumPy gives a view."""
+    sample = np.zeros((2,) * rank, np.uint8)  # each axis has one bit of a stride to itself
+    result = np.einsum(subscripts, sample)
+    if result.base is not sample:
+        return None
+    return [[axis for axis in range(rank) if stride & sample.strides[axis]] for stride in result.strides]
+
+
+def _written_back(step: Node, value: Any) -> Any:
+    """The new value of a step's operand, given that of its result."""
+    trace = value.graph
+    old = trace.value(step.inputs[0])
+
+    def positions(axis: int) -> Any:
+        return ops.reshape(trace.arange(old.shape[axis]), [old.shape[axis]] + [1] * (old.ndim - axis - 1))
+
+    match step.op:
+        case "slice":
+            return ops.update_slice(old, value, **step.attributes) if step.attributes["axes"] else value
+        case "transpose":
+            return ops.transpose(value, np.argsort(step.attributes["axes"]))
+        case "reshape":
+            return ops.reshape(value, old.shape)
+        case "take":  # of one position
+            axis, index = step.attributes["axis"], trace.value(step.inputs[1])
+            length, wide = old.shape[axis], index.astype(np.int64)
+            trace.require(
+                (index >= -length) & (index < length),
+                f"an index is out of range for the shape {show_shape(old.shape)}.",
+                BoundsError,
+            )
+            value = ops.reshape(value, [1 if n == axis else size for n, size in enumerate(old.shape)])
+            return ops.where(positions(axis) == ops.where(wide < 0, wide + length, wide), value, old)
+    groups = einsum_view(step.attributes["subscripts"], old.ndim) or []
+    firsts = [group[0] for group in groups]
+    value = ops.transpose(value, np.argsort(firsts))
+    value = ops.reshape(value, [size if n in firsts else 1 for n, size in enumerate(old.shape)])
+    for first, *others in groups:
+        for axis in others:
+            value = ops.where(positions(first) == positions(axis), value, old)
+    return value
+
+
+def numpy_view(
+    array: npt.NDArray[Any],
+    steps: Sequence[Node],
+    sizes: Mapping[Var, int],
+    indices: Mapping[Node, npt.NDArray[Any]],
+) -> npt.NDArray[Any]:
+    """Take those steps on a real array."""
+
+    def number(size: Any) -> int | None:
+        return size if size is None or isinstance(size, int) else size_at(size_node(size), sizes)
+
+    for step in steps:
+        attributes, shape = step.attributes, [size_at(size, sizes) for size in step.type.sizes]
+        match step.op:
+            case "slice":
+                window = zip(
+                    *(attributes[part] for part in ("axes", "starts", "stops", "steps")), strict=True
+                )
+                for axis, *bounds in window:
+                    array = array[(slice(None),) * axis + (slice(*map(number, bounds)),)]
+            case "transpose":
+                array = array.transpose(attributes["axes"])
+            case "reshape":
+                array = array.reshape(shape)
+            case "broadcast_to":
+                array = np.broadcast_to(array, shape)
+            case "take":
+                array = array[(slice(None),) * attributes["axis"] + (int(indices[step.inputs[1]]), ...)]
+            case _:
+                array = np.einsum(attributes["subscripts"], array)
+    return array

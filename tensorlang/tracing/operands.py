@@ -1,0 +1,131 @@
+"""What meets a traced array, as NumPy would take it and convert it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tensorlang import ops
+from tensorlang.errors import DefinitionError
+from tensorlang.graph.value import Value
+from tensorlang.lang.expression import Expr
+from tensorlang.lang.quantized import QuantizedArray
+from tensorlang.ops.sizes import is_one
+from tensorlang.tracing.refusals import asking_numpy, refusal
+from tensorlang.tracing.subclasses import check_array
+
+Conversion = Callable[[Any, Any], Any]  # one of NumPy's ways from a value and a dtype to an array
+
+
+def is_weak(operand: Any) -> bool:
+    """Whether it is a Python scalar, or stands for one."""
+    if isinstance(operand, Expr):
+        return operand.weak
+    return operand.node.type.weak if isinstance(operand, Value) else type(operand) in (bool, int, float)
+
+
+def has_numpy_type(operand: Any) -> bool:
+    """Quantized types and bfloat16 follow our own rules."""
+    return not isinstance(operand, Value | np.generic) or operand.dtype.kind in tuple("biuf")
+
+
+def as_operand(trace: Any, x: Any) -> Any:
+    """A traced value, a size, or a scalar of Python or NumPy."""
+    if isinstance(x, Value | Expr) or is_weak(x):
+        return x
+    if isinstance(x, np.ndarray | QuantizedArray):
+        return trace.constant(x)
+    array = plain_array(x)
+    return trace.constant(array) if array.ndim or array.dtype.kind not in "biuf" else array[()]
+
+
+def plain_array(x: Any) -> Any:
+    check_array(x, refusal)
+    if hasattr(x, "__array_ufunc__") and not isinstance(x, np.ndarray):
+        raise refusal(f"tl.jit cannot take a {type(x).__name__}, which has arithmetic of its own.")
+    with asking_numpy():
+        return np.asarray(x)
+
+
+def as_traced(trace: Any, x: Any) -> Any:
+    """A traced value that is not weak, as `np.asarray` would make one."""
+    if isinstance(x, Value):
+        return ops.astype(x, x.dtype) if is_weak(x) else x
+    return trace.constant(x if isinstance(x, np.ndarray | QuantizedArray | Expr) else plain_array(x))
+
+
+def as_type(x: Any, dtype: Any) -> Any:
+    return x if dtype is None or (x.dtype == dtype and not is_weak(x)) else ops.astype(x, dtype)
+
+
+def without_leading_ones(x: Any, rank: int) -> Any:
+    """An assignment drops them where its target has fewer axes."""
+    extra = x.ndim - rank
+    return ops.reshape(x, x.shape[extra:]) if extra > 0 and all(map(is_one, x.shape[:extra])) else x
+
+
+def sample(x: Any, value: Any = 1) -> Any:
+    """Something of the class, dtype and rank that a traced value stands for, with one element."""
+    if not isinstance(x, Value | Expr):
+        return x
+    dtype: Any = x.dtype if isinstance(x.dtype, np.dtype) else np.float32
+    array = np.full((1,) * getattr(x, "ndim", 0), value, dtype)
+    return array.item() if is_weak(x) else array[()] if getattr(x, "is_scalar", True) else array
+
+
+def rehearsed(function: Callable[..., Any], *given: Any, **named: Any) -> Any:
+    """NumPy's own answer on samples, which tells the type of a result, and raises what NumPy would."""
+    with asking_numpy():
+        return function(*map(sample, given), **{name: sample(x) for name, x in named.items()})
+
+
+def by_assignment(value: Any, dtype: Any) -> Any:
+    array = np.empty(np.shape(value), dtype)
+    array[...] = value
+    return array
+
+
+def by_filling(value: Any, dtype: Any) -> Any:
+    return np.full(np.shape(value), value, dtype)
+
+
+def converted(trace: Any, x: Any, dtype: Any, conversion: Conversion = np.array) -> Any:
+    """A traced value of that dtype. NumPy wraps some numbers that do not fit it, and refuses others."""
+    if not isinstance(dtype, np.dtype) or isinstance(x, np.ndarray | QuantizedArray):
+        return as_type(as_traced(trace, x), dtype)
+    if not isinstance(x, Value | Expr):
+        plain_array(x)
+        with asking_numpy():
+            return trace.constant(conversion(x, dtype))
+    if dtype.kind in "iu" and not getattr(x, "ndim", 0) and _is_checked(x, dtype, conversion):
+        _require_fit(trace, x, dtype)
+    return as_type(as_traced(trace, x), dtype)
+
+
+def _is_checked(x: Any, dtype: np.dtype[Any], conversion: Conversion) -> bool:
+    if not has_numpy_type(x) or np.can_cast(x.dtype, dtype):
+        return False
+    misfits = [np.nan] if x.dtype.kind == "f" else [np.iinfo(x.dtype).min, np.iinfo(x.dtype).max]
+    try:
+        with np.errstate(invalid="ignore"):
+            for misfit in misfits:
+                conversion(sample(x, misfit), dtype)
+    except (OverflowError, ValueError):
+        return True
+    return False
+
+
+def _require_fit(trace: Any, x: Any, dtype: np.dtype[Any]) -> None:
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    problem = f"does not fit {dtype}, which holds {low} to {high}."
+    if isinstance(x, Expr):
+        if not ((x >= low) & (x <= min(high, np.iinfo(np.int64).max))):
+            raise DefinitionError(f"the integer {x} {problem}")
+    elif x.dtype.kind == "f":
+        whole = ops.trunc(ops.astype(x, np.float64))
+        trace.require((whole >= float(low)) & (whole < float(high + 1)), f"a number is NaN, or {problem}")
+    else:
+        own = np.iinfo(x.dtype)
+        trace.require((x >= max(low, own.min)) & (x <= min(high, own.max)), f"an integer {problem}")

@@ -1,0 +1,64 @@
+"""The errors of a trace, and the user's line that they are about."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import traceback
+from collections.abc import Iterator, Sequence
+from contextvars import ContextVar
+from pathlib import Path
+
+import numpy as np
+
+import tensorlang.errors
+from tensorlang.errors import DefinitionError, TensorlangError
+
+_LIBRARIES = tuple(os.path.dirname(module.__file__ or "") + os.sep for module in (tensorlang.errors, np))
+_final: ContextVar[list[str]] = ContextVar("final")
+
+
+def users_line(frames: Sequence[traceback.FrameSummary] | None = None) -> str:
+    """The last of those frames, or of the running ones, that is neither ours nor NumPy's."""
+    for frame in reversed(traceback.extract_stack() if frames is None else frames):
+        if not frame.filename.startswith(_LIBRARIES):
+            return f"At {Path(frame.filename).name}, line {frame.lineno}: {frame.line}".rstrip(": ")
+    return ""
+
+
+def refusal(message: str) -> DefinitionError:
+    """An error where NumPy has none. An `except` that caught it would take a path that NumPy does not."""
+    _final.get([]).append(f"{message}\n{users_line()}")
+    return DefinitionError(message)
+
+
+def unsupported(what: str) -> DefinitionError:
+    return refusal(
+        f"tl.jit does not support {what}. Write it with functions that it does support, or with tl.ops, "
+        "or compute it outside the jitted function."
+    )
+
+
+@contextlib.contextmanager
+def refusals_kept() -> Iterator[None]:
+    """Raise a refusal again if the code in here has caught it."""
+    made: list[str] = []
+    token = _final.set(made)
+    try:
+        yield
+    finally:
+        _final.reset(token)
+    if made:
+        raise DefinitionError(made[0])
+
+
+@contextlib.contextmanager
+def asking_numpy() -> Iterator[None]:
+    """What NumPy refuses in here, a trace refuses in NumPy's words."""
+    try:
+        with np.errstate(all="ignore"):
+            yield
+    except TensorlangError:
+        raise
+    except (ArithmeticError, IndexError, TypeError, ValueError) as error:
+        raise DefinitionError(f"NumPy refuses this: {str(error).rstrip('. ')}.") from None

@@ -1,0 +1,166 @@
+"""A call of a ufunc or of one of its methods, in the types that NumPy resolves it to."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tensorlang import ops
+from tensorlang.errors import DefinitionError
+from tensorlang.graph.value import Value
+from tensorlang.ir.printer import show_shape
+from tensorlang.lang.expression import Expr
+from tensorlang.tracing.operands import (
+    as_operand,
+    as_traced,
+    as_type,
+    converted,
+    has_numpy_type,
+    is_weak,
+    rehearsed,
+    sample,
+)
+from tensorlang.tracing.refusals import asking_numpy, refusal, unsupported
+from tensorlang.tracing.ufuncs import FOLDS, recorder
+
+_OPTIONS = {
+    "__call__": {"dtype", "casting"},
+    "outer": {"dtype", "casting"},
+    "reduce": {"dtype", "axis", "keepdims"},
+    "accumulate": {"dtype", "axis"},
+}
+
+
+def apply_ufunc(
+    trace: Any, ufunc: np.ufunc, method: str, inputs: Sequence[Any], options: dict[str, Any]
+) -> Any:
+    name = f"np.{ufunc.__name__}" + f".{method}" * (method != "__call__")
+    has_method = {"reduce": ufunc in FOLDS, "accumulate": ufunc is np.add}.get(method, method in _OPTIONS)
+    if not has_method:
+        raise unsupported(name)
+    recorder(ufunc)
+    (out,) = options.pop("out", None) or (None,)
+    if others := sorted(options.keys() - _OPTIONS[method]):
+        raise unsupported(name + "".join(f" with {option}=" for option in others))
+    if not isinstance(out, Value | None):
+        raise refusal(
+            f"a write by {name} into an array that the function did not compute from its arguments. "
+            "Write `a = a + b` for `a += b`, or start from np.zeros_like of a traced array."
+        )
+    operands = [as_operand(trace, x) for x in inputs]
+    if method != "__call__":
+        operands = [as_traced(trace, x) for x in operands]
+    if method == "outer":
+        a, b = operands
+        operands[0] = ops.reshape(a, [*a.shape, *[1] * b.ndim])
+    is_fold = method in ("reduce", "accumulate")
+    if is_fold:
+        result = _folded(ufunc, method, operands[0], out, options)
+    else:
+        result = _called(trace, ufunc, operands, out, options)
+    if out is None:
+        return trace.scalar_or_array(result)
+    if (is_fold or ufunc is np.matmul) and not same_shape(result.shape, out.shape):
+        raise DefinitionError(f"{name} gives {show_shape(result.shape)}, which is not the shape of {out!r}.")
+    return stored(result, out, options.get("casting", "unsafe" if is_fold else "same_kind"))
+
+
+def same_shape(a: Sequence[Any], b: Sequence[Any]) -> bool:
+    return len(a) == len(b) and all(m == n for m, n in zip(a, b, strict=True))
+
+
+def stored(result: Any, out: Any, casting: Any = "same_kind") -> Any:
+    """Take a result as `out=` does."""
+    if out.is_scalar:
+        raise DefinitionError(f"out= takes an array, and {out!r} is a scalar.")
+    if isinstance(out.dtype, np.dtype) and not np.can_cast(sample(result).dtype, out.dtype, casting):
+        raise DefinitionError(f"cannot store a result of {result.dtype} in place in {out!r}.")
+    out.place.write(as_type(result, out.dtype))
+    return out
+
+
+def _called(trace: Any, ufunc: np.ufunc, operands: list[Any], out: Any, options: dict[str, Any]) -> Any:
+    dtype = options.get("dtype")
+    if not all(map(has_numpy_type, operands)):
+        typed = operands if dtype is None else [as_type(as_traced(trace, x), dtype) for x in operands]
+        return recorder(ufunc)(*typed)
+    if dtype is None and all(map(is_weak, operands)):  # a ufunc gives a NumPy scalar, which is no longer weak
+        operands = [as_traced(trace, x) for x in operands]
+    expected = rehearsed(ufunc, *operands, **options).dtype
+    loop = _loop(ufunc, operands, dtype, options.get("casting", "same_kind"))
+    if dtype is not None or set(loop) != {np.result_type(*map(sample, operands))}:
+        pairs = zip(operands, loop, strict=True)
+        operands = [x if is_weak(x) else as_type(as_traced(trace, x), wanted) for x, wanted in pairs]
+    compares = ufunc.__name__ in ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
+    has_array = any(not is_weak(x) for x in operands)
+
+    def in_loop(x: Any, wanted: np.dtype[Any]) -> Any:
+        """A weak operand stays as it is wherever an operator would give it that type by itself."""
+        if not is_weak(x):
+            return x
+        if has_array and (wanted.kind == "f" or (wanted.kind in "iu" and _is_integer(x))):
+            is_checked = isinstance(x, Value | Expr) and wanted.kind in "iu" and wanted != np.int64
+            if compares or not is_checked:
+                return x
+        return converted(trace, x, wanted)
+
+    operands = list(map(in_loop, operands, loop))
+    if not any(isinstance(x, Value) for x in operands):
+        operands = [as_traced(trace, x) if not is_weak(x) else x for x in operands]
+    result = as_type(recorder(ufunc)(*operands), expected)
+    if ufunc is np.power and expected.kind == "i":
+        _require_no_negative(trace, operands[1], result)
+    return result
+
+
+def _is_integer(x: Any) -> bool:
+    return isinstance(sample(x), int)
+
+
+def _loop(ufunc: np.ufunc, operands: Sequence[Any], dtype: Any, casting: Any) -> tuple[np.dtype[Any], ...]:
+    """The types in which NumPy hands the operands to its inner loop."""
+    kinds = [type(x) if type(x) in (int, float) else np.asarray(x).dtype for x in map(sample, operands)]
+    signature = (*[None] * len(operands), None if dtype is None else np.dtype(dtype))
+    with asking_numpy():
+        return ufunc.resolve_dtypes((*kinds, None), signature=signature, casting=casting)[:-1]
+
+
+def _require_no_negative(trace: Any, exponent: Any, result: Any) -> None:
+    problem = "NumPy refuses a negative power of an integer. Make one side a float."
+    if isinstance(exponent, Value) and exponent.dtype.kind != "i":
+        return
+    if isinstance(exponent, Value) and exponent.node.op != "constant":
+        if result.size > 0:
+            trace.require(ops.all(ops.greater_equal(exponent, 0)), problem)
+        return
+    is_negative = (exponent.node.array < 0).any() if isinstance(exponent, Value) else exponent < 0
+    if is_negative and result.size > 0:
+        raise DefinitionError(problem)
+
+
+def _folded(ufunc: np.ufunc, method: str, x: Any, out: Any, options: dict[str, Any]) -> Any:
+    dtype, axis = options.get("dtype"), options.get("axis", 0)
+    if has_numpy_type(x) and has_numpy_type(out):
+        rehearsed(getattr(ufunc, method), x, **options)
+        types = None if out is None else out.dtype, x.dtype, None
+        signature = None if dtype is None else np.dtype(dtype), None, None
+        with asking_numpy():
+            loop = ufunc.resolve_dtypes(types, signature=signature, casting="unsafe", reduction=True)[0]
+        if out is not None and not np.can_cast(
+            loop, out.dtype, "same_kind" if _may_narrow(ufunc, loop) else "safe"
+        ):
+            # NumPy passes partial results through `out`, at points that depend on strides.
+            raise unsupported(f"a reduction of {loop} into an out= of {out.dtype}")
+        dtype = None if loop == rehearsed(ufunc.reduce, x).dtype else loop
+    if method == "accumulate":
+        return ops.cumsum(x, 0 if axis is None else axis, dtype)
+    axis, keepdims = axis if x.ndim else None, options.get("keepdims", False)
+    if ufunc in (np.add, np.multiply):
+        return FOLDS[ufunc](x, axis, keepdims=keepdims, dtype=dtype)
+    return FOLDS[ufunc](as_type(x, dtype), axis, keepdims=keepdims)
+
+
+def _may_narrow(ufunc: np.ufunc, loop: np.dtype[Any]) -> bool:
+    return loop.kind == "f" or ufunc in (np.add, np.multiply)

@@ -1,0 +1,101 @@
+"""Run source under NumPy and under `tl.jit`, and compare all that a caller can see."""
+
+import collections
+import contextlib
+import copy
+import itertools
+import numbers
+import warnings
+from unittest import mock
+
+import numpy as np
+
+import tensorlang as tl
+from tensorlang.ir.expr import Var
+from tensorlang.lang.arguments import size_at
+from tests.graph.fuzz import Interpreter
+
+LIBRARIES = {"np": np, "tl": tl, "copy": copy, "numbers": numbers, "abc": collections.abc}
+
+
+class Refused(Exception):
+    """NumPy has an answer, and tl.jit raises an error that names the line."""
+
+
+class Evaluated:
+    """Stands in for a built graph, since evaluating is many times quicker than compiling."""
+
+    def __init__(self, graph, *_, **__):
+        self.graph = graph
+
+    def __call__(self, *leaves):
+        arrays = list(map(np.asarray, leaves))
+        sizes = {
+            size: actual
+            for node, array in zip(self.graph.inputs, arrays, strict=True)
+            for size, actual in zip(node.type.sizes, array.shape, strict=True)
+            if isinstance(size, Var)
+        }
+        assert all(size_at(ok, sizes) for ok, _ in self.graph.requirements)
+        outputs = Interpreter({size.name: n for size, n in sizes.items()})(self.graph, *arrays)
+        outputs = tuple(map(np.array, outputs))
+        return outputs[0] if len(outputs) == 1 else outputs
+
+
+def function_of(source, names, **scope):
+    """The last of the statements is the result."""
+    *statements, result = source.replace("; ", "\n").splitlines()
+    text = "\n    ".join([f"def function({', '.join(names)}):", *statements, f"return {result}"])
+    scope = LIBRARIES | scope
+    exec(compile(text, "program.py", "exec"), scope)
+    return scope["function"]
+
+
+def _outcome(function, arguments):
+    try:
+        with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+            return _leaves(function(*arguments)), None
+    except Exception as error:
+        return None, error
+
+
+def _leaves(result):
+    return [x for item in result for x in _leaves(item)] if isinstance(result, tuple | list) else [result]
+
+
+def _sharing(arrays):
+    numbered = [(n, x) for n, x in enumerate(arrays) if isinstance(x, np.ndarray)]
+    return {(m, n) for (m, a), (n, b) in itertools.combinations(numbered, 2) if np.shares_memory(a, b)}
+
+
+def agree(function, *calls, compiles=False):
+    """Each call is a list of arguments. Returns whether NumPy raised in the last."""
+    jitted = tl.jit(function)
+    with contextlib.nullcontext() if compiles else mock.patch("tensorlang.tracing.variant.Model", Evaluated):
+        return [_agree(function, jitted, arguments) for arguments in calls][-1]
+
+
+def _agree(function, jitted, arguments):
+    found, ours = _outcome(jitted, arguments)
+    if "a write into the argument" in str(ours):
+        raise Refused(ours)
+    expected, theirs = _outcome(function, arguments)
+    names_the_line = isinstance(ours, tl.TensorlangError) and "At program.py, line" in str(ours)
+    if theirs is not None:
+        assert ours is not None, f"NumPy raises {theirs!r}, and tl.jit gives {found}"
+        assert names_the_line or type(ours) is type(theirs), f"NumPy raises {theirs!r}, and tl.jit {ours!r}"
+        return True
+    if ours is not None:
+        raise Refused(ours) if names_the_line else ours
+    for n, (a, b) in enumerate(zip(found, expected, strict=True)):
+        assert type(a) is type(b), f"result {n} is {a!r}, and NumPy's {b!r}"
+        if not isinstance(a, np.ndarray | np.generic | float):
+            assert a == b, f"result {n} is {a!r}, and NumPy's {b!r}"
+        elif np.asarray(a).dtype.kind == "f":
+            tolerance = max(8 * np.finfo(np.asarray(b).dtype).eps, 1e-9)
+            np.testing.assert_allclose(a, b, tolerance, tolerance, err_msg=f"result {n}", strict=True)
+        else:
+            np.testing.assert_array_equal(a, b, f"result {n}", strict=True)
+    shared = _sharing([*found, *arguments]), _sharing([*expected, *arguments])
+    assert shared[0] == shared[1], f"these share memory: {shared[0]}, and in NumPy: {shared[1]}"
+    return False
