@@ -505,7 +505,7 @@ def _filling(value: int) -> Callable[..., Any]:
 
 
 def _triangle(keeps: Callable[..., Any], m: Array, k: int = 0) -> Array:
-    if not m.ndim or getattr(k, "ndim", 0) or np.asarray(sample(k)).dtype.kind not in "iu":
+    if not m.ndim or not isinstance(sample(k), int | np.integer):
         raise DefinitionError("a triangle needs at least one axis, and one integer for its diagonal.")
     rows, columns = (m.graph.arange(size) for size in (m.shape[-min(m.ndim, 2)], m.shape[-1]))
     return ops.where(keeps(columns - rows[:, None], k), m, False)

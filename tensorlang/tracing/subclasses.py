@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import enum
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -18,7 +17,6 @@ _HARMLESS = {
 }
 
 
-@functools.lru_cache(1 << 8)
 def overridden(kind: type) -> str | None:
     """A method that it changes of the NumPy or builtin class that it derives from, if there is one."""
     base = next(each for each in kind.__mro__ if _is_basic(each))
