@@ -128,6 +128,17 @@ def standard_reduction(name: str, value: Operand, axes: Axes, dtype: DTypeLike =
     return Expr(Operand(cast(Operand(total, False), result), value.weak and dtype in (None, BOOL)))
 
 
+def extreme_from(name: str, expr: ExprLike, axis: AxisLike, initial: ExprLike) -> Expr:
+    """The "max" or "min" of `initial` and the values, so that an axis may be empty."""
+    value, axes = operand(expr), as_axes(axis, name)
+    result = _stored(common_type(value))
+    working = _working_type(result)
+    combiner = standard_combiner(name, working).replace(name="reduce")
+    start = convert(operand(initial), working)
+    found = Reduced(Reduction(combiner, (cast(value, working),), (start,), tuple(axes), tuple(axes.values())))
+    return Expr(Operand(cast(Operand(found, False), result), value.weak))
+
+
 def _stored(dtype: DType) -> DType:
     return INT64 if dtype == INDEX else dtype
 

@@ -35,6 +35,7 @@ from tensorlang.ops.views import broadcast_to as broadcast_to
 from tensorlang.ops.views import pad as pad
 from tensorlang.ops.views import reshape as reshape
 from tensorlang.ops.views import slice as slice
+from tensorlang.ops.views import stretch as stretch
 from tensorlang.ops.views import transpose as transpose
 from tensorlang.ops.windows import avg_pool2d as avg_pool2d
 from tensorlang.ops.windows import conv2d as conv2d

@@ -66,7 +66,7 @@ def einsum(subscripts: str, *arrays: Tensor) -> Definition:
     left, arrow, right = text.partition("->")
     if len(terms := left.split(",")) != len(arrays):
         raise DefinitionError(f"einsum {text!r} takes {len(terms)} arrays, found {len(arrays)}.")
-    factors = [_Factor(x, _labels(term, x.ndim)) for x, term in zip(arrays, terms, strict=True)]
+    factors = [_Factor(x, axis_labels(term, x.ndim)) for x, term in zip(arrays, terms, strict=True)]
     for (x, labels), term in zip(factors, terms, strict=True):
         if len(labels) != x.ndim:
             raise DefinitionError(f"einsum cannot name the shape {show_shape(x.shape)} with {term!r}.")
@@ -74,7 +74,7 @@ def einsum(subscripts: str, *arrays: Tensor) -> Definition:
     broadcast = sum(isinstance(label, int) for label in counts)
     if not arrow:
         right = "..." + "".join(sorted(x for x in counts if isinstance(x, str) and counts[x] == 1))
-    kept = _labels(right, len(right.replace("...", "")) + broadcast)
+    kept = axis_labels(right, len(right.replace("...", "")) + broadcast)
     if len(set(kept)) < len(kept) or not counts.keys() >= set(kept) or (broadcast and "..." not in right):
         raise DefinitionError(
             f"the output of einsum {text!r} must name only axes of its inputs, each once, and keep any '...'."
@@ -88,7 +88,7 @@ def einsum(subscripts: str, *arrays: Tensor) -> Definition:
     return Definition(_contract(factors, kept, dtype, "einsum"), {"subscripts": text})
 
 
-def _labels(term: str, rank: int) -> list[_Label]:
+def axis_labels(term: str, rank: int) -> list[_Label]:
     before, dots, after = term.partition("...")
     return [*before, *range(len(before + after) - rank if dots else 0, 0), *after]
 

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import builtins
+import math
 from collections.abc import Callable
 from typing import Any
+
+import numpy as np
 
 from tensorlang.errors import DefinitionError
 from tensorlang.ir.printer import show_shape
@@ -75,16 +78,28 @@ def prod(x: Tensor, axis: Any = None, keepdims: bool = False, dtype: DTypeLike =
     return _reduction(x, axis, keepdims, "prod", lambda v, k: reductions.prod(v, k, dtype), dtype=kept)
 
 
-@operator(Kind.REDUCTION)
-def max(x: Tensor, axis: Any = None, keepdims: bool = False) -> Definition:
-    """The greatest value, or NaN if there is one. An empty axis is an error."""
-    return _reduction(x, axis, keepdims, "max", reductions.max)
+def _extreme(x: Tensor, axis: Any, keepdims: bool, initial: Any, name: str, plain: _Fold) -> Definition:
+    def fold(value: Expr, steps: list[ReduceAxis]) -> Expr:
+        return (
+            plain(value, steps) if initial is None else reductions.extreme_from(name, value, steps, initial)
+        )
+
+    if not isinstance(initial, int | float | np.generic | None):
+        raise DefinitionError(f"initial of {name} must be a number, found {initial!r}.")
+    more = {} if initial is None else {"initial": initial}
+    return _reduction(x, axis, keepdims, name, fold, **more)
 
 
 @operator(Kind.REDUCTION)
-def min(x: Tensor, axis: Any = None, keepdims: bool = False) -> Definition:
-    """The least value, or NaN if there is one. An empty axis is an error."""
-    return _reduction(x, axis, keepdims, "min", reductions.min)
+def max(x: Tensor, axis: Any = None, keepdims: bool = False, initial: Any = None) -> Definition:
+    """The greatest value, or NaN if there is one. An empty axis is an error, unless `initial` is given."""
+    return _extreme(x, axis, keepdims, initial, "max", reductions.max)
+
+
+@operator(Kind.REDUCTION)
+def min(x: Tensor, axis: Any = None, keepdims: bool = False, initial: Any = None) -> Definition:
+    """The least value, or NaN if there is one. An empty axis is an error, unless `initial` is given."""
+    return _extreme(x, axis, keepdims, initial, "min", reductions.min)
 
 
 @operator(Kind.REDUCTION)
@@ -145,7 +160,9 @@ def var(x: Tensor, axis: Any = None, keepdims: bool = False, ddof: int = 0) -> D
 def softmax(x: Tensor, axis: Any = -1) -> Definition:
     """`exp(x)` over its sum along the axes, computed without overflow."""
     axes, working = _sorted_axes(x, axis, "softmax"), working_type(mean_type(x))
-    peak = _folded(x, axes, True, "max", lambda v, k: reductions.max(v.astype(working), k))
+    peak = _folded(
+        x, axes, True, "max", lambda v, k: reductions.extreme_from("max", v.astype(working), k, -math.inf)
+    )
     powers = Compute(
         x.shape, lambda *i: transcendental.exp(x[i].astype(working) - broadcast_read(peak, i)), "exp"
     )

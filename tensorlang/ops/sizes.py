@@ -50,8 +50,9 @@ def product(sizes: Iterable[Size]) -> Size:
 
 def is_never_negative(value: Size) -> bool:
     def follows(factor: ir.Expr) -> bool:
-        if isinstance(factor, Binary) and factor.op is Op.FLOORDIV:
-            return all(is_never_negative(public_size(side)) for side in (factor.a, factor.b))
+        if isinstance(factor, Binary) and factor.op in (Op.FLOORDIV, Op.MOD, Op.MIN, Op.MAX):
+            a, b = (is_never_negative(public_size(side)) for side in (factor.a, factor.b))
+            return (a or b) if factor.op is Op.MAX else b and (a or factor.op is Op.MOD)
         return isinstance(factor, ir.Var)
 
     terms = _polynomial(size_node(value)).items()

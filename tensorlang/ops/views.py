@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 
 from tensorlang.errors import DefinitionError
 from tensorlang.ir import make
-from tensorlang.ir.expr import Failure
+from tensorlang.ir.expr import FALSE, TRUE, Failure
 from tensorlang.ir.printer import show_shape
 from tensorlang.lang import pad as padding
 from tensorlang.lang.expression import Expr
+from tensorlang.lang.functions import minimum
 from tensorlang.lang.tensor import Compute, Tensor
 from tensorlang.ops.broadcast import broadcast_read
 from tensorlang.ops.operator import Definition, Kind, Requirement
@@ -52,6 +53,30 @@ def broadcast_to(x: Tensor, shape: Any) -> Definition:
             "Only a size of 1 stretches."
         )
     return Definition(Compute(wanted, lambda *i: broadcast_read(x, i), "broadcast_to"), {"shape": wanted})
+
+
+@operator(Kind.VIEW, takes_any_size=False)
+def stretch(x: Tensor, shape: Any) -> Definition:
+    """`broadcast_to` a shape of the same rank, where a Dim stretches too in the calls in which it is 1."""
+    wanted = tuple(size(each, "the shape of stretch") for each in entries(shape))
+    problem = f"cannot stretch the shape {show_shape(x.shape)} to {show_shape(wanted)}"
+    if len(wanted) != x.ndim:
+        raise DefinitionError(f"{problem}: their ranks differ.")
+    changed = [axis for axis in range(x.ndim) if not same_size(x.shape[axis], wanted[axis])]
+    requirements = []
+    for axis in changed:
+        own, new = size_node(x.shape[axis]), size_node(wanted[axis])
+        fits = make.any_of([make.eq(own, new), make.eq(own, 1)])
+        if fits is FALSE:
+            raise DefinitionError(f"{problem}: only a size of 1 stretches.")
+        text = f"{problem}: axis {axis} has size ", ", which is neither 1 nor ", "."
+        if fits is not TRUE:
+            requirements.append(Requirement(fits, Failure("ArgumentError", text, (own, new))))
+
+    def element(*i: Expr) -> Expr:
+        return x[with_index(i, {axis: minimum(i[axis], x.shape[axis] - 1) for axis in changed})]
+
+    return Definition(Compute(wanted, element, "stretch"), {"shape": wanted}, tuple(requirements))
 
 
 @operator(Kind.VIEW, takes_any_size=False)

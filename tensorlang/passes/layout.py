@@ -55,6 +55,8 @@ def _turned_attributes(node: Node) -> dict[str, Any] | None:
         return attributes | {"layout": "NHWC"}
     if node.kind is Kind.ELEMENTWISE:
         return attributes
+    if node.op == "stretch":
+        return {"shape": [attributes["shape"][axis] for axis in _TO_LAST]}
     if node.op == "concatenate":
         return {"axis": _TO_FIRST[attributes["axis"]]}
     if node.op == "pad" and attributes["mode"] != "constant":
