@@ -85,7 +85,10 @@ def _size(text: str) -> tuple[str, int]:
 
 
 def _run(graph: Graph, arguments: argparse.Namespace) -> None:
-    inputs, names = _read_inputs(graph, arguments.inputs), [node.name for node in graph.outputs]
+    named, unnamed = _read_inputs(arguments.inputs)
+    if overridden := [name for name in graph.fixed_inputs if name in named]:
+        graph = load(arguments.model, sizes=dict(arguments.size), inputs=overridden)
+    inputs, names = _in_order(graph, named, unnamed), [node.name for node in graph.outputs]
     path = arguments.output
     if path and path.suffix != ".npz" and (path.suffix != ".npy" or names[1:]):
         raise ArgumentError(
@@ -111,8 +114,7 @@ def _run(graph: Graph, arguments: argparse.Namespace) -> None:
         print(model.profile(*inputs))
 
 
-def _read_inputs(graph: Graph, listed: Sequence[str]) -> list[_Array]:
-    """In the model's order. A mistake in their names shows before the wait for a compile."""
+def _read_inputs(listed: Sequence[str]) -> tuple[dict[str, _Array], list[_Array]]:
     named: dict[str, _Array] = {}
     unnamed: list[_Array] = []
     for text in listed:
@@ -121,8 +123,15 @@ def _read_inputs(graph: Graph, listed: Sequence[str]) -> list[_Array]:
             if (key := name or own) in named:
                 raise ArgumentError(f"the input {key!r} is given twice.")
             named.update({key: array}) if key else unnamed.append(array)
+    return named, unnamed
+
+
+def _in_order(graph: Graph, named: dict[str, _Array], unnamed: Sequence[_Array]) -> list[_Array]:
+    """A mistake in their names shows before the wait for a compile."""
     wanted = [node.name for node in graph.inputs]
     usage = "The model takes " + (", ".join(f"{label(x.name)}: {x.type}" for x in graph.inputs) or "nothing")
+    if graph.fixed_inputs:
+        usage += f". An input with an initializer goes only by name, as in {graph.fixed_inputs[0]}=FILE.npy"
     if unknown := [name for name in named if name not in wanted]:
         raise ArgumentError(f"there is no input named {unknown[0]!r}. {usage}.")
     left = [name for name in wanted if name not in named]

@@ -59,6 +59,7 @@ class Model(LoadedKernel):
         self.kernels: tuple[Step, ...] = tuple(compile_steps(complete, self.options))
         slots = plan_slots(self.kernels, owners, {owners[x] for x in complete.outputs}, self.options.sizes)
         super().__init__(link(name, output_names, complete, self.kernels, owners, slots, target))
+        self._caller.advice = graph.advice_on_inputs()
         # The code points into these, and the builtin that calls it may outlive this object.
         weakref.finalize(self._caller, list.clear, [self.kernels, complete]).atexit = False
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import textwrap
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -44,11 +45,22 @@ class Graph:
         self.outputs: list[Node] = []
         self.requirements: dict[Requirement, None] = {}  # they outlive the nodes that brought them
         self.usual_sizes: dict[str, int] = {}  # what `build` schedules for, unless its `sizes=` says
+        self.fixed_inputs: tuple[str, ...] = ()  # of an imported model, which became their defaults
         self._names: Counter[str] = Counter()
 
     @property
     def inputs(self) -> list[Node]:
         return [node for node in self.nodes if node.op == "input"]
+
+    def advice_on_inputs(self) -> str:
+        """For a caller who may have tried to pass a fixed input."""
+        if not self.fixed_inputs:
+            return ""
+        names = textwrap.shorten(", ".join(self.fixed_inputs), 200)
+        return (
+            f"An input with an initializer is fixed at it: {names}. "
+            f"To pass one, load the model with inputs=[{self.fixed_inputs[0]!r}]."
+        )
 
     @user_facing
     def input(self, shape: ShapeLike, dtype: DTypeLike = "float32", name: str | None = None) -> Value:
@@ -163,7 +175,7 @@ class Graph:
         graph = Graph()
         graph.nodes, graph.outputs = list(nodes), list(outputs)
         graph.requirements, graph._names = self.requirements.copy(), self._names.copy()
-        graph.usual_sizes = self.usual_sizes.copy()
+        graph.usual_sizes, graph.fixed_inputs = self.usual_sizes.copy(), self.fixed_inputs
         return graph
 
     def rewrite(self, rule: Callable[[Node, Graph], Value | Node | None]) -> Graph:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib.util
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING
 
 import numpy.typing as npt
@@ -24,11 +24,13 @@ def load(
     *,
     sizes: Mapping[str, int] | None = None,
     constants: Mapping[str, npt.ArrayLike] | None = None,
+    inputs: Collection[str] = (),
 ) -> Graph:
     """The Graph of an ONNX file, with batch norms folded and convolutions in their fastest layout.
 
     The model's named sizes become Dims, except those that `sizes` fixes. `constants` turns inputs into
-    fixed data, as an input that decides a shape must be.
+    fixed data, as an input that decides a shape must be. An input that has an initializer is fixed at it,
+    unless `inputs` names it.
     """
     if importlib.util.find_spec("onnx") is None:
         raise ArgumentError("reading a model needs the onnx package: pip install 'tensorlang[onnx]'.")
@@ -36,4 +38,4 @@ def load(
     from tensorlang.onnx.reader import read_model
 
     sizes, constants = {} if sizes is None else sizes, {} if constants is None else constants
-    return import_model(read_model(model), sizes, constants)
+    return import_model(read_model(model), sizes, constants, inputs)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from onnx.backend import base
 
 from tensorlang.entry import build
 from tensorlang.errors import ArgumentError
-from tensorlang.executor.model import Model
+from tensorlang.graph.graph import Graph
 from tensorlang.onnx.importer import import_model
 from tensorlang.onnx.known import NeedsInputs
 from tensorlang.onnx.reader import read_model
@@ -21,29 +21,39 @@ from tensorlang.ops.operator import frozen
 class Prepared(base.BackendRep):
     """An input that decides a shape is compiled in, so each value of it has a build of its own."""
 
-    def __init__(self, model: onnx.ModelProto) -> None:
-        self._source = read_model(model)
-        self._names = [x.name for x in self._source.model.graph.input if x.name not in self._source.weights]
+    def __init__(self, model: onnx.ModelProto, build: Callable[[Graph], Callable[..., Any]] = build) -> None:
+        self._source, self._build = read_model(model), build
+        self._names = [x.name for x in self._source.inputs]
+        self._required = [name for name in self._names if name not in self._source.weights]
         self._fixed: list[str] = []
-        self._built: dict[object, Model] = {}
+        self._built: dict[object, Callable[..., Any]] = {}
 
     def run(self, inputs: Any, **_: Any) -> tuple[Any, ...]:
-        given = dict(inputs if isinstance(inputs, Mapping) else zip(self._names, inputs, strict=False))
-        if len(inputs) != len(self._names) or given.keys() != set(self._names):
-            raise ArgumentError(
-                f"the model takes the inputs {self._names}, found {len(inputs)}: {list(given)}."
-            )
+        given = self._by_name(inputs)
         model = self._model(given)
-        results = model(*(given[name] for name in self._names if name not in self._fixed))
+        results = model(*(x for name, x in given.items() if name not in self._fixed))
         return results if isinstance(results, tuple) else (results,)
 
-    def _model(self, given: Mapping[str, Any]) -> Model:
+    def _by_name(self, inputs: Any) -> dict[str, Any]:
+        """In the model's order. A list holds every input, or only those that have no initializer."""
+        inputs = [inputs] if isinstance(inputs, np.ndarray) else inputs
+        order = self._names if len(inputs) == len(self._names) else self._required
+        given = dict(inputs if isinstance(inputs, Mapping) else zip(order, inputs, strict=False))
+        if len(given) != len(inputs) or not set(self._required) <= given.keys() <= set(self._names):
+            optional = [name for name in self._names if name not in self._required]
+            more = f", and in a dict any of {optional}" if optional else ""
+            raise ArgumentError(
+                f"the model takes the inputs {self._required}{more}, found {len(inputs)}: {list(given)}."
+            )
+        return {name: given[name] for name in self._names if name in given}
+
+    def _model(self, given: Mapping[str, Any]) -> Callable[..., Any]:
         while True:
-            constants = {name: np.asarray(given[name]) for name in self._fixed}
-            key = frozen(list(constants.values()))
+            constants = {name: np.asarray(x) for name, x in given.items() if name in self._fixed}
+            key = tuple(given), frozen(list(constants.items()))
             try:
                 if key not in self._built:
-                    self._built[key] = build(import_model(self._source, {}, constants))
+                    self._built[key] = self._build(import_model(self._source, {}, constants, given))
                 return self._built[key]
             except NeedsInputs as error:
                 self._fixed += error.names

@@ -7,7 +7,6 @@ attributes by keyword. So a parameter such as `axes`, which moved from attribute
 from __future__ import annotations
 
 import functools
-import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -19,8 +18,9 @@ from tensorlang.errors import DefinitionError
 from tensorlang.graph.graph import Graph
 from tensorlang.graph.value import Value
 from tensorlang.onnx.known import Known
+from tensorlang.onnx.sizes import Sizes
 from tensorlang.ops.reductions import working_type
-from tensorlang.ops.sizes import Size, is_one, same_size
+from tensorlang.ops.sizes import Size
 
 Converter = Callable[..., Any]  # gives a value, or a sequence of them
 
@@ -29,6 +29,7 @@ Converter = Callable[..., Any]  # gives a value, or a sequence of them
 class Context:
     graph: Graph
     known: Known
+    sizes: Sizes
     opset: int
     outputs: int  # how many the node lists
 
@@ -47,8 +48,9 @@ class Context:
     def constant(self, value: Any, dtype: Any) -> Value:
         return self.graph.constant(np.asarray(value, dtype))
 
-    def sizes(self, sizes: Sequence[Size]) -> Value:
+    def shape(self, sizes: Sequence[Size]) -> Value:
         """A vector of int64."""
+        self.sizes.note(sizes)
         if all(isinstance(each, int) for each in sizes):
             return self.constant(sizes, np.int64)
         vector: Value = ops.concatenate([self.size(each).reshape((1,)) for each in sizes])
@@ -81,28 +83,6 @@ def rounded_once(converter: Converter) -> Converter:
         return cast(result, inputs[0].dtype)
 
     return convert
-
-
-def resized(x: Value, sizes: dict[int, Size]) -> Value:
-    """The same value, with other names for some sizes. Each call checks that they are equal."""
-    for axis, wanted in sizes.items():
-        if not isinstance(x.shape[axis], int) and not same_size(x.shape[axis], wanted):
-            shape = list(x.shape)
-            shape[axis] = wanted
-            x = x.reshape(shape)
-    return x
-
-
-def common_size(sizes: Sequence[Size]) -> Size:
-    """Of sizes that the model takes to be equal."""
-    return next((each for each in sizes if isinstance(each, int)), sizes[0])
-
-
-def agreeing(*values: Value) -> list[Value]:
-    """Ready to broadcast. A model may give one size several names, or none, or a name and a number."""
-    columns = itertools.zip_longest(*(reversed(x.shape) for x in values), fillvalue=1)
-    common = [common_size([n for n in column if not is_one(n)] or [1]) for column in columns]
-    return [resized(x, {-1 - n: common[n] for n in range(x.ndim)}) for x in values]
 
 
 def along(x: Value, axis: int, rank: int) -> Value:

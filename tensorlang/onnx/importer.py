@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import ChainMap, Counter
-from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, MutableMapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,11 +15,14 @@ from tensorlang import ops
 from tensorlang.errors import ArgumentError, DefinitionError, TensorlangError
 from tensorlang.graph.graph import Graph
 from tensorlang.graph.value import Value
+from tensorlang.ir.expr import Expr
 from tensorlang.ir.printer import show_shape
-from tensorlang.onnx.context import Context
+from tensorlang.onnx.context import Context, cast, widened
+from tensorlang.onnx.functions import bind_attributes
 from tensorlang.onnx.known import Known, NeedsInputs
 from tensorlang.onnx.operators import CONVERTERS
 from tensorlang.onnx.reader import Source, domain_of, element_type, opsets, read_tensor
+from tensorlang.onnx.sizes import NeedlessClamps, Sizes
 from tensorlang.ops.sizes import as_integer
 from tensorlang.passes.manager import FOR_NETWORKS, run
 
@@ -29,24 +32,56 @@ _Scope = MutableMapping[str, Value | None]  # None for what a refused node would
 _USUAL_LENGTH, _USUAL_SIDE = 128, 224  # of a sequence, and of an image
 
 
-def import_model(source: Source, sizes: Mapping[str, int], constants: Mapping[str, npt.ArrayLike]) -> Graph:
-    importer, model = _Importer(source), source.model
-    graph, opset = importer.graph, opsets(model).get("", NEWEST_OPSET)
-    inputs = [each for each in model.graph.input if each.name not in source.weights]
-    _check_names("constants", constants, [each.name for each in inputs])
-    _check_names("sizes", sizes, [n for each in inputs for n in _declared_shape(each) if isinstance(n, str)])
+def import_model(
+    source: Source,
+    sizes: Mapping[str, int],
+    constants: Mapping[str, npt.ArrayLike],
+    inputs: Collection[str] = (),
+) -> Graph:
+    """`inputs` names those that stay inputs although they have an initializer."""
+    names = [each.name for each in source.inputs]
+    _check_names("constants", constants, names)
+    if isinstance(inputs, str) or not isinstance(inputs, Collection):
+        raise ArgumentError(f"inputs= takes a list of names, found {type(inputs).__name__}.")
+    _check_names("inputs", dict.fromkeys(map(str, inputs)), names)
+    fixed = [name for name in names if name in source.weights and name not in (*inputs, *constants)]
+    given = [each for each in source.inputs if each.name not in fixed]
+    _check_names("sizes", sizes, [n for each in given for n in _declared_shape(each) if isinstance(n, str)])
+    margins: Sequence[Expr] = ()
+    while True:
+        try:
+            graph = _import(_Importer(source, margins), source, given, sizes, constants)
+        except NeedlessClamps as found:
+            margins = found.margins
+        else:
+            graph.fixed_inputs = tuple(fixed)
+            return graph
+
+
+def _import(
+    importer: _Importer,
+    source: Source,
+    inputs: Sequence[onnx.ValueInfoProto],
+    sizes: Mapping[str, int],
+    constants: Mapping[str, npt.ArrayLike],
+) -> Graph:
+    graph, model = importer.graph, source.model
+    opset, names = opsets(model).get("", NEWEST_OPSET), {each.name for each in inputs}
     try:
-        scope: _Scope = {name: importer.constant(array, name) for name, array in source.weights.items()}
+        scope: _Scope = {
+            name: importer.constant(x, name) for name, x in source.weights.items() if name not in names
+        }
         scope.update({each.name: importer.input(each, sizes, constants) for each in inputs})
     except DefinitionError as error:
         if unsupported := Counter(_unsupported(model.graph.node, opset)):
             raise DefinitionError(f"{error} Also, {_refusal(unsupported)}") from None
         raise
-    results = importer.subgraph(model.graph, scope, opset)
+    importer.nodes(model.graph.node, scope, opset)
     if importer.problems:
         message = _refusal(importer.problems)
         raise NeedsInputs(message, importer.needed) if importer.needed else DefinitionError(message)
-    graph.output(results)
+    importer.sizes.require_margins()
+    graph.output([scope[each.name] for each in model.graph.output])
     graph = run(graph, FOR_NETWORKS)
     # The passes keep no names, and one node may be several outputs.
     graph.outputs = [
@@ -100,8 +135,10 @@ def _declared_shape(declared: onnx.ValueInfoProto) -> list[int | str]:
 
 
 class _Importer:
-    def __init__(self, source: Source) -> None:
-        self.graph, self.known, self.origin = Graph(), Known(), source.origin
+    def __init__(self, source: Source, margins: Sequence[Expr]) -> None:
+        self.graph, self.origin = Graph(), source.origin
+        self.sizes = Sizes(self.graph, margins)
+        self.known = Known(self.sizes)
         self.problems: Counter[str] = Counter()
         self.needed: list[str] = []  # the inputs whose data decides a shape
 
@@ -143,26 +180,23 @@ class _Importer:
                 self.graph.usual_sizes.setdefault(each, usual)
         return self.graph.input(shape, dtype, name)
 
-    def subgraph(self, graph: onnx.GraphProto, outer: _Scope, opset: int) -> list[Value | None]:
-        own = (each for each in graph.initializer if each.name not in outer)
-        scope: _Scope = ChainMap(
-            {x.name: self.constant(read_tensor(x, self.origin), x.name) for x in own}, outer
-        )
-        self.nodes(graph.node, scope, opset, {})
+    def _branch(self, graph: onnx.GraphProto, outer: _Scope, opset: int) -> list[Value | None]:
+        own: _Scope = {x.name: self.constant(read_tensor(x, self.origin), x.name) for x in graph.initializer}
+        scope = ChainMap(own, outer)
+        self.nodes(graph.node, scope, opset)
         return [scope[each.name] for each in graph.output]
 
-    def nodes(
-        self, nodes: Iterable[NodeProto], scope: _Scope, opset: int, passed: Mapping[str, AttributeProto]
-    ) -> None:
-        """`passed` holds the attributes of the function that these nodes define."""
+    def nodes(self, nodes: Iterable[NodeProto], scope: _Scope, opset: int, within: str = "") -> None:
+        """`within` names the node that these define, which is the one that the user knows."""
         for node in nodes:
+            self.sizes.subject = within or f"{node.op_type} {node.name or next(iter(node.output), '')!r}"
             first = len(self.graph.nodes)
             results: Sequence[Value | None] = []
             if unsupported := list(_unsupported([node], opset)):
                 self.problems.update(unsupported)
             elif all(scope[name] is not None for name in node.input if name):
                 try:
-                    results = self._convert(_with_attributes(node, passed), scope, opset)
+                    results = self._convert(node, scope, opset)
                 except NeedsInputs as error:
                     self.problems[f"{node.op_type}: {error}"] += 1
                     self.needed += error.names
@@ -180,13 +214,16 @@ class _Importer:
     def _convert(self, node: NodeProto, scope: _Scope, opset: int) -> Sequence[Value | None]:
         inputs = [scope[name] if name else None for name in node.input]
         count = max((n for n, name in enumerate(node.output, 1) if name), default=0)
-        context = Context(self.graph, self.known, opset, count)
+        context = Context(self.graph, self.known, self.sizes, opset, count)
         attributes = {each.name: self._attribute(each) for each in node.attribute}
         if node.op_type == "If":
-            branch = attributes["then_branch" if context.number(inputs[0]) else "else_branch"]
-            return self.subgraph(branch, scope, opset)
+            if not isinstance(holds := context.number(inputs[0]), int):
+                raise DefinitionError(
+                    "its condition depends on a named size. Fix that with load(..., sizes={name: number})."
+                )
+            return self._branch(attributes["then_branch" if holds else "else_branch"], scope, opset)
         if node.op_type not in CONVERTERS:
-            return self._expand(node, inputs, opset)
+            return self._expand_widened(node, inputs, opset)
         made = CONVERTERS[node.op_type](context, *inputs, **attributes)
         results = [made] if isinstance(made, Value) else list(made)
         if len(results) < count:
@@ -199,6 +236,21 @@ class _Importer:
             element_type(value.data_type)
             return read_tensor(value, self.origin)
         return value.decode() if isinstance(value, bytes) else value
+
+    def _expand_widened(
+        self, node: NodeProto, inputs: Sequence[Value | None], opset: int
+    ) -> list[Value | None]:
+        """Narrow floats go through a definition as float32, so that no sum inside it overflows."""
+        schema = defs.get_schema(node.op_type, opset)
+        wide = [None if x is None else widened(x) for x in inputs]
+        given = zip(schema.inputs, inputs, wide, strict=False)
+        narrow = {
+            formal.type_str: x.dtype for formal, x, widest in given if x is not None and x is not widest
+        }
+        return [
+            cast(y, narrow[formal.type_str]) if y is not None and formal.type_str in narrow else y
+            for formal, y in zip(schema.outputs, self._expand(node, wide, opset), strict=False)
+        ]
 
     def _expand(self, node: NodeProto, inputs: Sequence[Value | None], opset: int) -> list[Value | None]:
         """Import the function that ONNX gives as the operator's definition."""
@@ -220,19 +272,9 @@ class _Importer:
         scope: _Scope = {name: x for name, x in zip(function.input, inputs, strict=False) if x is not None}
         for each in function.node:
             each.input[:] = ["" if x in function.input and x not in scope else x for x in each.input]
-        self.nodes(function.node, scope, opsets(function).get("", version), passed)
+        bind_attributes(function.node, passed)
+        self.nodes(function.node, scope, opsets(function).get("", version), self.sizes.subject)
         return [scope.get(name) for name in function.output]
-
-
-def _with_attributes(node: NodeProto, passed: Mapping[str, AttributeProto]) -> NodeProto:
-    if not any(each.ref_attr_name for each in node.attribute):
-        return node
-    result = NodeProto(op_type=node.op_type, input=node.input, output=node.output)
-    for each in node.attribute:
-        if given := passed.get(each.ref_attr_name) if each.ref_attr_name else each:
-            result.attribute.append(given)
-            result.attribute[-1].name = each.name
-    return result
 
 
 def _type_proto(value: Value | None) -> onnx.TypeProto:

@@ -6,7 +6,6 @@ Those become nodes like any others, and are worked out here only when a converte
 
 from __future__ import annotations
 
-import functools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -16,12 +15,13 @@ import numpy as np
 from tensorlang.errors import DefinitionError
 from tensorlang.graph.definitions import as_tensor
 from tensorlang.graph.node import Node
-from tensorlang.lang import functions
+from tensorlang.ir.types import BOOL, DType
 from tensorlang.lang.evaluate import evaluate
 from tensorlang.lang.expression import Expr
 from tensorlang.lang.tensor import Constant
 from tensorlang.onnx.reader import Array
-from tensorlang.ops.sizes import Size, is_never_negative, product, same_size, size
+from tensorlang.onnx.sizes import Sizes
+from tensorlang.ops.sizes import Size, product, same_size, size
 
 
 class NeedsInputs(DefinitionError):
@@ -33,9 +33,11 @@ class NeedsInputs(DefinitionError):
 
 
 class Known:
-    """An array of objects holds ints, bools, expressions, and None where the answer depends on the sizes."""
+    """An array of objects holds ints and expressions. Among them, a bool is 0 or 1."""
 
-    def __init__(self) -> None:
+    def __init__(self, sizes: Sizes) -> None:
+        self._sizes = sizes
+        self._on_elements = _element_rules(sizes)
         self._arrays: dict[Node, Array] = {}
 
     def array(self, wanted: Node) -> Array:
@@ -46,10 +48,7 @@ class Known:
                 pending += missing
             elif pending.pop() not in self._arrays:
                 self._arrays[node] = self._work_out(node)
-        result = self._arrays[wanted]
-        if result.dtype == object and any(each is None for each in result.flat):
-            raise _depends_on_sizes(wanted)
-        return result
+        return self._arrays[wanted]
 
     def _work_out(self, node: Node) -> Array:
         if node.op == "input":
@@ -65,13 +64,35 @@ class Known:
         operands = [self._arrays[x] if isinstance(x, Node) else x for x in node.operands]
         if not any(isinstance(x, Expr) or getattr(x, "dtype", None) == np.object_ for x in operands):
             return np.asarray(evaluate(as_tensor(node, {x: Constant(self._arrays[x]) for x in node.inputs})))
-        if node.op not in _RULES or node.type.element.is_float:
+        element = node.type.element
+        if element.is_float or any(x.type.element.is_float for x in node.inputs):
             raise _depends_on_sizes(node)
         objects = [_boxed(x) if isinstance(x, Expr) else np.asarray(x).astype(object) for x in operands]
-        result = _RULES[node.op](node, *objects)
+        result: Array
+        if node.op in _ON_ARRAYS:
+            result = _ON_ARRAYS[node.op](node, *objects)
+        elif node.op in self._on_elements and (element == BOOL or not node.op.startswith("bitwise")):
+            result = _each(self._on_elements[node.op], *objects)
+        else:
+            raise _depends_on_sizes(node)
         result = result if isinstance(result, np.ndarray) else _boxed(result)
-        is_symbolic = any(each is None or isinstance(each, Expr) for each in result.flat)
-        return result if is_symbolic else result.astype(node.type.element.numpy)
+        if node.op == "astype" and element == BOOL:
+            result = _each(self._on_elements["not_equal"], result, _boxed(0))
+        elif node.op in _MAY_OVERFLOW:
+            result = _each(lambda n: self._wrapped(n, element), result)
+        return result if any(isinstance(each, Expr) for each in result.flat) else result.astype(element.numpy)
+
+    def _wrapped(self, n: Size, element: DType) -> Size:
+        lowest, highest, sizes = int(element.lowest), int(element.highest), self._sizes
+        if isinstance(n, int) or element.bits < 32:
+            return size((n - lowest) % (highest - lowest + 1) + lowest)
+        # Exporters pass sizes through int32, and a remainder there would spoil every shape that follows.
+        text = f"the size {n} is {{}}, which does not fit {element}. Fix its names with load(..., sizes=)."
+        if element.bits == 32:
+            sizes.require_at_most(n, highest, text, n)
+        if element.bits == 32 or not element.is_signed:
+            sizes.require_at_most(lowest, n, text, n)
+        return n
 
 
 def _depends_on_sizes(node: Node) -> DefinitionError:
@@ -87,44 +108,43 @@ def _boxed(element: object) -> Array:
     return box
 
 
-def _each(function: Callable[..., Any], takes_unknown: bool = False) -> Callable[..., Array]:
-    def rule(node: Node, *operands: Array) -> Array:
-        stretched = np.broadcast_arrays(*operands)
-        result = np.empty(stretched[0].shape, object)
-        for index in np.ndindex(result.shape):
-            given = [each[index] for each in stretched]
-            if takes_unknown or all(each is not None for each in given):
-                value = function(*given)
-                result[index] = size(value) if isinstance(value, Expr) else value
-        return result
-
-    return rule
+def _each(function: Callable[..., Size], *operands: Array) -> Array:
+    stretched = np.broadcast_arrays(*operands)
+    result = np.empty(stretched[0].shape, object)
+    for index in np.ndindex(result.shape):
+        value = function(*(each[index] + 0 for each in stretched))
+        result[index] = size(value) if isinstance(value, Expr) else value
+    return result
 
 
-def _less(a: Size, b: Size) -> bool | None:
-    return True if is_never_negative(b - a - 1) else False if is_never_negative(a - b) else None
+def _element_rules(sizes: Sizes) -> dict[str, Callable[..., Size]]:
+    less = sizes.is_less
 
+    def differ(a: Size, b: Size) -> Size:
+        return less(a, b) + less(b, a)
 
-def _less_equal(a: Size, b: Size) -> bool | None:
-    return _less(a, b + 1)
-
-
-def _equal(a: Size, b: Size) -> bool | None:
-    return True if same_size(a + 0, b + 0) else False if _less(a, b) or _less(b, a) else None
-
-
-def _opposite(answer: bool | None) -> bool | None:
-    return None if answer is None else not answer
-
-
-def _extreme(function: Callable[..., Expr], takes_lesser: bool, a: Size, b: Size) -> Size:
-    if _less_equal(a, b):
-        return a if takes_lesser else b
-    return (b if takes_lesser else a) if _less_equal(b, a) else function(a, b)
-
-
-def _astype(node: Node, x: Array) -> Array:
-    return _each(lambda n: _opposite(_equal(n, 0)))(node, x) if node.dtype == np.bool_ else x
+    return {
+        "add": operator.add,
+        "subtract": operator.sub,
+        "multiply": operator.mul,
+        "negative": operator.neg,
+        "floor_divide": lambda a, b: 0 if same_size(b, 0) else a // b,
+        "remainder": lambda a, b: 0 if same_size(b, 0) else a % b,
+        "abs": lambda a: sizes.greatest(a, -a),
+        "minimum": sizes.least,
+        "maximum": sizes.greatest,
+        "less": less,
+        "less_equal": lambda a, b: 1 - less(b, a),
+        "greater": lambda a, b: less(b, a),
+        "greater_equal": lambda a, b: 1 - less(a, b),
+        "equal": lambda a, b: 1 - differ(a, b),
+        "not_equal": differ,
+        "bitwise_and": operator.mul,  # these four only on bools
+        "bitwise_or": sizes.greatest,
+        "bitwise_xor": differ,
+        "bitwise_not": lambda a: 1 - a,
+        "where": lambda test, a, b: b + test * (a - b),
+    }
 
 
 def _slice(node: Node, x: Array) -> Array:
@@ -144,7 +164,7 @@ def _take(node: Node, x: Array, indices: Array) -> Any:
 
 
 def _prod(node: Node, x: Array) -> Array:
-    if x.ndim != 1 or any(each is None for each in x):
+    if x.ndim != 1:
         raise _depends_on_sizes(node)
     return _boxed(product(x)).reshape(_shape(node))
 
@@ -153,8 +173,9 @@ def _shape(node: Node) -> Any:
     return node.shape
 
 
-_RULES: dict[str, Any] = {
-    "astype": _astype,
+_MAY_OVERFLOW = ("astype", "add", "subtract", "multiply", "negative", "abs", "floor_divide", "prod")
+_ON_ARRAYS: dict[str, Any] = {
+    "astype": lambda node, x: x,
     "reshape": lambda node, x: x.reshape(_shape(node)),
     "broadcast_to": lambda node, x: np.broadcast_to(x, _shape(node)),
     "transpose": lambda node, x: x.transpose(node.attributes["axes"]),
@@ -162,20 +183,4 @@ _RULES: dict[str, Any] = {
     "slice": _slice,
     "take": _take,
     "prod": _prod,
-    "add": _each(operator.add),
-    "subtract": _each(operator.sub),
-    "multiply": _each(operator.mul),
-    "negative": _each(operator.neg),
-    "floor_divide": _each(lambda a, b: 0 if same_size(b, 0) else a // b),
-    "remainder": _each(lambda a, b: 0 if same_size(b, 0) else a % b),
-    "abs": _each(lambda a: a if is_never_negative(a) else -a if is_never_negative(-a) else None),
-    "minimum": _each(functools.partial(_extreme, functions.minimum, True)),
-    "maximum": _each(functools.partial(_extreme, functions.maximum, False)),
-    "less": _each(_less),
-    "less_equal": _each(_less_equal),
-    "greater": _each(lambda a, b: _less(b, a)),
-    "greater_equal": _each(lambda a, b: _less_equal(b, a)),
-    "equal": _each(_equal),
-    "not_equal": _each(lambda a, b: _opposite(_equal(a, b))),
-    "where": _each(lambda test, a, b: None if test is None else a if test else b, takes_unknown=True),
 }

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import math
 import mmap
 import os
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,6 +22,7 @@ from onnx import external_data_helper, helper, numpy_helper
 
 from tensorlang.errors import ArgumentError, DefinitionError, TensorlangError
 from tensorlang.ir.types import ELEMENT_TYPES
+from tensorlang.onnx.functions import all_nodes, specialize_functions
 from tensorlang.target import CACHE_LINE
 
 Array = npt.NDArray[Any]
@@ -37,6 +39,7 @@ class Source(NamedTuple):
 
     model: onnx.ModelProto
     weights: dict[str, Array]
+    inputs: list[onnx.ValueInfoProto]  # as the file declares them. A weight of the same name is a default.
     origin: Path | None  # its file, beside which external data may lie
 
 
@@ -55,6 +58,7 @@ def read_model(given: object) -> Source:
         raise DefinitionError(f"{name} is not a valid ONNX model: {str(error).strip()}") from None
     try:
         if model.functions:
+            specialize_functions(model)
             model = onnx.inliner.inline_local_functions(model, convert_version=True)
         if opsets(model).get("", OLDEST_OPSET) < OLDEST_OPSET:
             model = onnx.version_converter.convert_version(model, OLDEST_OPSET)
@@ -62,7 +66,8 @@ def read_model(given: object) -> Source:
         raise DefinitionError(
             f"ONNX cannot convert {name} from opset {opsets(model).get('')}: {error}. Export it again."
         ) from None
-    return Source(model, weights, origin)
+    # As copies, since a part of a message would keep all its weights in memory.
+    return Source(model, weights, list(map(copy.deepcopy, whole.graph.input)), origin)
 
 
 def opsets(owner: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
@@ -128,14 +133,21 @@ def _without_weights(whole: onnx.ModelProto, origin: Path | None) -> tuple[onnx.
     inputs = [each for each in old.input if each.name not in weights]
     small = [numpy_helper.from_array(x, name) for name, x in weights.items() if x.size <= _MOST_KEPT]
     graph = helper.make_graph(old.node, old.name or "model", inputs + declared, old.output, small)
-    for node in graph.node:  # the checker would look for their files in the working directory
-        for attribute in node.attribute:
-            if external_data_helper.uses_external_data(attribute.t):
-                attribute.t.CopyFrom(_with_own_data(attribute.t, origin))
     model = onnx.ModelProto(
         ir_version=whole.ir_version, opset_import=whole.opset_import, graph=graph, functions=whole.functions
     )
+    for tensor in _inner_tensors(model):  # the checker would look for their files in the working directory
+        if external_data_helper.uses_external_data(tensor):
+            tensor.CopyFrom(numpy_helper.from_array(read_tensor(tensor, origin), tensor.name))
     return model, weights
+
+
+def _inner_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+    """Those of attributes, branches and functions."""
+    nodes = all_nodes([*model.graph.node, *(node for each in model.functions for node in each.node)])
+    defaults = [attribute for each in model.functions for attribute in each.attribute_proto]
+    for attribute in [*defaults, *(each for node in nodes for each in node.attribute)]:
+        yield from (attribute.t, *attribute.tensors, *attribute.g.initializer)
 
 
 def _set_nonstandard_apart(model: onnx.ModelProto) -> None:
@@ -185,7 +197,8 @@ def _with_own_data(tensor: onnx.TensorProto, origin: Path | None) -> onnx.Tensor
             f"{subject} is missing. Put it in {origin.parent.absolute()}, beside the model."
         )
     held, start = path.stat().st_size, int(place.get("offset", 0))
-    length = int(place.get("length", held - start))
+    itemsize = np.dtype(helper.tensor_dtype_to_np_dtype(tensor.data_type)).itemsize
+    length = int(place.get("length", math.prod(tensor.dims) * itemsize))  # other tensors may follow it
     if not 0 <= start <= start + length <= held:
         raise DefinitionError(f"{subject} is truncated: it needs {start + length} bytes, and has {held}.")
     try:

@@ -43,6 +43,7 @@ class Caller:
     def __init__(self, compiled: Compiled, arrays: Sequence[Array]) -> None:
         require_runnable(compiled.target)
         self.compiled = compiled
+        self.advice = ""  # for a call with the wrong arguments
         code = compiled.object_code
         self.library = _loaded.get(code) or _loaded.setdefault(code, Library(code, _imports()))
         self.constants = [
@@ -177,7 +178,10 @@ class Caller:
             ", ".join(label(buffer.name) for buffer in buffers)
             for buffers in (self.compiled.inputs, self.compiled.outputs)
         )
-        return f"{label(self.compiled.name)} takes the inputs ({inputs}) and gives the outputs ({outputs})."
+        signature = (
+            f"{label(self.compiled.name)} takes the inputs ({inputs}) and gives the outputs ({outputs})."
+        )
+        return f"{signature} {self.advice}".rstrip()
 
     def _refuse_shared_outputs(self, outputs: Sequence[Array | None]) -> None:
         named = zip(self.compiled.outputs, outputs, strict=True)

@@ -36,6 +36,11 @@ class Unwrapper:
         caller, count = self.caller, self.inputs
         inputs = positional[:count]
         if named or len(inputs) < count:
+            left = [buffer.name for buffer in caller.compiled.inputs[len(inputs) :]]
+            if out is not None and "out" in left:  # an input of that name comes before the option
+                named["out"], out = out, None
+            if sizes is not None and "sizes" in left and not isinstance(sizes, dict):
+                named["sizes"], sizes = sizes, None
             inputs = tuple(caller.given_inputs(inputs, named))
         outputs = caller.given_outputs(positional[count:], out)
         filled = [output for output in outputs if output is not None]

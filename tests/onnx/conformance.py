@@ -1,6 +1,7 @@
 """ONNX's own node tests, through the backend. `python -m tests.onnx.conformance` runs them all."""
 
 import argparse
+import copy
 import fnmatch
 import importlib
 import re
@@ -17,8 +18,9 @@ from onnx.reference import ReferenceEvaluator
 from tqdm import tqdm
 
 import tensorlang as tl
-from tensorlang.onnx.backend import Backend
+from tensorlang.onnx.backend import Prepared
 from tensorlang.onnx.operators import CONVERTERS
+from tests.onnx.models import evaluator
 
 PAGE = Path(__file__).parents[2] / "docs" / "onnx.md"
 TABLE = re.compile(r"(?<=<!-- operators -->\n).*?(?=<!-- end -->)", re.S)
@@ -39,9 +41,18 @@ def as_array(value):
     return onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else value
 
 
-def check(case):
+def with_named_sizes(model):
+    """Each axis of each input gets a name of its own, so nothing is known of how they are related."""
+    model = copy.deepcopy(model)
+    for declared in model.graph.input:
+        for axis, size in enumerate(declared.type.tensor_type.shape.dim):
+            size.dim_param = f"{declared.name}_{axis}"
+    return model
+
+
+def check(case, named=False, build=tl.build):
     """Raises DefinitionError for a model that is refused."""
-    prepared = Backend.prepare(case.model)
+    prepared = Prepared(with_named_sizes(case.model) if named else case.model, build)
     for inputs, expected in case.data_sets:
         compare(case, expected, prepared.run(list(map(as_array, inputs))))
 
@@ -51,13 +62,14 @@ def compare(case, expected, found):
     Runner.assert_similar_outputs(arrays, found, rtol=case.rtol, atol=case.atol)
 
 
-def is_unreachable(case):
+def is_unreachable(case, named, build):
     """Whether ONNX's own evaluator misses the expected values too, and we give what it gives."""
-    evaluator, names = ReferenceEvaluator(case.model), [each.name for each in case.model.graph.input]
+    reference, names = ReferenceEvaluator(case.model), [each.name for each in case.model.graph.input]
+    prepared = Prepared(with_named_sizes(case.model) if named else case.model, build)
     for inputs, expected in case.data_sets:
         arrays = list(map(as_array, inputs))
-        theirs = evaluator.run(None, dict(zip(names, arrays, strict=True)))
-        if agree(case, expected, theirs) or not agree(case, theirs, Backend.prepare(case.model).run(arrays)):
+        theirs = reference.run(None, dict(zip(names, arrays, strict=True)))
+        if agree(case, expected, theirs) or not agree(case, theirs, prepared.run(arrays)):
             return False
     return True
 
@@ -70,13 +82,13 @@ def agree(case, expected, found):
     return True
 
 
-def outcome(case):
+def outcome(case, named=False, build=tl.build):
     try:
-        check(case)
+        check(case, named, build)
     except tl.DefinitionError as error:
         return "refused", str(error)
     except Exception as error:
-        is_excused = isinstance(error, AssertionError) and is_unreachable(case)
+        is_excused = isinstance(error, AssertionError) and is_unreachable(case, named, build)
         return "unreachable" if is_excused else "failed", f"{type(error).__name__}: {error}"
     return "passed", ""
 
@@ -114,9 +126,12 @@ def main():
     choice = parser.add_mutually_exclusive_group()
     choice.add_argument("--only", default="*", help="a pattern of test names, such as 'test_conv*'")
     choice.add_argument("--update-docs", action="store_true", help=f"write the table into {PAGE.name}")
+    parser.add_argument("--named", action="store_true", help="give every size of every input a name")
+    parser.add_argument("--evaluate", action="store_true", help="use tl.evaluate, and compile nothing")
     arguments = parser.parse_args()
+    build = evaluator if arguments.evaluate else tl.build
     cases = [case for case in cases_of() if fnmatch.fnmatch(case.name, arguments.only)]
-    outcomes = {case.name: outcome(case) for case in tqdm(cases, disable=None)}
+    outcomes = {case.name: outcome(case, arguments.named, build) for case in tqdm(cases, disable=None)}
     for name, (result, reason) in outcomes.items():
         if result != "passed":
             print(f"{name} {result}: {' '.join(reason.split())}")

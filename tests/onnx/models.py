@@ -4,6 +4,10 @@ import numpy as np
 import onnx
 from onnx.reference import ReferenceEvaluator
 
+import tensorlang as tl
+from tensorlang.graph.definitions import as_tensors
+from tensorlang.lang.arguments import bind_sizes, size_at
+
 
 def model(text, opset=17, **weights):
     parsed = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : {opset}, "other": 1]> {text}')
@@ -13,6 +17,21 @@ def model(text, opset=17, **weights):
 
 def normal(*shape, dtype=np.float32):
     return np.random.default_rng(shape).standard_normal(shape).astype(dtype)
+
+
+def evaluator(graph):
+    """Stands in for `tl.build(graph)`, with the same checks of sizes and no wait for a compile."""
+    inputs = [node.type.placeholder(node.name) for node in graph.inputs]
+    outputs = as_tensors(graph, inputs)
+
+    def run(*arrays):
+        bound = bind_sizes([(x.buffer, np.shape(a)) for x, a in zip(inputs, arrays, strict=True)], [])
+        for ok, failure in graph.requirements:
+            if not size_at(ok, bound):
+                raise getattr(tl, failure.error)("_".join(failure.text))
+        return tl.evaluate(outputs, dict(zip(inputs, arrays, strict=True)))
+
+    return run
 
 
 def assert_agrees(built, proto, *inputs, tolerance=1e-5):

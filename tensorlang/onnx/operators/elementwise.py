@@ -11,14 +11,14 @@ import numpy as np
 
 from tensorlang import ops
 from tensorlang.graph.value import Value
-from tensorlang.onnx.context import Context, Converter, agreeing, cast, require, rounded_once
+from tensorlang.onnx.context import Context, Converter, cast, require, rounded_once, widened
 from tensorlang.onnx.reader import element_type
 
 _HUGE = 2.0**30  # beyond this, x * x + 1 is x * x, and may overflow
 
 
 def _direct(function: Callable[..., Any]) -> Converter:
-    return lambda c, *inputs: function(*agreeing(*inputs))
+    return lambda c, *inputs: function(*c.sizes.agreeing(*inputs))
 
 
 def _formula(function: Callable[..., Any]) -> Converter:
@@ -38,7 +38,7 @@ def _divide(a: Value, b: Value) -> Any:
 
 
 def _mod(c: Context, a: Value, b: Value, *, fmod: int = 0) -> Any:
-    a, b = agreeing(a, b)
+    a, b = c.sizes.agreeing(a, b)
     if not fmod:
         return a % b
     if a.node.type.element.is_float:
@@ -47,7 +47,22 @@ def _mod(c: Context, a: Value, b: Value, *, fmod: int = 0) -> Any:
 
 
 def _pow(x: Value, y: Value) -> Value:
-    return cast(ops.pow(x, cast(y, x.dtype) if x.node.type.element.is_float else y), x.dtype)
+    """The result has the base's type, which may not hold the exponent."""
+    if not x.node.type.element.is_float:
+        return cast(ops.pow(x, cast(y, np.int64) if y.dtype == np.uint64 else y), x.dtype)
+    with np.errstate(all="ignore"):
+        is_held = y.node.op == "constant" and np.array_equal(
+            y.node.array.astype(x.node.type.element.numpy).astype(y.node.array.dtype), y.node.array
+        )
+    if is_held or y.dtype == x.dtype:
+        return cast(ops.pow(x, cast(y, x.dtype)), x.dtype)
+    base = widened(x)
+    if y.node.type.element.is_float:
+        return cast(ops.pow(base, widened(y)), x.dtype)
+    # As a float, a large odd exponent is even.
+    magnitude = ops.pow(abs(base), cast(y, base.dtype))
+    is_negative = (y % 2 == 1) & ((base < 0) | (1 / base < 0))
+    return cast(ops.where(is_negative, -magnitude, magnitude), x.dtype)
 
 
 def _with_sign_of(x: Value, magnitude: Value) -> Any:
@@ -101,7 +116,7 @@ def _is_inf(c: Context, x: Value, *, detect_negative: int = 1, detect_positive: 
 
 def _bit_shift(c: Context, x: Value, y: Value, *, direction: str) -> Any:
     require(direction in ("LEFT", "RIGHT"), f"direction={direction!r}")
-    return (ops.left_shift if direction == "LEFT" else ops.right_shift)(*agreeing(x, y))
+    return (ops.left_shift if direction == "LEFT" else ops.right_shift)(*c.sizes.agreeing(x, y))
 
 
 def _dropout(
@@ -150,7 +165,6 @@ _DIRECT: dict[str, Callable[..., Any]] = {
     "Neg": ops.negative,
     "Not": ops.bitwise_not,
     "Or": ops.bitwise_or,
-    "PRelu": lambda x, slope: ops.where(x < 0, x * slope, x),
     "Pow": _pow,
     "Reciprocal": lambda x: 1 / x,
     "Relu": lambda x: ops.maximum(x, 0),
@@ -198,9 +212,10 @@ CONVERTERS: dict[str, Converter] = {
     "Max": _folding(ops.maximum),
     "Min": _folding(ops.minimum),
     "Mod": _mod,
+    "PRelu": lambda c, x, slope: ops.where(x < 0, x * c.sizes.fitted(slope, x.shape), x),
     "Selu": rounded_once(_selu),
     "Shrink": rounded_once(_shrink),
-    "Sum": _folding(ops.add),
+    "Sum": rounded_once(_folding(ops.add)),
     "Swish": rounded_once(lambda c, x, *, alpha=1.0: x * ops.sigmoid(alpha * x)),
     "ThresholdedRelu": lambda c, x, *, alpha=1.0: ops.where(x > alpha, x, 0),
 }

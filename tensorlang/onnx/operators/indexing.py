@@ -5,9 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from tensorlang import ops
+from tensorlang.errors import DefinitionError
 from tensorlang.graph.value import Value
+from tensorlang.ir.types import MAX_SIZE
 from tensorlang.onnx.context import Context, Converter, along, cast
-from tensorlang.ops.sizes import Size, as_axes, as_axis, as_integer, product
+from tensorlang.ops.sizes import Size, as_axes, as_axis, as_integer, product, size
 
 _ENDLESS = 2**31 - 1  # exporters write this or more for "to the end"
 
@@ -17,18 +19,31 @@ def reversed_along(x: Value, axis: int) -> Any:
 
 
 def _slice(c: Context, x: Value, starts: Value, ends: Value, axes: Any = None, steps: Any = None) -> Any:
-    firsts, lasts = c.numbers(starts), c.numbers(ends)
+    firsts = c.numbers(starts)
     chosen = as_axes(c.numbers(axes) or range(len(firsts)), x.ndim, "it")
     strides = [as_integer(step, "a step") for step in c.numbers(steps)] or [1] * len(firsts)
-    for n, (axis, step) in enumerate(zip(chosen, strides, strict=True)):
-        length, ahead = x.shape[axis], 1 if step > 0 else -1
-        if isinstance(firsts[n], int) and isinstance(length, int):
-            firsts[n] = max(firsts[n], -length)  # unlike Python's, a backward slice keeps the first element
-        if isinstance(firsts[n], int) and firsts[n] * ahead <= -_ENDLESS:
-            firsts[n] = None
-        if isinstance(lasts[n], int) and lasts[n] * ahead >= _ENDLESS:
-            lasts[n] = None
-    return ops.slice(x, firsts, lasts, strides, chosen)
+    c.sizes.note(x.shape)
+    for axis, first, end, step in zip(chosen, firsts, c.numbers(ends), strides, strict=True):
+        length, step = x.shape[axis], max(-MAX_SIZE, min(step, MAX_SIZE))
+        first, end = _position(c, first, length), _position(c, end, length)
+        if step < 0:  # unlike Python's, a backward slice keeps the first element
+            first, end = end + 1, c.sizes.greatest(first, 0) + 1
+        # So spelled, slices that are equally long have one size, as `x[1:-1]` and `x[2:]` do.
+        count = c.sizes.greatest(c.sizes.least(end - first, length - first, end, length), 0)
+        start = c.sizes.least(c.sizes.greatest(first, 0), length)
+        x = ops.slice(x, [start], [start + count], [max(step, 1)], [axis])
+        x = x if step > 0 else ops.slice(x, [None], [None], [step], [axis])
+    return x
+
+
+def _position(c: Context, bound: Size, length: Size) -> Size:
+    """Counted from the start of the axis, and perhaps outside it."""
+    if not isinstance(bound, int) or abs(bound) < (length + 1 if isinstance(length, int) else _ENDLESS):
+        return size(bound + length * c.sizes.is_less(bound, 0))
+    if abs(bound) <= MAX_SIZE:
+        text = f"the size {length} is {{}}, which is beyond the {bound} that stands for its end."
+        c.sizes.require_at_most(length, abs(bound) - (bound < 0), text, length)
+    return length if bound > 0 else -1
 
 
 def _checked(c: Context, indices: Value, length: Size) -> Any:
@@ -46,7 +61,11 @@ def _gather_elements(c: Context, x: Value, indices: Value, *, axis: int = 0) -> 
 
 
 def _gather_nd(c: Context, x: Value, indices: Value, *, batch_dims: int = 0) -> Any:
-    depth = batch_dims + as_integer(indices.shape[-1], "the last size of the indices", 1)
+    if not isinstance(last := indices.shape[-1], int):
+        raise DefinitionError(
+            f"its rank depends on the size {last}. Fix that with load(..., sizes={{name: number}})."
+        )
+    depth = batch_dims + as_integer(last, "the last size of the indices", 1)
     flat: Any = 0
     for n in range(depth):
         is_batch = n < batch_dims
@@ -74,10 +93,8 @@ def _trilu(c: Context, x: Value, k: Value | None = None, *, upper: int = 1) -> A
 def _reverse_sequence(
     c: Context, x: Value, lengths: Value, *, batch_axis: int = 1, time_axis: int = 0
 ) -> Any:
-    steps, ends = (
-        along(c.graph.arange(x.shape[time_axis]), time_axis, x.ndim),
-        along(lengths, batch_axis, x.ndim),
-    )
+    steps = along(c.graph.arange(x.shape[time_axis]), time_axis, x.ndim)
+    ends = along(c.sizes.resized(lengths, {0: x.shape[batch_axis]}), batch_axis, x.ndim)
     sources = ops.broadcast_to(ops.where(steps < ends, ends - 1 - steps, steps), x.shape)
     return _gather_elements(c, x, sources, axis=time_axis)
 

@@ -2,35 +2,44 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from typing import Any
 
 import numpy as np
 
 from tensorlang import ops
 from tensorlang.graph.value import Value
-from tensorlang.onnx.context import (
-    Context,
-    Converter,
-    agreeing,
-    along,
-    cast,
-    common_size,
-    require,
-    resized,
-    rounded_once,
-    widened,
-)
+from tensorlang.onnx.context import Context, Converter, along, cast, require, rounded_once, widened
 from tensorlang.onnx.reader import element_type
-from tensorlang.ops.sizes import as_axis, is_one
+from tensorlang.onnx.sizes import common_size
+from tensorlang.ops.contractions import axis_labels
+from tensorlang.ops.sizes import Size, as_axes, as_axis, is_one, product
 
 
 def _matmul(c: Context, a: Value, b: Value) -> Any:
-    pairs = [(-1, -min(b.ndim, 2)), *((-n, -n) for n in range(3, min(a.ndim, b.ndim) + 1))]
-    for left, right in pairs:
-        if left == -1 or not (is_one(a.shape[left]) or is_one(b.shape[right])):
-            common = common_size([a.shape[left], b.shape[right]])
-            a, b = resized(a, {left: common}), resized(b, {right: common})
-    return a @ b
+    rows = -min(b.ndim, 2)
+    inner = common_size([a.shape[-1], b.shape[rows]])
+    a, b = c.sizes.resized(a, {-1: inner}), c.sizes.resized(b, {rows: inner})
+    stack = c.sizes.broadcast_shape(a.shape[:-2], b.shape[:-2])
+    return c.sizes.fitted(a, [*stack, *a.shape[-2:]]) @ c.sizes.fitted(b, [*stack, *b.shape[-2:]])
+
+
+def _einsum(c: Context, *inputs: Value, equation: str) -> Any:
+    """The axes of one letter are equal within an input, and broadcast between inputs."""
+    terms = equation.replace(" ", "").partition("->")[0].split(",")
+    factors: list[tuple[Value, list[str | int]]] = []
+    met: dict[str | int, list[Size]] = defaultdict(list)
+    for x, term in zip(inputs, terms, strict=True):
+        labels = axis_labels(term, x.ndim)
+        for label in dict.fromkeys(labels):
+            axes = [n for n, each in enumerate(labels) if each == label]
+            met[label].append(common_size([x.shape[n] for n in axes]))
+            x = c.sizes.resized(x, dict.fromkeys(axes, met[label][-1]))
+        factors.append((x, labels))
+    whole = {label: c.sizes.broadcast(sizes) for label, sizes in met.items()}
+    return ops.einsum(
+        equation, *(c.sizes.fitted(x, [whole[each] for each in labels]) for x, labels in factors)
+    )
 
 
 def _gemm(
@@ -49,20 +58,30 @@ def _gemm(
     result = result if alpha == 1 else result * alpha
     if addend is None or beta == 0:
         return result
-    return ops.add(*agreeing(result, addend if beta == 1 else addend * beta))
+    return result + c.sizes.fitted(addend if beta == 1 else addend * beta, result.shape)
 
 
-def _centered(x: Value, zero: Value | None, axis: int) -> Any:
+def _centered(c: Context, x: Value, zero: Value | None, axis: int) -> Any:
     """Quantized integers less their zero point, which is one number or one for each place on an axis."""
     if zero is None:
         return cast(x, np.int32)
-    return cast(x, np.int32) - cast(along(zero, axis, x.ndim) if zero.ndim == 1 else zero, np.int32)
+    zero = along(zero, axis, x.ndim) if zero.ndim == 1 else zero
+    return cast(x, np.int32) - cast(c.sizes.fitted(zero, x.shape), np.int32)
 
 
 def _matmul_integer(
     c: Context, a: Value, b: Value, a_zero: Value | None = None, b_zero: Value | None = None
 ) -> Any:
-    return _matmul(c, _centered(a, a_zero, -2), _centered(b, b_zero, -1))
+    return _matmul(c, _centered(c, a, a_zero, -2), _centered(c, b, b_zero, -1))
+
+
+def _by_channel(c: Context, x: Value, *vectors: Value) -> list[Value]:
+    """The images, and then each vector shaped to broadcast along their channels."""
+    if x.ndim == 1:  # which is one channel
+        return [x, *(each.reshape(()) for each in vectors)]
+    channels = common_size([x.shape[1], *(each.shape[0] for each in vectors)])
+    shaped = (along(c.sizes.resized(each, {0: channels}), 1, x.ndim) for each in vectors)
+    return [c.sizes.resized(x, {1: channels}), *shaped]
 
 
 def _batch_norm(
@@ -78,13 +97,39 @@ def _batch_norm(
     training_mode: int = 0,
 ) -> Any:
     require(not training_mode and c.outputs == 1, "training mode")
-    factor = scale / ops.sqrt(variance + epsilon)
-    mean, factor, bias = (along(each, min(1, x.ndim - 1), x.ndim) for each in (mean, factor, bias))
-    return (x - mean) * factor + bias
+    x, scale, bias, mean, variance = _by_channel(c, x, scale, bias, mean, variance)
+    return (x - mean) * (scale / ops.sqrt(variance + epsilon)) + bias
 
 
 def _instance_norm(c: Context, x: Value, scale: Value, bias: Value, *, epsilon: float = 1e-5) -> Any:
-    return ops.layer_norm(x, along(scale, 1, x.ndim), along(bias, 1, x.ndim), range(2, x.ndim), epsilon)
+    return ops.layer_norm(*_by_channel(c, x, scale, bias), range(2, x.ndim), epsilon)
+
+
+def _group_norm(
+    c: Context,
+    x: Value,
+    scale: Value,
+    bias: Value,
+    *,
+    num_groups: int,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
+) -> Any:
+    """ONNX's own definition takes the variance as a difference of squares, which cancels."""
+    if c.opset < 21:  # when each group had one scale and one bias
+        scale, bias = (c.sizes.resized(each, {0: num_groups}).reshape(-1, 1, 1) for each in (scale, bias))
+    else:
+        x, scale, bias = _by_channel(c, x, scale, bias)
+        scale, bias = (each.reshape(num_groups, -1, 1) for each in (scale, bias))
+    groups = x.reshape(x.shape[0], num_groups, x.shape[1] // num_groups, product(x.shape[2:]))
+    return ops.layer_norm(groups, scale, bias, (2, 3), epsilon).reshape(x.shape)
+
+
+def _mean_variance_norm(c: Context, x: Value, *, axes: Any = (0, 2, 3), epsilon: float = 1e-9) -> Any:
+    """Before opset 29, ONNX's own definition cancels in the same way."""
+    over = as_axes(axes or None, x.ndim, "it")
+    centered = x - ops.mean(x, over, True)
+    return centered / (ops.sqrt(ops.mean(centered * centered, over, True)) + epsilon)
 
 
 def _layer_norm(
@@ -98,11 +143,12 @@ def _layer_norm(
     stash_type: int = 1,
 ) -> Any:
     axes = tuple(range(as_axis(axis, x.ndim, "it"), x.ndim))
+    scale, bias = c.sizes.fitted(scale, x.shape), None if bias is None else c.sizes.fitted(bias, x.shape)
     result = ops.layer_norm(x, scale, bias, axes, epsilon)
     if c.outputs == 1:
         return result
-    stashed = cast(x, element_type(stash_type))
-    return result, ops.mean(stashed, axes, True), 1 / ops.sqrt(ops.var(stashed, axes, True) + epsilon)
+    moments = ops.mean(widened(x), axes, True), 1 / ops.sqrt(ops.var(widened(x), axes, True) + epsilon)
+    return result, *(cast(each, element_type(stash_type)) for each in moments)
 
 
 def _lp_norm(c: Context, x: Value, *, axis: int = -1, p: int = 2) -> Any:
@@ -114,7 +160,7 @@ def _lp_norm(c: Context, x: Value, *, axis: int = -1, p: int = 2) -> Any:
 def _lrn(
     c: Context, x: Value, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
 ) -> Any:
-    squares = (x * x).reshape(x.shape[0], 1, x.shape[1], -1)
+    squares = (x * x).reshape(x.shape[0], 1, x.shape[1], product(x.shape[2:]))
     padding = (((size - 1) // 2, size // 2), (0, 0))
     means = ops.avg_pool2d(squares, (size, 1), 1, padding, count_padding=True)
     return x / (bias + alpha * means.reshape(x.shape)) ** beta
@@ -123,8 +169,10 @@ def _lrn(
 def _spread(c: Context, parameter: Value, x: Value, axis: int, block_size: int) -> Any:
     """A scale or a zero point, for each element of `x`."""
     if block_size:
-        return ops.take(parameter, c.graph.arange(x.shape[axis]) // block_size, axis)
-    return parameter.reshape(()) if is_one(parameter.size) else along(parameter, axis, x.ndim)
+        return c.sizes.fitted(ops.take(parameter, c.graph.arange(x.shape[axis]) // block_size, axis), x.shape)
+    if is_one(parameter.size) or not -x.ndim <= axis < x.ndim:
+        return parameter.reshape(())
+    return c.sizes.fitted(along(parameter, axis, x.ndim), x.shape)
 
 
 def _quantize(
@@ -167,13 +215,15 @@ def _dequantize(
 CONVERTERS: dict[str, Converter] = {
     "BatchNormalization": rounded_once(_batch_norm),
     "DequantizeLinear": _dequantize,
-    "Einsum": lambda c, *inputs, equation: ops.einsum(equation, *inputs),
+    "Einsum": _einsum,
     "Gemm": rounded_once(_gemm),
+    "GroupNormalization": _group_norm,
     "InstanceNormalization": _instance_norm,
     "LRN": rounded_once(_lrn),
     "LayerNormalization": _layer_norm,
     "LpNormalization": rounded_once(_lp_norm),
     "MatMul": _matmul,
     "MatMulInteger": _matmul_integer,
+    "MeanVarianceNormalization": rounded_once(_mean_variance_norm),
     "QuantizeLinear": _quantize,
 }

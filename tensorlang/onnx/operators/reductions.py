@@ -12,7 +12,7 @@ from tensorlang import ops
 from tensorlang.graph.value import Value
 from tensorlang.onnx.context import Context, Converter, along, cast, rounded_once, widened
 from tensorlang.onnx.operators.indexing import reversed_along
-from tensorlang.ops.sizes import as_axes, as_axis, product, same_size
+from tensorlang.ops.sizes import as_axes, as_axis, product
 
 _Axes = tuple[int, ...]
 
@@ -29,16 +29,27 @@ def _reducing(function: Callable[[Value, _Axes, bool], Any]) -> Converter:
 
 def _extreme(x: Value, axes: _Axes, keepdims: bool, greatest: bool = True) -> Any:
     """In ONNX that of nothing is the far end of the type."""
-    if empty := [axis for axis in axes if same_size(x.shape[axis], 0)]:
-        element = x.node.type.element
-        ends = (element.lowest, element.highest) if element.is_integer else (-math.inf, math.inf)
-        end = not greatest if x.dtype == np.bool_ else ends[not greatest]
-        x = ops.pad(x, [(0, int(axis in empty)) for axis in range(x.ndim)], constant_values=end)
-    return (ops.max if greatest else ops.min)(x, axes, keepdims)
+    element = x.node.type.element
+    ends = (element.lowest, element.highest) if element.is_integer else (-math.inf, math.inf)
+    end = not greatest if x.dtype == np.bool_ else ends[not greatest]
+    return (ops.max if greatest else ops.min)(x, axes, keepdims, end)
+
+
+def _real(x: Value) -> Value:
+    return x if x.node.type.element.is_float else x.astype(np.float64)
+
+
+def _mean(x: Value, axes: _Axes, keepdims: bool) -> Any:
+    """That of integers is exact, and rounds toward zero."""
+    if x.node.type.element.is_float:
+        return ops.mean(x, axes, keepdims)
+    total = ops.sum(x, axes, keepdims)
+    count = cast(x.graph.constant(product(x.shape[n] for n in axes)), total.dtype)
+    return ops.where(total < 0, -(-total // count), total // count)
 
 
 def _log_sum_exp(x: Value, axes: _Axes, keepdims: bool) -> Any:
-    x = x if x.node.type.element.is_float else x.astype(np.float64)
+    x = _real(x)
     peak = _extreme(x, axes, True)
     shift = ops.where(ops.isfinite(peak), peak, 0)
     total = ops.sum(ops.exp(x - shift), axes, keepdims)
@@ -74,16 +85,6 @@ def _by_rows(function: Callable[[Context, Value, _Axes], Any]) -> Converter:
     return convert
 
 
-def _softmax(c: Context, x: Value, axes: _Axes) -> Any:
-    if same_size(x.size, 0):
-        return x
-    if x.node.type.element.bits >= 32:
-        return ops.softmax(x, axes)
-    # ONNX defines it by these steps, each of which rounds to the nearest value of the narrow type.
-    powers = cast(ops.exp(widened(x - ops.max(x, axes, True))), x.dtype)
-    return powers / ops.sum(powers, axes, True)
-
-
 def _log_softmax(c: Context, x: Value, axes: _Axes) -> Any:
     shifted = x - _extreme(x, axes, True)
     # The greatest term is 1, beside which the others would round away.
@@ -95,16 +96,19 @@ def _log_softmax(c: Context, x: Value, axes: _Axes) -> Any:
 def _hardmax(c: Context, x: Value, axes: _Axes) -> Any:
     rows = x.reshape([*x.shape[: axes[0]], product(x.shape[n] for n in axes), *x.shape[axes[-1] + 1 :]])
     places = along(c.graph.arange(rows.shape[axes[0]]), axes[0], rows.ndim)
-    return (places == ops.argmax(rows, axes[0], True)).reshape(x.shape)
+    never_empty = ops.pad(
+        rows, [(0, c.sizes.is_less(n, 1) if axis == axes[0] else 0) for axis, n in enumerate(rows.shape)]
+    )
+    return (places == ops.argmax(never_empty, axes[0], True)).reshape(x.shape)
 
 
 _REDUCTIONS: dict[str, Callable[[Value, _Axes, bool], Any]] = {
     "ReduceL1": lambda x, *over: ops.sum(abs(x), *over),
-    "ReduceL2": lambda x, *over: ops.sqrt(ops.sum(x * x, *over)),
-    "ReduceLogSum": lambda x, *over: ops.log(ops.sum(x, *over)),
+    "ReduceL2": lambda x, *over: ops.sqrt(ops.sum(ops.square(_real(x)), *over)),
+    "ReduceLogSum": lambda x, *over: ops.log(ops.sum(_real(x), *over)),
     "ReduceLogSumExp": _log_sum_exp,
     "ReduceMax": _extreme,
-    "ReduceMean": ops.mean,
+    "ReduceMean": _mean,
     "ReduceMin": lambda x, axes, keepdims: _extreme(x, axes, keepdims, greatest=False),
     "ReduceProd": ops.prod,
     "ReduceSum": ops.sum,
@@ -118,5 +122,5 @@ CONVERTERS: dict[str, Converter] = {
     "CumSum": _cumsum,
     "Hardmax": rounded_once(_by_rows(_hardmax)),
     "LogSoftmax": rounded_once(_by_rows(_log_softmax)),
-    "Softmax": _by_rows(_softmax),
+    "Softmax": _by_rows(lambda c, x, axes: ops.softmax(x, axes)),
 }

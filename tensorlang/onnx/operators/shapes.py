@@ -10,9 +10,11 @@ import numpy as np
 from tensorlang import ops
 from tensorlang.errors import DefinitionError
 from tensorlang.graph.value import Value
-from tensorlang.onnx.context import Context, Converter, cast, common_size, require, resized, widened
+from tensorlang.ir import make
+from tensorlang.onnx.context import Context, Converter, cast, require, widened
 from tensorlang.onnx.reader import element_type
-from tensorlang.ops.sizes import as_axes, as_axis, as_integer, is_one, product, same_size
+from tensorlang.onnx.sizes import common_size
+from tensorlang.ops.sizes import as_axes, as_axis, as_integer, product, same_size, size_node
 
 
 def _constant(c: Context, **attributes: Any) -> Value:
@@ -32,9 +34,9 @@ def _constant_of_shape(c: Context, shape: Value, *, value: Any = None) -> Any:
 def _range(c: Context, start: Value, limit: Value, delta: Value, *, stash_type: int = 1) -> Any:
     first, end, step = map(c.number, (start, limit, delta))
     require(isinstance(step, int | float) and step, f"a step of {step}")
-    count = -((first - end) // step) if isinstance(step, int) else math.ceil((end - first) / step)
+    count = _ceiling(end - first, step) if isinstance(step, int) else math.ceil((end - first) / step)
     start, delta = start.reshape(()), delta.reshape(())
-    steps = c.graph.arange(max(count, 0) if isinstance(count, int) else _ceiling(end - first, step))
+    steps = c.graph.arange(c.sizes.greatest(count, 0))
     return cast(widened(start) + cast(steps, widened(start).dtype) * widened(delta), start.dtype)
 
 
@@ -50,6 +52,14 @@ def _eye_like(c: Context, x: Value, *, dtype: int | None = None, k: int = 0) -> 
 def _reshape(c: Context, x: Value, shape: Value, *, allowzero: int = 0) -> Value:
     wanted = c.numbers(shape)
     copied = [n for n, size in enumerate(wanted) if same_size(size, 0) and not allowzero]
+    for axis, (own, new) in enumerate(zip(x.shape, wanted, strict=False)):
+        if not (allowzero or isinstance(new, int) or c.sizes.is_at_most(own, new)):
+            c.sizes.require(
+                make.any_of([make.ne(size_node(new), 0), make.eq(size_node(own), 0)]),
+                f"the size {new} is 0, which here means that axis {axis} keeps its size, {{}}. "
+                "Fix its names with load(..., sizes=).",
+                own,
+            )
     return x.reshape([x.shape[n] if n in copied else size for n, size in enumerate(wanted)])
 
 
@@ -59,8 +69,17 @@ def _flatten(c: Context, x: Value, *, axis: int = 1) -> Value:
 
 
 def _squeeze(c: Context, x: Value, axes: Any = None) -> Value:
-    ones = [n for n, size in enumerate(x.shape) if is_one(size)]
+    ones = [n for n, size in enumerate(x.shape) if c.sizes.is_at_most(size, 1) and not same_size(size, 0)]
     dropped = ones if axes is None else as_axes(c.numbers(axes), x.ndim, "it")
+    for axis, size in enumerate(x.shape):
+        if axis in dropped:
+            c.sizes.require_equal(size, 1)
+        elif axes is None:
+            c.sizes.require(
+                make.ne(size_node(size), 1),
+                f"the size {size} is 1, so the result would lose axis {axis}, but one build has one rank. "
+                "For such calls, fix that size with load(..., sizes=).",
+            )
     return x.reshape([size for n, size in enumerate(x.shape) if n not in dropped])
 
 
@@ -72,11 +91,10 @@ def _unsqueeze(c: Context, x: Value, axes: Any) -> Value:
 
 def _expand(c: Context, x: Value, shape: Value) -> Any:
     given = c.numbers(shape)
-    wanted = [1] * (x.ndim - len(given)) + given
-    for n in range(-x.ndim, 0):
-        if not is_one(x.shape[n]):
-            wanted[n] = x.shape[n] if is_one(wanted[n]) else common_size([wanted[n], x.shape[n]])
-    return ops.broadcast_to(resized(x, {n: wanted[n] for n in range(-x.ndim, 0)}), wanted)
+    wanted = c.sizes.broadcast_shape(x.shape, given)
+    for own, whole in zip(reversed(given), reversed(wanted), strict=False):
+        c.sizes.require_stretches(own, whole)
+    return ops.broadcast_to(c.sizes.fitted(x, wanted), wanted)
 
 
 def _tile(c: Context, x: Value, repeats: Value) -> Any:
@@ -91,7 +109,7 @@ def _concat(c: Context, *parts: Value, axis: int) -> Any:
     rank = parts[0].ndim
     others = [n for n in range(rank) if n != as_axis(axis, rank, "it")]
     common = {n: common_size([x.shape[n] for x in parts]) for n in others}
-    return ops.concatenate([resized(x, common) for x in parts], axis)
+    return ops.concatenate([c.sizes.resized(x, common) for x in parts], axis)
 
 
 def _split(c: Context, x: Value, split: Any = None, *, axis: int = 0, num_outputs: int | None = None) -> Any:
@@ -100,6 +118,7 @@ def _split(c: Context, x: Value, split: Any = None, *, axis: int = 0, num_output
     lengths = c.numbers(split) or [each] * (count - 1) + [length - each * (count - 1)]
     if isinstance(total := sum(lengths), int) and isinstance(length, int) and total != length:
         raise DefinitionError(f"the parts {lengths} do not add up to the size of axis {axis}, {length}.")
+    c.sizes.require_equal(total, length)
     ends = [sum(lengths[:n]) for n in range(len(lengths) + 1)]
     return [ops.slice(x, [ends[n]], [ends[n + 1]], axes=[axis]) for n in range(len(lengths))]
 
@@ -111,12 +130,13 @@ def _pad(
     widths: list[list[Any]] = [[0, 0]] * x.ndim
     cuts = widths.copy()
     for axis, *pair in zip(chosen, amounts[: len(chosen)], amounts[len(chosen) :], strict=True):
-        cuts[axis] = [-n if isinstance(n, int) and n < 0 else 0 for n in pair]
-        widths[axis] = [n + cut for n, cut in zip(pair, cuts[axis], strict=True)]
+        widths[axis] = [c.sizes.greatest(n, 0) for n in pair]
+        cuts[axis] = [width - n for n, width in zip(pair, widths[axis], strict=True)]
 
     def cropped(y: Value) -> Any:
         stops = [length - after for length, (_, after) in zip(y.shape, cuts, strict=True)]
-        return ops.slice(y, [before for before, _ in cuts], stops) if any(map(any, cuts)) else y
+        is_whole = all(same_size(cut, 0) for pair in cuts for cut in pair)
+        return y if is_whole else ops.slice(y, [before for before, _ in cuts], stops)
 
     if mode != "constant":
         return ops.pad(cropped(x), widths, mode)
@@ -156,7 +176,7 @@ CONVERTERS: dict[str, Converter] = {
     "Pad": _pad,
     "Range": _range,
     "Reshape": _reshape,
-    "Shape": lambda c, x, *, start=0, end=None: c.sizes(x.shape[start:end]),
+    "Shape": lambda c, x, *, start=0, end=None: c.shape(x.shape[start:end]),
     "Size": lambda c, x: c.size(x.size),
     "SpaceToDepth": _space_to_depth,
     "Split": _split,

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from tensorlang import ops
 from tensorlang.graph.value import Value
-from tensorlang.onnx.context import Context, Converter, require, resized, rounded_once
-from tensorlang.ops.sizes import Size, as_integer, same_size, size
+from tensorlang.onnx.context import Context, Converter, require, rounded_once
+from tensorlang.ops.sizes import Size, as_integer, is_one, same_size, size
 
 
 class _Window(NamedTuple):
@@ -25,6 +25,7 @@ class _Window(NamedTuple):
 
 
 def _window(
+    c: Context,
     x: Value,
     *,
     kernel_shape: Sequence[Size],
@@ -46,14 +47,15 @@ def _window(
         overhang: Size = 0
         if auto_pad.startswith("SAME"):
             total = size(((length + stride - 1) // stride - 1) * stride + span - length)
-            total = max(total, 0) if isinstance(total, int) else total
-            less, more = size(total // 2), size(total - total // 2)
-            padding = (less, more) if auto_pad == "SAME_UPPER" else (more, less)
+            total = 0 if is_one(span) else c.sizes.greatest(total, 0)
+            before = size(total // 2 if auto_pad == "SAME_UPPER" else (total + 1) // 2)
+            # No window reaches the excess of `span - 1` over the total, which keeps sizes simple.
+            padding = (before, size((total if isinstance(total, int) else span - 1) - before))
         elif ceil_mode and stride > 1:
             # The last window must start before the padding at the end.
             reach = min(sum(padding) - span + stride - 1, padding[0] - 1)
             overhang = size((length + reach) // stride * stride + span - length - sum(padding))
-            overhang = max(overhang, 0) if isinstance(overhang, int) else overhang
+            overhang = max(overhang if isinstance(overhang, int) else reach + span - sum(padding), 0)
         for field, value in zip(window, (kernel_shape[n], stride, padding, gap, overhang), strict=True):
             field[n - rank] = value  # type: ignore[index]
     return window
@@ -68,19 +70,21 @@ def _like(x: Value, images: Value) -> Value:
 
 
 def _conv(c: Context, x: Value, w: Value, bias: Value | None = None, *, group: int = 1, **rest: Any) -> Value:
-    window = _window(x, **{"kernel_shape": w.shape[2:], **rest})
-    images = _as_images(resized(x, {1: w.shape[1] * group}))
+    window = _window(c, x, **{"kernel_shape": w.shape[2:], **rest})
+    filters = size(w.shape[0] // as_integer(group, "group", 1) * group)
+    images, w = _as_images(c.sizes.resized(x, {1: w.shape[1] * group})), c.sizes.resized(w, {0: filters})
+    bias = None if bias is None else c.sizes.resized(bias, {0: filters})
     return _like(x, ops.conv2d(images, _as_images(w), bias, *window[1:4], group))
 
 
 def _max_pool(c: Context, x: Value, *, storage_order: int = 0, **rest: Any) -> Value:
     require(c.outputs == 1, "the output of indices")
-    w = _window(x, **rest)
+    w = _window(c, x, **rest)
     return _like(x, ops.max_pool2d(_as_images(x), w.extents, w.stride, w.whole_padding, w.dilation))
 
 
 def _average_pool(c: Context, x: Value, *, count_include_pad: int = 0, **rest: Any) -> Value:
-    w, images = _window(x, **rest), _as_images(x)
+    w, images = _window(c, x, **rest), _as_images(x)
     padding = w.whole_padding
     if count_include_pad and not all(same_size(more, 0) for more in w.overhang):  # which never counts
         images, padding = ops.pad(images, [(0, 0), (0, 0), *w.padding]), [(0, more) for more in w.overhang]
@@ -91,7 +95,7 @@ def _average_pool(c: Context, x: Value, *, count_include_pad: int = 0, **rest: A
 
 
 def _lp_pool(c: Context, x: Value, *, p: int = 2, **rest: Any) -> Any:
-    w = _window(x, **rest)
+    w = _window(c, x, **rest)
     means = ops.avg_pool2d(
         _as_images(abs(x) ** p), w.extents, w.stride, w.whole_padding, w.dilation, "NCHW", True
     )
@@ -107,7 +111,7 @@ CONVERTERS: dict[str, Converter] = {
     "Conv": _conv,
     "GlobalAveragePool": _whole(ops.mean),
     "GlobalLpPool": rounded_once(lambda c, x, *, p=2: _whole(ops.sum)(c, abs(x) ** p) ** (1 / p)),
-    "GlobalMaxPool": _whole(ops.max),
+    "GlobalMaxPool": _whole(lambda *given: ops.max(*given, initial=-math.inf)),
     "LpPool": rounded_once(_lp_pool),
     "MaxPool": _max_pool,
 }
