@@ -26,6 +26,10 @@ def import_on_use(package: str, modules: Sequence[str], names: Mapping[str, str]
             if name not in names or not isinstance(value, ModuleType):
                 super().__setattr__(name, value)
 
+        def __reduce__(self) -> tuple[object, ...]:
+            """cloudpickle knows how to send a module, but not one of another class."""
+            return importlib.import_module, (package,)
+
         def __dir__(self) -> list[str]:
             return sorted({*super().__dir__(), *modules, *names})
 

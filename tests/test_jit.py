@@ -1,3 +1,4 @@
+import queue
 import tracemalloc
 from collections import namedtuple
 from concurrent.futures import ThreadPoolExecutor
@@ -23,10 +24,9 @@ def one_thread():
     tl.set_num_threads(usual)
 
 
-def counted(function):
-    """The function under `tl.jit`, and a list that grows with each trace."""
-    traces = []
-    return tl.jit(lambda *given, **named: traces.append(1) or function(*given, **named)), traces
+def compiles(jitted):
+    """How many graphs it has to compile for the calls so far."""
+    return sum(len(family._variants) for family in jitted._code.families.values())
 
 
 def evaluated(jitted, *arrays):
@@ -70,32 +70,32 @@ def test_large_intermediates_are_never_stored_whole(name, shapes, elements):
     assert take_peak_scratch() < elements * 4 / 2
 
 
-def test_new_sizes_and_floats_need_no_new_trace():
+def test_new_sizes_and_floats_need_no_new_compile():
     def function(x, scale):
         return (x[1:] - x[:-1]) * scale / np.float32(2) + x.shape[0]
 
-    jitted, traces = counted(function)
+    jitted = tl.jit(function)
     for n in range(2, 12):
         assert_close(jitted(normal(n, 3), n / 4), function(normal(n, 3), n / 4), 0)
-    assert len(traces) == 2
+    assert compiles(jitted) == 2
     assert [node.shape[1:] for node in jitted.graph(normal(50, 3), 1.0).inputs] == [(3,), ()]
     strided = normal(3, 9).T
     assert_close(jitted(strided, 0.5), function(strided, 0.5), 0)
 
 
 def test_static_arguments_and_types_trace_again():
-    jitted, traces = counted(lambda x, how=None: x + 1)
+    jitted = tl.jit(lambda x, how=None: x + 1)
     x = normal(3)
     others = [1, True, 2, "a", None, (1, 2), (1, 3), np.float32, np.float32(1), 1.0]
     for _ in range(2):
         for other in others:
             jitted.graph(x, other)
         jitted.graph(x, how=1), jitted.graph(x[None]), jitted.graph(x.astype(int)), jitted.graph(x, 2.0)
-    assert len(traces) == len(others) + 3
+    assert compiles(jitted) == len(others) + 3
 
 
 @pytest.mark.parametrize(
-    ("function", "most_traces"),
+    ("function", "most_compiles"),
     [
         (lambda x, y: x if x.shape[0] > 5 else -x, 3),
         (lambda x, y: x[::2] * y[1::2] if x.shape[0] % 2 == 0 else y, 3),
@@ -105,12 +105,43 @@ def test_static_arguments_and_types_trace_again():
         (lambda x, y: x[:, None].squeeze() / max(x.size, 6), 3),
     ],
 )
-def test_a_dim_does_what_its_int_would(function, most_traces):
-    jitted, traces = counted(function)
+def test_a_dim_does_what_its_int_would(function, most_compiles):
+    jitted = tl.jit(function)
     for n in range(3, 10):
         arrays = normal(n), normal(n, seed=1)
         assert_close(evaluated(jitted, *arrays), function(*arrays))
-    assert len(traces) <= most_traces
+    assert compiles(jitted) <= most_compiles
+
+
+@pytest.mark.filterwarnings("ignore:tl.jit compiles")
+@pytest.mark.parametrize(
+    ("of_size", "sizes"),
+    [
+        (lambda n: 2**-n, (3, 4, 5)),
+        (lambda n: 1 / 2**n, (3, 4, 64, 70)),
+        (lambda n: n * (n * n - 1), (3, 4, 3_000_000)),
+        (lambda n: n**5 // n**4, (3, 4, 100_000)),
+        (lambda n: 1 if 2**n > 100 else 2, (3, 4, 7, 64)),
+        (lambda n: {5: 1}.get(n, 0) + (n in {6}), (3, 4, 5, 6, 7)),
+        (lambda n: (type(n) is int) + isinstance(n, int), (3, 4)),
+        (lambda n: len(str(n)) + len(f"{n / 3:.1f}") + hash(n), (3, 4, 10, 40)),
+        (lambda n: sum(divmod(n, 3)) + round(n / 2) + n.bit_length() + (1 << n >> n), (3, 4, 5, 70)),
+    ],
+)
+def test_a_size_is_a_python_int_whatever_came_before(of_size, sizes):
+    def function(x):
+        return x[:1] * of_size(x.shape[0]), f"{x.shape}", of_size(x.size)
+
+    jitted = tl.jit(function)
+    for n in sizes:
+        found, expected = jitted(np.ones(n)), function(np.ones(n))
+        assert (found[0].tolist(), *found[1:]) == (expected[0].tolist(), *expected[1:])
+
+
+def test_a_number_that_a_dim_gets_wrong_is_passed_to_the_same_kernels():
+    jitted = tl.jit(lambda x: x * 2 ** -x.shape[0])
+    assert [jitted(np.ones(n))[0] for n in range(3, 9)] == [2**-n for n in range(3, 9)]
+    assert compiles(jitted) == 2
 
 
 def test_a_view_whose_dim_met_an_int_follows_its_base():
@@ -153,14 +184,13 @@ def test_code_that_needs_exact_sizes_gets_them_with_a_warning(function):
 
 
 def test_an_axis_that_needs_an_int_does_not_hold_back_the_others():
-    jitted, traces = counted(lambda x: x / float(x.shape[1]))
+    jitted = tl.jit(lambda x: x / float(x.shape[1]))
     jitted.graph(normal(2, 3))
     with pytest.warns(RuntimeWarning):
         jitted.graph(normal(2, 4))
-    traces.clear()
     for rows in (5, 6, 7):
         assert_close(evaluated(jitted, normal(rows, 4)), normal(rows, 4) / 4)
-    assert len(traces) == 1
+    assert compiles(jitted) == 3
 
 
 def test_a_new_size_keeps_the_result_type():
@@ -170,19 +200,19 @@ def test_a_new_size_keeps_the_result_type():
         assert jitted.graph(normal(4, 3)).outputs[0].dtype == np.float64
 
 
-def test_returning_sizes_needs_no_more_traces():
-    jitted, traces = counted(lambda x: (x + 1, x.shape, np.sqrt(x.size)))
+def test_returning_sizes_needs_no_more_compiles():
+    jitted = tl.jit(lambda x: (x + 1, x.shape, np.sqrt(x.size)))
     for size in (2, 3, 4):
         jitted.graph(normal(size))
-    assert len(traces) == 2
+    assert compiles(jitted) == 2
 
 
 def test_a_size_passes_to_another_jitted_function():
     inner = tl.jit(lambda count, x: x / count)
-    jitted, traces = counted(lambda x: inner(x.shape[0], x))
+    jitted = tl.jit(lambda x: inner(x.shape[0], x))
     for size in (2, 3, 4):
         assert_close(evaluated(jitted, normal(size)), normal(size) / size)
-    assert len(traces) == 2
+    assert compiles(jitted) == 2
 
 
 def test_nested_arguments_and_results():
@@ -205,29 +235,29 @@ def test_nested_arguments_and_results():
     assert (function.__name__, function.__doc__) == ("function", "Kept.")
 
 
-def test_closed_over_arrays_are_copied_and_jitted_functions_nest():
+def test_jitted_functions_nest():
     w = np.ones(3, np.float32)
     inner = tl.jit(lambda x: x * w)
     outer = tl.jit(fast_math=True)(lambda x: inner(x) + 1)
     assert op_names(outer.graph(w)) == ["pointwise"]
     w[:] = 5
-    assert outer(w).tolist() == [6, 6, 6]
+    assert outer(w).tolist() == [26, 26, 26]
 
 
-def test_threads_share_one_trace():
-    jitted, traces = counted(lambda x: -x)
+def test_threads_share_one_compile():
+    jitted = tl.jit(lambda x: -x)
     with ThreadPoolExecutor(4) as pool:
         results = list(pool.map(jitted, [np.full(3, n, np.float32) for n in range(8)]))
-    assert ([result[0] for result in results], len(traces)) == ([-n for n in range(8)], 1)
+    assert ([result[0] for result in results], compiles(jitted)) == ([-n for n in range(8)], 1)
 
 
 def test_bad_calls():
-    kept = []
-    jitted = tl.jit(lambda x: kept.append(x) or {1})
+    kept = queue.SimpleQueue()
+    jitted = tl.jit(lambda x: kept.put(x) or {1})
     with pytest.raises(tl.DefinitionError, match=r"returns arrays.*Found set"):
         jitted(normal(3))
     with pytest.raises(tl.DefinitionError, match="escaped"):
-        kept[0] + 1
+        kept.get() + 1
     for given, words in [
         ((object(),), "Found object"),
         ((1, 2), "too many"),

@@ -3,9 +3,11 @@ import functools
 import multiprocessing
 import operator
 import pickle
+import sys
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+import cloudpickle
 import numpy as np
 import pytest
 
@@ -135,15 +137,23 @@ def shifted(x, *, by=2.0):
     return x - x.max(axis=-1, keepdims=True) + by
 
 
-def test_a_jitted_function_pickles_by_name_and_is_traced_once_where_it_arrives():
-    loaded = reloaded(shifted)
-    assert (loaded is not shifted, loaded.__name__, loaded.build(ROWS).options.fast_math) == (
-        True,
-        "shifted",
-        True,
-    )
+@pytest.mark.parametrize("protocol", range(2, pickle.HIGHEST_PROTOCOL + 1))
+def test_a_jitted_function_pickles_by_name_and_is_compiled_once_where_it_arrives(protocol):
+    loaded = pickle.loads(pickle.dumps(shifted, protocol))
+    assert (loaded.__name__, loaded.build(ROWS).options.fast_math) == ("shifted", True)
     np.testing.assert_array_equal(loaded(ROWS), ROWS - ROWS.max(axis=-1, keepdims=True) + 2)
-    assert reloaded(shifted) is reloaded(loaded) is loaded
+    assert pickle.loads(pickle.dumps(loaded, protocol)).build(ROWS) is loaded.build(ROWS)
+
+
+@pytest.mark.parametrize("protocol", [2, pickle.HIGHEST_PROTOCOL])
+def test_cloudpickle_sends_a_notebook_function_that_mentions_the_package(protocol, monkeypatch):
+    notebook = {"__name__": "__main__", "tl": tl, "scale": 2}
+    exec("@tl.jit\ndef ramp(x):\n    return tl.ops.maximum(x, 0) * scale", notebook)
+    monkeypatch.setattr(sys.modules["__main__"], "ramp", notebook["ramp"], raising=False)
+    before = cloudpickle.dumps(notebook["ramp"], protocol)
+    notebook["scale"] = 5
+    copies = pickle.loads(before), pickle.loads(cloudpickle.dumps(notebook["ramp"], protocol))
+    assert [each(np.float32([-1, 1])).tolist() for each in copies] == [[0, 2], [0, 5]]
 
 
 def test_a_jitted_function_of_format_1_still_loads():

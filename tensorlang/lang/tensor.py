@@ -34,6 +34,7 @@ from tensorlang.lang.expression import (
 )
 from tensorlang.lang.promotion import Operand, convert, stored_type
 from tensorlang.lang.quantized import QuantizedArray
+from tensorlang.lang.traced import ArrayUnderJit, defining
 
 MAX_RANK = 32
 
@@ -112,7 +113,7 @@ class Placeholder(Tensor):
         super().__init__(ir.Buffer(name, as_dtype(dtype), as_shape(shape, name), Input()))
 
 
-class Constant(Tensor):
+class Constant(ArrayUnderJit, Tensor):
     """Data that is fixed at build time. The array is copied."""
 
     @user_facing
@@ -202,11 +203,12 @@ def parameter_names(fn: Any, count: int, requirement: str) -> list[str]:
 
 
 def trace(fn: Callable[..., object], name: str, *arguments: object) -> Operand:
-    token = tracing.set(True)
+    tokens = tracing.set(True), defining.set(True)
     try:
         result = fn(*arguments)
     finally:
-        tracing.reset(token)
+        tracing.reset(tokens[0])
+        defining.reset(tokens[1])
     if not isinstance(result, Value | int | float | np.generic | np.ndarray):
         raise DefinitionError(
             f"the function of {label(name)} must return one expression, found {type(result).__name__}."

@@ -67,11 +67,26 @@ def without_sizes(key: Any) -> Hashable:
     return (len(key[0]), key[1]) if is_array else tuple(map(without_sizes, key))
 
 
-def map_leaves(value: Any, change: Callable[[Any, str], Any], name: str = "") -> Any:
+def map_leaves(
+    value: Any,
+    change: Callable[[Any, str], Any],
+    name: str = "",
+    is_leaf: Callable[[Any], bool] | None = None,
+) -> Any:
     """The same nesting around `change(leaf, its name)`, which is called in the order of `flatten`."""
-    if type(value) is dict:
-        return {key: map_leaves(item, change, f"{name}[{key!r}]") for key, item in value.items()}
-    if not isinstance(value, tuple | list):
+    if (type(value) is not dict and not isinstance(value, tuple | list)) or (is_leaf and is_leaf(value)):
         return change(value, name)
-    items = [map_leaves(item, change, f"{name}[{n}]") for n, item in enumerate(value)]
-    return rebuilt(value, items)
+    if type(value) is dict:
+        return {key: map_leaves(item, change, f"{name}[{key!r}]", is_leaf) for key, item in value.items()}
+    return rebuilt(value, [map_leaves(item, change, f"{name}[{n}]", is_leaf) for n, item in enumerate(value)])
+
+
+def parts(arguments: Iterable[Any]) -> list[Any]:
+    """Each argument, and all that is nested in them."""
+    found = list(arguments)
+    for part in found:
+        if type(part) is dict:
+            found += part.values()
+        elif isinstance(part, tuple | list):
+            found += part
+    return found

@@ -12,6 +12,7 @@ from tensorlang.errors import DefinitionError
 from tensorlang.graph.value import Value
 from tensorlang.lang.expression import Expr
 from tensorlang.lang.quantized import QuantizedArray
+from tensorlang.lang.tensor import Constant
 from tensorlang.ops.sizes import is_one
 from tensorlang.tracing.refusals import asking_numpy, refusal
 from tensorlang.tracing.subclasses import check_array
@@ -35,7 +36,7 @@ def as_operand(trace: Any, x: Any) -> Any:
     """A traced value, a size, or a scalar of Python or NumPy."""
     if isinstance(x, Value | Expr) or is_weak(x):
         return x
-    if isinstance(x, np.ndarray | QuantizedArray):
+    if isinstance(x, np.ndarray | QuantizedArray | Constant):
         return trace.constant(x)
     array = plain_array(x)
     return trace.constant(array) if array.ndim or array.dtype.kind not in "biuf" else array[()]
@@ -53,7 +54,9 @@ def as_traced(trace: Any, x: Any) -> Any:
     """A traced value that is not weak, as `np.asarray` would make one."""
     if isinstance(x, Value):
         return ops.astype(x, x.dtype) if is_weak(x) else x
-    return trace.constant(x if isinstance(x, np.ndarray | QuantizedArray | Expr) else plain_array(x))
+    return trace.constant(
+        x if isinstance(x, np.ndarray | QuantizedArray | Expr | Constant) else plain_array(x)
+    )
 
 
 def as_type(x: Any, dtype: Any) -> Any:
@@ -93,7 +96,7 @@ def by_filling(value: Any, dtype: Any) -> Any:
 
 def converted(trace: Any, x: Any, dtype: Any, conversion: Conversion = np.array) -> Any:
     """A traced value of that dtype. NumPy wraps some numbers that do not fit it, and refuses others."""
-    if not isinstance(dtype, np.dtype) or isinstance(x, np.ndarray | QuantizedArray):
+    if not isinstance(dtype, np.dtype) or isinstance(x, np.ndarray | QuantizedArray | Constant):
         return as_type(as_traced(trace, x), dtype)
     if not isinstance(x, Value | Expr):
         plain_array(x)

@@ -3,23 +3,35 @@
 from __future__ import annotations
 
 import functools
+import pkgutil
 import sys
 import types
 from collections.abc import Callable
 from typing import Any
 
 
-def findable(function: Callable[..., Any], wrapper: object, attribute: str) -> Callable[..., Any]:
-    """The function, or a twin that is named as `wrapper`'s attribute, which the caller must make it."""
-    if not isinstance(function, types.FunctionType):
-        return function
-    module: object = sys.modules.get(function.__module__)
-    path = function.__qualname__.split(".")
-    if functools.reduce(lambda owner, name: getattr(owner, name, None), path, module) is not wrapper:
-        return function
-    twin = types.FunctionType(
-        function.__code__, function.__globals__, argdefs=function.__defaults__, closure=function.__closure__
-    )
-    functools.update_wrapper(twin, function)
-    twin.__kwdefaults__, twin.__qualname__ = function.__kwdefaults__, f"{function.__qualname__}.{attribute}"
-    return twin
+class Original:
+    """`function` is the function, or a twin that is named as an attribute of this object.
+
+    The caller must make this object `wrapper`'s `attribute`. Pickle protocols before 4 reach a nested name
+    through its owner, so that cannot be the wrapper, which is what they are in the middle of saving.
+    """
+
+    def __init__(self, function: Callable[..., Any], wrapper: object, attribute: str) -> None:
+        self.function = function
+        if not isinstance(function, types.FunctionType):
+            return
+        module: object = sys.modules.get(function.__module__)
+        path = function.__qualname__.split(".")
+        if functools.reduce(lambda owner, name: getattr(owner, name, None), path, module) is not wrapper:
+            return
+        self._address = f"{function.__module__}:{function.__qualname__}.{attribute}"
+        self.function = twin = types.FunctionType(
+            function.__code__, function.__globals__, None, function.__defaults__, function.__closure__
+        )
+        functools.update_wrapper(twin, function)
+        twin.__kwdefaults__ = function.__kwdefaults__
+        twin.__qualname__ = f"{function.__qualname__}.{attribute}.function"
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return pkgutil.resolve_name, (self._address,)

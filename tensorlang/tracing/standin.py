@@ -126,6 +126,10 @@ class StandIn(Value):
     def _set_public(self, name: str, value: Any) -> None:
         raise unsupported(f"setting .{name} of {'a scalar' if self.is_scalar else 'an array'}")
 
+    def __repr__(self) -> str:
+        self.graph.has_been_printed = True
+        return super().__repr__()
+
     def __dir__(self) -> list[str]:
         return dir(self.imitated)
 

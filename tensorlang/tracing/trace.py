@@ -17,7 +17,7 @@ import numpy as np
 from tensorlang import ops
 from tensorlang.errors import ArgumentError, BoundsError, DefinitionError, TensorlangError
 from tensorlang.graph.graph import Graph
-from tensorlang.graph.node import Node
+from tensorlang.graph.node import Node, Type
 from tensorlang.graph.value import Value
 from tensorlang.ir import expr as ir
 from tensorlang.ir import make
@@ -25,6 +25,8 @@ from tensorlang.ir.types import BOOL, INDEX, INT64
 from tensorlang.lang.arguments import size_at
 from tensorlang.lang.expression import Expr, array_tracer, public_size, tracing
 from tensorlang.lang.promotion import promote_types
+from tensorlang.lang.quantized import public_array
+from tensorlang.lang.tensor import Constant
 from tensorlang.ops.operator import Kind, Operator, Requirement
 from tensorlang.ops.sizes import entries, size_node
 from tensorlang.tracing import resolution
@@ -65,6 +67,8 @@ class Trace(Graph):
         self.checks: list[DataCheck] = []
         self.lookups: dict[str, None] = {}  # the lines at which data is an index
         self.returned: dict[int, Place] = {}  # of each output that is an array
+        self.fixed: dict[ir.Buffer, Node] = {}  # what the function reads through tl.Constant
+        self.has_been_printed = False  # a stand-in has, whose text is not that of its value
 
     def value(self, node: Node) -> StandIn:
         return TracedScalar(self, node) if node.type.weak else TracedArray(self, node)
@@ -95,10 +99,22 @@ class Trace(Graph):
         return array
 
     def constant(self, value: Any, name: str | None = None) -> Value:
+        if isinstance(value, Constant):
+            return self._fixed(value)
         check_array(value, refusal)
         if isinstance(value, np.ndarray) and value.ndim > 1:
             self.keeps_axis_order &= value.flags.c_contiguous
         return super().constant(value, name)
+
+    def _fixed(self, constant: Constant) -> TracedArray:
+        buffer = constant.buffer
+        if buffer not in self.fixed:
+            data = public_array(buffer.source.array, buffer.dtype)  # type: ignore[union-attr]
+            node = Node("constant", self._fresh_name(buffer.name), Type.of(constant), (), {"value": data})
+            self.fixed[buffer] = self.add(node).node
+        array = self.array(self.value(self.fixed[buffer]), is_contiguous=True)
+        array.place.read_only = "a tl.Constant"
+        return array
 
     def output(self, *values: Any) -> None:
         for n, value in enumerate(values, len(self.outputs)):
@@ -153,6 +169,7 @@ class Trace(Graph):
             raise DefinitionError(
                 "this value escaped from a jitted function. Return it instead of storing it."
             )
+        operands = [self._fixed(x) if isinstance(x, Constant) else x for x in operands]
         if operator.kind is Kind.ELEMENTWISE and operator not in _TAKE_ANY_INTEGER:
             operands = self._sizes_as_python_integers(operands)
         if operator.kind is not Kind.ELEMENTWISE:

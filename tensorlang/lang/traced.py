@@ -1,0 +1,58 @@
+"""To a function that `tl.jit` traces, a Constant is an array. To a Compute it stays a Tensor."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any
+
+from tensorlang.lang.expression import array_tracer
+
+# True while the function of a Compute runs, even inside a jitted function.
+defining: ContextVar[bool] = ContextVar("defining", default=False)
+
+_ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "divmod")
+_BITWISE = ("and", "or", "xor", "lshift", "rshift")
+_OPERATORS = (
+    *(side + name for name in _ARITHMETIC + _BITWISE for side in ("", "r")),
+    *("lt", "le", "gt", "ge", "eq", "ne", "neg", "pos", "abs", "invert", "getitem", "iter", "array_ufunc"),
+)
+
+
+def _is_array() -> bool:
+    return array_tracer.get() is not None and not defining.get()
+
+
+def _traced(value: Any) -> Any:
+    if type(value) in (tuple, list):
+        return type(value)(map(_traced, value))
+    tracer = array_tracer.get()
+    return tracer.constant(value) if tracer is not None and isinstance(value, ArrayUnderJit) else value
+
+
+class ArrayUnderJit:
+    def __array_function__(self, function: Any, types: object, given: Any, named: dict[str, Any]) -> Any:
+        if not _is_array():
+            return function._implementation(*given, **named)
+        return function(*_traced(given), **{name: _traced(value) for name, value in named.items()})
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            if name.startswith("_") or not _is_array():
+                raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+            return getattr(_traced(self), name)
+
+
+def _delegating(name: str) -> Callable[..., Any]:
+    def method(self: ArrayUnderJit, *given: Any, **named: Any) -> Any:
+        if _is_array():
+            return getattr(_traced(self), name)(*_traced(given), **named)
+        inherited = getattr(super(ArrayUnderJit, self), name, None)
+        return inherited(*given, **named) if inherited else NotImplemented
+
+    return method
+
+
+for _name in ("astype", *(f"__{each}__" for each in _OPERATORS)):
+    setattr(ArrayUnderJit, _name, _delegating(_name))

@@ -1,0 +1,182 @@
+"""What a traced graph computes at given sizes, with its numbers and its constant arrays set apart.
+
+Two traces with the same steps can share compiled code. That is how code traced with Dims is checked against
+what the function does with real ints, and how a changing number avoids a compile for each value.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Hashable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensorlang.graph.definitions import as_tensor
+from tensorlang.graph.graph import Graph
+from tensorlang.graph.node import Node, Type
+from tensorlang.ir.definition import Formula, tensors_behind
+from tensorlang.ir.expr import Var
+from tensorlang.ir.traverse import postorder
+from tensorlang.ir.types import BOOL, FLOAT64, INT64
+from tensorlang.lang.arguments import size_at
+from tensorlang.lang.dtypes import as_dtype
+from tensorlang.lang.evaluate import evaluate
+from tensorlang.lang.expression import Expr, is_size
+from tensorlang.lang.tensor import Compute, Tensor
+from tensorlang.ops.operator import Kind, frozen
+from tensorlang.ops.views import as_window
+from tensorlang.tracing.state.survey import elements
+from tensorlang.tracing.trace import Trace
+
+# A constant or an input from outside, or else an operand: a node and a position, where None is the outputs.
+Site = Node | tuple[Node | None, int]
+
+_COMPARISONS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
+_EXACT_IN_FLOAT64 = 1 << 53
+
+
+class Datum(NamedTuple):
+    """A number or an array that could be passed to the kernels, in place of being compiled into them."""
+
+    value: Any  # None for an input from outside, which is passed already
+    type: Type
+    is_fixed: bool = False  # by tl.Constant
+
+    def equals(self, other: Datum) -> bool:
+        a, b = self.value, other.value
+        if a is None or b is None:
+            return False
+        if type(a) is float:
+            return frozen(a) == frozen(b)
+        return a is b or np.array_equal(elements(a), elements(b))
+
+
+class Outline:
+    def __init__(self, trace: Trace, arguments: int, sizes: Mapping[Var, int]) -> None:
+        self.steps: list[Hashable] = []
+        self.data: dict[Site, Datum] = {}
+        self._sizes, self._fixed = sizes, set(trace.fixed.values())
+        self._references: dict[Node, Hashable] = {
+            x: ("argument", n) for n, x in enumerate(trace.inputs[:arguments])
+        }
+        self._same: dict[Node, Node] = {}  # what a node that changes nothing is
+        self._scalars: set[Node] = set()  # that depend on no data
+        for node in postorder(trace.outputs, lambda node: node.inputs):
+            self._add(node)
+        self.steps.append(tuple(self._operand(None, n, x) for n, x in enumerate(trace.outputs)))
+
+    def _add(self, node: Node) -> None:
+        is_scalar = not node.type.sizes and not node.type.element.is_quantized and node not in self._fixed
+        is_foldable = node.op == "constant" or node.kind is Kind.ELEMENTWISE
+        if is_scalar and is_foldable and self._scalars.issuperset(node.inputs):
+            self._scalars.add(node)
+        elif node.op not in ("input", "constant"):
+            attributes = {name: self._concrete(value) for name, value in node.attributes.items()}
+            if node.op in ("slice", "update_slice"):
+                attributes = as_window(self._shape(node.inputs[0].type), node.op, **attributes).attributes
+            is_view = node.op in ("reshape", "broadcast_to", "astype") or (
+                node.op == "slice" and not attributes["axes"]
+            )
+            if is_view and self._type(node.type) == self._type(node.inputs[0].type):
+                self._same[node] = self._same.get(node.inputs[0], node.inputs[0])
+                return
+            operands = tuple(self._operand(node, n, x) for n, x in enumerate(node.operands))
+            self._references[node] = len(self.steps)
+            self.steps.append((node.op, self._type(node.type), operands, frozen(list(attributes.items()))))
+
+    def _operand(self, user: Node | None, position: int, operand: Any) -> Hashable:
+        if not isinstance(operand, Node):
+            return self._number(user, position, self._concrete(operand))
+        node = self._same.get(operand, operand)
+        if node in self._scalars:
+            value = self._evaluate(node)
+            is_weak = node.type.weak and user is not None and user.kind is Kind.ELEMENTWISE
+            return self._number(user, position, value.item() if is_weak else value)
+        if node not in self._references:
+            datum = Datum(node.attributes.get("value"), node.type, node in self._fixed)
+            self._references[node] = self._datum(node, datum)
+        return self._references[node]
+
+    def _datum(self, site: Site, datum: Datum) -> Hashable:
+        self.data[site] = datum
+        return len(self.data), self._type(datum.type), datum.is_fixed
+
+    def _number(self, user: Node | None, position: int, value: Any) -> Hashable:
+        is_exponent = user is not None and user.op == "pow" and position == 1
+        if value is None or (is_exponent and float(value) % 0.5 == 0):  # which becomes products, or a root
+            return frozen(value)
+        if user is not None and type(value) is int:
+            value = _as_it_is_used(value, user)
+        if type(value) is float:
+            return self._datum((user, position), Datum(value, Type((), FLOAT64, weak=True)))
+        if isinstance(value, np.generic):
+            return self._datum((user, position), Datum(np.asarray(value), Type((), as_dtype(value.dtype))))
+        return frozen(value)
+
+    def _shape(self, of: Type) -> tuple[int, ...]:
+        return tuple(size_at(size, self._sizes) for size in of.sizes)
+
+    def _type(self, of: Type) -> Hashable:
+        return self._shape(of), INT64 if of.element.numpy == np.int64 else of.element, of.weak
+
+    def _concrete(self, value: Any) -> Any:
+        """An expression of Dims has the value that a kernel gives it, which may have wrapped."""
+        if isinstance(value, tuple | list):
+            return tuple(map(self._concrete, value))
+        if not isinstance(value, Expr):
+            return value
+        if value.weak and is_size(value.node) and value.node.height <= 2:
+            exact = size_at(value.node, self._sizes)
+            return value.node.dtype.wrap(exact)
+        result = self._value_of(Compute((), lambda: value, dtype=value.dtype))
+        return result.item() if value.weak else result
+
+    def _evaluate(self, node: Node) -> Any:
+        if node.op == "constant":
+            return node.array[()]
+        tensors: dict[Node, Tensor] = {}
+        for each in postorder([node], lambda each: each.inputs):
+            tensors[each] = as_tensor(each, tensors)
+        return self._value_of(tensors[node])
+
+    def _value_of(self, tensor: Tensor) -> Any:
+        formulas = [x.source for x in tensors_behind([tensor.buffer]) if isinstance(x.source, Formula)]
+        used = {var for formula in formulas for part in formula.expressions for var in part.variables}
+        return evaluate(tensor, sizes={var.name: n for var, n in self._sizes.items() if var in used})[()]
+
+
+def _as_it_is_used(value: int, user: Node) -> Any:
+    """A Python int as the number that it becomes in that operation, where that is plain to see."""
+    result = user.type.element
+    others = [x.type.element for x in user.inputs[user.op == "where" :] if not x.type.weak]
+    if user.op == "divide" or any(each.is_float for each in others):
+        return float(value) if abs(value) <= _EXACT_IN_FLOAT64 else value
+    wanted = INT64 if result == BOOL and user.op in _COMPARISONS else result
+    fits = wanted.is_integer and wanted.wrap(value) == value and not user.type.weak
+    return wanted.numpy.type(value) if fits else value
+
+
+def with_inputs(trace: Trace, arguments: int, passed: Mapping[Site, Datum]) -> Graph:
+    """The graph, with an input after its arguments for each of those data, and no other."""
+    new: dict[Site, Node] = {
+        site: Node("input", site.name if isinstance(site, Node) else f"number_{n}", datum.type)
+        for n, (site, datum) in enumerate(passed.items())
+    }
+
+    def operands(user: Node | None, old: Any) -> list[Any]:
+        return [
+            new.get((user, n)) or (new.get(x, x) if isinstance(x, Node) else x) for n, x in enumerate(old)
+        ]
+
+    nodes = [*trace.inputs[:arguments], *new.values()]
+
+    def still_read(user: Node) -> list[Node]:
+        return [x for n, x in enumerate(user.operands) if isinstance(x, Node) and (user, n) not in passed]
+
+    needed = set(postorder(trace.outputs, still_read))
+    for node in trace.nodes:
+        if node in needed and node.op != "input" and node not in new:
+            new[node] = dataclasses.replace(node, operands=tuple(operands(node, node.operands)))
+            nodes.append(new[node])
+    return trace.with_nodes(nodes, operands(None, trace.outputs))

@@ -1,0 +1,232 @@
+"""One run of a function on stand-ins: its graph, and how to make its results from the graph's outputs."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import itertools
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensorlang.errors import ArgumentError, DefinitionError
+from tensorlang.graph.node import Node, Type
+from tensorlang.graph.value import Value
+from tensorlang.ir.expr import Int, Var
+from tensorlang.lang.expression import Expr
+from tensorlang.lang.quantized import QuantizedArray
+from tensorlang.lang.tensor import Constant
+from tensorlang.ops.arguments import element_type
+from tensorlang.tracing.arguments import flatten, is_static, map_leaves, parts
+from tensorlang.tracing.epilogue import Epilogue
+from tensorlang.tracing.results import Output, Part, Results, as_it_is
+from tensorlang.tracing.state.kinds import is_native, is_transparent
+from tensorlang.tracing.state.shadow import Shadow
+from tensorlang.tracing.state.survey import Reached, Survey
+from tensorlang.tracing.state.writes import Stored
+from tensorlang.tracing.trace import Trace
+
+Shapes = Sequence[tuple[int, ...]]
+Pattern = Sequence[tuple[int | Var, ...]]
+
+_as_python = operator.methodcaller("item")
+_as_scalar = operator.itemgetter(())
+
+
+@dataclass(frozen=True)
+class Invocation:
+    """A function, and the arguments of one call."""
+
+    function: Callable[..., Any]
+    given: tuple[Any, ...]
+    named: dict[str, Any]
+
+    @property
+    def name(self) -> str:
+        return getattr(self.function, "__name__", "function")
+
+    @property
+    def arguments(self) -> tuple[Any, ...]:
+        return (*self.given, self.named)
+
+    @functools.cached_property
+    def leaves(self) -> list[Any]:
+        leaves: list[Any] = []
+        flatten(self.arguments, leaves)
+        return leaves
+
+    @functools.cached_property
+    def shapes(self) -> Shapes:
+        return [getattr(leaf, "shape", ()) for leaf in self.leaves]
+
+    @functools.cached_property
+    def names(self) -> list[str]:
+        """Of the positional arguments."""
+        try:
+            signature = inspect.signature(self.function)
+            signature.bind(*self.given, **self.named)
+        except ValueError:  # a builtin
+            return [f"argument{n}" for n in range(len(self.given))]
+        except TypeError as error:
+            raise ArgumentError(f"{self.name} cannot take this call: {error}.") from None
+        names: list[str] = []
+        for name, taken in signature.bind_partial(*range(len(self.given))).arguments.items():
+            names += [f"{name}[{n}]" for n in range(len(taken))] if isinstance(taken, tuple) else [name]
+        return names
+
+
+class Rerun(NamedTuple):
+    """A further run of a function that the first has shown to change nothing."""
+
+    first: Recording
+    passed: Sequence[Reached]  # arrays and floats from outside, which it gets as it does arguments
+    pattern: Pattern
+    exact: Recording | None = None  # whose outputs it is to have, where the pattern holds Dims
+
+
+def bind(pattern: Pattern, shapes: Shapes) -> dict[Var, int] | None:
+    bound: dict[Var, int] = {}
+    for wanted, shape in zip(pattern, shapes, strict=True):
+        for size, actual in zip(wanted, shape, strict=True):
+            if actual != (bound.setdefault(size, actual) if isinstance(size, Var) else size):
+                return None
+    return bound
+
+
+class Recording:
+    """The first run is the call itself: on its exact sizes, with the state as it is, and with its effects."""
+
+    def __init__(self, call: Invocation, rerun: Rerun | None = None) -> None:
+        self.call, self.pattern = call, rerun.pattern if rerun else call.shapes
+        self.trace = Trace(bind(self.pattern, call.shapes) or {})
+        self.outside: dict[Node, Reached] = {}
+        arguments = self._stand_ins()
+        function = self._shadowed(rerun) if rerun else call.function
+        before = parts(arguments)
+        contents = [_contents(part) for part in before]
+        self.survey = Survey(function, _classes(parts(call.arguments)))
+        self._output_places: set[int] = set()
+        try:
+            with self.trace.running():
+                with self.survey.watching():
+                    returned = function(*arguments[:-1], **arguments[-1])
+                written = {n: part for n, part in enumerate(before) if _contents(part) != contents[n]}
+                results = self._results(returned, before, written, rerun)
+            self.results = Results(*results, Epilogue(self.trace))
+        except BaseException:
+            self.stored.undo()
+            raise
+        if rerun:  # such as a size that it stores where the same int was
+            self.stored.undo()
+
+    @functools.cached_property
+    def stored(self) -> Stored:
+        return Stored(self.survey, self.trace)
+
+    @property
+    def effect(self) -> str | None:
+        """What it did that its graph and its results would not do again."""
+        changed = self.survey.changed
+        return self.survey.effect or (f"changes {changed[0].name or 'a global'}" if changed else None)
+
+    def has_results_of(self, other: Recording) -> bool:
+        """Whether they agree in their nesting, in the types of their arrays, and in all else."""
+        return self._summary() == other._summary()
+
+    def _summary(self) -> list[object]:
+        summary: list[object] = []
+        for part in parts([self.results.returned, self.results.written]):
+            if isinstance(part, Output):
+                node = self.trace.outputs[part.position]
+                summary.append((node.shape, node.dtype, part.finish))
+            elif isinstance(part, float | np.generic):  # a rerun may compute it from a hidden argument
+                summary.append(((), np.result_type(part), _as_python if type(part) is float else _as_scalar))
+            else:
+                summary.append(type(part) if isinstance(part, tuple | list | dict) else part)
+        return summary
+
+    def _stand_ins(self) -> tuple[Any, ...]:
+        remaining = iter(self.pattern)
+
+        def stand_in(value: Any, name: str) -> Any:
+            return value if is_static(value) else self._input(value, next(remaining), name)
+
+        call = self.call
+        given = [map_leaves(x, stand_in, name) for x, name in zip(call.given, call.names, strict=True)]
+        return (*given, {name: map_leaves(x, stand_in, name) for name, x in call.named.items()})
+
+    def _shadowed(self, rerun: Rerun) -> Any:
+        stand_ins = {x: self._input(x.value, getattr(x.value, "shape", ()), x.name) for x in rerun.passed}
+        self.outside = {value.node: found for found, value in stand_ins.items()}
+        return Shadow(rerun.first.survey, stand_ins).of(self.call.function)
+
+    def _input(self, value: Any, shape: Sequence[int | Var], name: str) -> Value:
+        leaves: list[Any] = []
+        flatten([value], leaves)
+        (leaf,) = leaves
+        if isinstance(leaf, QuantizedArray):
+            element = leaf.dtype
+        else:
+            element = element_type(np.result_type(leaf), f"argument {name}", self.call.name)
+        sizes = tuple(size if isinstance(size, Var) else Int(size) for size in shape)
+        node = Node("input", name, Type(sizes, element, weak=type(leaf) is float))
+        return self.trace.argument(node, type(value))
+
+    def _results(
+        self, returned: Any, before: list[Any], written: dict[int, Any], rerun: Rerun | None
+    ) -> tuple[Any, dict[int, Any], list[Any]]:
+        own = {
+            id(part): Part(n) for n, part in enumerate(before) if issubclass(type(part), list | dict | Value)
+        }
+        outputs: dict[int, Output] = {}
+        places, exact = itertools.count(), rerun.exact if rerun else None
+
+        def output(result: Any, is_stored: bool) -> Any:
+            if id(result) in own and (is_stored or not isinstance(result, Value)):
+                return own[id(result)]
+            place = next(places)
+            if is_stored and id(result) in outputs:
+                return outputs[id(result)]
+            if is_static(result) or type(result) is float or issubclass(type(result), np.generic):
+                return result
+            if exact and place not in exact._output_places:  # a size, which that one has as an int
+                return result
+            self._output_places.add(place)
+            outputs[id(result)] = self._output(result, "stores" if is_stored else "returns")
+            return outputs[id(result)]
+
+        def nest(value: Any, is_stored: bool) -> Any:
+            return map_leaves(value, lambda x, _: output(x, is_stored), is_leaf=lambda x: id(x) in own)
+
+        nested = nest(returned, False)
+        writes = {n: nest(dict(x) if isinstance(x, dict) else list(x), True) for n, x in written.items()}
+        return nested, writes, nest([] if rerun else self.stored.values, True)
+
+    def _output(self, result: Any, verb: str) -> Output:
+        if not isinstance(result, Value | Expr | np.ndarray | QuantizedArray | Constant):
+            raise DefinitionError(
+                f"a jitted function {verb} arrays, numbers, and tuples of them. "
+                f"Found {type(result).__name__}."
+            )
+        value = result if isinstance(result, Value) else self.trace.constant(result)
+        self.trace.output(value)
+        position = len(self.trace.outputs) - 1
+        if not self.trace.is_scalar(result):
+            return Output(position, as_it_is)
+        is_python = result.weak if isinstance(result, Expr) else value.node.type.weak
+        return Output(position, _as_python if is_python else _as_scalar)
+
+
+def _contents(part: Any) -> list[object]:
+    if isinstance(part, dict):
+        return [(id(key), id(item)) for key, item in part.items()]
+    return list(map(id, part)) if isinstance(part, list) else []
+
+
+def _classes(arguments: list[Any]) -> set[type]:
+    """Those of the user's, whose attributes are state too."""
+    found = {part if isinstance(part, type) else type(part) for part in arguments}
+    return {kind for kind in found if not is_native(kind) and is_transparent(kind)}

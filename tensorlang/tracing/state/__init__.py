@@ -1,0 +1,1 @@
+"""What a jitted function reads and writes outside itself: globals, closures, attributes and items."""

@@ -1,0 +1,345 @@
+"""All that a run of a function can have read from outside, as it was before the run.
+
+Python reports each line before it runs. The globals and closure variables that the line names are reached,
+with the items of every container and, of every object, the attributes that any line has named. That is more
+than the function reads, and never less. Whatever cannot be looked into, such as a random generator, a clock
+or a file, makes the run one that cannot be repeated from its trace.
+"""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import functools
+import os
+import sys
+import types
+import zlib
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import numpy.random  # NumPy would import it in the middle of a line, unseen
+
+from tensorlang.errors import TensorlangError
+from tensorlang.lang.quantized import QuantizedArray
+from tensorlang.tracing.state import kinds
+from tensorlang.tracing.state.mentions import WHOLE, Mention, Scope, mentions_by_line
+
+MISSING = object()
+_MOST_NAMED = 16  # numbers in one container; more are compared all at once
+# NumPy and the tracer call these, where no line of the user's names them.
+_IMPLICIT = ("__call__", "__array__", "__index__", "__float__", "__iter__", "__getitem__", "__len__")
+
+
+class Decorated:
+    """A callable of ours that runs `__wrapped__` as part of the trace that calls it."""
+
+    __wrapped__: Callable[..., Any]
+
+
+@dataclass(eq=False)
+class Reached:
+    """An object, and the parts of it that may have been read."""
+
+    value: Any
+    name: str  # the first way to it
+    attributes: dict[str, Any] = field(default_factory=dict)
+    items: dict[Hashable, Any] = field(default_factory=dict)
+    members: tuple[Any, ...] | None = None  # what iterating gives
+    size: int | None = None  # of a namespace, which a new attribute would change
+    links: list[Any] = field(default_factory=list)  # parts that cannot be replaced
+    checksum: int | None = None  # of an array
+
+    @property
+    def parts(self) -> list[Any]:
+        members = () if is_table(self) else self.members or ()
+        return [*self.attributes.values(), *self.items.values(), *members, *self.links]
+
+    def has_changed(self) -> bool:
+        value = self.value
+        if self.checksum is not None:
+            return self.checksum != _checksum(value)
+        return (
+            any(attribute(value, name) is not old for name, old in self.attributes.items())
+            or any(value.get(key, MISSING) is not old for key, old in self.items.items())
+            or (self.members is not None and list(map(id, value)) != list(map(id, self.members)))
+            or (self.size is not None and self.size != len(value))
+        )
+
+
+def attribute(owner: object, name: str) -> Any:
+    try:
+        return object.__getattribute__(owner, name)
+    except (AttributeError, ValueError):  # an empty slot or cell
+        return MISSING
+
+
+def elements(array: Any) -> Any:
+    """Contiguous, and copied only if they were not."""
+    return (array.data if type(array) is QuantizedArray else array).ravel("K").view(np.uint8)
+
+
+def _checksum(array: Any) -> int:
+    return zlib.crc32(elements(array), hash((array.shape, str(array.dtype))) & 0xFFFFFFFF)
+
+
+class Survey:
+    def __init__(self, function: Callable[..., Any], classes: Iterable[type] = ()) -> None:
+        self.reached: dict[int, Reached] = {}
+        self.roots: list[Reached] = []
+        self.effect: str | None = None  # why the trace is not all that the function does
+        self.has_swallowed_error = False
+        self.builtins: set[str] = set()
+        self._names: dict[str, set[Hashable]] = {name: {WHOLE} for name in _IMPLICIT}  # with their keys
+        self._namespaces: dict[Reached, Reached] = {}  # of each instance, class, module and function
+        self._functions: dict[types.CodeType, list[Reached]] = collections.defaultdict(list)
+        self._free_variables: dict[types.CodeType, set[tuple[str, Hashable]]] = collections.defaultdict(set)
+        self._running: set[types.CodeType] = set()
+        self._inner: set[types.CodeType] = set()  # of the functions that this run may define
+        self._lines: set[tuple[types.CodeType, int, int]] = set()
+        self._is_reflective = False
+        self._place = ""
+        self._pending: collections.deque[Callable[[], object]] = collections.deque()
+        for each in (function, *classes):
+            self._root(each, getattr(each, "__name__", "self"))
+        self._settle()
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        previous, hook = sys.gettrace(), self._on_call
+        sys.settrace(hook)
+        try:
+            yield
+        finally:
+            if sys.gettrace() is hook:
+                sys.settrace(previous)
+            else:
+                self._note("runs under a debugger")
+
+    @functools.cached_property
+    def changed(self) -> list[Reached]:
+        """What the run wrote to, once it is over."""
+        return [each for each in self.reached.values() if each.has_changed()]
+
+    def _note(self, effect: str) -> None:
+        self.effect = self.effect or effect + self._place
+
+    def _on_call(self, frame: types.FrameType, event: str, argument: object) -> Any:
+        module = frame.f_globals.get("__name__")
+        if kinds.is_pure_module(module):
+            return None
+        code, caller = frame.f_code, frame.f_back
+        is_theirs = caller is not None and caller.f_trace == self._on_line
+        if str(module).startswith("importlib._"):
+            if is_theirs:
+                self._note("imports a module")
+            return None
+        if not (is_theirs or code in self._functions or code in self._inner or _is_callback(frame)):
+            return None
+        if code not in self._running:
+            self._running.add(code)
+            self._inner.update(each for each in code.co_consts if isinstance(each, types.CodeType))
+            self._name(code.co_name, WHOLE)  # an operator's method is called without being named
+            self._settle()
+            for function in list(self._functions.get(code, ())):
+                self._enter(function)
+            self._settle()
+            if set(code.co_freevars) - {"__class__"} and not (code in self._functions or code in self._inner):
+                self._note(f"calls {code.co_name}, whose closure cannot be found")
+        return self._on_line
+
+    def _on_line(self, frame: types.FrameType, event: str, argument: Any) -> Any:
+        if event == "exception":
+            self.has_swallowed_error |= isinstance(argument[1], TensorlangError | TypeError | AttributeError)
+        line = frame.f_code, frame.f_lineno, id(frame.f_globals)
+        if event == "line" and line not in self._lines:
+            self._lines.add(line)
+            if not _is_standard(frame):
+                self._place = f" at {os.path.basename(frame.f_code.co_filename)}, line {frame.f_lineno}"
+            mentions = mentions_by_line(frame.f_code)
+            for mention in (*mentions.get(frame.f_lineno, ()), *mentions.get(None, ())):
+                self._follow(mention, frame)
+            self._settle()
+        return self._on_line
+
+    def _follow(self, mention: Mention, frame: types.FrameType) -> None:
+        scope, name, key = mention
+        if scope is Scope.ATTRIBUTE:
+            self._name(name, key)
+        elif scope is Scope.CLOSURE:
+            self._free_variables[frame.f_code].add((name, key))
+            for function in list(self._functions.get(frame.f_code, ())):
+                self._read_cell(function, name, key)
+        elif scope is Scope.GLOBAL:
+            namespace = self._root(frame.f_globals, "", is_namespace=True)
+            if self._read_item(namespace, name, name, key) is MISSING and name in frame.f_builtins:
+                self.builtins.add(name)
+                if callable(builtin := frame.f_builtins[name]) and not kinds.is_pure(builtin):
+                    self._note(f"calls {name}")
+        elif scope is Scope.IMPORT:
+            relative = f"{frame.f_globals.get('__package__')}.{name}".rstrip(".")
+            for each in {name, name.partition(".")[0], relative} & sys.modules.keys():
+                self._root(sys.modules[each], each)
+        elif not self._is_reflective:
+            self._is_reflective = True
+            for owner in list(self._namespaces):
+                self._read_attributes(owner)
+
+    def _settle(self) -> None:
+        """A queue, since a long chain of objects would exhaust Python's stack."""
+        while self._pending:
+            self._pending.popleft()()
+
+    def _root(self, value: Any, name: str, is_namespace: bool = False) -> Reached:
+        if not is_namespace:
+            self._reach(value, name)
+        found = self._entry(value, name)
+        if found not in self.roots:
+            self.roots.append(found)
+        return found
+
+    def _entry(self, value: Any, name: str) -> Reached:
+        return self.reached.get(id(value)) or self.reached.setdefault(id(value), Reached(value, name))
+
+    def _reach(self, value: Any, name: str, key: Hashable = WHOLE) -> None:
+        if value is MISSING or (kinds.is_atom(value) and not kinds.is_float(value)):
+            return
+        is_new = id(value) not in self.reached
+        found = self._entry(value, name)
+        if type(value) is dict and key is not WHOLE:
+            self._read_item(found, key, f"{name}[{key!r}]")
+        elif issubclass(type(value), kinds.CONTAINERS) and found.members is None:
+            found.members = tuple(value)
+            self._pending.append(functools.partial(self._read_members, found))
+        if is_new and type(value) not in kinds.CONTAINERS and not kinds.is_atom(value):
+            self._pending.append(functools.partial(self._look_into, found))
+
+    def _read_item(self, owner: Reached, key: Hashable, name: str, inner_key: Hashable = WHOLE) -> Any:
+        item = owner.items.setdefault(key, owner.value.get(key, MISSING))
+        self._reach(item, name, inner_key)
+        return item
+
+    def _read_members(self, owner: Reached) -> None:
+        members = owner.members or ()
+        if hasattr(type(owner.value), "keys"):
+            for key in members:
+                self._reach(key, f"a key of {owner.name}")
+                self._read_item(owner, key, f"{owner.name}[{key!r}]" if kinds.is_atom(key) else owner.name)
+        elif not is_table(owner):
+            for n, member in enumerate(members):
+                self._reach(member, f"{owner.name}[{n}]")
+
+    def _link(self, owner: Reached, part: Any, name: str) -> None:
+        owner.links.append(part)
+        self._reach(part, name)
+
+    def _look_into(self, found: Reached) -> None:
+        value, name, kind = found.value, found.name, type(found.value)
+        if kind in kinds.ARRAYS and getattr(value.dtype, "kind", None) not in ("O", "T"):
+            found.checksum = _checksum(value)
+        elif issubclass(kind, Decorated):
+            self._link(found, value.__wrapped__, name)
+        elif kind in kinds.WRAPPERS:
+            for part in kinds.WRAPPERS[kind]:
+                self._link(found, getattr(value, part), "self" if part == "__self__" else name)
+        elif kind is types.BuiltinFunctionType and not isinstance(value.__self__, types.ModuleType | None):
+            self._link(found, value.__self__, name)  # such as `table.get`
+        elif issubclass(kind, types.ModuleType):
+            self._open(found, vars(value))
+        elif kinds.is_pure(value):
+            return
+        elif kind is types.FunctionType and not kinds.is_pure_module(kinds.module_of(value)):
+            self._functions[value.__code__].append(found)
+            if value.__code__ in self._running:
+                self._enter(found)
+            self._open(found, vars(value))
+        elif issubclass(kind, type) and kinds.is_transparent(value):
+            for base in (*value.__bases__, kind):
+                self._link(found, base, base.__name__)
+            self._open(found, vars(value))
+        elif kinds.is_transparent(kind) and not issubclass(kind, type):
+            found.attributes["__class__"] = kind
+            self._reach(kind, kind.__name__)
+            if (namespace := attribute(value, "__dict__")) is not MISSING:
+                found.attributes["__dict__"] = namespace
+            self._open(found, {} if namespace is MISSING else namespace)
+        elif not issubclass(kind, type) or not issubclass(value, BaseException):
+            self._note(f"uses {name}")
+
+    def _enter(self, function: Reached) -> None:
+        """Its code runs, though perhaps as another function's."""
+        value = function.value
+        function.attributes["__code__"] = value.__code__
+        function.links.append(self._root(value.__globals__, "", is_namespace=True).value)
+        for name in ("__defaults__", "__kwdefaults__"):
+            if (defaults := getattr(value, name)) is not None:
+                function.attributes[name] = defaults
+                self._reach(defaults, f"{value.__name__}.{name}")
+        if "__class__" in value.__code__.co_freevars:  # `super()` reads it
+            self._read_cell(function, "__class__", WHOLE)
+        for name, key in self._free_variables[value.__code__]:
+            self._read_cell(function, name, key)
+
+    def _read_cell(self, function: Reached, name: str, key: Hashable) -> None:
+        cell = function.value.__closure__[function.value.__code__.co_freevars.index(name)]
+        function.links.append(cell)
+        contents = attribute(cell, "cell_contents")
+        self._reach(self._entry(cell, name).attributes.setdefault("cell_contents", contents), name, key)
+
+    def _open(self, owner: Reached, namespace: Any) -> None:
+        self._namespaces[owner] = found = self._entry(namespace, owner.name)
+        if not _is_library(owner.value):
+            owner.links.append(namespace)
+            found.size = None if type(owner.value) is types.FunctionType else len(namespace)
+        self._read_attributes(owner)
+
+    def _name(self, name: str, key: Hashable) -> None:
+        if key not in self._names.setdefault(name, set()):
+            self._names[name].add(key)
+            for owner in list(self._namespaces):
+                self._read_attribute(owner, name, key)
+
+    def _read_attributes(self, owner: Reached) -> None:
+        namespace = self._namespaces[owner].value
+        # NumPy reads the attributes of its own objects, unwatched.
+        is_numpys = type(owner.value).__module__.startswith("numpy")
+        is_whole = (self._is_reflective or is_numpys) and not _is_library(owner.value)
+        for name in [*namespace, *slots_of(type(owner.value))]:
+            is_private = str(name).startswith(("__", "_abc_"))
+            if is_whole and not is_private and not isinstance(namespace.get(name), types.ModuleType):
+                self._read_attribute(owner, name, WHOLE)
+            for key in list(self._names.get(name, ())):
+                self._read_attribute(owner, name, key)
+
+    def _read_attribute(self, owner: Reached, name: str, key: Hashable) -> None:
+        namespace, path = self._namespaces[owner], f"{owner.name}.{name}"
+        if name in slots_of(type(owner.value)):
+            self._reach(owner.attributes.setdefault(name, attribute(owner.value, name)), path, key)
+        elif name in namespace.value:
+            self._read_item(namespace, name, path, key)
+
+
+def is_table(found: Reached) -> bool:
+    """Whether it is a long sequence of plain values."""
+    return len(members := found.members or ()) > _MOST_NAMED and all(map(kinds.is_atom, members))
+
+
+def slots_of(kind: type) -> list[str]:
+    members = (pair for base in kind.__mro__ if "__slots__" in vars(base) for pair in vars(base).items())
+    return [name for name, member in members if type(member) is types.MemberDescriptorType]
+
+
+def _is_library(value: object) -> bool:
+    return isinstance(value, types.ModuleType) and kinds.is_pure_module(value.__name__)
+
+
+def _is_standard(frame: types.FrameType) -> bool:
+    return str(frame.f_globals.get("__name__")).partition(".")[0] in sys.stdlib_module_names
+
+
+def _is_callback(frame: types.FrameType) -> bool:
+    """Whether NumPy or `copy` calls a method of the user's that no line named."""
+    caller = str(frame.f_back and frame.f_back.f_globals.get("__name__"))
+    return kinds.is_pure_module(caller) and not caller.startswith("tensorlang") and not _is_standard(frame)
