@@ -53,7 +53,8 @@ class _Code:
 
     def family(self, call: Invocation) -> Family:
         key = without_sizes(flatten(call.arguments, []))
-        family = self.families[key] = self.families.pop(key, None) or Family(call.shapes, self.fast_math)
+        family = self.families.pop(key) if key in self.families else Family(call.shapes, self.fast_math)
+        self.families[key] = family
         if len(self.families) > _MOST_FAMILIES:
             del self.families[next(iter(self.families))]
         return family
@@ -135,7 +136,8 @@ class Jitted(Decorated):
                 prepared = self._prepare(first, first)
                 if first.stored.values:  # the state is owed their arrays
                     prepared.run()
-            return Variant.of(first, self._code.fast_math) if prepared.variant.passed else prepared.variant
+            stands_alone = prepared.variant.trace.checks_its_sizes and not prepared.variant.passed
+            return prepared.variant if stands_alone else Variant.of(first, self._code.fast_math)
 
     @functools.cached_property
     def _pickled(self) -> Original:

@@ -21,6 +21,7 @@ from tensorlang.graph.node import Node, Type
 from tensorlang.graph.value import Value
 from tensorlang.ir import expr as ir
 from tensorlang.ir import make
+from tensorlang.ir.traverse import walk
 from tensorlang.ir.types import BOOL, INDEX, INT64
 from tensorlang.lang.arguments import size_at
 from tensorlang.lang.expression import Expr, array_tracer, public_size, tracing
@@ -68,6 +69,7 @@ class Trace(Graph):
         self.lookups: dict[str, None] = {}  # the lines at which data is an index
         self.returned: dict[int, Place] = {}  # of each output that is an array
         self.fixed: dict[ir.Buffer, Node] = {}  # what the function reads through tl.Constant
+        self.checks_its_sizes = True  # its requirements refuse every size that takes another branch
         self.has_been_printed = False  # a stand-in has, whose text is not that of its value
 
     def value(self, node: Node) -> StandIn:
@@ -159,6 +161,9 @@ class Trace(Graph):
             )
         ok = make.cast(BOOL, condition)
         holds = bool(size_at(ok, self.example))
+        if any(isinstance(part, ir.Call) for part in walk(ok)):
+            self.checks_its_sizes = False  # such as `2 ** n > 100`, which is no arithmetic of indices
+            return holds
         ok = ok if holds else make.negate(ok)
         failure = ir.Failure("ArgumentError", (f"this graph was traced for sizes where {ok} holds.",), ())
         self.requirements[Requirement(ok, failure)] = None

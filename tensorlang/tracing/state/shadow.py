@@ -101,5 +101,5 @@ def _can_copy(value: Any) -> bool:
     if issubclass(kind, type):
         has_hook = any("__init_subclass__" in vars(base) for base in value.__mro__[:-1])
         return kind in (type, abc.ABCMeta) and not has_hook
-    uncopied = int | float | str | bytes | set | frozenset | collections.deque | collections.defaultdict
-    return not issubclass(kind, uncopied | types.BuiltinFunctionType) and not hasattr(kind, "__del__")
+    uncopied = (int, float, str, bytes, set, frozenset, collections.deque, collections.defaultdict)
+    return not issubclass(kind, (*uncopied, types.BuiltinFunctionType)) and not hasattr(kind, "__del__")
