@@ -16,7 +16,7 @@ from tensorlang.auto.model import Knobs, Profile, Setting
 from tensorlang.errors import ArgumentError
 from tensorlang.ir import make
 from tensorlang.ir.expr import Binary, Buffer, Call, Expr, Int, Load, Op, Var
-from tensorlang.ir.node import Node
+from tensorlang.ir.node import IRNode
 from tensorlang.ir.printer import label
 from tensorlang.ir.stmt import For, LoopKind, Stmt, Store, block, statements_of
 from tensorlang.ir.traverse import rewrite
@@ -102,7 +102,7 @@ def count_operations(schedule: Schedule, sizes: Mapping[Var, int], target: Targe
     An element function counts once, and a fused one twice. An extent that varies counts at its middle.
     """
 
-    def count(roots: Sequence[Node]) -> int:
+    def count(roots: Sequence[IRNode]) -> int:
         nodes = [node for node in scope_nodes(roots) if isinstance(node, Binary | Call)]
         arithmetic = [
             node
@@ -149,7 +149,7 @@ def profile_stages(recipe: Recipe, target: Target, run: Callable[[Any], Any], se
         )
         return block([before, *statements_of(loops), after])
 
-    def serial(node: Node) -> Node:
+    def serial(node: IRNode) -> IRNode:
         return (
             node.replace(kind=LoopKind.SERIAL)
             if isinstance(node, For) and node.kind is LoopKind.PARALLEL

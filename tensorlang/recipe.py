@@ -19,7 +19,7 @@ from tensorlang.lang.tensor import Tensor, as_tensors
 from tensorlang.runtime.cache import cached
 from tensorlang.runtime.compiled import Compiled, compile_function
 from tensorlang.schedule.schedule import Schedule
-from tensorlang.schedule.steps import Step
+from tensorlang.schedule.stage_graph import ScheduleStep
 from tensorlang.target import Target
 
 Tensors = Tensor | Sequence[Tensor]
@@ -67,7 +67,7 @@ class Recipe:
         outputs = list(map(Tensor, self.what))
         if self.steps is None:
             return autoschedule(outputs, sizes=dict(self.sizes) or None, target=target)
-        return Schedule.replay(outputs, (Step(*step) for step in self.steps))
+        return Schedule.replay(outputs, (ScheduleStep(*step) for step in self.steps))
 
     @in_default_float_mode
     def lower(self, target: Target, schedule: Schedule | None = None) -> Function:

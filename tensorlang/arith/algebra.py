@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Literal, cast
 
 from tensorlang.ir import make
 from tensorlang.ir.expr import Binary, Call, Expr, Float, Op
-from tensorlang.ir.node import Node
+from tensorlang.ir.node import IRNode
 from tensorlang.ir.traverse import AnyNode, postorder, rewrite, walk
 from tensorlang.ir.types import INDEX
 
@@ -36,7 +36,7 @@ def simplify_algebra(node: AnyNode) -> AnyNode:
     uses = Counter(child for parent in nodes for child in parent.children)
     continued = {child for parent in nodes for child in parent.children if _chain(child) == _chain(parent)}
     rewriter = _Rewriter(Terms(_operands))
-    results: dict[Node, Node] = {}
+    results: dict[IRNode, IRNode] = {}
     for source in nodes:
         result = make.fold(source.with_children([results.get(child, child) for child in source.children]))
         if isinstance(result, Expr):
@@ -47,11 +47,11 @@ def simplify_algebra(node: AnyNode) -> AnyNode:
     return cast(AnyNode, results.get(folded, folded))
 
 
-def _is_data(node: Node) -> bool:
+def _is_data(node: IRNode) -> bool:
     return not (isinstance(node, Expr) and node.dtype == INDEX)
 
 
-def _chain(node: Node) -> Chain | None:
+def _chain(node: IRNode) -> Chain | None:
     """None for an atom. Infinity, NaN and a quotient by zero are not real numbers."""
     if not isinstance(node, Binary | Call) or not (node.dtype.is_float or node.dtype.is_integer):
         return None

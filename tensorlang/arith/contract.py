@@ -10,14 +10,14 @@ from typing import cast
 
 from tensorlang.ir import make
 from tensorlang.ir.expr import Binary, Call, Expr, Op
-from tensorlang.ir.node import Node
+from tensorlang.ir.node import IRNode
 from tensorlang.ir.traverse import AnyNode, walk
 
 
 def contract(node: AnyNode) -> AnyNode:
     nodes = list(walk(node))
     uses = Counter(child for parent in nodes for child in parent.children)
-    results: dict[Node, Node] = {}
+    results: dict[IRNode, IRNode] = {}
     for source in nodes:
         result = source.with_children([results[child] for child in source.children])
         if isinstance(result, Binary) and result.op in (Op.ADD, Op.SUB) and result.dtype.is_float:

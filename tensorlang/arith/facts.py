@@ -230,6 +230,6 @@ class Facts:
         form = Linear.of(index)
         low, high = self.least(form), self.greatest(form)
         if all(isinstance(atom, Var) for atom in form.terms):  # no size or count is beyond MAX_SIZE
-            reach = sum(map(abs, form.terms.values())) * MAX_SIZE
-            low, high = max(low, form.constant - reach), min(high, form.constant + reach)
+            magnitude = sum(map(abs, form.terms.values())) * MAX_SIZE
+            low, high = max(low, form.constant - magnitude), min(high, form.constant + magnitude)
         return int(max(low, INDEX.lowest)), int(min(high, INDEX.highest))

@@ -9,7 +9,7 @@ import numpy as np
 
 from tensorlang.ir import make
 from tensorlang.ir.expr import Binary, Call, Expr, Int, Op, Select, Var
-from tensorlang.ir.node import Node
+from tensorlang.ir.node import IRNode
 from tensorlang.ir.traverse import walk
 from tensorlang.ir.types import BOOL, INDEX
 
@@ -32,7 +32,7 @@ def is_index_arithmetic(expr: Expr) -> bool:
     return bool(vars(expr)["is_arithmetic"])
 
 
-def value_at(expr: Expr, values: Mapping[Var, Any], done: dict[Node, Any] | None = None) -> Any:
+def value_at(expr: Expr, values: Mapping[Var, Any], done: dict[IRNode, Any] | None = None) -> Any:
     """The value of index arithmetic, given an integer or an array of them for each variable.
 
     Calls at one point that share `done` share their work.

@@ -14,12 +14,12 @@ from tensorlang.arith.polynomial import product
 from tensorlang.ir import make
 from tensorlang.ir.expr import COMPARISONS, FALSE, TRUE, Binary, Call, Checked, Expr, Op, Var
 from tensorlang.ir.linear import Linear
-from tensorlang.ir.node import Node
+from tensorlang.ir.node import IRNode
 from tensorlang.ir.stmt import NOTHING, Assert, Block, For, If, LoopKind, Stmt, Store, block
 from tensorlang.ir.traverse import substitute, walk
 from tensorlang.ir.types import BOOL, INDEX
 
-AnyNode = TypeVar("AnyNode", bound=Node)
+AnyNode = TypeVar("AnyNode", bound=IRNode)
 
 _MOST_CONJUNCTS = 12  # each is simplified under those before it, which is quadratic
 
@@ -34,8 +34,8 @@ class Simplifier:
 
     def __init__(self, facts: Facts) -> None:
         self.facts = facts
-        self._forms: dict[Node, Linear] = {}
-        self._results: dict[Node, Node] = {}
+        self._forms: dict[IRNode, Linear] = {}
+        self._results: dict[IRNode, IRNode] = {}
         self._narrower: dict[object, Simplifier] = {}  # each pass walks the same loops and branches
 
     def __call__(self, root: AnyNode) -> AnyNode:
@@ -66,8 +66,8 @@ class Simplifier:
                 return False
             denied = [*others, last]
             if not any(
-                self.assuming(make.all_of(c for c in denied if c is not goal))(goal) is FALSE
-                for goal in denied
+                self.assuming(make.all_of(c for c in denied if c is not tested))(tested) is FALSE
+                for tested in denied
             ):
                 return False
         return True
@@ -98,7 +98,7 @@ class Simplifier:
         )
         return NOTHING if idle else simple
 
-    def _visit(self, root: Node) -> None:
+    def _visit(self, root: IRNode) -> None:
         forms, results = self._forms, self._results
         for node in walk(root, enter=lambda node: node not in forms and node not in results):
             if isinstance(node, Expr) and node.dtype == INDEX and node.lanes == 1:
@@ -137,7 +137,7 @@ class Simplifier:
         most = self.facts.greatest(form)
         return Linear(None, int(most)) if most < 1 << 62 and self.facts.least(form) == most else form
 
-    def _value(self, node: Node) -> Node:
+    def _value(self, node: IRNode) -> IRNode:
         if isinstance(node, Binary) and node.op in COMPARISONS and node.a in self._forms and node.lanes == 1:
             return self._compare(node.op, self._forms[node.b] - self._forms[node.a])
         children = tuple([self._result(child) for child in node.children])

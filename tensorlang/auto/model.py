@@ -12,7 +12,7 @@ from tensorlang.arith.numeric import is_index_arithmetic, value_at
 from tensorlang.ir import make
 from tensorlang.ir.expr import Binary, Buffer, Call, Cast, Expr, Int, Load, Op, Select, Var
 from tensorlang.ir.linear import Linear
-from tensorlang.ir.node import Node
+from tensorlang.ir.node import IRNode
 from tensorlang.ir.traverse import substitute, walk
 from tensorlang.ir.types import BOOL, INDEX
 from tensorlang.mathlib.cost import cost
@@ -86,7 +86,7 @@ def operations(expressions: Iterable[Expr]) -> int:
     return sum(map(_operations, walk(*expressions)))
 
 
-def _operations(node: Node) -> int:
+def _operations(node: IRNode) -> int:
     match node:
         case Binary(op, a, b) if a.dtype == INDEX:
             return 4 if op in (Op.FLOORDIV, Op.MOD) and not isinstance(b, Int) and not _is_size(node) else 0
@@ -234,7 +234,7 @@ class Profile:
         return True
 
     @functools.cached_property
-    def _outside_subscripts(self) -> list[Node]:
+    def _outside_subscripts(self) -> list[IRNode]:
         """Where the step uses an index as a value."""
         nodes = walk(*self.step, enter=lambda node: not isinstance(node, Load))
         return [node for node in nodes if isinstance(node, Var)]

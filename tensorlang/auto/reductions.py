@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
+from typing import cast
 
 from tensorlang.auto.draft import Draft, Loop
 from tensorlang.auto.model import MOST_LANES, TASK_WORK, Profile, even_block, power_of_two, scaled
 from tensorlang.ir.expr import Var
 from tensorlang.ir.types import FLOAT32
+from tensorlang.schedule.schedule import Schedule
 from tensorlang.schedule.stage import Stage
 
 # A float sum adds no more terms than this in a row, so its error grows as a pairwise sum's does.
@@ -49,7 +51,7 @@ def partial_results(draft: Draft) -> Stage | None:
         return None
     loop = draft.loops[(draft.merge_trailing(profile.reduce_axes) if by_rows else profile.reduce_axes)[0]]
     size = power_of_two(2 * least * loop.steps / steps - 1)
-    schedule = draft.stage.schedule
+    schedule = cast(Schedule, draft.stage.schedule)
     return schedule[schedule.rfactor(draft.stage, draft.split(loop, size)[0].handle)]
 
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from tensorlang.auto.blocks import depth_block, task_blocks
 from tensorlang.auto.contraction import Plan, can_pack
@@ -21,6 +21,7 @@ from tensorlang.lang.expression import Variable
 from tensorlang.lang.tensor import Tensor
 from tensorlang.lowering.inline import inlined_body
 from tensorlang.schedule.body import Body
+from tensorlang.schedule.schedule import Schedule
 from tensorlang.schedule.stage import Stage
 
 _ROWS_AHEAD = 8  # the pieces of rows that a block copies are too short for the CPU to fetch ahead by itself
@@ -105,7 +106,7 @@ def _operands(stage: Stage, loads: Sequence[Load], plan: Plan) -> list[tuple[Sta
 
 def _stage_operands(draft: Draft, plan: Plan, nest: _Nest, shape: Shaper) -> None:
     """Copy the operands that the plan packs, and those that an inlined formula would make slow to read."""
-    stage, profile, schedule = draft.stage, draft.profile, draft.stage.schedule
+    stage, profile, schedule = draft.stage, draft.profile, cast(Schedule, draft.stage.schedule)
     along = profile.reduce_axes[-1] if plan.along_reduction else plan.column
     written = Profile(stage.body, draft.setting)
     operands = _operands(stage, written.loads, plan)

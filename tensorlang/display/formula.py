@@ -13,7 +13,7 @@ from tensorlang.ir import expr as ir
 from tensorlang.ir.definition import Data, Formula, tensors_behind
 from tensorlang.ir.expr import TRUE, Buffer, Op
 from tensorlang.ir.linear import normal_form
-from tensorlang.ir.node import Node
+from tensorlang.ir.node import IRNode
 from tensorlang.ir.printer import label, show_shape
 from tensorlang.ir.traverse import postorder, rewrite
 from tensorlang.ir.types import INDEX
@@ -80,7 +80,7 @@ def _element(buffer: Buffer, indices: Iterable[str], condition: str = "") -> str
     return _name(buffer.name, "tensor") + (f"[{inside}]" if inside else "")
 
 
-def _parts(node: Node) -> Sequence[Node]:
+def _parts(node: IRNode) -> Sequence[IRNode]:
     match node:
         case ir.Checked(value):
             return (value,)
@@ -90,7 +90,7 @@ def _parts(node: Node) -> Sequence[Node]:
     return node.children
 
 
-def _tidy(node: Node) -> Node:
+def _tidy(node: IRNode) -> IRNode:
     """Operators write subscripts such as `1 * i + 0`."""
     return node.replace(indices=tuple(map(normal_form, node.indices))) if isinstance(node, ir.Load) else node
 
@@ -102,10 +102,10 @@ def _rows(buffer: Buffer) -> list[tuple[str, str]]:
         return [(_name(buffer.name, "tensor"), f"{role} {remark}")]
     targets = tuple((axis, rewrite(target, _tidy)) for axis, target in formula.targets)
     formula = replace(formula, value=rewrite(formula.value, _tidy), targets=targets)
-    roots: Sequence[Node] = formula.expressions[::-1]  # a scatter's reduction shows its targets
+    roots: Sequence[IRNode] = formula.expressions[::-1]  # a scatter's reduction shows its targets
     nodes = list(postorder(roots, _parts))
     uses = Counter(child for node in nodes for child in _parts(node))
-    pieces: dict[Node, _Piece] = {}
+    pieces: dict[IRNode, _Piece] = {}
     named: list[tuple[str, str]] = []
     for node in nodes:
         pieces[node] = piece = _typeset(node, pieces, formula)
@@ -117,8 +117,8 @@ def _rows(buffer: Buffer) -> list[tuple[str, str]]:
     return [(f"{element} = {pieces[formula.value].html}", remark), *named]
 
 
-def _typeset(node: Node, pieces: dict[Node, _Piece], formula: Formula) -> _Piece:
-    def call(name: str, *arguments: Node) -> _Piece:
+def _typeset(node: IRNode, pieces: dict[IRNode, _Piece], formula: Formula) -> _Piece:
+    def call(name: str, *arguments: IRNode) -> _Piece:
         return _Piece(f"{name}({', '.join(pieces[each].html for each in arguments)})")
 
     match node:
@@ -167,8 +167,8 @@ def _typeset(node: Node, pieces: dict[Node, _Piece], formula: Formula) -> _Piece
     return call("where" if isinstance(node, ir.Select) else type(node).__name__, *node.children)
 
 
-def _fold(reduction: ir.Reduction, pieces: dict[Node, _Piece], formula: Formula) -> _Piece:
-    def listed(nodes: Iterable[Node]) -> str:
+def _fold(reduction: ir.Reduction, pieces: dict[IRNode, _Piece], formula: Formula) -> _Piece:
+    def listed(nodes: Iterable[IRNode]) -> str:
         return ", ".join(pieces[node].html for node in nodes)
 
     combiner = reduction.combiner

@@ -15,7 +15,7 @@ from tensorlang.display.page import Note, Part
 from tensorlang.display.skeleton import Skeleton, skeleton
 from tensorlang.errors import ArgumentError
 from tensorlang.ir.expr import Buffer, Expr, Int, Load, Var
-from tensorlang.ir.node import Node
+from tensorlang.ir.node import IRNode
 from tensorlang.ir.printer import label, show_shape
 from tensorlang.ir.stmt import Block, For, If, Let, LoopKind, Stmt, Store
 from tensorlang.lang.arguments import shape_at
@@ -73,7 +73,7 @@ class _Tracer:
         self.visits: dict[Buffer, dict[tuple[int, ...], list[Visit]]] = {mark: {} for mark in bare.marks}
         self.kinds: set[LoopKind] = set()
         self.values: dict[Var, int] = {}
-        self.memory: dict[Node, int] = {}  # of the sliding windows, by the load that reads each place
+        self.memory: dict[IRNode, int] = {}  # of the sliding windows, by the load that reads each place
         self.time = self.steps = self.vector = 0
 
     def value(self, expr: Expr) -> int:

@@ -27,7 +27,7 @@ from tensorlang.passes import manager
 from tensorlang.recipe import Recipe
 from tensorlang.runtime.host import host_target
 from tensorlang.schedule.schedule import Schedule
-from tensorlang.schedule.steps import one_by_one
+from tensorlang.schedule.script import one_by_one
 from tensorlang.target import Target
 
 _PICTURED_SIZE = 8

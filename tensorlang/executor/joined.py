@@ -65,7 +65,7 @@ def _in_graph(step: Step, buffers: Mapping[Node, Buffer], target: Target) -> Fun
             shape = tuple(substitute(size, step.sizes) for size in each.buffer.shape)
             moved[each.buffer] = dataclasses.replace(each.buffer, shape=shape)
 
-    def move(node: ir.Node) -> ir.Node:
+    def move(node: ir.IRNode) -> ir.IRNode:
         if isinstance(node, Load | Store | Prefetch | Allocate | Free) and node.buffer in moved:
             return node.replace(buffer=moved[node.buffer])
         return node

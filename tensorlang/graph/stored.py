@@ -24,7 +24,7 @@ from tensorlang.lang.quantized import QuantizedArray
 from tensorlang.lang.tensor import Tensor
 from tensorlang.ops.operator import Requirement
 from tensorlang.schedule.schedule import Schedule
-from tensorlang.schedule.steps import Step
+from tensorlang.schedule.stage_graph import ScheduleStep
 
 
 def dump_graph(graph: Graph) -> plain.Plain:
@@ -100,7 +100,7 @@ def _decode(value: Any, nodes: Sequence[Node]) -> Any:
         case "tensor", buffer:
             return Tensor(buffer)
         case "schedule", outputs, steps:
-            return Schedule.replay(_decode(outputs, nodes), (Step(*step) for step in steps))
+            return Schedule.replay(_decode(outputs, nodes), (ScheduleStep(*step) for step in steps))
         case "quantized", data, dtype:
             return QuantizedArray(data, dtype)
         case "scalar", array:

@@ -8,19 +8,19 @@ from typing import Any
 
 import numpy.typing as npt
 
-from tensorlang.ir.expr import Buffer, Expr, Load, Var
+from tensorlang.ir.expr import Buffer, Expr, Load, TensorSource, Var
 from tensorlang.ir.linear import Linear
-from tensorlang.ir.node import Node
+from tensorlang.ir.node import IRNode
 from tensorlang.ir.traverse import postorder, walk
 
 
 @dataclass(frozen=True, eq=False)
-class Input:
+class Input(TensorSource):
     """The caller passes them."""
 
 
 @dataclass(frozen=True, eq=False)
-class Data:
+class Data(TensorSource):
     """They are fixed: a private, read-only, C-contiguous array.
 
     No pass may look at the values, since kernels that differ only in them share one compile.
@@ -30,7 +30,7 @@ class Data:
 
 
 @dataclass(frozen=True, eq=False)
-class Formula:
+class Formula(TensorSource):
     """The element at `axes` is `value`.
 
     In a recurrence, `value` reads the tensor's own elements from `previous`. `sweep` lists axes, outermost
@@ -52,10 +52,7 @@ class Formula:
         return (self.value, *(target for _, target in self.targets))
 
 
-Source = Input | Data | Formula
-
-
-def buffers_read(expressions: Iterable[Node]) -> list[Buffer]:
+def buffers_read(expressions: Iterable[IRNode]) -> list[Buffer]:
     """Each buffer that the expressions read, once, in source order."""
     nodes = walk(*expressions, enter=lambda node: node.reads_memory)
     return list(dict.fromkeys(node.buffer for node in nodes if isinstance(node, Load)))

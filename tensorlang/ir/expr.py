@@ -10,13 +10,10 @@ import enum
 import itertools
 from collections.abc import Hashable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
-from tensorlang.ir.node import Node, node
+from tensorlang.ir.node import IRNode, node
 from tensorlang.ir.types import BOOL, INDEX, DType
-
-if TYPE_CHECKING:
-    from tensorlang.ir.definition import Source
 
 _serials = itertools.count(1)
 
@@ -54,6 +51,10 @@ PRIMITIVES = frozenset(
 )
 
 
+class TensorSource:
+    """Where a tensor's elements come from. `definition.py` has the kinds."""
+
+
 @dataclass(frozen=True, eq=False)
 class Buffer:
     """A dense array in row-major order. Its shape mentions no variable but sizes."""
@@ -61,21 +62,17 @@ class Buffer:
     name: str
     dtype: DType
     shape: tuple[Expr, ...]
-    source: Source | None = field(default=None, repr=False)  # None for storage that a schedule makes
+    source: TensorSource | None = field(default=None, repr=False)  # None for storage that a schedule makes
     serial: int = field(default_factory=lambda: next(_serials), repr=False)  # the order of creation
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        from tensorlang.ir import plain
-
-        return plain.load, (*plain.dump_buffer(self),)
 
     def __deepcopy__(self, memo: object) -> Buffer:
         return self
 
 
-class Expr(Node):
+class Expr(IRNode):
     dtype: DType
     lanes: int
+    variables: frozenset[Var]
 
     def link(self, fields: tuple[Any, ...]) -> None:
         super().link(fields)
@@ -212,7 +209,7 @@ class Load(Expr):
 
 
 @node
-class Failure(Node):
+class Failure(IRNode):
     """An error to raise. Its message is `text[0]`, `values[0]`, `text[1]` and so on; values are indices."""
 
     error: Literal["BoundsError", "ArgumentError"]
@@ -233,7 +230,7 @@ class Checked(Expr):
 
 
 @node
-class Combiner(Node):
+class Combiner(IRNode):
     """One step of a reduction: the next `state` is `results`, given one `element`."""
 
     name: str  # "sum", "prod", "max", "min", "argmax", "argmin", "any", "all", or "reduce" for any other
@@ -249,7 +246,7 @@ class Combiner(Node):
 
 
 @node
-class Reduction(Node):
+class Reduction(IRNode):
     """Fold `values` into `initial` at each point of `axes`, in row-major order, where `condition` holds.
 
     An extent may mention outer indices, earlier axes and data. One that is not positive is empty.

@@ -26,7 +26,7 @@ from tensorlang.ir.expr import (
     View,
 )
 from tensorlang.ir.float_mode import in_default_float_mode
-from tensorlang.ir.node import Node
+from tensorlang.ir.node import IRNode
 from tensorlang.ir.traverse import postorder
 from tensorlang.ir.types import BOOL, FLOAT32, FLOAT64, DType
 
@@ -215,7 +215,7 @@ def view(dtype: DType, value: Expr) -> Expr:
     return value if value.dtype == dtype else View(dtype, value)
 
 
-def fold(node: Node) -> Node:
+def fold(node: IRNode) -> IRNode:
     """A rule for `rewrite` that builds each node again through the functions above."""
     match node:
         case Binary(op, a, b):

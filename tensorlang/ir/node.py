@@ -7,18 +7,16 @@ Nodes are immutable and interned: building an equal node twice gives the same ob
 from __future__ import annotations
 
 import dataclasses
+import functools
 import os
 import threading
 import weakref
 from collections.abc import Hashable, Iterable
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, dataclass_transform
 
-if TYPE_CHECKING:
-    from tensorlang.ir.expr import Var
+_NodeClass = TypeVar("_NodeClass", bound=type["IRNode"])
 
-_NodeClass = TypeVar("_NodeClass", bound=type["Node"])
-
-_interned: weakref.WeakValueDictionary[Hashable, Node] = weakref.WeakValueDictionary()
+_interned: weakref.WeakValueDictionary[Hashable, IRNode] = weakref.WeakValueDictionary()
 _interning = threading.RLock()
 os.register_at_fork(
     before=_interning.acquire, after_in_parent=_interning.release, after_in_child=_interning.release
@@ -42,13 +40,13 @@ class _Interning(type):
             return found
 
 
-class Node(metaclass=_Interning):
+class IRNode(metaclass=_Interning):
     __match_args__: ClassVar[tuple[str, ...]] = ()
     defaults: ClassVar[dict[str, Any]]
 
     fields: tuple[Any, ...]
-    children: tuple[Node, ...]  # the nodes among the fields, in order
-    variables: frozenset[Var]  # those that occur in it, less the ones that a reduction binds
+    children: tuple[IRNode, ...]  # the nodes among the fields, in order
+    variables: frozenset[Any]  # the Vars that occur in it, less the ones that a reduction binds
     reads_memory: bool
     height: int  # 0 for a leaf
 
@@ -66,13 +64,13 @@ class Node(metaclass=_Interning):
 
     def link(self, fields: tuple[Any, ...]) -> None:
         """Cache what follows from the fields, so that no question about a node walks its subtree."""
-        children: list[Node] = []
+        children: list[IRNode] = []
         for field in fields:
-            if isinstance(field, Node):
+            if isinstance(field, IRNode):
                 children.append(field)
             elif _holds_nodes(field):
                 children += field
-        variables: frozenset[Var] = frozenset()
+        variables: frozenset[IRNode] = frozenset()
         reads_memory, height = False, 0
         for child in children:
             height = max(height, child.height + 1)
@@ -87,11 +85,11 @@ class Node(metaclass=_Interning):
             height=height,
         )
 
-    def with_children(self, children: Iterable[Node]) -> Self:
+    def with_children(self, children: Iterable[IRNode]) -> Self:
         remaining = iter(children)
         fields = [
             next(remaining)
-            if isinstance(field, Node)
+            if isinstance(field, IRNode)
             else tuple([next(remaining) for _ in field])
             if _holds_nodes(field)
             else field
@@ -110,13 +108,17 @@ class Node(metaclass=_Interning):
         return self
 
     def __repr__(self) -> str:
-        from tensorlang.ir.printer import show
+        return as_text(self)
 
-        return show(self)
+
+@functools.singledispatch
+def as_text(value: object) -> str:
+    """The `repr` of a part of the IR. The printer, which knows every kind of them, registers itself here."""
+    return object.__repr__(value)
 
 
 def _holds_nodes(field: object) -> bool:
-    return type(field) is tuple and bool(field) and isinstance(field[0], Node)
+    return type(field) is tuple and bool(field) and isinstance(field[0], IRNode)
 
 
 @dataclass_transform(frozen_default=True, eq_default=False)

@@ -32,7 +32,7 @@ from tensorlang.ir.expr import (
     Var,
     View,
 )
-from tensorlang.ir.node import Node
+from tensorlang.ir.node import IRNode, as_text
 from tensorlang.ir.stmt import (
     NOTHING,
     Allocate,
@@ -57,7 +57,8 @@ _LONGEST_REPEATED = 80
 _LONGEST = 2000
 
 
-def show(node: Node) -> str:
+@as_text.register(IRNode)
+def show(node: IRNode) -> str:
     printer = _Printer()
     if isinstance(node, Stmt):
         printer.braces(node)
@@ -66,6 +67,7 @@ def show(node: Node) -> str:
     return "\n".join(printer.lines)
 
 
+@as_text.register(Function)
 def show_function(function: Function) -> str:
     printer = _Printer()
     arguments = [printer.declare(buffer) for buffer in (*function.inputs, *function.outputs)]
@@ -102,7 +104,7 @@ def _float(number: Float) -> str:
     return repr(number.value) if number.dtype == FLOAT64 else f"{number.dtype}({number.value!r})"
 
 
-def _printed_children(node: Node) -> Sequence[Node]:
+def _printed_children(node: IRNode) -> Sequence[IRNode]:
     match node:
         case Checked(value):
             return (value,)
@@ -186,11 +188,11 @@ class _Printer:
             case Assert(ok, failure):
                 self.line(f"check {self.expressions(ok)[0]} else {failure.error}")
 
-    def expressions(self, *roots: Node, keep: int = 0) -> list[str]:
+    def expressions(self, *roots: IRNode, keep: int = 0) -> list[str]:
         """The text of each root, after any `let` that it needs. The first `keep` roots get no name."""
         nodes = list(postorder(roots, _printed_children))
         uses = Counter(child for node in nodes for child in _printed_children(node))
-        texts: dict[Node, str] = {}
+        texts: dict[IRNode, str] = {}
         for node in nodes:
             text = self.text(node, texts)
             too_long = len(text) > (_LONGEST_REPEATED if uses[node] > 1 else _LONGEST)
@@ -202,8 +204,8 @@ class _Printer:
             texts[node] = text
         return [texts[root] for root in roots]
 
-    def text(self, node: Node, texts: dict[Node, str]) -> str:
-        def listed(*nodes: Node) -> str:
+    def text(self, node: IRNode, texts: dict[IRNode, str]) -> str:
+        def listed(*nodes: IRNode) -> str:
             return ", ".join(texts[each] for each in nodes)
 
         def only_if(condition: Expr) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from tensorlang.ir.expr import FALSE, TRUE, Buffer, Expr, Failure, Var
-from tensorlang.ir.node import Node, node
+from tensorlang.ir.node import IRNode, as_text, node
 
 
 class LoopKind(enum.StrEnum):
@@ -17,8 +17,8 @@ class LoopKind(enum.StrEnum):
     VECTORIZE = "vectorize"
 
 
-class Stmt(Node):
-    pass
+class Stmt(IRNode):
+    variables: frozenset[Var]
 
 
 @node
@@ -136,15 +136,8 @@ class Function:
     prepared: tuple[Buffer, ...] = ()  # of static shapes: the setup writes them, and the body reads them
     inputs_listed: bool = False  # by the user, who then knows where they end: outputs may follow by position
 
-    def __reduce__(self) -> tuple[object, ...]:
-        from tensorlang.ir import plain
-
-        return plain.load, (*plain.dump(self),)
-
     def __deepcopy__(self, memo: object) -> Function:
         return self
 
     def __repr__(self) -> str:
-        from tensorlang.ir.printer import show_function
-
-        return show_function(self)
+        return as_text(self)

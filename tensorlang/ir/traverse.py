@@ -6,11 +6,11 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from typing import TypeVar, cast
 
 from tensorlang.ir.expr import Expr, Var
-from tensorlang.ir.node import Node
+from tensorlang.ir.node import IRNode
 
 Item = TypeVar("Item", bound=Hashable)
-AnyNode = TypeVar("AnyNode", bound=Node)
-Key = TypeVar("Key", bound=Node)
+AnyNode = TypeVar("AnyNode", bound=IRNode)
+Key = TypeVar("Key", bound=IRNode)
 
 
 def postorder(roots: Iterable[Item], children: Callable[[Item], Iterable[Item]]) -> Iterator[Item]:
@@ -31,7 +31,7 @@ def postorder(roots: Iterable[Item], children: Callable[[Item], Iterable[Item]])
                 yield stack.pop()[0]
 
 
-def walk(*roots: Node, enter: Callable[[Node], bool] | None = None) -> Iterator[Node]:
+def walk(*roots: IRNode, enter: Callable[[IRNode], bool] | None = None) -> Iterator[IRNode]:
     """Each distinct node, children first. A node that fails `enter` is skipped with all that it holds."""
     if enter is None:
         return postorder(roots, lambda node: node.children)
@@ -40,14 +40,14 @@ def walk(*roots: Node, enter: Callable[[Node], bool] | None = None) -> Iterator[
 
 def rewrite(
     root: AnyNode,
-    rule: Callable[[Node], Node],
-    enter: Callable[[Node], bool] | None = None,
-    done: dict[Node, Node] | None = None,
+    rule: Callable[[IRNode], IRNode],
+    enter: Callable[[IRNode], bool] | None = None,
+    done: dict[IRNode, IRNode] | None = None,
 ) -> AnyNode:
     """Apply `rule` to each node after its children. Calls that share `done` share their work."""
     results = {} if done is None else done
 
-    def pending(node: Node) -> bool:
+    def pending(node: IRNode) -> bool:
         return node not in results and (enter is None or enter(node))
 
     for node in walk(root, enter=pending):
@@ -59,11 +59,11 @@ def rewrite(
 def substitute(root: AnyNode, values: Mapping[Var, Expr]) -> AnyNode:
     """Replace free variables, all at once."""
     replaced = frozenset(values)
-    done: dict[Node, Node] = dict(values.items())
+    done: dict[IRNode, IRNode] = dict(values.items())
     return rewrite(root, lambda node: node, lambda node: not replaced.isdisjoint(node.variables), done)
 
 
-def replace_nodes(root: AnyNode, replacements: Mapping[Key, Node]) -> AnyNode:
+def replace_nodes(root: AnyNode, replacements: Mapping[Key, IRNode]) -> AnyNode:
     """Replace whole subtrees, outermost first."""
-    done: dict[Node, Node] = dict(replacements.items())
+    done: dict[IRNode, IRNode] = dict(replacements.items())
     return rewrite(root, lambda node: node, done=done)

@@ -24,7 +24,7 @@ from tensorlang.ir.expr import (
     View,
 )
 from tensorlang.ir.linear import age
-from tensorlang.ir.node import Node
+from tensorlang.ir.node import IRNode
 from tensorlang.ir.printer import label
 from tensorlang.ir.stmt import (
     Allocate,
@@ -73,12 +73,12 @@ def _check_scopes(root: Stmt, outermost: Scope, read_only: tuple[Buffer, ...]) -
         pending += _inner_scopes(statement, scope)
 
 
-def _check(node: Node, faults: Iterator[str]) -> None:
+def _check(node: IRNode, faults: Iterator[str]) -> None:
     for fault in faults:
         raise MalformedIR(f"{fault}, in:\n{str(node)[:1000]}")
 
 
-def _faults(node: Node) -> Iterator[str]:
+def _faults(node: IRNode) -> Iterator[str]:
     """What is wrong with a node wherever it stands."""
     operands = [child for child in node.children if isinstance(child, Expr)]
     if not isinstance(node, Shuffle) and len(widths := {each.lanes for each in operands} - {1}) > 1:
@@ -173,7 +173,7 @@ def _subscripts(buffer: Buffer, indices: Sequence[Expr]) -> Iterator[str]:
 
 def _misuses(statement: Stmt, scope: Scope, read_only: Sequence[Buffer]) -> Iterator[str]:
     """What is wrong with a statement where it stands, the statements inside it aside."""
-    used: Sequence[Node] = [child for child in statement.children if not isinstance(child, Stmt)]
+    used: Sequence[IRNode] = [child for child in statement.children if not isinstance(child, Stmt)]
     match statement:
         case For() | Let():
             used = used[1:]  # the first is the variable that it declares
@@ -186,7 +186,7 @@ def _misuses(statement: Stmt, scope: Scope, read_only: Sequence[Buffer]) -> Iter
     yield from _out_of_scope(used, scope)
 
 
-def _out_of_scope(used: Sequence[Node], scope: Scope) -> Iterator[str]:
+def _out_of_scope(used: Sequence[IRNode], scope: Scope) -> Iterator[str]:
     for var in sorted({var for node in used for var in node.variables if var not in scope}, key=age):
         yield f"variable {var} is not in scope"
     for node in walk(*used, enter=lambda node: node.reads_memory):

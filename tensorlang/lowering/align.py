@@ -14,7 +14,7 @@ from tensorlang.arith.simplify import Simplifier
 from tensorlang.ir import make
 from tensorlang.ir.expr import FALSE, Binary, Expr, Int, Op, Var
 from tensorlang.ir.linear import Linear
-from tensorlang.ir.node import Node
+from tensorlang.ir.node import IRNode
 from tensorlang.ir.stmt import For, If, Let, LoopKind, Stmt, Store, block
 from tensorlang.ir.traverse import substitute, walk
 from tensorlang.ir.types import INDEX, INT64
@@ -78,7 +78,7 @@ def _skewed(vectors: For, known: Simplifier) -> Stmt | None:
     return known.statement(block([row, loop]))
 
 
-def _divides(node: Node, var: Var) -> bool:
+def _divides(node: IRNode, var: Var) -> bool:
     """A quotient's lanes are a fixed shuffle only where they start at a known remainder."""
     return (
         isinstance(node, Binary)

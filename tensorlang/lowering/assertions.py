@@ -6,7 +6,7 @@ B[i] = A[checked(I[i])]    becomes    check (0 <= I[i] < N); B[i] = A[I[i]]
 from __future__ import annotations
 
 from tensorlang.ir.expr import Checked
-from tensorlang.ir.node import Node
+from tensorlang.ir.node import IRNode
 from tensorlang.ir.stmt import Assert, Block, Stmt, block
 from tensorlang.ir.traverse import rewrite, walk
 from tensorlang.lowering.statements import map_operands
@@ -24,9 +24,9 @@ def _hoist(statement: Stmt) -> Stmt:
 
 def _with_checks(statement: Stmt) -> list[Stmt]:
     checks: dict[Stmt, None] = {}
-    done: dict[Node, Node] = {}
+    done: dict[IRNode, IRNode] = {}
 
-    def take(node: Node) -> Node:
+    def take(node: IRNode) -> IRNode:
         if isinstance(node, Checked):
             checks[Assert(node.ok, node.failure)] = None
             return node.value

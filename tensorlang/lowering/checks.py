@@ -1,6 +1,6 @@
 """Turn what a definition requires of its sizes into the checks that run before a kernel's body.
 
-A requirement that is proved costs nothing. Any other gets a quick test on the ends of its ranges, and if
+A precondition that is proved costs nothing. Any other gets a quick test on the ends of its ranges, and if
 that fails, loops that look for a point where it is really broken. So no valid call is refused.
 
     A[i + 1] for i < N    becomes    if (N >= M) { for (i, 0, N) { check (i + 1 < M) } }
@@ -23,31 +23,31 @@ from tensorlang.ir.expr import FALSE, Expr, Int, Var
 from tensorlang.ir.linear import Linear
 from tensorlang.ir.stmt import NOTHING, Assert, For, If, LoopKind, Stmt, block, statements_of
 from tensorlang.ir.traverse import substitute
-from tensorlang.schedule.safety import Domain, Requirement
+from tensorlang.schedule.safety import Domain, Precondition
 
 _MOST_POINTS = 1 << 20  # that are tried one by one at build time
 
 
-def size_checks(requirements: Iterable[Requirement]) -> Stmt:
+def size_checks(preconditions: Iterable[Precondition]) -> Stmt:
     """In order, so that each may rely on those before it."""
     known = Simplifier(Facts())
     checks: dict[object, Stmt] = {}
     inside: dict[Domain, Simplifier] = {}
-    for requirement in requirements:
-        domain = requirement.domain
+    for precondition in preconditions:
+        domain = precondition.domain
         if domain not in inside:
             inside[domain] = known
             for var, extent in domain:
                 inside[domain] = inside[domain].inside(var, make.ZERO, known(extent))
-        for guards in requirement.guards:
-            key = requirement.ok, domain, guards
+        for guards in precondition.guards:
+            key = precondition.ok, domain, guards
             here = inside[domain]
             # In a long chain of `where`s, the nearest one is usually enough.
             attempts = (here.assuming(here(make.all_of(some))) for some in (guards[-1:], guards))
-            if key not in checks and not any(guarded.proves(requirement.ok) for guarded in attempts):
-                checks[key] = _check(requirement, guards, known)
-                if not domain and not guards and requirement.ok.variables:
-                    known = known.assuming(requirement.ok)
+            if key not in checks and not any(guarded.proves(precondition.ok) for guarded in attempts):
+                checks[key] = _check(precondition, guards, known)
+                if not domain and not guards and precondition.ok.variables:
+                    known = known.assuming(precondition.ok)
                     inside.clear()
     return block(checks.values())
 
@@ -63,13 +63,13 @@ def raise_certain_failure(checks: Stmt) -> None:
             )
 
 
-def _check(requirement: Requirement, guards: Sequence[Expr], known: Simplifier) -> Stmt:
+def _check(precondition: Precondition, guards: Sequence[Expr], known: Simplifier) -> Stmt:
     conditions = [part for guard in guards for part in make.conjuncts(guard)]
-    near, near_conditions = _connected(requirement, conditions)
-    far = tuple(pair for pair in requirement.domain if pair not in near)
+    near, near_conditions = _connected(precondition, conditions)
+    far = tuple(pair for pair in precondition.domain if pair not in near)
     far_conditions = [condition for condition in conditions if condition not in near_conditions]
-    broken = make.all_of([*near_conditions, make.negate(requirement.ok)])
-    if any(extent is make.ZERO for _, extent in requirement.domain):
+    broken = make.all_of([*near_conditions, make.negate(precondition.ok)])
+    if any(extent is make.ZERO for _, extent in precondition.domain):
         return NOTHING
     is_static = all(isinstance(extent, Int) for _, extent in near) and not any(
         v.is_size for v in broken.variables
@@ -77,26 +77,26 @@ def _check(requirement: Requirement, guards: Sequence[Expr], known: Simplifier) 
     if is_static:
         point, searched_all = _search(broken, near)
         if point is not None and not any(c.variables & dict(far).keys() for c in far_conditions):
-            failure = known(substitute(requirement.failure, point))
+            failure = known(substitute(precondition.failure, point))
             if all(isinstance(value, Int) for value in failure.values):
                 return Assert(FALSE, failure)
         elif point is None and searched_all:
             return NOTHING
-    failing = _loops(far, If(make.all_of(far_conditions), Assert(FALSE, requirement.failure)))
+    failing = _loops(far, If(make.all_of(far_conditions), Assert(FALSE, precondition.failure)))
     search = _loops(near, If(broken, failing))
-    return known.statement(If(make.negate(_holds_at_the_ends(requirement.ok, near, known)), search))
+    return known.statement(If(make.negate(_holds_at_the_ends(precondition.ok, near, known)), search))
 
 
-def _connected(requirement: Requirement, conditions: Sequence[Expr]) -> tuple[Domain, list[Expr]]:
+def _connected(precondition: Precondition, conditions: Sequence[Expr]) -> tuple[Domain, list[Expr]]:
     """The axes and conditions that bear on it. The others only decide whether there is any point at all."""
-    axes = dict(requirement.domain)
+    axes = dict(precondition.domain)
     links = [c.variables & axes.keys() for c in conditions] + [
         {v} | (e.variables & axes.keys()) for v, e in axes.items()
     ]
-    near = set(requirement.ok.variables & axes.keys())
+    near = set(precondition.ok.variables & axes.keys())
     while reached := [link for link in links if link & near and not link <= near]:
         near.update(*reached)
-    domain = tuple(pair for pair in requirement.domain if pair[0] in near)
+    domain = tuple(pair for pair in precondition.domain if pair[0] in near)
     return domain, [condition for condition in conditions if condition.variables & axes.keys() <= near]
 
 

@@ -15,19 +15,19 @@ from tensorlang.arith.simplify import Simplifier
 from tensorlang.ir import make
 from tensorlang.ir.expr import Binary, Expr, Int, Load, Op
 from tensorlang.ir.linear import Linear
-from tensorlang.ir.node import Node
+from tensorlang.ir.node import IRNode
 from tensorlang.ir.stmt import Prefetch, Stmt, Store
 from tensorlang.ir.traverse import rewrite
 from tensorlang.lowering.statements import map_nested, map_operands
 
 
 def flatten_accesses(statement: Stmt, known: Simplifier) -> Stmt:
-    def flatten(node: Node) -> Node:
+    def flatten(node: IRNode) -> IRNode:
         if isinstance(node, Load | Store | Prefetch) and len(node.buffer.shape) != 1:
             return node.replace(indices=(_offset(node.indices, node.buffer.shape, known),))
         return node
 
-    done: dict[Node, Node] = {}
+    done: dict[IRNode, IRNode] = {}
     nested = map_nested(statement, known, flatten_accesses)
     flat = flatten(map_operands(nested, lambda part: rewrite(part, flatten, lambda n: n.reads_memory, done)))
     assert isinstance(flat, Stmt)

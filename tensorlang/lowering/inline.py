@@ -15,7 +15,7 @@ from tensorlang.errors import ScheduleError
 from tensorlang.ir import make
 from tensorlang.ir.expr import TRUE, Checked, Expr, Load
 from tensorlang.ir.linear import normal_form
-from tensorlang.ir.node import Node
+from tensorlang.ir.node import IRNode
 from tensorlang.ir.traverse import postorder, rewrite
 from tensorlang.schedule.body import Body
 from tensorlang.schedule.safety import in_range
@@ -41,14 +41,14 @@ def with_inlined_reads(stage: Stage) -> tuple[Body, list[Load]]:
         return stage.body, []
     instances: dict[Load, Expr] = {}
 
-    def parts(node: Node) -> Sequence[Node]:
+    def parts(node: IRNode) -> Sequence[IRNode]:
         if isinstance(node, Load) and node.buffer in stages and stages[node.buffer].inlined:
             instances[node] = _instance(stages[node.buffer].body, node)
             return (instances[node],)
         return node.children if node.reads_memory else ()
 
-    results: dict[Node, Node] = {}
-    for node in postorder(cast(Sequence[Node], stage.body.expressions), parts):
+    results: dict[IRNode, IRNode] = {}
+    for node in postorder(cast(Sequence[IRNode], stage.body.expressions), parts):
         if isinstance(node, Load) and node in instances:
             results[node] = results[instances[node]]
         else:
@@ -67,7 +67,7 @@ def _instance(body: Body, read: Load) -> Expr:
     """The producer's value at a read. Where the read may be out of range, so may the producer's own."""
     masked = read.mask is not TRUE
 
-    def adapt(node: Node) -> Node:
+    def adapt(node: IRNode) -> IRNode:
         match node:
             case Load(buffer, given, mask):
                 indices = tuple(map(normal_form, given))
@@ -76,7 +76,7 @@ def _instance(body: Body, read: Load) -> Expr:
                 return node.replace(ok=make.any_of([ok, make.negate(read.mask)]))
         return node
 
-    done: dict[Node, Node] = dict(zip(body.axes, read.indices, strict=True))
+    done: dict[IRNode, IRNode] = dict(zip(body.axes, read.indices, strict=True))
     value = rewrite(body.values[0], adapt, done=done)
     for index in read.indices:  # the formula may not use an index, but a bad one is still an error
         if isinstance(index, Checked):

@@ -9,7 +9,7 @@ import math
 from collections import Counter
 
 from tensorlang.ir.expr import Buffer, Int, Load
-from tensorlang.ir.node import Node
+from tensorlang.ir.node import IRNode
 from tensorlang.ir.stmt import Allocate, Free, Prefetch, Stmt, Store, block, statements_of
 from tensorlang.ir.traverse import rewrite, walk
 
@@ -31,7 +31,7 @@ def plan_memory(body: Stmt) -> Stmt:
             on_stack.add(buffer)
             spare -= int(cost)
 
-    def place(node: Node) -> Node:
+    def place(node: IRNode) -> IRNode:
         return Allocate(node.buffer, node.buffer in on_stack) if isinstance(node, Allocate) else node
 
     return _free_early(rewrite(body, place, enter=lambda node: isinstance(node, Stmt)))

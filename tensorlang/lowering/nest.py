@@ -31,7 +31,7 @@ from tensorlang.schedule.stage import Stage
 LARGEST_TILE = 4096  # a constant bound beyond this may be far larger than the tensor
 
 
-class Span(NamedTuple):
+class AxisBounds(NamedTuple):
     """Part of one dimension, both ends included. It never has more than `capacity` elements."""
 
     low: Linear
@@ -39,15 +39,15 @@ class Span(NamedTuple):
     capacity: Expr  # in sizes alone
 
 
-Box = tuple[Span, ...]
+Box = tuple[AxisBounds, ...]
 
 
 def whole(shape: Sequence[Expr]) -> Box:
-    return tuple(Span(Linear(), Linear.of(size) - 1, size) for size in shape)
+    return tuple(AxisBounds(Linear(), Linear.of(size) - 1, size) for size in shape)
 
 
 @dataclass
-class Header:
+class LoopHeader:
     """One loop, without its body."""
 
     loop: Var  # as the schedule names it
@@ -93,7 +93,7 @@ class Nest:
         self.spans = dict(zip(body.axes, region, strict=True))
         reducing = self.loops.made_from(body.reduce_axes)
         self.headers = [
-            Header(loop, Var.fresh(loop.name), self.loops.kind(loop), loop in reducing)
+            LoopHeader(loop, Var.fresh(loop.name), self.loops.kind(loop), loop in reducing)
             for loop in self.loops.nest
         ]
         for header in self.headers:  # a clamped or sliding start reads better in the loop than in each index
@@ -221,7 +221,7 @@ class Nest:
         return ranges, monotonic
 
 
-def _enter(known: Simplifier, header: Header, guards: list[Expr]) -> Simplifier:
+def _enter(known: Simplifier, header: LoopHeader, guards: list[Expr]) -> Simplifier:
     known = known.inside(header.var, header.start, header.extent)
     return known.assuming(known(make.all_of(guards)))
 

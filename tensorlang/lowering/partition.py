@@ -3,7 +3,7 @@
     for (x, 0, N) { B[x] = A[max(x - 1, 0)] }    becomes
     for (x, 0, 1) { B[x] = A[0] };  for (x, 1, N - 1) { B[x] = A[x - 1] }
 
-The steady answer to each question is the one that it has in the middle of the loop, at large sizes. An
+The likely value of each condition is the one that it has in the middle of the loop, at large sizes. An
 innermost loop is cut in pieces; any other tests each step, which takes one copy of its body fewer.
 """
 
@@ -21,7 +21,7 @@ from tensorlang.arith.simplify import Simplifier
 from tensorlang.ir import make
 from tensorlang.ir.expr import COMPARISONS, Binary, Expr, Op, Select, Var
 from tensorlang.ir.linear import Linear
-from tensorlang.ir.node import Node
+from tensorlang.ir.node import IRNode
 from tensorlang.ir.stmt import For, If, Let, LoopKind, Prefetch, Stmt, block
 from tensorlang.ir.traverse import postorder
 from tensorlang.ir.types import BOOL, INDEX
@@ -30,7 +30,7 @@ from tensorlang.lowering.statements import map_nested, operands, statements_in, 
 _SHORT = 8  # a serial loop of no more steps leaves its edges to the loop around it
 _LARGE_SIZE = 100_003
 _MIDDLE = 0.4137  # of a loop; not a round fraction, which in a fused loop would be the start of a row
-_TALLEST_QUESTION = 32  # the prover would not get to the bottom of a taller one
+_TALLEST_CONDITION = 32  # the prover would not get to the bottom of a taller one
 _LARGEST_EDGE = 1200  # operations in an edge that gets a steady part of its own
 
 
@@ -38,7 +38,7 @@ class _Sample(dict[Var, int]):
     """A typical value for each variable."""
 
     @functools.cached_property
-    def _values(self) -> dict[Node, int]:
+    def _values(self) -> dict[IRNode, int]:
         return {}
 
     def __missing__(self, var: Var) -> int:
@@ -124,8 +124,10 @@ def _steady_conditions(loop: For, inside: Simplifier, sample: _Sample) -> list[L
     """Forms in the loop's variable and outer ones, none of them negative in its steady part."""
     found: dict[Linear, None] = {}
     top = _Place(inside, sample, {}, frozenset(), frozenset({loop.var}))
-    for answer, place in _answers(loop.body, top, loop.var):
-        if not answer.mentions(place.hidden) and (low := Intervals(inside, place.short)(answer.expr()).low):
+    for condition, place in _conditions_in(loop.body, top, loop.var):
+        if not condition.mentions(place.hidden) and (
+            low := Intervals(inside, place.short)(condition.expr()).low
+        ):
             found.update(dict.fromkeys(map(tighten, least_of(low))))
     forms: list[Linear] = []
     for form in found:
@@ -136,8 +138,8 @@ def _steady_conditions(loop: For, inside: Simplifier, sample: _Sample) -> list[L
     return forms
 
 
-def _answers(statement: Stmt, place: _Place, var: Var) -> Iterator[tuple[Linear, _Place]]:
-    """For each question about `var`, the form that is not negative when it has its usual answer."""
+def _conditions_in(statement: Stmt, place: _Place, var: Var) -> Iterator[tuple[Linear, _Place]]:
+    """For each condition on `var`, the form that is not negative when it has its likely value."""
     is_named_condition = (
         isinstance(statement, Let) and not statement.value.reads_memory and statement.var.dtype == BOOL
     )
@@ -145,13 +147,17 @@ def _answers(statement: Stmt, place: _Place, var: Var) -> Iterator[tuple[Linear,
         return
     if isinstance(statement, For):
         if statement.width:
-            yield from ((form, place) for form in _questions([statement.extent], var, place.sample, None))
+            yield from (
+                (form, place) for form in _likely_conditions([statement.extent], var, place.sample, None)
+            )
         place = _enter(statement, place)
     else:
-        yield from ((form, place) for form in _questions(operands(statement), var, place.sample, place.hot))
+        yield from (
+            (form, place) for form in _likely_conditions(operands(statement), var, place.sample, place.hot)
+        )
     for inner in statement.children:
         if isinstance(inner, Stmt):
-            yield from _answers(inner, place, var)
+            yield from _conditions_in(inner, place, var)
         if isinstance(inner, Let):
             place = replace(place, hidden=place.hidden | {inner.var})
 
@@ -167,23 +173,25 @@ def _enter(loop: For, place: _Place) -> _Place:
     return replace(place, short=short, hot=place.hot | {loop.var})
 
 
-def _questions(roots: list[Node], var: Var, sample: _Sample, hot: frozenset[Var] | None) -> Iterator[Linear]:
-    """A minimum or maximum that mentions nothing `hot` is hoisted anyway, so it is no question."""
+def _likely_conditions(
+    roots: list[IRNode], var: Var, sample: _Sample, hot: frozenset[Var] | None
+) -> Iterator[Linear]:
+    """A minimum or maximum that mentions nothing `hot` is hoisted anyway, so it is left alone."""
 
-    def usual_parts(node: Node) -> list[Node]:
+    def likely_parts(node: IRNode) -> list[IRNode]:
         parts = node.children
         if isinstance(node, Select) and is_index_arithmetic(node.condition):
             parts = (node.condition, node.then if sample.of(node.condition) else node.otherwise)
         return [part for part in parts if var in part.variables]
 
-    for node in postorder(roots, usual_parts):
-        if not (isinstance(node, Binary) and node.a.dtype == INDEX) or node.height > _TALLEST_QUESTION:
+    for node in postorder(roots, likely_parts):
+        if not (isinstance(node, Binary) and node.a.dtype == INDEX) or node.height > _TALLEST_CONDITION:
             continue
         if node.op in COMPARISONS and is_index_arithmetic(node):
             gap = Linear.of(node.a) - Linear.of(node.b)
-            usual = node if sample.of(node) else make.negate(node)
+            likely = node if sample.of(node) else make.negate(node)
             if node.op not in (Op.EQ, Op.NE):
-                yield from inequalities(usual) or []
+                yield from inequalities(likely) or []
             elif gap.slope(var) and (value := sample.of(gap.expr())):
                 yield (gap if value > 0 else -gap) - 1
         elif (

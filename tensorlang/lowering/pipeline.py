@@ -47,7 +47,7 @@ def lower_schedule(
     check_unrolled_size(body)
     if fast_math:
         body = loosen_math(body)
-    checks = size_checks(schedule.requirements)
+    checks = size_checks(schedule.preconditions)
     sizes = (size for buffer in schedule.tensors for size in buffer.shape if isinstance(size, Var))
     in_place = safe_in_place(bodies, inputs, outputs)
     return with_free_names(Function(name, inputs, outputs, (), tuple(sizes), body, checks, in_place))

@@ -16,11 +16,11 @@ from typing import NamedTuple
 
 from tensorlang.ir import make
 from tensorlang.ir.expr import Binary, Buffer, Call, Expr, Int, Load, Op, Reduced, Reduction, Var
-from tensorlang.ir.node import Node
+from tensorlang.ir.node import IRNode
 from tensorlang.ir.stmt import Allocate, For, If, Let, LoopKind, Stmt, Store, block, statements_of
 from tensorlang.ir.traverse import replace_nodes, rewrite, substitute
 from tensorlang.ir.types import BOOL
-from tensorlang.lowering.nest import Header, Nest
+from tensorlang.lowering.nest import LoopHeader, Nest
 from tensorlang.lowering.summation import Run, Total, plan_runs, roundings_of, summed_members
 from tensorlang.schedule.body import with_identity
 from tensorlang.schedule.stage import Stage
@@ -35,7 +35,7 @@ def produce(nest: Nest, prologue: Prologue, mark: Marker | None = None) -> Stmt:
     producer = _Producer(nest, prologue, mark)
     if nest.body.reduction is None:
         return producer.enclose(nest.headers, producer.results(()))
-    reducing = _Reducing(producer, nest.body.reduction)
+    reducing = _ReductionEmitter(producer, nest.body.reduction)
     return producer.enclose(nest.headers[: reducing.starts[0]], reducing.accumulate(0, None))
 
 
@@ -44,7 +44,7 @@ class _Producer:
         self.nest, self.body, self.prologue, self.mark = nest, nest.body, prologue, mark
         self.indices = tuple(map(nest.at_point, nest.body.axes))
 
-    def enclose(self, headers: Sequence[Header], inner: Stmt, total: Total | None = None) -> Stmt:
+    def enclose(self, headers: Sequence[LoopHeader], inner: Stmt, total: Total | None = None) -> Stmt:
         for header in reversed(headers):
             loop = header.around(block([*self.prologue(header.loop), *statements_of(inner)]))
             inner = total.counted(loop) if total and header is self.nest.headers[total.run.loop] else loop
@@ -53,7 +53,7 @@ class _Producer:
     def at_point(self, expr: Expr) -> Expr:
         """In the loops' variables, with a recurrence reading the buffer that it writes."""
 
-        def redirect(node: Node) -> Node:
+        def redirect(node: IRNode) -> IRNode:
             is_own = isinstance(node, Load) and node.buffer is self.body.previous
             return node.replace(buffer=self.body.buffers[0]) if is_own else node
 
@@ -94,7 +94,7 @@ class _Accumulator(NamedTuple):
         return self._replace(indices=tuple(substitute(index, values) for index in self.indices))
 
 
-class _Reducing:
+class _ReductionEmitter:
     def __init__(self, producer: _Producer, reduction: Reduction) -> None:
         self.producer, self.body, self.headers = producer, producer.body, producer.nest.headers
         last = self.headers[-1]
@@ -119,7 +119,7 @@ class _Reducing:
         parts = (stages[buffer].body.reduction for buffer in stored if buffer in stages)
         return max((roundings_of(part) for part in parts if part), default=0)
 
-    def _tile(self, start: int) -> list[Header]:
+    def _tile(self, start: int) -> list[LoopHeader]:
         return [header for header in self.headers[start:] if not header.reduces]
 
     def _fits_registers(self, start: int) -> bool:
@@ -143,7 +143,7 @@ class _Reducing:
                 starts.append(n)
         return starts
 
-    def _lanes_at(self, level: int) -> list[Header]:
+    def _lanes_at(self, level: int) -> list[LoopHeader]:
         """Lanes stay apart for as long as their accumulators are in registers."""
         is_kept = level + 1 == len(self.starts) or self._fits_registers(self.starts[level])
         return [self.lanes] if self.lanes and is_kept else []
@@ -156,14 +156,14 @@ class _Reducing:
         results = [substitute(self.producer.at_point(result), values) for result in combiner.results]
         return tuple(map(_fuse_product, results) if combiner.name == "sum" else results)
 
-    def _over_tile(self, tile: Sequence[Header], inner: Stmt, rounded_up: bool = False) -> Stmt:
+    def _over_tile(self, tile: Sequence[LoopHeader], inner: Stmt, rounded_up: bool = False) -> Stmt:
         for header in reversed(tile):
             inner = header.around_all(inner) if rounded_up else header.around(inner, reducing=False)
         for axis, size in reversed(self.bins.items()):
             inner = For(axis, make.ZERO, size, LoopKind.SERIAL, inner)
         return inner
 
-    def _storage(self, level: int, tile: Sequence[Header], lanes: Sequence[Header]) -> _Accumulator:
+    def _storage(self, level: int, tile: Sequence[LoopHeader], lanes: Sequence[LoopHeader]) -> _Accumulator:
         body = self.body
         large = level == 0 and not lanes and not self._fits_registers(self.starts[0])
         same_type = [buffer.dtype for buffer in body.buffers] == [self.initial[0].dtype]
@@ -174,7 +174,7 @@ class _Reducing:
         buffers = (Buffer(f"{body.buffers[0].name}_acc", start.dtype, shape) for start in self.initial)
         return _Accumulator(tuple(buffers), (*self.bins, *(header.position for header in headers)))
 
-    def _first_pass(self) -> Header | None:
+    def _first_pass(self) -> LoopHeader | None:
         """The loop whose first step can start the outermost accumulator, and save a pass over its memory."""
         if len(self.starts) < 2 or not self.identity or self._fits_registers(self.starts[0]):
             return None
@@ -228,7 +228,7 @@ class _Reducing:
         start: int,
         run: Run,
         accumulator: _Accumulator,
-        elements: Sequence[Header],
+        elements: Sequence[LoopHeader],
         over_elements: Callable[[Stmt], Stmt],
     ) -> Total:
         shape = tuple(header.capacity for header in elements)
@@ -240,7 +240,7 @@ class _Reducing:
         partials = [accumulator.read()[n] for n in self.summed]
         return Total(run, partials, shape, indices, over_elements, self.body.buffers[0].name)
 
-    def _across_lanes(self, accumulator: _Accumulator, lanes: Header) -> tuple[Expr, ...]:
+    def _across_lanes(self, accumulator: _Accumulator, lanes: LoopHeader) -> tuple[Expr, ...]:
         lane = Var.fresh(lanes.var.name)
         combiner = self.reduction.combiner
         combiner = combiner.replace(results=tuple(map(self.producer.at_point, combiner.results)))

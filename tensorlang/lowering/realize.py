@@ -11,20 +11,20 @@ from tensorlang.arith.simplify import Simplifier
 from tensorlang.errors import ScheduleError
 from tensorlang.ir import make
 from tensorlang.ir.expr import Buffer, Expr, Int, Load, Var
-from tensorlang.ir.node import Node
+from tensorlang.ir.node import IRNode
 from tensorlang.ir.printer import label
 from tensorlang.ir.stmt import Allocate, For, LoopKind, Prefetch, Stmt, Store, block, statements_of
 from tensorlang.ir.traverse import rewrite, substitute
 from tensorlang.lowering.naming import BoundNames
 from tensorlang.lowering.nest import Box, Nest, whole
 from tensorlang.lowering.produce import Marker, produce
-from tensorlang.lowering.regions import Regions, cut
-from tensorlang.lowering.sliding import Window, find_window
+from tensorlang.lowering.regions import BoundsInference, cut
+from tensorlang.lowering.sliding import SlidingWindow, find_window
 from tensorlang.schedule.body import Body
-from tensorlang.schedule.layout import Part
+from tensorlang.schedule.layout import StorageDim
 from tensorlang.schedule.placement import Path, Placement
 from tensorlang.schedule.schedule import Schedule
-from tensorlang.schedule.stage import Level, Prefetching, Stage
+from tensorlang.schedule.stage import LoopLevel, PrefetchDirective, Stage
 from tensorlang.target import CACHE_LINE
 
 _FEW_PREFETCHES = 4  # along one dimension; a loop over so few would cost more than they do
@@ -38,7 +38,7 @@ class _Storage(NamedTuple):
     buffer: Buffer
     origin: tuple[Expr, ...]
     folds: Mapping[int, Expr]  # dimensions that wrap around
-    parts: tuple[Part, ...]
+    parts: tuple[StorageDim, ...]
 
     def place(self, indices: Sequence[Expr]) -> tuple[Expr, ...]:
         inside = [
@@ -58,7 +58,7 @@ def realize(
     return _Realizer(schedule, Placement(schedule, bodies), root, wrap, mark).statement()
 
 
-def _innermost(path: Path) -> Level | None:
+def _innermost(path: Path) -> LoopLevel | None:
     return path[-1] if path else None
 
 
@@ -72,13 +72,13 @@ class _Realizer:
         mark: Marker | None,
     ) -> None:
         self.schedule, self.placement, self.wrap, self.mark = schedule, placement, wrap, mark
-        self.regions = Regions(placement, root)
+        self.regions = BoundsInference(placement, root)
         self.storage: dict[Buffer, _Storage] = {}
-        self.windows: list[Window] = []
+        self.windows: list[SlidingWindow] = []
         self.names = BoundNames()
         # What runs at the top of each loop: first what sets it up, then its producers in order.
-        self.setup: dict[Level | None, list[Stmt]] = defaultdict(list)
-        self.producers: dict[Level | None, list[Stmt]] = defaultdict(list)
+        self.setup: dict[LoopLevel | None, list[Stmt]] = defaultdict(list)
+        self.producers: dict[LoopLevel | None, list[Stmt]] = defaultdict(list)
 
     def statement(self) -> Stmt:
         placement = self.placement
@@ -97,13 +97,13 @@ class _Realizer:
             self._emit(stage)
         return rewrite(block(self._prologue(None)), self._relocate)
 
-    def _prologue(self, level: Level | None) -> list[Stmt]:
+    def _prologue(self, level: LoopLevel | None) -> list[Stmt]:
         return self.setup[level] + self.producers[level]
 
-    def _variable(self, level: Level) -> Var:
+    def _variable(self, level: LoopLevel) -> Var:
         return self.regions.nests[level.stage].headers[level.stage.loops.nest.index(level.loop)].var
 
-    def _plan(self, stage: Stage, levels: list[Level]) -> None:
+    def _plan(self, stage: Stage, levels: list[LoopLevel]) -> None:
         body = self.placement.bodies[stage]
         computed, stored = self.placement.computed[stage], self.placement.stored[stage]
         kept = region = self.regions.infer(stage, levels)
@@ -131,7 +131,7 @@ class _Realizer:
         )
         self.regions.nests[stage] = Nest(stage, body, short, known)
 
-    def _can_fold(self, stage: Stage, window: Window) -> bool:
+    def _can_fold(self, stage: Stage, window: SlidingWindow) -> bool:
         """Vectors along a dimension that wraps around would be gathers, and all of one needs no wrapping."""
         body = self.placement.bodies[stage]
         users = [stage, *self.placement.readers[stage]]
@@ -156,10 +156,12 @@ class _Realizer:
         computed, stored = (_innermost(t[stage]) for t in (self.placement.computed, self.placement.stored))
         buffers = [buffer for buffer in self.placement.bodies[stage].buffers if buffer in self.storage]
         self.producers[stored] += [Allocate(self.storage[buffer].buffer) for buffer in buffers]
-        loops = produce(self.regions.nests[stage], lambda loop: self._prologue(Level(stage, loop)), self.mark)
+        loops = produce(
+            self.regions.nests[stage], lambda loop: self._prologue(LoopLevel(stage, loop)), self.mark
+        )
         self.producers[computed] += statements_of(self.wrap(stage, loops) if self.wrap else loops)
 
-    def _relocate(self, node: Node) -> Node:
+    def _relocate(self, node: IRNode) -> IRNode:
         if isinstance(node, Load | Store | Prefetch) and (storage := self.storage.get(node.buffer)):
             return node.replace(buffer=storage.buffer, indices=storage.place(node.indices))
         return node
@@ -184,7 +186,7 @@ class _Realizer:
             )
         return self.regions.read_within(level, [buffer], readers, whole(buffer.shape))
 
-    def _prefetch(self, path: Path, fetch: Prefetching) -> Stmt:
+    def _prefetch(self, path: Path, fetch: PrefetchDirective) -> Stmt:
         level, buffer = path[-1], fetch.buffer
         box = self._touched(path, buffer)
         var = self._variable(level)

@@ -17,30 +17,30 @@ from tensorlang.arith.simplify import Simplifier
 from tensorlang.ir import make
 from tensorlang.ir.expr import Buffer, Expr, Int, Op
 from tensorlang.ir.linear import Linear
-from tensorlang.lowering.nest import LARGEST_TILE, Box, Nest, Span, whole
+from tensorlang.lowering.nest import LARGEST_TILE, AxisBounds, Box, Nest, whole
 from tensorlang.schedule.placement import Placement
-from tensorlang.schedule.stage import Level, Stage
+from tensorlang.schedule.stage import LoopLevel, Stage
 
 _UNREAD = Interval(Linear(), Linear(None, -1))  # its only read was in an index that an inlined stage ignores
 
 
-class Regions:
+class BoundsInference:
     """Filled in from the outputs back, so that a stage's readers are known before it is."""
 
     def __init__(self, placement: Placement, root: Simplifier) -> None:
         self.placement, self.root = placement, root
         self.nests: dict[Stage, Nest] = {}
         self.boxes: dict[
-            tuple[Stage, Level], Box
+            tuple[Stage, LoopLevel], Box
         ] = {}  # what a stage computes in one step of a loop around it
-        self._readers: dict[tuple[Stage, Level], tuple[Intervals, bool]] = {}
+        self._readers: dict[tuple[Stage, LoopLevel], tuple[Intervals, bool]] = {}
 
-    def known_at(self, level: Level | None) -> Simplifier:
+    def known_at(self, level: LoopLevel | None) -> Simplifier:
         return (
             self.nests[level.stage].inside[level.stage.loops.nest.index(level.loop)] if level else self.root
         )
 
-    def infer(self, stage: Stage, levels: Sequence[Level]) -> Box:
+    def infer(self, stage: Stage, levels: Sequence[LoopLevel]) -> Box:
         """Find its region at each of these loops around it, outermost first, and return the last."""
         body = self.placement.bodies[stage]
         box = everything = whole(body.shape)
@@ -51,7 +51,7 @@ class Regions:
         return box
 
     def read_within(
-        self, level: Level, buffers: Sequence[Buffer], readers: Iterable[Stage], outer: Box
+        self, level: LoopLevel, buffers: Sequence[Buffer], readers: Iterable[Stage], outer: Box
     ) -> Box:
         """What the readers read of the buffers in one step of the loop. It lies within `outer`."""
         known, shape = self.known_at(level), buffers[0].shape
@@ -71,7 +71,7 @@ class Regions:
             for intervals, limit, around in zip(reads, limits, outer, strict=True)
         )
 
-    def _bounds(self, reader: Stage, level: Level) -> tuple[Intervals, bool]:
+    def _bounds(self, reader: Stage, level: LoopLevel) -> tuple[Intervals, bool]:
         if (reader, level) not in self._readers:
             known, body = self.known_at(level), self.placement.bodies[reader]
             if reader is level.stage:
@@ -90,7 +90,7 @@ class Regions:
         return self._readers[reader, level]
 
 
-def cut(needed: Interval, limit: Span, capacity: Expr, known: Simplifier) -> Span:
+def cut(needed: Interval, limit: AxisBounds, capacity: Expr, known: Simplifier) -> AxisBounds:
     facts = known.facts
     low = extreme(facts, Op.MAX, limit.low, *filter(None, [needed.low]))
     high = extreme(facts, Op.MIN, limit.high, *filter(None, [needed.high]))
@@ -100,8 +100,8 @@ def cut(needed: Interval, limit: Span, capacity: Expr, known: Simplifier) -> Spa
     if (most := min(map(facts.greatest, counts))) < math.inf:
         fixed = max(int(most), 1)
         is_tile = fixed <= LARGEST_TILE and not isinstance(capacity, Int)
-        return Span(low, high, Int(fixed) if is_tile else make.minimum(capacity, fixed))
+        return AxisBounds(low, high, Int(fixed) if is_tile else make.minimum(capacity, fixed))
     for count in (known(count.expr()) for count in counts):
         if all(var.is_size for var in count.variables) and not isinstance(capacity, Int):
-            return Span(low, high, known(make.minimum(count, capacity)))
-    return Span(low, high, capacity)
+            return AxisBounds(low, high, known(make.minimum(count, capacity)))
+    return AxisBounds(low, high, capacity)

@@ -16,7 +16,7 @@ from typing import TypeVar
 from tensorlang.ir import make
 from tensorlang.ir.expr import TRUE, Buffer, Expr, Int, Load, Ramp, Shuffle, Var
 from tensorlang.ir.linear import Linear, normal_form
-from tensorlang.ir.node import Node
+from tensorlang.ir.node import IRNode
 from tensorlang.ir.stmt import Block, Let, Stmt, Store, block, statements_of
 from tensorlang.ir.traverse import rewrite, walk
 
@@ -50,7 +50,7 @@ def _straight_line(run: list[Stmt]) -> list[Stmt]:
     if not any(map(_irregular, loads)) and not any(map(_irregular, stores)):
         return run
     written, read = {store.buffer for store in stores}, {load.buffer for load in loads}
-    grouped: dict[Node, Expr] = {}
+    grouped: dict[IRNode, Expr] = {}
     for group in _neighbours([load for load in loads if load.buffer not in written]):
         grouped.update(zip(group, _load_together(group), strict=True))
     replaced: dict[Stmt, list[Stmt]] = {}
@@ -59,12 +59,12 @@ def _straight_line(run: list[Stmt]) -> list[Stmt]:
         replaced.update({store: [let] for store, let in zip(neighbours, lets, strict=True)})
         replaced[max(neighbours, key=run.index)] += _store_together(neighbours, [let.var for let in lets])
 
-    def single(node: Node) -> Node:
+    def single(node: IRNode) -> IRNode:
         if isinstance(node, Load | Store) and (ramp := _irregular(node)):
             return _load_alone(node, ramp) if isinstance(node, Load) else _store_alone(node, ramp)
         return node
 
-    done: dict[Node, Node] = dict(grouped.items())
+    done: dict[IRNode, IRNode] = dict(grouped.items())
     return [rewrite(new, single, done=done) for old in run for new in replaced.get(old, [old])]
 
 
@@ -158,11 +158,11 @@ def _store_together(group: list[Store], values: Sequence[Expr]) -> list[Stmt]:
     if interleaved:
         picks = tuple(n * ramp.lanes + lane for lane in ramp.steps for n in range(count))
         return [store.replace(indices=_dense(ramp.base, 0, len(picks)), value=Shuffle(tuple(vectors), picks))]
-    turned = _transpose(vectors)
+    transposed = _transpose(vectors)
     return [
         store.replace(
             indices=_dense(ramp.base, make.mul(n, ramp.stride), count),
-            value=Shuffle((turned[n % count],), tuple(range(n - n % count, n - n % count + count))),
+            value=Shuffle((transposed[n % count],), tuple(range(n - n % count, n - n % count + count))),
         )
         for n in ramp.steps
     ]
@@ -177,8 +177,8 @@ def _transpose(vectors: Sequence[Expr]) -> list[Expr]:
         )
         for half in (0, count // 2)
     ]
-    turned = list(vectors)
+    transposed = list(vectors)
     for _ in range(count.bit_length() - 1):
-        pairs = zip(turned[: count // 2], turned[count // 2 :], strict=True)
-        turned = [Shuffle(pair, picks) for pair in pairs for picks in halves]
-    return turned
+        pairs = zip(transposed[: count // 2], transposed[count // 2 :], strict=True)
+        transposed = [Shuffle(pair, picks) for pair in pairs for picks in halves]
+    return transposed

@@ -20,21 +20,21 @@ from tensorlang.ir.linear import Linear
 from tensorlang.ir.stmt import Allocate, Let, Stmt, Store
 from tensorlang.ir.types import INDEX, MAX_SIZE
 from tensorlang.lowering.naming import BoundNames
-from tensorlang.lowering.nest import Box, Span
+from tensorlang.lowering.nest import AxisBounds, Box
 
 
 @dataclass(frozen=True)
-class Window:
+class SlidingWindow:
     dimension: int
     loops: int  # how many of the innermost loops it slides along
     step: int  # 1 if it moves toward higher indices, else -1
-    needed: Span
+    needed: AxisBounds
     held: Buffer  # the first index held and the one after the last, both times `step`
     resume: Var  # the first index to compute, times `step`
     variables: frozenset[Var]  # those that move it
 
     @property
-    def fresh(self) -> Span:
+    def fresh(self) -> AxisBounds:
         """What this step has to compute."""
         low, high, _ = self.needed
         if self.step > 0:
@@ -62,8 +62,8 @@ class Window:
 
 
 def find_window(
-    name: str, needed: Box, loops: list[Var], free: list[int], others: list[Window], names: BoundNames
-) -> Window | None:
+    name: str, needed: Box, loops: list[Var], free: list[int], others: list[SlidingWindow], names: BoundNames
+) -> SlidingWindow | None:
     """A window along the innermost of `loops` that move the region in one free dimension at most."""
     earlier = {window.resume: window for window in others}
     ends = [(names.spelled_out(span.low), names.spelled_out(span.high)) for span in needed]
@@ -84,15 +84,17 @@ def find_window(
     variables = depends[dimension].union(
         loops[-count:]
     )  # a loop that leaves it in place still moves `resume`
-    return Window(dimension, count, step, needed[dimension], held, Var.fresh(f"{name}_resume"), variables)
+    return SlidingWindow(
+        dimension, count, step, needed[dimension], held, Var.fresh(f"{name}_resume"), variables
+    )
 
 
-def _variables(own: frozenset[Var], windows: dict[Var, Window]) -> frozenset[Var]:
+def _variables(own: frozenset[Var], windows: dict[Var, SlidingWindow]) -> frozenset[Var]:
     """The loops and sizes behind a bound's own variables, among which are the windows of its readers."""
     return own.difference(windows).union(*(windows[var].variables for var in own if var in windows))
 
 
-def _direction(middle: Expr, loop: Var, windows: dict[Var, Window]) -> int:
+def _direction(middle: Expr, loop: Var, windows: dict[Var, SlidingWindow]) -> int:
     """A guess from two sample steps. A wrong one costs only the reuse."""
     if not is_index_arithmetic(middle):
         return 1

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 
 from tensorlang.arith.simplify import Simplifier
 from tensorlang.ir import make
-from tensorlang.ir.node import Node
+from tensorlang.ir.node import IRNode
 from tensorlang.ir.stmt import NOTHING, Block, For, If, Stmt, block
 from tensorlang.ir.traverse import walk
 
@@ -27,12 +27,12 @@ def map_nested(statement: Stmt, known: Simplifier, visit: Visitor) -> Stmt:
     return statement
 
 
-def operands(statement: Stmt) -> list[Node]:
+def operands(statement: Stmt) -> list[IRNode]:
     """Its own expressions, and none of the statements inside it."""
     return [child for child in statement.children if not isinstance(child, Stmt)]
 
 
-def map_operands(statement: Stmt, change: Callable[[Node], Node]) -> Stmt:
+def map_operands(statement: Stmt, change: Callable[[IRNode], IRNode]) -> Stmt:
     return statement.with_children(c if isinstance(c, Stmt) else change(c) for c in statement.children)
 
 
@@ -42,7 +42,7 @@ def statements_in(body: Stmt) -> Iterator[Stmt]:
 
 def unrolled_size(body: Stmt) -> int:
     """Roughly how many operations it will be once its marked loops are written out."""
-    sizes: dict[Node, int] = {}
+    sizes: dict[IRNode, int] = {}
     for statement in statements_in(body):
         inner = sum(sizes[child] for child in statement.children if isinstance(child, Stmt))
         copies = statement.width if isinstance(statement, For) and statement.kind == "unroll" else 1

@@ -33,7 +33,7 @@ from tensorlang.ir.expr import (
 from tensorlang.ir.stmt import Allocate, For, If, LoopKind, Stmt, Store, block
 from tensorlang.ir.traverse import substitute
 from tensorlang.ir.types import BOOL, FLOAT32, FLOAT64, INDEX, DType
-from tensorlang.lowering.nest import Header
+from tensorlang.lowering.nest import LoopHeader
 
 _LONGEST_RUN = 512  # terms that one accumulator adds in a row
 _SHORTEST_RUN = 32  # what it may always add, however many roundings its terms have had
@@ -73,7 +73,7 @@ def roundings_of(reduction: Reduction) -> int:
     return int(terms) if terms <= _LONGEST_RUN else _MOST_ROUNDINGS
 
 
-def plan_runs(headers: Sequence[Header], starts: Sequence[int], roundings: int) -> dict[int, Run | None]:
+def plan_runs(headers: Sequence[LoopHeader], starts: Sequence[int], roundings: int) -> dict[int, Run | None]:
     """The run of the accumulator that starts at each loop, where it needs one.
 
     A flush covers a whole accumulator, so a further one starts where a loop over elements would interrupt it.

@@ -11,7 +11,7 @@ from __future__ import annotations
 from tensorlang.errors import ScheduleError
 from tensorlang.ir import make
 from tensorlang.ir.expr import Int, Load
-from tensorlang.ir.node import Node
+from tensorlang.ir.node import IRNode
 from tensorlang.ir.stmt import Allocate, For, If, LoopKind, Stmt, Store, block
 from tensorlang.ir.traverse import rewrite, substitute, walk
 from tensorlang.lowering.memory import fits_registers
@@ -22,7 +22,7 @@ MOST_ELEMENTS = 16_384  # its copies times their lanes; LLVM's time grows with t
 
 
 def check_unrolled_size(body: Stmt) -> None:
-    elements: dict[Node, int] = {}
+    elements: dict[IRNode, int] = {}
     for each in statements_in(body):
         inner = max((elements[child] for child in each.children if isinstance(child, Stmt)), default=1)
         elements[each] = inner * (each.width or 1) if isinstance(each, For) else inner
@@ -54,7 +54,7 @@ def unroll_loops(body: Stmt) -> Stmt:
         )
         return not any(loop.var in index.variables for access in accesses for index in access.indices)
 
-    def unroll(node: Node) -> Node:
+    def unroll(node: IRNode) -> IRNode:
         match node:
             case For(kind=LoopKind.UNROLL) if is_plain_tail(node):
                 return node.replace(kind=LoopKind.SERIAL, width=0)

@@ -31,7 +31,7 @@ from tensorlang.ir.expr import (
     Var,
 )
 from tensorlang.ir.linear import Linear
-from tensorlang.ir.node import Node
+from tensorlang.ir.node import IRNode
 from tensorlang.ir.stmt import NOTHING, Allocate, Assert, Block, For, If, Let, LoopKind, Stmt, Store, block
 from tensorlang.ir.traverse import rewrite, substitute, walk
 from tensorlang.ir.types import FLOAT64, INDEX, INT16, INT32
@@ -68,7 +68,7 @@ def _vectorize(loop: For, known: Simplifier, private: set[Buffer]) -> Stmt:
     if count <= 1:
         body = substitute(loop.body, {loop.var: make.ZERO}) if count == 1 else NOTHING
     else:
-        lanes = _Lanes(loop.var, count, known, private)
+        lanes = _Vectorizer(loop.var, count, known, private)
         is_full = known.facts.least(Linear.of(loop.extent)) >= count
         body = lanes.statement(
             loop.body, TRUE if is_full else lanes.widen(make.lt(loop.var, loop.extent), TRUE)
@@ -76,7 +76,7 @@ def _vectorize(loop: For, known: Simplifier, private: set[Buffer]) -> Stmt:
     return body if known.facts.least(Linear.of(loop.extent)) >= 1 else If(make.ge(loop.extent, 1), body)
 
 
-def _fold_lanes(node: Node, known: Simplifier) -> Node:
+def _fold_lanes(node: IRNode, known: Simplifier) -> IRNode:
     match node:
         case Reduced(Reduction(combiner, values, _, (lane,), (Int(count),)), position):
             variables = combiner.state + combiner.element
@@ -86,7 +86,7 @@ def _fold_lanes(node: Node, known: Simplifier) -> Node:
 
             if count == 1:
                 return substitute(values[position], {lane: make.ZERO})
-            lanes = _Lanes(lane, count, known, set())
+            lanes = _Vectorizer(lane, count, known, set())
             return _halve([lanes.widen(value, TRUE) for value in values], count, combine)[position]
     return node
 
@@ -113,7 +113,7 @@ def _halve(
     return vectors
 
 
-class _Lanes:
+class _Vectorizer:
     def __init__(self, var: Var, count: int, known: Simplifier, private: set[Buffer]) -> None:
         self.var, self.count, self.known, self.private = var, count, known, private
         self.steps = tuple(range(count))
@@ -168,7 +168,7 @@ class _Lanes:
     def widen(self, root: Expr, mask: Expr) -> Expr:
         """The value in every lane. Reads happen only where `mask` holds."""
         varying = frozenset(self.vectors)
-        done: dict[Node, Node] = dict(self.vectors.items())
+        done: dict[IRNode, IRNode] = dict(self.vectors.items())
 
         def wide(expr: Expr) -> Expr:
             """Indices take their best form only where they are used whole."""
@@ -195,7 +195,7 @@ class _Lanes:
         needs_mask = mask is not TRUE and not self._fits(load.buffer, load.indices[0])
         return Load(load.buffer, (index,), make.all_of([own, mask]) if needs_mask else own)
 
-    def _ramp(self, index: Expr, varying: frozenset[Var], done: dict[Node, Node]) -> Ramp | None:
+    def _ramp(self, index: Expr, varying: frozenset[Var], done: dict[IRNode, IRNode]) -> Ramp | None:
         """The index as a scalar plus a multiple of constant steps, if it is that."""
         form = Linear.of(index)
         moving = Linear({atom: c for atom, c in form.terms.items() if varying & atom.variables})
@@ -224,10 +224,10 @@ class _Lanes:
         """Compare the steps with a clamped scalar in narrow lanes, rather than whole 64-bit indices."""
         match gap:
             case Ramp(base, Int(stride), steps) if not (a.reads_memory or b.reads_memory):
-                reach = max(abs(stride * step) for step in steps) + 1
+                magnitude = max(abs(stride * step) for step in steps) + 1
                 dtype = INT16 if self.count >= 32 else INT32
-                if reach <= dtype.highest:
-                    limit = make.minimum(make.maximum((-Linear.of(base)).expr(), -reach), reach)
+                if magnitude <= dtype.highest:
+                    limit = make.minimum(make.maximum((-Linear.of(base)).expr(), -magnitude), magnitude)
                     return Binary(
                         op, Cast(dtype, Ramp(make.ZERO, Int(stride), steps)), make.cast(dtype, limit)
                     )
@@ -239,9 +239,15 @@ class _Lanes:
         if not isinstance(index, Ramp) or not (dtype.is_float or dtype.is_integer):
             return None
         low, high = self.every_lane.data(conversion.value)
-        reach = max(-low, high)
+        magnitude = max(-low, high)
         exact = (
-            dtype if dtype.is_integer else INT32 if reach < 1 << 30 else FLOAT64 if reach < 1 << 52 else None
+            dtype
+            if dtype.is_integer
+            else INT32
+            if magnitude < 1 << 30
+            else FLOAT64
+            if magnitude < 1 << 52
+            else None
         )
         if exact is None or not isinstance(index.stride, Int):
             return None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 
 from tensorlang.ir.expr import Binary, Call, Cast, Op, Select, Var
-from tensorlang.ir.node import Node
+from tensorlang.ir.node import IRNode
 from tensorlang.ir.traverse import postorder
 from tensorlang.ir.types import DType
 from tensorlang.mathlib.expand import expand_node
@@ -24,11 +24,11 @@ def cost(name: str, dtype: DType) -> int:
     return sum(map(_own_cost, postorder([expand_node(Call(name, arguments), _TYPICAL)], _usual_children)))
 
 
-def _usual_children(node: Node) -> tuple[Node, ...]:
+def _usual_children(node: IRNode) -> tuple[IRNode, ...]:
     return (node.condition, node.otherwise) if isinstance(node, Select) and node.rare else node.children
 
 
-def _own_cost(node: Node) -> int:
+def _own_cost(node: IRNode) -> int:
     match node:
         case Call(name):
             return _SLOW_PRIMITIVES.get(name, 1)

@@ -14,7 +14,7 @@ import numpy as np
 
 from tensorlang.ir import make
 from tensorlang.ir.expr import COMPARISONS, Binary, Call, Cast, Expr, Float, Int, Op, Var, View
-from tensorlang.ir.node import Node
+from tensorlang.ir.node import IRNode
 from tensorlang.ir.stmt import Let, Stmt
 from tensorlang.ir.traverse import rewrite
 from tensorlang.ir.types import FLOAT64, INT32, UINT16, DType
@@ -60,7 +60,7 @@ def expand_math(body: Stmt, target: Target) -> Stmt:
     return rewrite(body, lambda node: expand_node(node, target))
 
 
-def expand_node(node: Node, target: Target) -> Node:
+def expand_node(node: IRNode, target: Target) -> IRNode:
     """Expand one node whose children are expanded already."""
     match node:
         case Call(name, arguments):

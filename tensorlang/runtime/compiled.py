@@ -10,7 +10,7 @@ from tensorlang.codegen.compiler import compile_object
 from tensorlang.ir.arrays import Array
 from tensorlang.ir.definition import Data
 from tensorlang.ir.expr import Buffer, Var
-from tensorlang.ir.node import Node
+from tensorlang.ir.node import IRNode
 from tensorlang.ir.plain import storable
 from tensorlang.ir.stmt import Allocate, Assert, For, Function, Stmt
 from tensorlang.ir.traverse import walk
@@ -71,7 +71,7 @@ def compile_function(function: Function, target: Target, arrays: Sequence[Array]
 def can_fail_midway(function: Function) -> bool:
     """Then it must not write over an input, which a failed call leaves whole."""
 
-    def within(*statements: Node) -> list[Node]:
+    def within(*statements: IRNode) -> list[IRNode]:
         return list(walk(*statements, enter=lambda node: isinstance(node, Stmt)))
 
     statements = within(function.body)

@@ -13,7 +13,7 @@ from numpy._core._multiarray_umath import _ARRAY_API  # type: ignore[import-not-
 
 from tensorlang.codegen import abi
 from tensorlang.ir.expr import Binary, Buffer, Call, Expr, Int, Op, Var
-from tensorlang.ir.node import Node
+from tensorlang.ir.node import IRNode
 from tensorlang.ir.traverse import walk
 from tensorlang.ir.types import FLOAT32, FLOAT64, INDEX, MAX_SIZE
 from tensorlang.runtime.call import Caller
@@ -121,7 +121,7 @@ def _largest_safe_size(extents: Sequence[Expr]) -> int:
 
 def _magnitude(extents: Sequence[Expr], size: int) -> float:
     """No part of any extent is further from zero, as long as no size is."""
-    bounds: dict[Node, float] = {}
+    bounds: dict[IRNode, float] = {}
     for part in walk(*extents):
         operands = [bounds[child] for child in part.children]
         match part:

@@ -15,7 +15,7 @@ from tensorlang.ir import make
 from tensorlang.ir.definition import Formula, buffers_read, self_distances
 from tensorlang.ir.expr import FALSE, TRUE, Buffer, Combiner, Expr, Load, Reduced, Reduction, Var
 from tensorlang.ir.linear import Linear
-from tensorlang.ir.node import Node
+from tensorlang.ir.node import IRNode
 from tensorlang.ir.printer import label
 from tensorlang.ir.traverse import postorder, rewrite, walk
 from tensorlang.ir.types import BOOL
@@ -106,7 +106,7 @@ class Body:
     def with_reduction(self, reduction: Reduction, offset: int = 0) -> Body:
         """The same expressions around another reduction, whose members from `offset` on are the old ones."""
         members = range(len(self.reduction.initial)) if self.reduction else ()
-        done: dict[Node, Node] = {
+        done: dict[IRNode, IRNode] = {
             Reduced(self.reduction, n): Reduced(reduction, n + offset) for n in members if self.reduction
         }
         return self.map(lambda value: rewrite(value, lambda node: node, done=done))
@@ -126,7 +126,7 @@ def split_into_bodies(buffer: Buffer, formula: Formula, written: Formula) -> lis
         extents.update(zip(reduction.axes, reduction.extents, strict=True))
     used = {node for node in walk(*formula.expressions) if isinstance(node, Reduced)}
     bodies: list[Body] = []
-    done: dict[Node, Node] = {}
+    done: dict[IRNode, IRNode] = {}
 
     def lifted(expr: Expr) -> Expr:
         return rewrite(expr, lambda node: node, done=done)
@@ -191,19 +191,3 @@ def with_identity(reduction: Reduction) -> Reduction:
     return reduction.replace(
         combiner=combiner, values=(*reduction.values, TRUE), initial=(*reduction.initial, TRUE)
     )
-
-
-def side_by_side(a: Reduction, b: Reduction) -> Reduction:
-    """Two reductions over the same axes as one, with the members of `a` first."""
-    own = {var: Var.fresh(var.name, var.dtype) for var in b.combiner.state + b.combiner.element}
-    first = a.combiner
-    second = rewrite(b.combiner, lambda node: own.get(node, node) if isinstance(node, Var) else node)
-    combiner = Combiner(
-        first.name if first.name == second.name == "sum" else "reduce",
-        first.state + second.state,
-        first.element + second.element,
-        first.results + second.results,
-        first.associative and second.associative,
-        first.identity + second.identity if first.identity and second.identity else (),
-    )
-    return a.replace(combiner=combiner, values=a.values + b.values, initial=a.initial + b.initial)

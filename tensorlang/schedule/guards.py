@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from tensorlang.ir import make
 from tensorlang.ir.expr import Expr, Reduced, Select
-from tensorlang.ir.node import Node
+from tensorlang.ir.node import IRNode
 from tensorlang.ir.traverse import postorder
 
 # Alternatives, each a list of conditions that hold together.
@@ -51,15 +51,15 @@ def as_condition(guards: Guards) -> Expr:
     return make.any_of(make.all_of(way) for way in guards)
 
 
-def scope_nodes(roots: Sequence[Node]) -> list[Node]:
+def scope_nodes(roots: Sequence[IRNode]) -> list[IRNode]:
     """The nodes of the expressions, children first, without what is inside their reductions."""
     return list(postorder(roots, lambda node: () if isinstance(node, Reduced) else node.children))
 
 
-def guards_within(roots: Sequence[Expr], outer: Guards) -> dict[Node, Guards]:
+def guards_within(roots: Sequence[Expr], outer: Guards) -> dict[IRNode, Guards]:
     """The guards of each of `scope_nodes`, in that order."""
     nodes = scope_nodes(roots)
-    guards: dict[Node, Guards] = dict.fromkeys(nodes, ())
+    guards: dict[IRNode, Guards] = dict.fromkeys(nodes, ())
     guards.update(dict.fromkeys(roots, outer))
     for node in reversed(nodes):
         here = guards[node]

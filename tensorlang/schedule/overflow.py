@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from tensorlang.ir import make
 from tensorlang.ir.expr import Binary, Call, Cast, Expr, Float, Int, Op, Select, Var
 from tensorlang.ir.linear import Linear
-from tensorlang.ir.node import Node
+from tensorlang.ir.node import IRNode
 from tensorlang.ir.traverse import postorder, rewrite, substitute
 from tensorlang.ir.types import FLOAT64, INDEX, INT64, MAX_SIZE
 
@@ -18,7 +18,7 @@ LARGEST_INDEX = Float(2.0**62, FLOAT64)
 MODEST_SIZE = 1 << 12
 
 
-def _index_operands(node: Node) -> list[Expr]:
+def _index_operands(node: IRNode) -> list[Expr]:
     return [child for child in node.children if isinstance(child, Expr) and child.dtype == INDEX]
 
 
@@ -69,7 +69,7 @@ class Magnitudes:
 
 def wrapping(index: Expr) -> Expr:
     """The same arithmetic in int64."""
-    results: dict[Node, Node] = {}
+    results: dict[IRNode, IRNode] = {}
     for node in postorder([index], _index_operands):
         if isinstance(node, Binary | Select | Call):
             results[node] = node.with_children(results.get(child, child) for child in node.children)

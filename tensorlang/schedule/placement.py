@@ -12,9 +12,9 @@ from tensorlang.ir.stmt import LoopKind
 from tensorlang.schedule.body import Body
 from tensorlang.schedule.legality import MOST_LOOPS, listed
 from tensorlang.schedule.schedule import Schedule
-from tensorlang.schedule.stage import Level, Prefetching, Stage
+from tensorlang.schedule.stage import LoopLevel, PrefetchDirective, Stage
 
-Path = tuple[Level, ...]  # the loops around something, outermost first; the root is empty
+Path = tuple[LoopLevel, ...]  # the loops around something, outermost first; the root is empty
 
 
 def check_inlined(schedule: Schedule) -> None:
@@ -43,9 +43,9 @@ class Placement:
 
     def around(self, stage: Stage) -> Path:
         """The loops around the stage's innermost statement."""
-        return self.computed[stage] + tuple(Level(stage, loop) for loop in stage.loops.nest)
+        return self.computed[stage] + tuple(LoopLevel(stage, loop) for loop in stage.loops.nest)
 
-    def path_to_prefetch(self, stage: Stage, fetch: Prefetching) -> Path:
+    def path_to_prefetch(self, stage: Stage, fetch: PrefetchDirective) -> Path:
         action, loop = f"prefetch {label(fetch.buffer.name)}", stage.loops.resolve(fetch.loop)
         if stage.loops.kind(loop) is LoopKind.VECTORIZE:
             raise ScheduleError(
@@ -74,7 +74,7 @@ class Placement:
     def _around_reads(self, reader: Stage, producer: Stage) -> Path:
         body, path = self.bodies[reader], self.around(reader)
         if any(buffer in body.reads_around_reduction for buffer in producer.body.buffers):
-            return path[: path.index(Level(reader, reader.loops.made_from(body.reduce_axes)[0]))]
+            return path[: path.index(LoopLevel(reader, reader.loops.made_from(body.reduce_axes)[0]))]
         return path
 
     def _compute_path(self, stage: Stage) -> Path:
@@ -89,7 +89,7 @@ class Placement:
             )
         return path
 
-    def _refuse_place(self, stage: Stage, level: Level, reader: Stage) -> NoReturn:
+    def _refuse_place(self, stage: Stage, level: LoopLevel, reader: Stage) -> NoReturn:
         paths = [self._around_reads(each, stage) for each in self.readers[stage]]
         shared = [steps[0] for steps in zip(*paths, strict=False) if len(set(steps)) == 1]
         legal = [

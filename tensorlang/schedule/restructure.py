@@ -1,32 +1,29 @@
-"""The steps that change what stages there are. Each returns the buffer or stage that it makes."""
+"""The steps that add a stage. Each returns the buffer that it makes."""
 
 from __future__ import annotations
 
 import dataclasses
 import itertools
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from tensorlang.errors import ScheduleError
 from tensorlang.ir import make
 from tensorlang.ir.expr import Buffer, Load, Reduced, Reduction, Var
-from tensorlang.ir.node import Node
-from tensorlang.ir.printer import label, show_shape
+from tensorlang.ir.node import IRNode
+from tensorlang.ir.printer import label
 from tensorlang.ir.traverse import postorder, rewrite, substitute, walk
-from tensorlang.schedule.body import Body, largest_extent, side_by_side, with_identity
+from tensorlang.schedule.body import Body, largest_extent, with_identity
 from tensorlang.schedule.legality import check_loops, listed
 from tensorlang.schedule.loops import Loops
-
-if TYPE_CHECKING:
-    from tensorlang.schedule.schedule import Schedule
-    from tensorlang.schedule.stage import Stage
+from tensorlang.schedule.stage import Stage
+from tensorlang.schedule.stage_graph import StageGraph
 
 
 def _cache_of(buffer: Buffer) -> Buffer:
     return Buffer(f"{buffer.name}_cache", buffer.dtype, buffer.shape)
 
 
-def cache_read(schedule: Schedule, source: Buffer, readers: list[Stage] | None) -> Buffer:
+def cache_read(schedule: StageGraph[Stage], source: Buffer, readers: list[Stage] | None) -> Buffer:
     direct = [stage for stage in schedule.all_stages() if source in stage.body.reads]
     chosen: list[Stage] = []
     for reader in direct if readers is None else readers:
@@ -45,12 +42,12 @@ def cache_read(schedule: Schedule, source: Buffer, readers: list[Stage] | None) 
     producer = schedule.stages.get(source)
     axes = tuple(Var.fresh(a.name) for a in producer.body.axes) if producer else fresh_axes(len(source.shape))
 
-    def redirect(node: Node) -> Node:
+    def redirect(node: IRNode) -> IRNode:
         return node.replace(buffer=cache) if isinstance(node, Load) and node.buffer is source else node
 
     for stage in dict.fromkeys(chosen):
         stage.body = stage.body.map(lambda value: rewrite(value, redirect, lambda node: node.reads_memory))
-    schedule.add_stage(Body.copy(source, cache, axes))
+    schedule.add(Stage(schedule, Body.copy(source, cache, axes)))
     return cache
 
 
@@ -63,7 +60,7 @@ def cache_write(stage: Stage, wanted: Buffer) -> Buffer:
     reducing = loops.without(body.loop_axes)
     inside = list(itertools.dropwhile(lambda loop: loop not in reducing.order, loops.order))
     caches = tuple(map(_cache_of, body.buffers))
-    made = stage.schedule.add_stage(dataclasses.replace(body, buffers=caches))
+    made = stage.schedule.add(Stage(stage.schedule, dataclasses.replace(body, buffers=caches)))
     # Loops over elements that stand inside the reduction are part of how it runs, so it keeps those too.
     is_interleaved = len(inside) > len(reducing.order)
     made.loops = loops if is_interleaved else made.loops.without(body.reduce_axes).around(reducing)
@@ -147,7 +144,7 @@ def rfactor(stage: Stage, loop: Var) -> Buffer:
     aliases = {alias: other for alias, other in loops.aliases.items() if loops.resolve(other) in reducing}
     made_loops = dataclasses.replace(made.plain_loops(), kinds=kinds, aliases=aliases)
     check_loops(made, made_loops)
-    partial_stage = stage.schedule.add_stage(made)
+    partial_stage = stage.schedule.add(Stage(stage.schedule, made))
     partial_stage.loops = made_loops
     _move_what_is_placed(stage, partial_stage, reducing)
     values = tuple(Load(buffer, axes) for buffer in buffers)
@@ -155,52 +152,3 @@ def rfactor(stage: Stage, loop: Var) -> Buffer:
     stage.body = dataclasses.replace(body, targets=()).with_reduction(joined)
     _replace_reduction_loops(stage, body)
     return buffers[0]
-
-
-def merge_siblings(leader: Stage, follower: Stage) -> Stage:
-    schedule, first, second = leader.schedule, leader.body, follower.body
-    refusal = f"cannot compute {follower.name} with {leader.name}"
-    if leader in schedule.upstream(follower) or follower in schedule.upstream(leader):
-        raise ScheduleError(f"{refusal}: one needs the other. Use compute_at for a producer and its reader.")
-    if first.shape != second.shape:
-        shapes = f"{show_shape(second.shape)} and {show_shape(first.shape)}"
-        raise ScheduleError(f"{refusal}: their shapes, {shapes}, differ.")
-    if first.sweep or first.targets or second.sweep or second.targets:
-        raise ScheduleError(f"{refusal}: a recurrence or a scatter needs loops of its own.")
-    levels = [level for s in schedule.all_stages() for level in (s.compute_level, s.store_level) if level]
-    if follower.is_shaped or follower.compute_level or any(level.stage is follower for level in levels):
-        raise ScheduleError(
-            f"{refusal}: {follower.name} takes the loops and place of {leader.name}, which would drop the "
-            f"steps that name its own. Call compute_with first, then schedule {leader.name}."
-        )
-    if follower.is_output and (leader.compute_level or leader.parts):
-        raise ScheduleError(f"{refusal}: it is an output, but {leader.name} has been placed or laid out.")
-    renamed = dict(zip(second.axes, first.axes, strict=True))
-    if second.reduction:
-        fresh = [Var.fresh(axis.name) for axis in second.reduce_axes]
-        taken = first.reduce_axes if len(first.reduce_axes) == len(fresh) else fresh
-        renamed.update(zip(second.reduce_axes, taken, strict=True))
-    second = second.map(
-        lambda value: rewrite(value, lambda n: renamed.get(n, n) if isinstance(n, Var) else n)
-    )
-    loops = leader.loops
-    if (a := first.reduction) and (b := second.reduction):
-        if (a.extents, a.condition, a.combiner.associative) != (
-            b.extents,
-            b.condition,
-            b.combiner.associative,
-        ):
-            raise ScheduleError(f"{refusal}: their reductions differ in extent, or only one is associative.")
-        both = side_by_side(a, b)
-        first, second = first.with_reduction(both), second.with_reduction(both, len(a.initial))
-    elif second.reduction:
-        raise ScheduleError(f"{refusal}, which has no reduction loop. Compute {leader.name} with it instead.")
-    aliases = {old: new for old, new in renamed.items() if old not in loops.origins}
-    leader.body = Body(first.buffers + second.buffers, first.axes, first.values + second.values)
-    leader.loops, leader.plain_loops = (
-        dataclasses.replace(each, aliases={**each.aliases, **aliases}) for each in (loops, leader.plain_loops)
-    )
-    leader.inlined = False
-    leader.hoisted += follower.hoisted
-    schedule.stages.update(dict.fromkeys(second.buffers, leader))
-    return leader

@@ -4,7 +4,7 @@
     A[I[i]]                      becomes    A[checked(I[i])]
 
 A read that only a `where` keeps in range gets a mask of its own, so that it may be shared, hoisted or
-inlined. What depends on data is checked as the kernel runs, and the rest becomes a Requirement. Nothing is
+inlined. What depends on data is checked as the kernel runs, and the rest becomes a Precondition. Nothing is
 proved here: the simplifier later drops each mask and check that it can.
 """
 
@@ -32,7 +32,7 @@ from tensorlang.ir.expr import (
     Reduction,
     Var,
 )
-from tensorlang.ir.node import Node
+from tensorlang.ir.node import IRNode
 from tensorlang.ir.printer import label
 from tensorlang.ir.traverse import postorder, walk
 from tensorlang.ir.types import INDEX, INT64, MAX_SIZE
@@ -44,7 +44,7 @@ Domain = tuple[tuple[Var, Expr], ...]  # axes with their extents, outermost firs
 
 
 @dataclass(frozen=True)
-class Requirement:
+class Precondition:
     """`ok` must hold at each point of the domain where the guards do. None of it depends on data."""
 
     ok: Expr
@@ -75,9 +75,9 @@ def owned_reduction(formula: Formula) -> Reduction | None:
     return reductions[0] if len(reductions) == 1 and reductions[0].variables >= set(formula.axes) else None
 
 
-def secure(buffer: Buffer, formula: Formula) -> tuple[Formula, list[Requirement]]:
-    securing = _Securing(buffer, formula)
-    return securing.run(), securing.requirements
+def insert_checks(buffer: Buffer, formula: Formula) -> tuple[Formula, list[Precondition]]:
+    inserter = _CheckInserter(buffer, formula)
+    return inserter.run(), inserter.preconditions
 
 
 @dataclass(frozen=True)
@@ -86,11 +86,11 @@ class _Scope:
 
     roots: tuple[Expr, ...]
     domain: Domain
-    guards: dict[Node, Guards]
+    guards: dict[IRNode, Guards]
     speculative: bool  # they may be evaluated where the domain has no point
 
 
-class _Securing:
+class _CheckInserter:
     def __init__(self, buffer: Buffer, formula: Formula) -> None:
         self.buffer, self.formula = buffer, formula
         self.owned = owned_reduction(formula)
@@ -101,12 +101,12 @@ class _Securing:
             self.extents.update(zip(reduction.axes, reduction.extents, strict=True))
         self.magnitudes = Magnitudes(self.extents)
         self.data_axes: set[Var] = set()  # those whose range is not known before the kernel runs
-        self.may_wrap: dict[Node, bool] = {}  # whether a comparison in it could
+        self.may_wrap: dict[IRNode, bool] = {}  # whether a comparison in it could
         for var in postorder(self.extents, lambda var: self.extents[var].variables & self.extents.keys()):
             if not self._is_static(self.extents[var]):
                 self.data_axes.add(var)
-        self.requirements: list[Requirement] = []
-        self.secured: dict[Reduction, Reduction] = {}
+        self.preconditions: list[Precondition] = []
+        self.checked: dict[Reduction, Reduction] = {}
         self.uses: dict[Reduction, list[tuple[Domain, Guards]]] = {r: [] for r in self.reductions}
 
     def run(self) -> Formula:
@@ -119,22 +119,22 @@ class _Securing:
         for reduction in self.reductions:
             *heads, step = scopes[reduction]
             start, *extents = heads
-            secured = self._secure(step)
+            checked = self._checked(step)
             count, members = len(reduction.values), len(reduction.initial)
             if reduction is self.owned and targets:
-                targets = self._targets(secured[count + members :], step)
-            results = secured[count : count + members]
+                targets = self._targets(checked[count + members :], step)
+            results = checked[count : count + members]
             # A partial result could fail a check that no step of the whole fold does.
             reorderable = reduction.combiner.associative and not any(
                 isinstance(n, Checked) for n in walk(*results)
             )
-            self.secured[reduction] = reduction.replace(
+            self.checked[reduction] = reduction.replace(
                 combiner=reduction.combiner.replace(results=results, associative=reorderable),
-                values=secured[:count],
-                initial=self._secure(start),
+                values=checked[:count],
+                initial=self._checked(start),
                 extents=tuple(self._extent(reduction, n, scope) for n, scope in enumerate(extents)),
             )
-        return dataclasses.replace(formula, value=self._secure(top)[0], targets=targets)
+        return dataclasses.replace(formula, value=self._checked(top)[0], targets=targets)
 
     def _scope(self, roots: tuple[Expr, ...], domain: Domain, outer: Guards, speculative: bool) -> _Scope:
         scope = _Scope(roots, domain, guards_within(roots, outer), speculative)
@@ -172,12 +172,12 @@ class _Securing:
             ),
         ]
 
-    def _secure(self, scope: _Scope, checking: bool = True) -> tuple[Expr, ...]:
-        done: dict[Node, Node] = {}
+    def _checked(self, scope: _Scope, checking: bool = True) -> tuple[Expr, ...]:
+        done: dict[IRNode, IRNode] = {}
         late: list[tuple[Expr, Failure]] = []
         for node, guards in scope.guards.items():
             if isinstance(node, Reduced):
-                done[node] = Reduced(self.secured[node.reduction], node.position)
+                done[node] = Reduced(self.checked[node.reduction], node.position)
                 continue
             result = done[node] = (
                 node.with_children(done[c] for c in node.children) if node.children else node
@@ -191,7 +191,7 @@ class _Securing:
             results[0] = Checked(results[0], ok, failure)
         return tuple(results)
 
-    def _as_value(self, written: Node, node: Node) -> Node:
+    def _as_value(self, written: IRNode, node: IRNode) -> IRNode:
         operands = [child for child in written.children if isinstance(child, Expr) and child.dtype == INDEX]
         if not any(map(self.magnitudes.may_wrap, operands)):
             return node
@@ -224,12 +224,12 @@ class _Securing:
     def _subscript(self, given: Expr, index: Expr) -> Expr:
         if self.magnitudes.may_wrap(given, MODEST_SIZE):
             return Cast(INDEX, wrapping(index))
-        self.requirements += overflow_requirements(self.magnitudes, given, self.buffer)
+        self.preconditions += overflow_preconditions(self.magnitudes, given, self.buffer)
         return index
 
-    def _targets(self, secured: Sequence[Expr], scope: _Scope) -> tuple[tuple[Var, Expr], ...]:
+    def _targets(self, checked: Sequence[Expr], scope: _Scope) -> tuple[tuple[Var, Expr], ...]:
         targets = []
-        for (var, given), index in zip(self.formula.targets, secured, strict=True):
+        for (var, given), index in zip(self.formula.targets, checked, strict=True):
             index = self._subscript(given, index)
             failure = self._out_of_range("writes", self.buffer, self.formula.axes.index(var), given, index)
             ok = self._require(_within(index, self.extents[var]), failure, scope.domain, ALWAYS)
@@ -237,7 +237,7 @@ class _Securing:
         return tuple((var, target) for var, target in targets if isinstance(target, Expr))
 
     def _extent(self, reduction: Reduction, position: int, scope: _Scope) -> Expr:
-        (given,), (extent,) = scope.roots, self._secure(scope)
+        (given,), (extent,) = scope.roots, self._checked(scope)
         extent = self._subscript(given, extent)
         if not self._is_static(extent) and isinstance(given, Cast):
             clamped = make.minimum(make.maximum(Cast(INT64, extent), 0), MAX_SIZE)
@@ -246,8 +246,8 @@ class _Securing:
         sizes_only = self._is_static(extent) and all(var.is_size for var in extent.variables)
         if sizes_only:
             text = f"the extent of {axis} in {name} is {_brief(given)} = ", ", which is negative."
-            self.requirements.append(
-                Requirement(make.ge(extent, 0), Failure("ArgumentError", text, (extent,)))
+            self.preconditions.append(
+                Precondition(make.ge(extent, 0), Failure("ArgumentError", text, (extent,)))
             )
         if reduction.needs_an_element and not (self.formula.targets and reduction is self.owned):
             problem = f"{reduction.combiner.name} over {axis} in {name} has no value: its extent is "
@@ -258,15 +258,15 @@ class _Securing:
         return extent
 
     def _require(self, ok: Expr, failure: Failure, domain: Domain, guards: Guards) -> Expr:
-        """Note a requirement on sizes, or else return what the kernel has to check as it runs."""
+        """Note a precondition on sizes, or else return what the kernel has to check as it runs."""
         known = tuple(pair for pair in domain if pair[0] not in self.data_axes)
         conditions = [condition for way in guards for condition in way]
         if all(map(self._is_static, [ok, *conditions, *failure.values])):
-            self.requirements.append(Requirement(ok, failure, known, guards))
+            self.preconditions.append(Precondition(ok, failure, known, guards))
             return TRUE
         roots = (as_condition(guards),)
         anywhere = _Scope(roots, domain, dict.fromkeys(nodes_of(roots), ALWAYS), speculative=True)
-        return make.any_of([ok, make.negate(self._secure(anywhere, checking=False)[0])])
+        return make.any_of([ok, make.negate(self._checked(anywhere, checking=False)[0])])
 
     def _is_static(self, expr: Expr) -> bool:
         known = all(
@@ -302,18 +302,18 @@ def _brief(expr: Expr) -> str:
     return text if 0 < len(text) <= 60 else "a computed value"
 
 
-def overflow_requirements(magnitudes: Magnitudes, index: Expr, buffer: Buffer) -> list[Requirement]:
+def overflow_preconditions(magnitudes: Magnitudes, index: Expr, buffer: Buffer) -> list[Precondition]:
     if not magnitudes.may_wrap(index):
         return []
     text = f"the sizes are too large: {_brief(index)} in {label(buffer.name)} would not fit 64 bits."
-    return [Requirement(make.lt(magnitudes(index), LARGEST_INDEX), Failure("ArgumentError", (text,), ()))]
+    return [Precondition(make.lt(magnitudes(index), LARGEST_INDEX), Failure("ArgumentError", (text,), ()))]
 
 
-def shape_requirements(buffer: Buffer) -> list[Requirement]:
-    requirements = []
+def shape_preconditions(buffer: Buffer) -> list[Precondition]:
+    preconditions = []
     for axis, size in enumerate(buffer.shape):
         if not isinstance(size, Int | Var):
-            requirements += overflow_requirements(Magnitudes({}), size, buffer)
+            preconditions += overflow_preconditions(Magnitudes({}), size, buffer)
             text = f"axis {axis} of {label(buffer.name)} has size {_brief(size)} = ", ", which is negative."
-            requirements.append(Requirement(make.ge(size, 0), Failure("ArgumentError", text, (size,))))
-    return requirements
+            preconditions.append(Precondition(make.ge(size, 0), Failure("ArgumentError", text, (size,))))
+    return preconditions

@@ -11,18 +11,19 @@ from tensorlang.ir.definition import Data, Formula, tensors_behind
 from tensorlang.ir.expr import Buffer, Var
 from tensorlang.ir.linear import age
 from tensorlang.ir.printer import label
-from tensorlang.ir.traverse import postorder
 from tensorlang.lang.expression import Variable
 from tensorlang.lang.tensor import Tensor, as_tensors
 from tensorlang.schedule import restructure
 from tensorlang.schedule.body import Body, split_into_bodies
 from tensorlang.schedule.legality import listed
-from tensorlang.schedule.safety import Requirement, secure, shape_requirements
+from tensorlang.schedule.safety import Precondition, insert_checks, shape_preconditions
+from tensorlang.schedule.script import as_python
 from tensorlang.schedule.stage import Stage
-from tensorlang.schedule.steps import Step, apply_step, as_python, recorded
+from tensorlang.schedule.stage_graph import ScheduleStep, StageGraph
+from tensorlang.schedule.steps import apply_step, recorded
 
 
-class Schedule:
+class Schedule(StageGraph[Stage]):
     """Plain loops for each tensor behind the outputs, each computed whole, until steps say otherwise.
 
     It prints as the Python that rebuilds it.
@@ -30,16 +31,10 @@ class Schedule:
 
     @user_facing
     def __init__(self, outputs: Tensor | Sequence[Tensor]) -> None:
-        self.outputs = tuple(as_tensors(outputs, "what a Schedule computes"))
+        super().__init__(tuple(as_tensors(outputs, "what a Schedule computes")))
         if not self.outputs:
             raise DefinitionError("a Schedule needs at least one output.")
-        self.stages: dict[Buffer, Stage] = {}
-        self.steps: list[Step] = []
-        self.requirements: list[Requirement] = []
-        # Every tensor and loop that a step may name, each with its number.
-        self.tensors: dict[Buffer, int] = {}
-        self.variables: dict[Var, int] = {}
-        self.results: list[Buffer] = []  # the array that each output is written to
+        self.preconditions: list[Precondition] = []
         wanted = [tensor.buffer for tensor in self.outputs]
         behind = tensors_behind(wanted)
         for buffer in behind:
@@ -47,7 +42,7 @@ class Schedule:
                 raise DefinitionError(
                     f"{label(buffer.name)} belongs to another schedule, so it is no output."
                 )
-            self.requirements += shape_requirements(buffer)
+            self.preconditions += shape_preconditions(buffer)
         for buffer in behind:
             self.tensors[buffer] = len(self.tensors)
             if isinstance(buffer.source, Formula):
@@ -58,29 +53,18 @@ class Schedule:
             result = buffer
             if buffer in self.results or buffer not in self.stages:  # named twice, or an input itself
                 result = Buffer(f"{buffer.name}_copy", buffer.dtype, buffer.shape)
-                self.add_stage(Body.copy(buffer, result, restructure.fresh_axes(len(buffer.shape))))
+                self.add(Stage(self, Body.copy(buffer, result, restructure.fresh_axes(len(buffer.shape)))))
             self.results.append(result)
         self.note_variables()
 
     def _add_formula(self, buffer: Buffer, written: Formula, inlined: bool) -> None:
-        formula, requirements = secure(buffer, written)
-        self.requirements += requirements
+        formula, preconditions = insert_checks(buffer, written)
+        self.preconditions += preconditions
         *hoisted, body = split_into_bodies(buffer, formula, written)
         for reduction in hoisted:
-            self.add_stage(reduction)
-        stage = self.add_stage(body)
+            self.add(Stage(self, reduction))
+        stage = self.add(Stage(self, body))
         stage.hoisted, stage.inlined = [reduction.buffers[0] for reduction in hoisted], inlined
-
-    @user_facing
-    def __getitem__(self, tensor: Tensor | Stage) -> Stage:
-        buffer = self.buffer(tensor)
-        if buffer not in self.stages:
-            name = label(buffer.name)
-            raise ScheduleError(
-                f"{name} is an input or a constant, so it has no loops. "
-                f"Use s.cache_read({name}) to stage a copy."
-            )
-        return self.stages[buffer]
 
     def __contains__(self, tensor: object) -> bool:
         """Whether it has a stage."""
@@ -117,10 +101,10 @@ class Schedule:
         outputs, steps = state
         Schedule.__init__(self, outputs)
         for step in plain.load(steps):
-            apply_step(self, Step(*step))
+            apply_step(self, ScheduleStep(*step))
 
     @staticmethod
-    def replay(outputs: Sequence[Tensor], steps: Iterable[Step]) -> Schedule:
+    def replay(outputs: Sequence[Tensor], steps: Iterable[ScheduleStep]) -> Schedule:
         schedule = Schedule(outputs)
         for step in steps:
             apply_step(schedule, step)
@@ -154,30 +138,6 @@ class Schedule:
         stage = self[tensor]
         return Tensor(restructure.rfactor(stage, stage.loop(axis)))
 
-    def buffer(self, tensor: object) -> Buffer:
-        if isinstance(tensor, Stage) and tensor.schedule is self:
-            return tensor.body.buffers[0]
-        if not isinstance(tensor, Tensor):
-            found = "a stage of another schedule" if isinstance(tensor, Stage) else type(tensor).__name__
-            raise ScheduleError(f"expected a tensor or a stage of this schedule, found {found}.")
-        if tensor.buffer not in self.tensors:
-            outputs = listed(label(output.name) for output in self.outputs)
-            raise ScheduleError(f"{label(tensor.name)} is not in this schedule, which computes {outputs}.")
-        return tensor.buffer
-
-    def add_stage(self, body: Body) -> Stage:
-        stage = Stage(self, body)
-        for buffer in body.buffers:
-            self.stages[buffer] = stage
-            self.tensors.setdefault(buffer, len(self.tensors))
-        return stage
-
-    def note_variables(self) -> None:
-        for stage in self.stages.values():
-            for var in stage.loops.origins:
-                if var not in self.variables:
-                    self.variables[var] = len(self.variables)
-
     def sizes(self) -> list[Var]:
         """The Dims that its tensors mention."""
         parts = [part for stage in self.all_stages() for part in stage.body.expressions]
@@ -195,14 +155,3 @@ class Schedule:
             if known.issuperset(body.reads) and not has_sizes and not stage.is_output:
                 known.update(body.buffers)
         return frozenset(known)
-
-    def producers(self, stage: Stage) -> list[Stage]:
-        return [self.stages[buffer] for buffer in stage.body.reads if buffer in self.stages]
-
-    def upstream(self, stage: Stage) -> list[Stage]:
-        """The stage and all that it depends on, producers first."""
-        return list(postorder([stage], self.producers))
-
-    def all_stages(self) -> list[Stage]:
-        """Producers first."""
-        return list(postorder((self.stages[result] for result in self.results), self.producers))

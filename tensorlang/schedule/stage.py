@@ -5,12 +5,12 @@ from __future__ import annotations
 import dataclasses
 import functools
 import operator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from tensorlang.arith.facts import Facts
 from tensorlang.errors import ScheduleError
 from tensorlang.ir import make
-from tensorlang.ir.expr import FALSE, TRUE, Var
+from tensorlang.ir.expr import FALSE, TRUE, Buffer, Var
 from tensorlang.ir.linear import Linear
 from tensorlang.ir.printer import label
 from tensorlang.ir.stmt import LoopKind
@@ -18,18 +18,15 @@ from tensorlang.ir.types import MAX_SIZE
 from tensorlang.lang.expression import Expr, Variable, is_size
 from tensorlang.lang.tensor import Tensor
 from tensorlang.schedule.body import Body
-from tensorlang.schedule.layout import Part, parse_layout
+from tensorlang.schedule.layout import StorageDim, parse_layout
 from tensorlang.schedule.legality import check_loops, check_width, listed
 from tensorlang.schedule.loops import Loops
-from tensorlang.schedule.restructure import merge_siblings
+from tensorlang.schedule.siblings import check_same_domain, merge_bodies
+from tensorlang.schedule.stage_graph import StageGraph, StageNode
 from tensorlang.schedule.steps import recorded
 
-if TYPE_CHECKING:
-    from tensorlang.ir.expr import Buffer
-    from tensorlang.schedule.schedule import Schedule
 
-
-class Level(NamedTuple):
+class LoopLevel(NamedTuple):
     """The top of the body of one loop."""
 
     stage: Stage
@@ -39,25 +36,27 @@ class Level(NamedTuple):
         return f"loop {self.loop} of {self.stage.name}"
 
 
-class Prefetching(NamedTuple):
+class PrefetchDirective(NamedTuple):
     buffer: Buffer
     loop: Var
     distance: int
 
 
-class Stage:
+class Stage(StageNode):
     """The loops that compute one tensor, and their place among the others. `s[T]` gives it."""
 
-    def __init__(self, schedule: Schedule, body: Body) -> None:
+    schedule: StageGraph[Stage]
+
+    def __init__(self, schedule: StageGraph[Stage], body: Body) -> None:
         self.schedule = schedule
         self.body = body
         self.loops = self.plain_loops = body.plain_loops()
         self.inlined = False
-        self.compute_level: Level | None = None  # None is the root
-        self.store_level: Level | None = None
+        self.compute_level: LoopLevel | None = None  # None is the root
+        self.store_level: LoopLevel | None = None
         self.stored_apart = False  # whether `store_level` counts; if not, it is stored where it is computed
-        self.parts: tuple[Part, ...] = ()
-        self.prefetches: tuple[Prefetching, ...] = ()
+        self.parts: tuple[StorageDim, ...] = ()
+        self.prefetches: tuple[PrefetchDirective, ...] = ()
         self.streaming = FALSE
         self.hoisted: list[Buffer] = []
 
@@ -197,7 +196,19 @@ class Stage:
     @recorded
     def compute_with(self, sibling: Stage | Tensor) -> Stage:
         """Compute it in the loops of an independent stage of the same shape, which both then share."""
-        return merge_siblings(self.schedule[sibling], self)
+        schedule, leader = self.schedule, self.schedule[sibling]
+        refusal = f"cannot compute {self.name} with {leader.name}"
+        self._check_can_follow(leader, refusal)
+        leader.body, renamed = merge_bodies(leader.body, self.body, refusal)
+        aliases = {old: new for old, new in renamed.items() if old not in leader.loops.origins}
+        leader.loops, leader.plain_loops = (
+            dataclasses.replace(each, aliases={**each.aliases, **aliases})
+            for each in (leader.loops, leader.plain_loops)
+        )
+        leader.inlined = False
+        leader.hoisted += self.hoisted
+        schedule.stages.update(dict.fromkeys(self.body.buffers, leader))
+        return leader
 
     @recorded
     def layout(self, *dimensions: Expr) -> Stage:
@@ -211,7 +222,9 @@ class Stage:
     def prefetch(self, tensor: Stage | Tensor, axis: Variable, distance: int = 1) -> Stage:
         """In each step of a loop, start to fetch what the step `distance` later reads or writes."""
         buffer = self.schedule.buffer(tensor)
-        self.prefetches += (Prefetching(buffer, self.loop(axis), self._count(distance, "distance", least=0)),)
+        self.prefetches += (
+            PrefetchDirective(buffer, self.loop(axis), self._count(distance, "distance", least=0)),
+        )
         return self
 
     @recorded
@@ -311,7 +324,7 @@ class Stage:
             check_width(kind, loop, self.name, extent, Facts().greatest(Linear.of(extent)))
         return self.set_loops(loops.mark(loop, kind))
 
-    def _level(self, verb: str, stage: Stage | Tensor, axis: Variable) -> Level:
+    def _level(self, verb: str, stage: Stage | Tensor, axis: Variable) -> LoopLevel:
         consumer = self.schedule[stage]
         self._refuse_for_output(f"{verb} {self.name} inside {consumer.name}")
         if consumer is self or self not in self.schedule.upstream(consumer):
@@ -324,7 +337,23 @@ class Stage:
                 f"cannot {verb} {self.name} inside {consumer.name}, which does not use it. "
                 f"The stages that do are: {listed(users)}."
             )
-        return Level(consumer, consumer.loop(axis))
+        return LoopLevel(consumer, consumer.loop(axis))
+
+    def _check_can_follow(self, leader: Stage, refusal: str) -> None:
+        schedule = self.schedule
+        if leader in schedule.upstream(self) or self in schedule.upstream(leader):
+            raise ScheduleError(
+                f"{refusal}: one needs the other. Use compute_at for a producer and its reader."
+            )
+        check_same_domain(leader.body, self.body, refusal)
+        levels = [level for s in schedule.all_stages() for level in (s.compute_level, s.store_level) if level]
+        if self.is_shaped or self.compute_level or any(level.stage is self for level in levels):
+            raise ScheduleError(
+                f"{refusal}: {self.name} takes the loops and place of {leader.name}, which would drop the "
+                f"steps that name its own. Call compute_with first, then schedule {leader.name}."
+            )
+        if self.is_output and (leader.compute_level or leader.parts):
+            raise ScheduleError(f"{refusal}: it is an output, but {leader.name} has been placed or laid out.")
 
     def _refuse_for_output(self, action: str) -> None:
         if self.is_output:

@@ -1,0 +1,58 @@
+"""Join the bodies of two independent stages, so that they share their loops."""
+
+from __future__ import annotations
+
+from tensorlang.errors import ScheduleError
+from tensorlang.ir.expr import Combiner, Reduction, Var
+from tensorlang.ir.printer import label, show_shape
+from tensorlang.ir.traverse import rewrite
+from tensorlang.schedule.body import Body
+
+
+def check_same_domain(first: Body, second: Body, refusal: str) -> None:
+    if first.shape != second.shape:
+        shapes = f"{show_shape(second.shape)} and {show_shape(first.shape)}"
+        raise ScheduleError(f"{refusal}: their shapes, {shapes}, differ.")
+    if first.sweep or first.targets or second.sweep or second.targets:
+        raise ScheduleError(f"{refusal}: a recurrence or a scatter needs loops of its own.")
+
+
+def merge_bodies(first: Body, second: Body, refusal: str) -> tuple[Body, dict[Var, Var]]:
+    """One body with the buffers of both, and the axis of it that each axis of the second has become."""
+    renamed = dict(zip(second.axes, first.axes, strict=True))
+    if second.reduction:
+        fresh = [Var.fresh(axis.name) for axis in second.reduce_axes]
+        taken = first.reduce_axes if len(first.reduce_axes) == len(fresh) else fresh
+        renamed.update(zip(second.reduce_axes, taken, strict=True))
+    second = second.map(
+        lambda value: rewrite(value, lambda n: renamed.get(n, n) if isinstance(n, Var) else n)
+    )
+    if (a := first.reduction) and (b := second.reduction):
+        if (a.extents, a.condition, a.combiner.associative) != (
+            b.extents,
+            b.condition,
+            b.combiner.associative,
+        ):
+            raise ScheduleError(f"{refusal}: their reductions differ in extent, or only one is associative.")
+        both = _side_by_side(a, b)
+        first, second = first.with_reduction(both), second.with_reduction(both, len(a.initial))
+    elif second.reduction:
+        name = label(first.buffers[0].name)
+        raise ScheduleError(f"{refusal}, which has no reduction loop. Compute {name} with it instead.")
+    return Body(first.buffers + second.buffers, first.axes, first.values + second.values), renamed
+
+
+def _side_by_side(a: Reduction, b: Reduction) -> Reduction:
+    """Two reductions over the same axes as one, with the members of `a` first."""
+    own = {var: Var.fresh(var.name, var.dtype) for var in b.combiner.state + b.combiner.element}
+    first = a.combiner
+    second = rewrite(b.combiner, lambda node: own.get(node, node) if isinstance(node, Var) else node)
+    combiner = Combiner(
+        first.name if first.name == second.name == "sum" else "reduce",
+        first.state + second.state,
+        first.element + second.element,
+        first.results + second.results,
+        first.associative and second.associative,
+        first.identity + second.identity if first.identity and second.identity else (),
+    )
+    return a.replace(combiner=combiner, values=a.values + b.values, initial=a.initial + b.initial)

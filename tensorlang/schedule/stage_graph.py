@@ -1,0 +1,91 @@
+"""The state of a schedule: its stages, which of them reads which, and the steps taken so far."""
+
+from __future__ import annotations
+
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from tensorlang.errors import ScheduleError, user_facing
+from tensorlang.ir.expr import Buffer, Var
+from tensorlang.ir.printer import label
+from tensorlang.ir.traverse import postorder
+from tensorlang.lang.tensor import Tensor
+from tensorlang.schedule.body import Body
+from tensorlang.schedule.legality import listed
+from tensorlang.schedule.loops import Loops
+
+# None, an int, ("tensor", n), ("loop", n), ("//" or "%", n, block), or ("list", *arguments).
+# Each n is a position in the schedule's `tensors` or `variables`, which only ever grow.
+Argument = Any
+
+
+class ScheduleStep(NamedTuple):
+    method: str
+    stage: Argument  # None for a method of the schedule itself
+    arguments: tuple[Argument, ...]
+
+
+class StageNode:
+    """What the graph knows of a stage."""
+
+    schedule: StageGraph[Any]
+    body: Body
+    loops: Loops
+
+
+AnyStage = TypeVar("AnyStage", bound=StageNode)
+
+
+class StageGraph(Generic[AnyStage]):
+    def __init__(self, outputs: tuple[Tensor, ...]) -> None:
+        self.outputs = outputs
+        self.results: list[Buffer] = []  # the array that each output is written to
+        self.stages: dict[Buffer, AnyStage] = {}
+        self.steps: list[ScheduleStep] = []
+        # Every tensor and loop that a step may name, each with its number.
+        self.tensors: dict[Buffer, int] = {}
+        self.variables: dict[Var, int] = {}
+
+    @user_facing
+    def __getitem__(self, tensor: Tensor | StageNode) -> AnyStage:
+        buffer = self.buffer(tensor)
+        if buffer not in self.stages:
+            name = label(buffer.name)
+            raise ScheduleError(
+                f"{name} is an input or a constant, so it has no loops. "
+                f"Use s.cache_read({name}) to stage a copy."
+            )
+        return self.stages[buffer]
+
+    def buffer(self, tensor: object) -> Buffer:
+        if isinstance(tensor, StageNode) and tensor.schedule is self:
+            return tensor.body.buffers[0]
+        if not isinstance(tensor, Tensor):
+            found = "a stage of another schedule" if isinstance(tensor, StageNode) else type(tensor).__name__
+            raise ScheduleError(f"expected a tensor or a stage of this schedule, found {found}.")
+        if tensor.buffer not in self.tensors:
+            outputs = listed(label(output.name) for output in self.outputs)
+            raise ScheduleError(f"{label(tensor.name)} is not in this schedule, which computes {outputs}.")
+        return tensor.buffer
+
+    def add(self, stage: AnyStage) -> AnyStage:
+        for buffer in stage.body.buffers:
+            self.stages[buffer] = stage
+            self.tensors.setdefault(buffer, len(self.tensors))
+        return stage
+
+    def note_variables(self) -> None:
+        for stage in self.stages.values():
+            for var in stage.loops.origins:
+                if var not in self.variables:
+                    self.variables[var] = len(self.variables)
+
+    def producers(self, stage: AnyStage) -> list[AnyStage]:
+        return [self.stages[buffer] for buffer in stage.body.reads if buffer in self.stages]
+
+    def upstream(self, stage: AnyStage) -> list[AnyStage]:
+        """The stage and all that it depends on, producers first."""
+        return list(postorder([stage], self.producers))
+
+    def all_stages(self) -> list[AnyStage]:
+        """Producers first."""
+        return list(postorder((self.stages[result] for result in self.results), self.producers))
