@@ -6,9 +6,10 @@ import argparse
 import os
 import sys
 import tokenize
+import types
 import zipfile
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ from tensorlang.graph.graph import Graph
 from tensorlang.ir.printer import label, show_shape
 from tensorlang.onnx import load
 from tensorlang.passes.manager import run as run_passes
+from tensorlang.runtime.saving import replacing, writing_to
 from tensorlang.runtime.support import set_num_threads
 from tensorlang.version import __version__
 
@@ -94,6 +96,8 @@ def _run(graph: Graph, arguments: argparse.Namespace) -> None:
         raise ArgumentError(
             f"cannot write {', '.join(names)} to {path}. Use an .npz, or an .npy for one output."
         )
+    if path and path.exists():
+        _refuse_source(path, arguments)
     if arguments.threads is not None:
         set_num_threads(arguments.threads)
     model = build(graph, name=arguments.model.stem)
@@ -103,22 +107,45 @@ def _run(graph: Graph, arguments: argparse.Namespace) -> None:
         print(f"{label(name)}: {array.dtype}{show_shape(array.shape)}")
         if not path:
             print(np.array2string(array, threshold=24))
-    if path and path.suffix == ".npy":
-        np.save(path, made)
-    elif path:  # `np.savez` would take an output named "file" for its own parameter
-        with zipfile.ZipFile(path, "w") as archive:
+    if path:
+        _write_outputs(path, outputs)
+    if arguments.profile:
+        print(model.profile(*inputs))
+
+
+def _refuse_source(output: Path, arguments: argparse.Namespace) -> None:
+    from tensorlang.onnx.external import data_files  # by now, onnx is known to be installed
+
+    inputs = [_name_and_path(text)[1] for text in arguments.inputs]
+    for source in (*inputs, arguments.model, *data_files(arguments.model)):
+        if os.path.exists(source) and output.samefile(source):
+            raise ArgumentError(
+                f"-o {output} would overwrite {source}, which this run reads. Name another file."
+            )
+
+
+def _write_outputs(path: Path, outputs: Mapping[str, _Array]) -> None:
+    with writing_to(path), replacing(path) as [file]:
+        if path.suffix == ".npy":
+            (array,) = outputs.values()
+            # Given a real file, NumPy writes through C, and may not notice that the last bytes failed.
+            np.save(types.SimpleNamespace(write=file.write), array)
+            return
+        with zipfile.ZipFile(file, "w") as archive:  # `np.savez` cannot take an output named "file"
             for name, array in outputs.items():
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                     np.save(member, array)
-    if arguments.profile:
-        print(model.profile(*inputs))
+
+
+def _name_and_path(text: str) -> tuple[str, str]:
+    name, _, path = ("", "", text) if os.path.exists(text) or "=" not in text else text.partition("=")
+    return name, path
 
 
 def _read_inputs(listed: Sequence[str]) -> tuple[dict[str, _Array], list[_Array]]:
     named: dict[str, _Array] = {}
     unnamed: list[_Array] = []
-    for text in listed:
-        name, _, path = ("", "", text) if os.path.exists(text) or "=" not in text else text.partition("=")
+    for name, path in map(_name_and_path, listed):
         for own, array in _read_arrays(path):
             if (key := name or own) in named:
                 raise ArgumentError(f"the input {key!r} is given twice.")

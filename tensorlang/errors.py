@@ -1,10 +1,9 @@
 """The exceptions that tensorlang raises, and their tracebacks."""
 
-import contextlib
 import functools
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from types import TracebackType
 from typing import ParamSpec, TypeVar
 
@@ -30,15 +29,6 @@ class BoundsError(TensorlangError, IndexError):
 
 class ArgumentError(TensorlangError, TypeError, ValueError):
     """An argument of the wrong kind, type, shape or size."""
-
-
-@contextlib.contextmanager
-def writing_to(path: object) -> Iterator[None]:
-    """A path of the user's that cannot be written is a bad argument."""
-    try:
-        yield
-    except (OSError, TypeError, ValueError) as error:
-        raise ArgumentError(f"cannot write to {path}: {error}.") from None
 
 
 def user_facing(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:

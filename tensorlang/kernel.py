@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import math
 import os
@@ -17,7 +16,6 @@ from tensorlang.ir.definition import Data
 from tensorlang.ir.expr import Int
 from tensorlang.ir.float_mode import in_default_float_mode
 from tensorlang.lang.arguments import as_argument, bind_sizes, shape_at
-from tensorlang.lang.expression import as_name
 from tensorlang.lang.tensor import Tensor
 from tensorlang.recipe import Recipe
 from tensorlang.runtime.host import portable_target, require_runnable, resolve_target, target_here
@@ -84,13 +82,13 @@ class Kernel(LoadedKernel):
     ) -> tuple[Path, Path]:
         """Write `path.o` and `path.h`, for C programs with no Python, and return those two paths.
 
-        The function is `tl_<name>`. The target need not be one that this CPU can run.
+        The function is `tl_<name>`, after the kernel, or after the file if the kernel has no name. The target
+        need not be one that this CPU can run.
         """
         from tensorlang.export.files import export_files
 
-        recipe = dataclasses.replace(self._recipe, name=as_name(name, self._recipe.name))
         machine = resolve_target(self._compiled.target if target is None else target)
-        return export_files(recipe.finish(machine), machine, path)
+        return export_files(self._recipe.finish(machine), machine, path, name)
 
     def __reduce__(self) -> tuple[object, ...]:
         return load_kernel, (*plain.dump((self._recipe, portable_target(self._compiled.target))),)

@@ -6,6 +6,7 @@ import contextlib
 import dataclasses
 import functools
 import os
+import re
 import textwrap
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -22,6 +23,7 @@ from tensorlang.ir.definition import Input
 from tensorlang.lang.arguments import as_argument, bind_sizes
 from tensorlang.lang.tensor import Tensor
 from tensorlang.runtime.host import host_target
+from tensorlang.runtime.saving import PathLike, check_writable, refuse_foreign, replacing, writing_to
 from tensorlang.schedule.schedule import Schedule
 
 # Each round tries these in turn, from the best so far. A number scales that knob.
@@ -41,6 +43,11 @@ _SCALED = ("vectors", "block", "rows", "depth", "recompute")
 _GAIN = 0.97  # what a candidate must win by, in every bout, so that noise does not pass for speed
 _BOUTS = 4
 _BOUT_SECONDS = 0.02
+# All that `as_module` writes: steps of `s`, and no comment, blank line or other code of the user's.
+_OUR_MODULE = re.compile(
+    rb"import tensorlang as tl\n\n\ndef schedule\(.*\):\n    s = tl\.Schedule\([^#\n]*\)\n"
+    rb"(    ([^#=\n]+ = )?(s\.tensor\(.*\)|s[.\[][^#\n]*)\n)*+    return s\n"
+)
 
 
 class _Candidate(NamedTuple):
@@ -70,12 +77,8 @@ def tune(
     from tensorlang.measure import check_seconds
 
     start = time.perf_counter()
-    if save is not None and not Path(save).parent.is_dir():
-        raise ArgumentError(f"cannot save the schedule as {os.fspath(save)!r}: its folder does not exist.")
-    if save is not None and Path(save).is_dir():
-        raise ArgumentError(
-            f"cannot save the schedule as {os.fspath(save)!r}: that is a folder. Name a file."
-        )
+    if save is not None:
+        _check_place(save)
     search = _Search(outputs, inputs, sizes, fast_math)
     layout = "{desc}{percentage:3.0f}% |{bar}| {n:.0f}/{total:.0f} s{postfix}"
     bar = tqdm(
@@ -87,8 +90,29 @@ def tune(
             bar.update(min(time.perf_counter() - start, bar.total) - bar.n)
         bar.update(bar.total - bar.n)
     if save is not None:
-        Path(save).write_text(as_module(search.best), encoding="utf-8")
+        _save(search.best, save)
     return search.best
+
+
+def _check_place(path: PathLike) -> None:
+    with writing_to(path):
+        subject = f"cannot save the schedule as {os.fspath(path)!r}"
+        if not Path(path).parent.is_dir():
+            raise ArgumentError(f"{subject}: its folder does not exist.")
+        if Path(path).is_dir():
+            raise ArgumentError(f"{subject}: that is a folder. Name a file.")
+        refuse_foreign(path, _OUR_MODULE.fullmatch)
+        check_writable(path)
+
+
+def _save(schedule: Schedule, path: PathLike) -> None:
+    module = as_module(schedule)
+    try:
+        _check_place(path)  # the search was long
+        with writing_to(path), replacing(path) as [file]:
+            file.write(module.encode())
+    except ArgumentError as error:
+        raise ArgumentError(f"{error} The search is not lost. Save this by hand:\n\n{module}") from None
 
 
 def as_module(schedule: Schedule) -> str:

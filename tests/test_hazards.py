@@ -223,3 +223,18 @@ def test_python_habits(habit):
     A = tl.Placeholder((N,))
     with pytest.raises(tl.DefinitionError, match=r"tl\.where.*&.*tl\.maximum"):
         tl.Compute((N,), lambda i: habit(A[i]))
+
+
+@pytest.mark.parametrize(("dtype", "count"), [("uint64", 2**63), ("uint64", 2**64 - 1), ("int64", 2**41)])
+def test_an_extent_from_data_is_never_cut_short(dtype, count):
+    counts, is_wanted = tl.Placeholder(2, dtype), tl.Placeholder(2, "bool")
+    totals = tl.Compute(2, lambda i: tl.where(is_wanted[i], tl.sum(1, axis=tl.ReduceAxis(counts[i])), -1))
+    given = np.array([3, count], dtype)
+
+    def evaluated(*arrays):
+        return tl.evaluate(totals, dict(zip((counts, is_wanted), arrays, strict=True)))
+
+    for call in (tl.build(totals), tl.build(tl.Schedule(totals)), evaluated):
+        assert call(given, np.array([True, False])).tolist() == [3, -1]
+        with pytest.raises(tl.BoundsError, match=r"extent .* over 2\*\*40"):
+            call(given, np.array([True, True]))

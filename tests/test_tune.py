@@ -2,12 +2,14 @@ import itertools
 import runpy
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import tensorlang as tl
 from tensorlang import measure
+from tests.disk import contents, full_disk
 
 tuning = sys.modules[tl.tune.__module__]
 
@@ -44,6 +46,34 @@ def test_ctrl_c_returns_the_best_so_far_and_saves_it(normalize, monkeypatch, tmp
     rebuilt = runpy.run_path(str(tmp_path / "tuned.py"))["schedule"](Y)
     assert str(rebuilt) == str(best)
     np.testing.assert_allclose(tl.build(rebuilt)(x), x / x.sum(1, keepdims=True), rtol=1e-5)
+
+
+def test_only_a_module_that_tune_wrote_is_replaced(normalize, monkeypatch, tmp_path):
+    X, Y, x = normalize
+    path, released = (
+        tmp_path / "tuned.py",
+        (Path(__file__).parent / "stored/format-1/tuned.py.txt").read_text(),
+    )
+    path.write_text(released)
+    for _ in range(2):
+        best = tl.tune(Y, {X: x}, 0, save=path, progress=False)
+    assert str(runpy.run_path(str(path))["schedule"](Y)) == str(best)
+    monkeypatch.setattr("tensorlang.tune._Search", None)  # the refusal comes first
+    for text in ("import os\n", released + "print(1)\n", released.replace("(ni)", "(ni)  # mine (8)")):
+        path.write_text(text)
+        with pytest.raises(tl.ArgumentError, match="will not overwrite"):
+            tl.tune(Y, {X: x}, save=path)
+        assert path.read_text() == text
+
+
+def test_a_failed_save_loses_neither_the_old_module_nor_the_search(normalize, tmp_path):
+    X, Y, x = normalize
+    path = tmp_path / "tuned.py"
+    tl.tune(Y, {X: x}, 0, save=path, progress=False)
+    module = path.read_text()
+    with pytest.raises(tl.ArgumentError, match="cannot write") as raised, full_disk(10):
+        tl.tune(Y, {X: x}, 0, save=path, progress=False)
+    assert str(raised.value).endswith(module) and contents(tmp_path) == {"tuned.py": module.encode()}
 
 
 def test_with_no_winner_or_no_time_it_returns_the_automatic_schedule(normalize, monkeypatch):

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from html import escape
 from importlib import resources
-from pathlib import Path
 from typing import Protocol
 
-from tensorlang.errors import ArgumentError, user_facing, writing_to
+from tensorlang.errors import ArgumentError, user_facing
+from tensorlang.runtime.saving import replacing, writing_to
 
 _EXTRA = ("pygments", "pygraphviz")
 
@@ -36,8 +36,8 @@ class Page:
         if (body := self._html()) is None:
             raise ArgumentError("this view needs the notebook extra: pip install 'tensorlang[notebook]'.")
         head = '<meta charset="utf-8"><meta name="color-scheme" content="light dark">'
-        with writing_to(path):
-            Path(path).write_text(f"<!doctype html>{head}{body}", encoding="utf-8")
+        with writing_to(path), replacing(os.fspath(path)) as [file]:
+            file.write(f"<!doctype html>{head}{body}".encode())
 
     def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
         body = self._html()

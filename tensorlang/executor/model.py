@@ -20,7 +20,6 @@ from tensorlang.ir.float_mode import in_default_float_mode
 from tensorlang.ir.linear import age
 from tensorlang.kernel import Kernel
 from tensorlang.lang.arguments import as_argument, bind_sizes, given_sizes
-from tensorlang.lang.expression import as_name
 from tensorlang.lazy import displayed
 from tensorlang.runtime.host import portable_target, require_runnable, resolve_target, target_here
 from tensorlang.runtime.kernel import LoadedKernel
@@ -83,9 +82,8 @@ class Model(LoadedKernel):
         from tensorlang.export.files import export_files
 
         machine = resolve_target(self.options.target if target is None else target)
-        name = as_name(name, self._compiled.name)
-        function = join_steps(name, self._output_names, self._complete, self.kernels, machine)
-        return export_files(function, machine, path)
+        function = join_steps(self._compiled.name, self._output_names, self._complete, self.kernels, machine)
+        return export_files(function, machine, path, name)
 
     def __reduce__(self) -> tuple[object, ...]:
         options = self.options

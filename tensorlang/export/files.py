@@ -14,36 +14,50 @@ from pathlib import Path
 
 from tensorlang.codegen.compiler import compile_object
 from tensorlang.codegen.module import emit_module
-from tensorlang.errors import ArgumentError, writing_to
-from tensorlang.export.header import header_text
+from tensorlang.errors import ArgumentError
+from tensorlang.export.header import header_text, is_our_header
 from tensorlang.export.wrapper import wrapper_text
 from tensorlang.ir import make
 from tensorlang.ir.expr import Expr, Failure, Var
 from tensorlang.ir.printer import label
 from tensorlang.ir.stmt import Assert, Function, Stmt, block
 from tensorlang.ir.types import FLOAT64, MAX_SIZE
+from tensorlang.lang.expression import as_name
+from tensorlang.runtime.saving import refuse_foreign, replacing, writing_to
 from tensorlang.runtime.support import support_text
 from tensorlang.target import Target
 
 _MOST_ELEMENTS = 2.0**56  # no address space holds more, and their bytes still fit 64 bits
+_UNNAMED = ("compute", "recurrence", "scatter", "graph", "<lambda>")  # two such would clash in one program
 
 
-def export_files(function: Function, target: Target, path: str | os.PathLike[str]) -> tuple[Path, Path]:
+def export_files(
+    function: Function, target: Target, path: str | os.PathLike[str], name: str | None
+) -> tuple[Path, Path]:
     """`function` has been through every pass."""
     if not isinstance(path, str | os.PathLike) or Path(path).name in ("", ".."):
         raise ArgumentError(f"export needs the name of a file, such as 'build/blur', found {path!r}.")
     if "linux" not in target.triple:
         raise ArgumentError(f"export writes objects for Linux, not {target.triple}. Name such a target.")
-    function = _for_c(function)
-    code = compile_object(_program_text(function, target), target)
     stem = re.sub(r"\.[oh]$", "", str(Path(path)))
     object_file, header = Path(f"{stem}.o"), Path(f"{stem}.h")
-    declarations = header_text(function, target)
+    name = as_name(name, header.stem if function.name in _UNNAMED else function.name)
+    function = _for_c(dataclasses.replace(function, name=name))
+    code = compile_object(_program_text(function, target), target)
+    declarations = header_text(function, target).encode()
     with writing_to(path):
+        refuse_foreign(object_file, _is_our_object)
+        refuse_foreign(header, is_our_header)
         object_file.parent.mkdir(parents=True, exist_ok=True)
-        object_file.write_bytes(code)
-        header.write_text(declarations, "ascii")
+        with replacing(object_file, header) as files:
+            for file, content in zip(files, (code, declarations), strict=True):
+                file.write(content)
     return object_file, header
+
+
+def _is_our_object(content: bytes) -> bool:
+    """By a symbol of the runtime that no header declares, so that a caller's object does not hold it."""
+    return content.startswith(b"\x7fELF") and b"tensorlang_reset_scratch\0" in content
 
 
 def _for_c(function: Function) -> Function:

@@ -92,6 +92,10 @@ def header_text(function: Function, target: Target) -> str:
     return "\n".join(lines).encode("ascii", "backslashreplace").decode()
 
 
+def is_our_header(content: bytes) -> bool:
+    return bool(re.match(rb"// .*, exported by tensorlang for ", content))
+
+
 def _identifier(prefix: str, name: str) -> str:
     def spelled(match: re.Match[str]) -> str:
         return "_" if match[0].isascii() else f"u{ord(match[0]):04x}"

@@ -20,6 +20,7 @@ from tensorlang.graph.node import Node, Numbering, Type, describe
 from tensorlang.graph.printer import show_graph
 from tensorlang.graph.value import Value
 from tensorlang.ir import make
+from tensorlang.ir.arrays import is_frozen
 from tensorlang.ir.expr import Failure, Int
 from tensorlang.ir.printer import label
 from tensorlang.lang.dtypes import DTypeLike, as_dtype
@@ -70,12 +71,17 @@ class Graph:
 
     @user_facing
     def constant(self, value: npt.ArrayLike | QuantizedArray | Expr, name: str | None = None) -> Value:
-        """Fixed data, which is copied unless it is read-only. An expression of Dims is a value of rank 0."""
+        """Fixed data, which is copied. An expression of Dims is a value of rank 0."""
         if isinstance(value, Expr):
             return self.apply(ops.astype, [value], {"dtype": as_dtype(value.dtype)}, name)
         name = self._fresh_name("constant") if name is None else as_name(name, "")
         stored = value.data if isinstance(value, QuantizedArray) else value
-        if type(stored) is np.ndarray and _is_fixed(stored):
+        if (
+            type(stored) is np.ndarray
+            and is_frozen(stored)
+            and stored.flags.c_contiguous
+            and stored.dtype.isnative
+        ):
             array, dtype = stored, as_dtype(value.dtype)  # type: ignore[union-attr]
         else:
             buffer = Constant(value, name).buffer
@@ -250,22 +256,6 @@ class Graph:
 
     def __repr__(self) -> str:
         return show_graph(self)
-
-
-def _is_fixed(array: npt.NDArray[Any]) -> bool:
-    """Whether it is laid out as a kernel needs it, and nothing can write to its memory."""
-    owner: Any = array
-    while isinstance(owner, np.ndarray) and not owner.flags.writeable:
-        owner = owner.base
-    is_read_only = owner is None or (not isinstance(owner, np.ndarray) and _is_read_only_buffer(owner))
-    return is_read_only and array.flags.c_contiguous and array.dtype.isnative
-
-
-def _is_read_only_buffer(owner: Any) -> bool:
-    try:
-        return memoryview(owner).readonly
-    except TypeError:
-        return False
 
 
 def _expected_type(node: Node) -> Type:

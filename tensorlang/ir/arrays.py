@@ -1,10 +1,12 @@
-"""Arrays that start on a cache line, so that no vector straddles two."""
+"""Arrays that start on a cache line, so that no vector straddles two, and arrays that never change."""
 
 from __future__ import annotations
 
 import math
 import mmap
-from typing import Any, cast
+import weakref
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import numpy.typing as npt
@@ -12,6 +14,8 @@ import numpy.typing as npt
 from tensorlang.target import CACHE_LINE
 
 Array = npt.NDArray[Any]
+
+_frozen: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()  # by id
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
@@ -36,7 +40,24 @@ def release_pages(array: Array) -> None:
 
 
 def frozen_copy(array: Array) -> Array:
-    copy = aligned_copy(array)
-    for each in (copy, cast(Array, copy.base)):
+    return freeze(aligned_copy(array))
+
+
+def freeze(array: Array) -> Array:
+    """Vouch that it never changes. Nobody else may hold its memory."""
+    for each in _with_bases(array):
         each.flags.writeable = False
-    return copy
+    _frozen[id(each)] = each
+    return array
+
+
+def is_frozen(array: Array) -> bool:
+    """Being read-only is not enough: another view may write, or the file that it maps be saved again."""
+    *_, root = _with_bases(array)
+    return _frozen.get(id(root)) is root
+
+
+def _with_bases(array: object) -> Iterator[Array]:
+    while isinstance(array, np.ndarray):
+        yield array
+        array = array.base

@@ -80,6 +80,17 @@ def _raw_integers(value: object, buffer: Buffer, name: str) -> object:
 
 
 def as_array(value: Any, name: str, to_fill: bool = False) -> npt.NDArray[Any]:
+    array = _over_its_memory(value, name, to_fill)
+    if to_fill and array.flags.writeable and array.size and _repeats_elements(array):
+        raise ArgumentError(f"{name} is broadcast, so its elements share memory. Pass a copy of it.")
+    return array
+
+
+def _repeats_elements(array: npt.NDArray[Any]) -> bool:
+    return any(size > 1 and not stride for size, stride in zip(array.shape, array.strides, strict=True))
+
+
+def _over_its_memory(value: Any, name: str, to_fill: bool) -> npt.NDArray[Any]:
     # Asked only of subclasses, since the first use of np.ma imports it.
     if isinstance(value, np.ndarray) and type(value) is not np.ndarray and np.ma.isMaskedArray(value):
         raise ArgumentError(f"{name} is a masked array, whose mask would be ignored. Pass .filled(value).")
@@ -93,7 +104,8 @@ def as_array(value: Any, name: str, to_fill: bool = False) -> npt.NDArray[Any]:
     try:
         return from_dlpack(value, to_fill)
     except REFUSALS as error:
-        raise ArgumentError(f"{name} cannot be read as a CPU array through DLPack: {error}") from None
+        use = "filled" if to_fill else "read"
+        raise ArgumentError(f"{name} cannot be {use} as a CPU array through DLPack: {error}") from None
 
 
 def _from_number(number: float, buffer: Buffer, name: str) -> npt.NDArray[Any]:

@@ -11,6 +11,7 @@ import numpy.typing as npt
 
 from tensorlang.errors import ArgumentError, user_facing
 from tensorlang.graph.graph import Graph
+from tensorlang.ir.float_mode import in_default_float_mode
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -19,6 +20,7 @@ __all__ = ["load"]
 
 
 @user_facing
+@in_default_float_mode
 def load(
     model: str | os.PathLike[str] | ModelProto,
     *,

@@ -21,6 +21,7 @@ from google.protobuf.message import DecodeError
 from onnx import external_data_helper, helper, numpy_helper
 
 from tensorlang.errors import ArgumentError, DefinitionError, TensorlangError
+from tensorlang.ir.arrays import freeze
 from tensorlang.ir.types import ELEMENT_TYPES
 from tensorlang.onnx.functions import all_nodes, specialize_functions
 from tensorlang.target import CACHE_LINE
@@ -87,7 +88,7 @@ def element_type(code: int) -> np.dtype[Any]:
 
 
 def read_tensor(tensor: onnx.TensorProto, origin: Path | None) -> Array:
-    """Read-only, so that a graph need not copy it."""
+    """Frozen, so that a graph need not copy it."""
     try:
         if external_data_helper.uses_external_data(tensor):
             tensor = _with_own_data(tensor, origin)
@@ -98,8 +99,7 @@ def read_tensor(tensor: onnx.TensorProto, origin: Path | None) -> Array:
         raise DefinitionError(
             f"the data of {tensor.name!r} does not fit its type and shape: {error}"
         ) from None
-    array.flags.writeable = False
-    return array
+    return freeze(array)
 
 
 def _parse(path: Path) -> onnx.ModelProto:
@@ -177,7 +177,8 @@ def _read_weights(tensors: Sequence[onnx.TensorProto], origin: Path | None) -> d
         if places:
             mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
             weights = {
-                name: np.ndarray(shape, dtype, mapped, at) for name, (shape, dtype, at) in places.items()
+                name: freeze(np.ndarray(shape, dtype, mapped, at))
+                for name, (shape, dtype, at) in places.items()
             }
     return {x.name: weights[x.name] if x.name in weights else read_tensor(x, origin) for x in tensors}
 

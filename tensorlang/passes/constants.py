@@ -14,6 +14,7 @@ from tensorlang.graph.definitions import as_tensor
 from tensorlang.graph.graph import Graph
 from tensorlang.graph.node import Node
 from tensorlang.graph.value import Value
+from tensorlang.ir.arrays import freeze
 from tensorlang.ir.definition import Formula, tensors_behind
 from tensorlang.ir.expr import PRIMITIVES, Call, Int
 from tensorlang.ir.float_mode import in_default_float_mode
@@ -36,10 +37,7 @@ def static_count(node: Node) -> float:
 
 def adopted(graph: Graph, result: Any, name: str) -> Value:
     """A constant for an array that nobody else holds, without a copy."""
-    array = result.data if isinstance(result, QuantizedArray) else result
-    while isinstance(array, np.ndarray):
-        array.flags.writeable = False
-        array = array.base
+    freeze(result.data if isinstance(result, QuantizedArray) else result)
     return graph.constant(result, name)
 
 

@@ -239,10 +239,18 @@ class _CheckInserter:
     def _extent(self, reduction: Reduction, position: int, scope: _Scope) -> Expr:
         (given,), (extent,) = scope.roots, self._checked(scope)
         extent = self._subscript(given, extent)
-        if not self._is_static(extent) and isinstance(given, Cast):
-            clamped = make.minimum(make.maximum(Cast(INT64, extent), 0), MAX_SIZE)
-            extent = Cast(INDEX, clamped)
         axis, name = reduction.axes[position], label(self.buffer.name)
+        if not self._is_static(extent) and isinstance(given, Cast):
+            stored = make.cast(given.value.dtype, extent)  # a large uint64 is negative as an index
+            fits = make.le(stored, MAX_SIZE) if stored.dtype.bits == 64 else TRUE
+            # One that is too long runs no steps, since its loop runs even where a `where` drops the result.
+            count = make.select(fits, Cast(INT64, extent), make.const(0, INT64))
+            extent = Cast(INDEX, make.minimum(make.maximum(count, 0), MAX_SIZE))
+            if fits is not TRUE:
+                problem = f"the extent of {axis} in {name} is {_brief(given)}, which is over 2**40."
+                failure = Failure("BoundsError", (problem,), ())
+                ok = self._require(fits, failure, scope.domain, scope.guards[given])
+                extent = extent if ok is TRUE else Checked(extent, ok, failure)
         sizes_only = self._is_static(extent) and all(var.is_size for var in extent.variables)
         if sizes_only:
             text = f"the extent of {axis} in {name} is {_brief(given)} = ", ", which is negative."

@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 
@@ -6,6 +7,7 @@ import onnx
 import pytest
 
 from tensorlang.command import main
+from tests.disk import contents, full_disk
 from tests.onnx.models import model, normal
 
 A, B = normal(2, 3), normal(3)
@@ -83,3 +85,24 @@ def test_as_a_module(request, tmp_path):
     done = subprocess.run(command, cwd=request.config.rootpath, capture_output=True, text=True)
     assert done.returncode == 1
     assert done.stderr.startswith("tensorlang: ArgumentError: the input 'a' is missing.")
+
+
+@pytest.mark.parametrize("output", ["b.npy", "./b.npy", "soft.npy", "hard.npy", "model.npy", "weights.npy"])
+def test_it_never_overwrites_what_it_reads(output, tmp_path, capsys):
+    scaled = model("m (float[3] b) => (float[3] y) { y = Mul(b, w) }", w=B)
+    onnx.save(scaled, "scaled.onnx", save_as_external_data=True, location="weights.npy", size_threshold=0)
+    os.symlink("b.npy", "soft.npy"), os.link("b.npy", "hard.npy"), os.symlink("scaled.onnx", "model.npy")
+    before = contents(tmp_path)
+    assert main(["run", "scaled.onnx", "b=b.npy", "-o", output]) == 1
+    assert "would overwrite" in capsys.readouterr().err and contents(tmp_path) == before
+
+
+@pytest.mark.parametrize("output", ["a.npy", "in.npz"])
+def test_a_full_disk_leaves_the_old_output(output, tmp_path, capsys):
+    onnx.save(model("m (float[3] b) => (float[3] y) { y = Neg(b) }"), "negate.onnx")
+    before, command = contents(tmp_path), ["run", "negate.onnx", "b.npy", "-o", output]
+    with full_disk(130):
+        assert main(command) == 1
+    assert "cannot write" in capsys.readouterr().err and contents(tmp_path) == before
+    assert main(command) == 0
+    np.testing.assert_array_equal(np.load(output) if output == "a.npy" else np.load(output)["y"], -B)

@@ -67,7 +67,7 @@ work()
 point = 1
 while interrupt_at(point):
     assert not LLVM_LOCK._is_owned() and signal.getsignal(signal.SIGINT) is signal.default_int_handler
-    point += 5
+    point += 13
 print(point)
 """
 

@@ -96,3 +96,62 @@ def test_pytorch_tensors_that_cannot_be_shared_are_refused(scale):
         scale(torch.ones(3, requires_grad=True), 2.0)
     with pytest.raises(tl.ArgumentError, match="must have dtype float32, found bfloat16"):
         scale(torch.ones(3, dtype=torch.bfloat16), 2.0)
+
+
+class Immutable(Foreign):
+    """Like JAX's arrays, it has the first protocol only, and tells only NumPy that it is read-only."""
+
+    def __init__(self, array):
+        self.array, self.__dlpack__ = array, lambda **_: array.__dlpack__()
+
+    def __array__(self, dtype=None, copy=None):
+        return np.broadcast_to(self.array, self.array.shape)
+
+
+def copying(export):
+    def make(array):
+        tensor = Foreign(array)
+        tensor.__dlpack__ = lambda **options: export(array, options)
+        return tensor
+
+    return make
+
+
+@pytest.mark.parametrize(
+    ("make", "cause"),
+    [
+        (Immutable, "read-only"),
+        (copying(lambda array, options: array.__dlpack__(**options | {"copy": True})), "copy"),
+        (copying(lambda array, options: array.copy().__dlpack__(**options)), "copy"),
+        (copying(lambda array, options: array.copy().__dlpack__()), "copy"),
+        (lambda array: Foreign(np.lib.stride_tricks.as_strided(array, strides=(0,))), "broadcast"),
+    ],
+)
+def test_an_output_that_cannot_take_the_result_is_refused(scale, make, cause):
+    a, c = whole_numbers(9), np.ones(9, "f")
+    for fill in (lambda out: scale(a, 2.0, out=out), lambda out: tl.ops.negative(a, out=out)):
+        with pytest.raises(tl.ArgumentError, match=cause):
+            fill(make(c))
+    assert c.tolist() == [1] * 9 and scale(make(c), 2.0).tolist() == [2] * 9
+
+
+def test_a_lazy_negation_is_read_with_its_sign_and_not_filled(scale):
+    a = whole_numbers(9)
+    negated = Foreign(a)
+    negated.is_neg, negated.resolve_neg = lambda: True, lambda: Foreign(-a)
+    np.testing.assert_array_equal(scale(negated, 2.0), -2 * a)
+    with pytest.raises(tl.ArgumentError, match="negative bit"):
+        scale(a.copy(), 2.0, out=negated)
+
+
+def test_pytorch_notices_a_write_and_keeps_its_signs(scale):
+    torch = pytest.importorskip("torch")
+    imaginary = torch.tensor([1 + 2j, 3 + 4j]).conj().imag
+    for double in (lambda x: scale(x, 2.0), lambda x: tl.ops.add(x, x), tl.jit(lambda x: x * 2)):
+        assert double(imaginary).tolist() == [-4, -8]
+    for fill in (lambda x: scale(x, 2.0, out=x), lambda x: tl.ops.negative(x, out=x)):
+        saved = torch.ones(3)
+        loss = (torch.ones(3, requires_grad=True) * saved).sum()
+        fill(saved)
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            loss.backward()

@@ -67,11 +67,12 @@ class Fold:
         """The most steps along each axis at any of the points, and the faults in their extents."""
         box: list[int] = []
         faults = None
-        for extent in self.plan.extents:
+        for extent, written in zip(self.plan.extents, self.plan.reduction.extents, strict=True):
             most = 0
             varies = not extent.roots[0].variables.isdisjoint(self.plan.reduction.axes)
             for _, scope in self.runs(box) if varies or 0 in box else [(1, self.scope)]:
                 ((steps, bad),) = yield from self.interpreter.run(extent, scope)
+                bad = earliest([bad, self.interpreter.too_long(written, steps)])
                 if bad is not None:
                     steps = np.where(bad < SOUND, 0, steps)
                     faults = earliest([faults, with_rank(bad, self.rank).min(axis=0)])

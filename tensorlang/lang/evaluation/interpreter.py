@@ -26,6 +26,7 @@ from tensorlang.ir.expr import (
 )
 from tensorlang.ir.printer import label
 from tensorlang.ir.traverse import walk
+from tensorlang.ir.types import MAX_SIZE
 from tensorlang.lang import reference
 from tensorlang.lang.evaluation.batch import SOUND, Batch, Faults, chosen, earliest, with_rank
 from tensorlang.lang.evaluation.fold import Fold, Result, Scope, Task, complete
@@ -148,6 +149,16 @@ class Interpreter:
             )
 
         return self._numbered(is_empty, error) if is_empty.any() else None
+
+    def too_long(self, extent: Expr, steps: Array) -> Faults:
+        """A fault at each point where data gives an extent that no axis may have."""
+
+        def error(_: Pick) -> TensorlangError:
+            return BoundsError(f"{self.name} reduces over the extent {extent}, which is over 2**40.")
+
+        is_unsigned = isinstance(extent, Cast) and extent.value.dtype.numpy == np.uint64
+        is_over = np.asarray((steps.astype(np.uint64) if is_unsigned else steps) > MAX_SIZE)
+        return self._numbered(is_over, error) if is_over.any() else None
 
     def _numbered(self, bad: Array, error: Callable[[Pick], TensorlangError]) -> Faults:
         first = self.faults_numbered
