@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 import tensorlang as tl
+from tensorlang.ir import plain
 from tensorlang.runtime import host
 from tests.stored.programs import (
     assert_same_bits,
@@ -164,7 +165,7 @@ def test_a_jitted_function_of_format_1_still_loads():
 def test_a_kernel_from_a_later_release_is_refused():
     stored = pickle.dumps(tl.build(packed_layer(WEIGHTS).s))
     with pytest.raises(tl.DefinitionError, match="format version 9"):
-        pickle.loads(stored.replace(b'{"version":1', b'{"version":9'))
+        pickle.loads(stored.replace(b'{"version":%d' % plain.VERSION, b'{"version":9'))
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn"])

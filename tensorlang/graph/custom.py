@@ -43,7 +43,8 @@ def compute_node(what: object, inputs: Mapping[Tensor, Node]) -> Node:
     bound = bound_sizes(list(inputs), list(inputs.values()))
 
     def in_graph(tensor: Tensor) -> Type:
-        return Type(tuple(canonical(substitute(n, bound)) for n in tensor.buffer.shape), tensor.buffer.dtype)
+        sizes = tuple(canonical(substitute(n, bound)) for n in tensor.buffer.shape)
+        return Type(sizes, tensor.buffer.dtype, tensor.weak)
 
     for placeholder, node in inputs.items():
         if in_graph(placeholder) != node.type._replace(weak=False):

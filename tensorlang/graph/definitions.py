@@ -16,7 +16,7 @@ def as_tensor(node: Node, tensors: dict[Node, Tensor]) -> Tensor:
         return node.as_constant(node.name)
     if node.body is not None:
         return as_tensors(node.body, [tensors[each] for each in node.inputs])[0]
-    return describe(OPERATORS[node.op], node.operands, tensors, node.attributes)[0].tensor
+    return describe(OPERATORS[node.op], node.operands, tensors, node.attributes).tensor
 
 
 def as_tensors(graph: Graph, inputs: Sequence[Tensor]) -> list[Tensor]:

@@ -98,13 +98,15 @@ class Graph:
         """A node for a Compute of your own, or for its Schedule: `g.compute(C, {A: x, B: y})`."""
         if not isinstance(inputs, Mapping):
             raise DefinitionError(f"compute takes {{placeholder: value}}, found {type(inputs).__name__}.")
-        return self.add(compute_node(what, {key: self.node_of(value) for key, value in inputs.items()}))
+        nodes = {key: self._passed(value, getattr(key, "dtype", None)) for key, value in inputs.items()}
+        return self.add(compute_node(what, nodes))
 
     def call(self, other: Graph, *values: Any) -> Any:
         """Copy another graph's nodes here, on these inputs. Returns its output, or a tuple of them."""
         if not isinstance(other, Graph):
             raise DefinitionError(f"call takes a tl.Graph, found {type(other).__name__}.")
-        given = [self.node_of(value) for value in values]
+        dtypes = iter([None if node.type.weak else node.dtype for node in other.inputs])
+        given = [self._passed(value, next(dtypes, None)) for value in values]
         wanted, found = ([node.type for node in nodes] for nodes in (other.inputs, given))
         if wanted != found:
             raise DefinitionError(
@@ -118,6 +120,12 @@ class Graph:
         self.usual_sizes = other.usual_sizes | self.usual_sizes
         results = tuple(self.value(copies[node]) for node in other.outputs)
         return results[0] if len(results) == 1 else results
+
+    def _passed(self, value: Any, dtype: DTypeLike) -> Node:
+        """A weak value meets the type of the input that it is passed to."""
+        node = self.node_of(value)
+        meets = node.type.weak and dtype is not None and (as_dtype(dtype).is_float or dtype == node.dtype)
+        return value.astype(dtype).node if meets else node  # type: ignore[no-any-return]
 
     def output(self, *values: Any) -> None:
         """Add one or several values to what the graph returns."""
@@ -234,7 +242,7 @@ class Graph:
             if node in seen or not seen.issuperset(node.inputs):
                 raise DefinitionError(f"{label(node.name)} is listed twice, or before one of its inputs.")
             seen.add(node)
-            if (expected := _expected_type(node)) != node.type:
+            if (expected := inferred_type(node)) != node.type:
                 raise DefinitionError(f"{label(node.name)} claims to be {node.type}, but it is {expected}.")
         for node in self.outputs:
             if node not in seen:
@@ -258,7 +266,7 @@ class Graph:
         return show_graph(self)
 
 
-def _expected_type(node: Node) -> Type:
+def inferred_type(node: Node) -> Type:
     if node.body is not None:
         node.body.verify()
         if [x.type for x in node.body.inputs] != [x.type for x in node.inputs] or len(node.body.outputs) != 1:
@@ -297,8 +305,8 @@ class _Application:
 @functools.lru_cache(1 << 10)
 def _infer(applied: _Application) -> tuple[Type, dict[str, Any], tuple[Requirement, ...]]:
     tensors = {x: x.type.placeholder(x.name) for x in applied.operands if isinstance(x, Node)}
-    definition, weak = describe(applied.operator, applied.operands, tensors, applied.attributes)
-    result = Type.of(definition.tensor, weak)
+    definition = describe(applied.operator, applied.operands, tensors, applied.attributes)
+    result = Type.of(definition.tensor)
     inherited = {size for node in tensors for size in node.type.sizes}
     requirements = list(definition.requirements)
     for axis, size in enumerate(result.sizes):

@@ -17,9 +17,7 @@ from tensorlang.ir.printer import label, show_shape
 from tensorlang.ir.types import DType
 from tensorlang.lang.dtypes import public_dtype
 from tensorlang.lang.expression import Expr, public_size
-from tensorlang.lang.promotion import Operand
-from tensorlang.lang.tensor import Compute, Tensor
-from tensorlang.ops.elementwise import Elementwise
+from tensorlang.lang.tensor import Tensor
 from tensorlang.ops.operator import OPERATORS, Definition, Kind, Operator, frozen
 from tensorlang.ops.sizes import canonical
 
@@ -30,11 +28,11 @@ if TYPE_CHECKING:
 class Type(NamedTuple):
     sizes: tuple[ir.Expr, ...]  # in the one spelling that `canonical` gives
     element: DType
-    weak: bool = False  # a Python scalar, which takes the float type that it meets
+    weak: bool = False  # a Python scalar or a weak Compute, which takes the float type that it meets
 
     @staticmethod
-    def of(tensor: Tensor, weak: bool = False) -> Type:
-        return Type(tuple(map(canonical, tensor.buffer.shape)), tensor.buffer.dtype, weak)
+    def of(tensor: Tensor) -> Type:
+        return Type(tuple(map(canonical, tensor.buffer.shape)), tensor.buffer.dtype, tensor.weak)
 
     def placeholder(self, name: str) -> Tensor:
         return Tensor(ir.Buffer(name, self.element, self.sizes, Input()))
@@ -98,22 +96,15 @@ class Node:
 
 def describe(
     operator: Operator, operands: Sequence[Any], tensors: Mapping[Node, Tensor], attributes: Mapping[str, Any]
-) -> tuple[Definition, bool]:
-    """An operator's definition, given the Tensor that stands for each node, and whether it is weak."""
-    if not isinstance(operator, Elementwise):
-        return operator.describe(
-            [tensors[x] if isinstance(x, Node) else x for x in operands], **attributes
-        ), False
+) -> Definition:
+    """An operator's definition, given the Tensor that stands for each node."""
 
-    def stand_in(node: Node) -> Tensor | Expr:
-        return Expr(Operand(tensors[node][()].node, weak=True)) if node.type.weak else tensors[node]
+    def tensor_of(node: Node) -> Tensor:
+        # As in NumPy, a Python scalar that is reshaped or reduced becomes an array first.
+        stays_weak = operator.kind is Kind.ELEMENTWISE or bool(node.type.sizes)
+        return Tensor(tensors[node].buffer, node.type.weak and stays_weak)
 
-    given = [stand_in(each) if isinstance(each, Node) else each for each in operands]
-    definition = operator.describe(given, **attributes)
-    if any(isinstance(each, Tensor) for each in given) or attributes.get("dtype") is not None:
-        return definition, False
-    element = operator.element(given, None)  # a Compute would store a weak float as float32
-    return Definition(Compute((), lambda: element, operator.name, element.dtype), {}), element.weak
+    return operator.describe([tensor_of(x) if isinstance(x, Node) else x for x in operands], **attributes)
 
 
 class _Contents:

@@ -6,13 +6,14 @@ tuple that starts with a tag.
 
 from __future__ import annotations
 
+import dataclasses
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from tensorlang.graph.graph import Graph
+from tensorlang.graph.graph import Graph, inferred_type
 from tensorlang.graph.node import Node, Type
 from tensorlang.ir import plain
 from tensorlang.ir.arrays import Array
@@ -22,7 +23,7 @@ from tensorlang.lang.expression import Dim, Expr
 from tensorlang.lang.promotion import Operand
 from tensorlang.lang.quantized import QuantizedArray
 from tensorlang.lang.tensor import Tensor
-from tensorlang.ops.operator import Requirement
+from tensorlang.ops.operator import OPERATORS, Kind, Requirement
 from tensorlang.schedule.schedule import Schedule
 from tensorlang.schedule.stage_graph import ScheduleStep
 
@@ -56,14 +57,30 @@ def _flatten(graph: Graph) -> tuple[Any, ...]:
 
 def _restore(nodes: Any, outputs: Any, requirements: Any, names: Any, usual_sizes: Any = ()) -> Graph:
     graph = Graph()
+    restored: list[Node] = []
     for op, name, own_type, operands, attributes, body in nodes:
-        decoded = tuple(_decode(each, graph.nodes) for each in operands)
-        named = {key: _decode(each, graph.nodes) for key, each in attributes}
-        graph.add(Node(op, name, Type(*own_type), decoded, named, body and _restore(*body)))
-    graph.outputs = [graph.nodes[n] for n in outputs]
+        decoded = tuple(_decode(each, restored) for each in operands)
+        named = {key: _decode(each, restored) for key, each in attributes}
+        graph.nodes += _with_stored_type(
+            Node(op, name, Type(*own_type), decoded, named, body and _restore(*body))
+        )
+        restored.append(graph.nodes[-1])
+    graph.outputs = [restored[n] for n in outputs]
     graph.requirements = {Requirement(*each): None for each in requirements}
     graph._names, graph.usual_sizes = Counter(dict(names)), dict(usual_sizes)
     return graph
+
+
+def _with_stored_type(node: Node) -> list[Node]:
+    """Version 1 had other defaults for quantized operands, so some of its nodes must spell out their type."""
+    has_default = node.op in OPERATORS and any(each.type.element.is_quantized for each in node.inputs)
+    if not has_default or (default := inferred_type(node)) == node.type:
+        return [node]
+    spelled = {"dtype": node.type.element}
+    if node.kind is Kind.ELEMENTWISE:
+        return [dataclasses.replace(node, attributes=spelled)]
+    source = dataclasses.replace(node, type=default)
+    return [source, Node("astype", node.name, node.type, (source,), spelled)]
 
 
 def _encode(value: object, places: Mapping[Node, int]) -> object:
@@ -75,7 +92,7 @@ def _encode(value: object, places: Mapping[Node, int]) -> object:
         case Expr():
             return "expression", *value.as_operand()
         case Tensor():
-            return "tensor", value.buffer
+            return "weak tensor" if value.weak else "tensor", value.buffer
         case Schedule():
             return "schedule", _encode(value.outputs, places), tuple(value.steps)
         case QuantizedArray():
@@ -97,8 +114,8 @@ def _decode(value: Any, nodes: Sequence[Node]) -> Any:
             return Dim(name)
         case "expression", *operand:
             return Expr(Operand(*operand))
-        case "tensor", buffer:
-            return Tensor(buffer)
+        case "tensor" | "weak tensor" as kind, buffer:
+            return Tensor(buffer, kind == "weak tensor")
         case "schedule", outputs, steps:
             return Schedule.replay(_decode(outputs, nodes), (ScheduleStep(*step) for step in steps))
         case "quantized", data, dtype:

@@ -1,6 +1,6 @@
 """Definitions and functions as plain, versioned data: the form of pickles, cache keys and cache entries.
 
-The text is JSON: `{"version": 1, "variables": 2, "rows": [...], "value": ...}`. A row is the name of a class
+The text is JSON: `{"version": 2, "variables": 2, "rows": [...], "value": ...}`. A row is the name of a class
 and those of its fields that differ from their defaults. It refers only to earlier rows, so depth costs no
 recursion. Arrays are not in the text, which refers to them by their place among the attachments.
 
@@ -28,7 +28,7 @@ from tensorlang.ir.types import DType
 from tensorlang.target import Target
 
 # Raise it when older releases could misread new text. Text of every earlier version must still load.
-VERSION = 1
+VERSION = 2
 
 Class = TypeVar("Class", bound=type)
 

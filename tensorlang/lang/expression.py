@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numbers
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, NoReturn, Protocol, TypeAlias
@@ -111,7 +112,7 @@ class Value:
         return self._equality(Op.NE, other)
 
     def _equality(self, op: Op, other: object) -> Any:
-        if not isinstance(other, Value | int | float | np.generic):
+        if not isinstance(other, Value | numbers.Number | np.generic):
             return NotImplemented
         result = Expr(operators.binary(op, self.as_operand(), operand(other)))
         if isinstance(other, Value) and (same := _are_same(self, other)) is not None:
@@ -172,6 +173,12 @@ class Value:
             "and its like for math, astype to convert, tl.Constant for a table and tl.ReduceAxis for a range."
         )
 
+    def _refuse_key(self) -> NoReturn:
+        raise DefinitionError(
+            f"{_brief(self)} has no value until the kernel runs, so a set or a dict cannot look it up. "
+            "Write (i == 0) | (i == 1) for a test, and tl.where or a tl.Constant for a table."
+        )
+
     __index__ = __int__ = __float__ = __round__ = __trunc__ = _refuse_number
 
 
@@ -208,6 +215,8 @@ class Expr(Value):
         return super().__bool__() if self.truth is None else self.truth
 
     def __hash__(self) -> int:
+        if tracing.get() or not (isinstance(self, Variable) or self.is_of_sizes):
+            self._refuse_key()  # `i in {0, 1}` would be False
         return hash(Linear.of(self.node) if is_size(self.node) else self.node)  # N + 1 equals 1 + N
 
     def __array__(self, *_: object, **__: object) -> np.ndarray[Any, Any]:
@@ -287,6 +296,16 @@ def as_name(name: object, default: str) -> str:
     if name is not None and not isinstance(name, str):
         raise DefinitionError(f"a name is a string, found {type(name).__name__}.")
     return default if name is None else str(name)
+
+
+def check_flag(value: object, name: str, function: str, is_named: bool = True) -> None:
+    """Whatever is no bool was meant for another parameter, except 0 or 1 under the flag's own name."""
+    is_bit = is_named and isinstance(value, int | np.integer) and value in (0, 1)
+    if not isinstance(value, bool | np.bool_) and not is_bit:
+        raise DefinitionError(
+            f"{name} of {function} must be True or False, found {value!r}. "
+            "If that is meant for another parameter, pass it by name."
+        )
 
 
 def as_index(value: object, role: str) -> ir.Expr:

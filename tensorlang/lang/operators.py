@@ -9,7 +9,8 @@ import math
 
 from tensorlang.errors import DefinitionError
 from tensorlang.ir import make
-from tensorlang.ir.expr import COMPARISONS, Binary, Call, Cast, Expr, Float, Int, Op, Select
+from tensorlang.ir.expr import COMPARISONS, Binary, Call, Cast, Expr, Float, Int, Op, Select, Var
+from tensorlang.ir.linear import Linear
 from tensorlang.ir.traverse import rewrite
 from tensorlang.ir.types import BOOL, FLOAT32, FLOAT64, INDEX, INT8, INT64, UINT64, DType
 from tensorlang.lang.promotion import Operand, cast, common_type, convert, stored_type
@@ -102,6 +103,8 @@ def power(base: Operand, exponent: Operand) -> Operand:
     """A small constant exponent becomes products, wherever those are as accurate as `pow`."""
     weak, dtype = base.weak and exponent.weak, common_type(base, exponent)
     dtype = INT8 if dtype == BOOL else dtype
+    if weak and _is_negated_count(exponent.node):
+        dtype = FLOAT64  # `2 ** -i` is a fraction, as in Python
     x, y = convert(base, dtype), convert(exponent, dtype)
     folded = y if y.variables or y.reads_memory else rewrite(y, make.fold)
     count = folded.value if isinstance(folded, Int | Float) else math.nan
@@ -122,6 +125,14 @@ def power(base: Operand, exponent: Operand) -> Operand:
             result = factor if result is one else Binary(Op.MUL, result, factor)
         factor = Binary(Op.MUL, factor, factor)
     return Operand(result if working == dtype else Cast(dtype, result), weak)
+
+
+def _is_negated_count(node: Expr) -> bool:
+    """Whether it is at most 0, and falls as loop variables and Dims grow."""
+    if node.dtype != INDEX or not node.variables:
+        return False
+    form = Linear.of(node)
+    return form.constant <= 0 and all(isinstance(term, Var) and n < 0 for term, n in form.terms.items())
 
 
 def _type_for_products(dtype: DType, count: float) -> DType | None:

@@ -12,8 +12,10 @@ from tensorlang.ir import make
 from tensorlang.ir.definition import Formula
 from tensorlang.ir.linear import normal_form
 from tensorlang.ir.printer import label
+from tensorlang.ir.types import FLOAT32, DType
 from tensorlang.lang.expression import as_name, operand
-from tensorlang.lang.promotion import convert
+from tensorlang.lang.promotion import Operand, common_type, convert
+from tensorlang.lang.quantized import is_representable
 from tensorlang.lang.tensor import Tensor, as_size, define
 
 _MODES = ("constant", "edge", "reflect", "wrap")
@@ -39,8 +41,13 @@ def pad(
     widths = [tuple(as_size(each, role) for each in pair) for pair in pairs(width, tensor, "width")]
     axes = tuple(ir.Var.fresh(f"p{n}") for n in range(tensor.ndim))
     inner = [make.sub(axis, before) for axis, (before, _) in zip(axes, widths, strict=True)]
+    weak = tensor.weak
     if mode == "constant":
-        value = _with_border(source, inner, widths, pairs(constant_values, tensor, "constant_values"))
+        fills = [tuple(map(operand, pair)) for pair in pairs(constant_values, tensor, "constant_values")]
+        borders = [fill for pair in fills for fill in pair]
+        element = Operand(ir.Load(source, tuple(inner)), weak)
+        value = _with_border(convert(element, _padded_type(tensor, borders)), inner, source, widths, fills)
+        weak = weak and all(border.weak for border in borders)
     else:
         indices = (
             index if pair == (make.ZERO, make.ZERO) else _source_index(mode, index, size, pair)
@@ -48,7 +55,7 @@ def pad(
         )
         value = ir.Load(source, tuple(indices))
     shape = [normal_form(make.add(n, make.add(*pair))) for n, pair in zip(source.shape, widths, strict=True)]
-    return Tensor(define(name, tuple(shape), Formula(axes, value, starts_inlined=True)))
+    return Tensor(define(name, tuple(shape), Formula(axes, value, starts_inlined=True)), weak)
 
 
 def pairs(given: object, tensor: Tensor, role: str) -> list[tuple[Any, Any]]:
@@ -72,16 +79,29 @@ def pairs(given: object, tensor: Tensor, role: str) -> list[tuple[Any, Any]]:
     return [(row[0], row[-1]) for row in (rows * tensor.ndim if len(rows) == 1 else rows)]
 
 
+def _padded_type(tensor: Tensor, borders: list[Operand]) -> DType:
+    """The tensor's own type, as in NumPy, unless it has none yet or its quantization lacks a border."""
+    dtype = tensor.buffer.dtype
+    if dtype.is_quantized:
+        numbers = [each.node.value if isinstance(each.node, ir.Int | ir.Float) else None for each in borders]
+        return dtype if all(is_representable(number, dtype) for number in numbers) else FLOAT32
+    is_zero = all(border.literal == 0 for border in borders)  # which suits bools too
+    return common_type(tensor.any_element, *borders) if tensor.weak and not is_zero else dtype
+
+
 def _with_border(
-    source: ir.Buffer, inner: list[ir.Expr], widths: list[tuple[ir.Expr, ...]], fills: list[tuple[Any, Any]]
+    value: ir.Expr,
+    inner: list[ir.Expr],
+    source: ir.Buffer,
+    widths: list[tuple[ir.Expr, ...]],
+    fills: list[tuple[Operand, ...]],
 ) -> ir.Expr:
-    value: ir.Expr = ir.Load(source, tuple(inner))
     border: ir.Expr | None = None
     for index, size, pair, values in zip(inner, source.shape, widths, fills, strict=True):
         for inside, width, fill in zip((make.ge(index, 0), make.lt(index, size)), pair, values, strict=True):
             if width is make.ZERO:
                 continue
-            outside = convert(operand(fill), source.dtype)
+            outside = convert(fill, value.dtype)
             if outside is border and isinstance(value, ir.Select):
                 value = ir.Select(make.all_of([value.condition, inside]), value.then, border)
             else:

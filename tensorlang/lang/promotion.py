@@ -15,7 +15,7 @@ from tensorlang.ir.types import BFLOAT16, BOOL, ELEMENT_TYPES, FLOAT16, FLOAT32,
 
 
 class Operand(NamedTuple):
-    """A weak operand is made of Python scalars, loop variables and Dims alone."""
+    """A weak operand is made of Python scalars, loop variables, Dims and weak tensors alone."""
 
     node: Expr
     weak: bool
@@ -68,8 +68,7 @@ def float_type(*operands: Operand) -> DType:
 
 def stored_type(operand: Operand) -> DType:
     """The type of a tensor whose elements are this operand."""
-    dtype = operand.node.dtype
-    return FLOAT32 if operand.weak and dtype.is_float else INT64 if dtype == INDEX else dtype
+    return INT64 if operand.node.dtype == INDEX else operand.node.dtype
 
 
 def convert(operand: Operand, dtype: DType) -> Expr:

@@ -39,6 +39,15 @@ def _with_quantization(raw: DType, scale: Any, zero_point: Any) -> DType:
     return DType(raw.kind, raw.bits, float(scale), int(zero_point))
 
 
+def is_representable(number: object, dtype: DType) -> bool:
+    """Whether it is a Python number that, as a float32, is the real value of some element of that type."""
+    if not isinstance(number, int | float) or isinstance(number, np.generic):
+        return False
+    steps = np.arange(dtype.lowest, dtype.highest + 1, dtype=np.float32) - dtype.zero_point
+    with np.errstate(over="ignore"):
+        return abs(number) <= _GREATEST_SCALE and np.float32(number) in steps * np.float32(dtype.scale)
+
+
 @dataclass(frozen=True, eq=False, init=False)
 class QuantizedArray:
     """An array of a quantized type. `data` is its raw integers, which are shared and not copied."""

@@ -39,16 +39,17 @@ class Recurrence(Tensor):
         name = as_name(name, "recurrence")
         sizes = as_shape(shape, name)
         axes = axes_of(fn, len(sizes), name, skip=1)
-        start = operand(initial)
+        start, weak = operand(initial), False
         if dtype is None:  # the type of the first step
             stand_in = _Itself(ir.Buffer(name, BOOL, sizes), axes, start, first_step=True)
-            dtype = stored_type(trace(fn, name, stand_in, *map(Variable, axes)))
+            first = trace(fn, name, stand_in, *map(Variable, axes))
+            dtype, weak = stored_type(first), first.weak
         element_type: DType = as_dtype(dtype)
         previous = ir.Buffer(name, element_type, sizes)
         value = convert(trace(fn, name, _Itself(previous, axes, start), *map(Variable, axes)), element_type)
         _check_reductions(name, value, previous)
         sweep = _sweep(name, axes, self_distances([value], previous, axes))
-        super().__init__(define(name, sizes, Formula(axes, value, previous if sweep else None, sweep)))
+        super().__init__(define(name, sizes, Formula(axes, value, previous if sweep else None, sweep)), weak)
 
 
 class _Itself(Tensor):

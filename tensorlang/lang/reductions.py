@@ -22,6 +22,7 @@ from tensorlang.lang.expression import (
     Variable,
     as_extent,
     as_name,
+    check_flag,
     operand,
     public_size,
     tracing,
@@ -199,6 +200,7 @@ def reduce(
     order, unless `associative` promises that any order and grouping of the values will do. `initial` is
     used once, so it need not be an identity.
     """
+    check_flag(associative, "associative", "reduce")
     axes = as_axes(axis, "reduce")
     elements, starts = _members(values), _members(initial)
     parameter_names(combine, 2, "reduce needs a function of the state and the next value")

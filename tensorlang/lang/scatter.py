@@ -11,7 +11,7 @@ from tensorlang.ir.printer import label
 from tensorlang.ir.traverse import replace_nodes
 from tensorlang.lang.dtypes import DTypeLike
 from tensorlang.lang.expression import ExprLike, as_name, operand
-from tensorlang.lang.promotion import convert, stored_type
+from tensorlang.lang.promotion import common_type, convert, stored_type
 from tensorlang.lang.reductions import AxisLike, as_axes, standard_reduction
 from tensorlang.lang.tensor import ShapeLike, Tensor, as_shape, as_subscripts, define
 
@@ -55,7 +55,9 @@ class Scatter(Tensor):
                 axes.append(ir.Var.fresh("bin"))
                 targets.append((axes[-1], subscript))
         total = standard_reduction(combine, operand(value), reduced or as_axes([], name), dtype).as_operand()
-        result = convert(total, stored_type(total))
+        starts = [] if initial is None else [operand(initial)]
+        meets_initial = total.weak and total.node.dtype.is_float
+        result = convert(total, common_type(total, *starts) if meets_initial else stored_type(total))
         member = total.node if isinstance(total.node, ir.Reduced) else total.node.children[0]
         assert isinstance(member, ir.Reduced)
         reduction = member.reduction
@@ -67,6 +69,5 @@ class Scatter(Tensor):
         if not targets and reduction.needs_an_element:  # unlike tl.max, it has a value when it is empty
             reduction = reduction.replace(combiner=reduction.combiner.replace(name="reduce"))
         result = replace_nodes(result, {member: ir.Reduced(reduction)})
-        super().__init__(
-            define(name, sizes, Formula(tuple(axes), result, targets=tuple(targets)), [*reduced])
-        )
+        buffer = define(name, sizes, Formula(tuple(axes), result, targets=tuple(targets)), [*reduced])
+        super().__init__(buffer, dtype is None and all(each.weak for each in (total, *starts)))

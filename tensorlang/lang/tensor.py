@@ -44,8 +44,10 @@ ShapeLike = Sequence[SizeLike] | int | str | Expr
 class Tensor(Value):
     """An array in a definition. `T[i, j]` reads it; one of rank 0 also stands in expressions as it is."""
 
-    def __init__(self, buffer: ir.Buffer) -> None:
-        self.buffer = buffer
+    weak = False  # like a Python scalar, an element takes the float type that it meets
+
+    def __init__(self, buffer: ir.Buffer, weak: bool = False) -> None:
+        self.buffer, self.weak = buffer, weak
 
     @property
     def name(self) -> str:
@@ -65,7 +67,13 @@ class Tensor(Value):
 
     @user_facing
     def __getitem__(self, key: ExprLike | Sequence[ExprLike]) -> Expr:
-        return Expr(Operand(ir.Load(self.buffer, as_subscripts(key, self.name, self.buffer.shape)), False))
+        subscripts = as_subscripts(key, self.name, self.buffer.shape)
+        return Expr(Operand(ir.Load(self.buffer, subscripts), self.weak))
+
+    @property
+    def any_element(self) -> Operand:
+        """What promotion sees of it."""
+        return Operand(ir.Load(self.buffer, (make.ZERO,) * self.ndim), self.weak)
 
     def __setitem__(self, key: object, value: object) -> None:
         raise DefinitionError(
@@ -87,7 +95,7 @@ class Tensor(Value):
         return super()._equality(op, other)
 
     def __hash__(self) -> int:
-        return hash(self.buffer)
+        return self._refuse_key() if tracing.get() and not self.ndim else hash(self.buffer)
 
     def __getstate__(self) -> object:
         """All that it depends on comes first, so pickle shares it with other tensors and never goes deep."""
@@ -100,8 +108,8 @@ class Tensor(Value):
         raise DefinitionError(f"{label(self.name)} cannot be iterated. Reduce over a tl.ReduceAxis instead.")
 
     def __repr__(self) -> str:
-        kind = type(self).__name__
-        return f"{kind}({show_shape(self.shape)}, {self.buffer.dtype}, name={self.name!r})"
+        kind, dtype = type(self).__name__, f"{'weak ' * self.weak}{self.buffer.dtype}"
+        return f"{kind}({show_shape(self.shape)}, {dtype}, name={self.name!r})"
 
 
 class Placeholder(Tensor):
@@ -144,7 +152,7 @@ class Compute(Tensor):
         axes = axes_of(fn, len(sizes), name)
         value = trace(fn, name, *map(Variable, axes))
         node = convert(value, stored_type(value) if dtype is None else as_dtype(dtype))
-        super().__init__(define(name, sizes, Formula(axes, node)))
+        super().__init__(define(name, sizes, Formula(axes, node)), value.weak and dtype is None)
 
 
 def as_shape(shape: object, name: str) -> tuple[ir.Expr, ...]:

@@ -17,6 +17,7 @@ from tensorlang.lowering.checks import size_checks
 from tensorlang.lowering.flatten import flatten_accesses
 from tensorlang.lowering.inline import inline_stages
 from tensorlang.lowering.memory import plan_memory
+from tensorlang.lowering.narrow_storage import narrow_storage
 from tensorlang.lowering.partition import partition_loops
 from tensorlang.lowering.produce import Marker
 from tensorlang.lowering.realize import Wrapper, realize
@@ -43,7 +44,7 @@ def lower_schedule(
     known = Simplifier(Facts.about([*inputs, *schedule.tensors]))
     check_inlined(schedule)
     bodies = inline_stages(schedule)
-    body = known.statement(realize(schedule, bodies, known, wrap, mark))
+    body = narrow_storage(known.statement(realize(schedule, bodies, known, wrap, mark)))
     check_unrolled_size(body)
     if fast_math:
         body = loosen_math(body)

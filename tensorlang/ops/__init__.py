@@ -9,9 +9,11 @@ from tensorlang.lang import transcendental as _transcendental
 from tensorlang.ops.contractions import einsum as einsum
 from tensorlang.ops.contractions import matmul as matmul
 from tensorlang.ops.elementwise import Choice as _Choice
+from tensorlang.ops.elementwise import Clipping as _Clipping
 from tensorlang.ops.elementwise import Conversion as _Conversion
 from tensorlang.ops.elementwise import Elementwise as _Elementwise
 from tensorlang.ops.elementwise import Power as _Power
+from tensorlang.ops.elementwise import Selection as _Selection
 from tensorlang.ops.elementwise import astype as _astype
 from tensorlang.ops.gather import arange as arange
 from tensorlang.ops.gather import concatenate as concatenate
@@ -61,14 +63,14 @@ greater = _Elementwise(_binary.greater)
 greater_equal = _Elementwise(_binary.greater_equal)
 equal = _Elementwise(_binary.equal)
 not_equal = _Elementwise(_binary.not_equal)
-minimum = _Elementwise(_functions.minimum)
-maximum = _Elementwise(_functions.maximum)
+minimum = _Selection(_functions.minimum)
+maximum = _Selection(_functions.maximum)
 where = _Choice(_functions.where)
 fma = _Elementwise(_functions.fma)
 pow = _Power(_transcendental.pow)
 atan2 = _Elementwise(_transcendental.atan2)
 
-clip = _Elementwise(_functions.clip)
+clip = _Clipping(_functions.clip)
 abs = _Elementwise(_functions.abs)
 negative = _Elementwise(_functions.negative)
 sign = _Elementwise(_functions.sign)

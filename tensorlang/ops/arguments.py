@@ -47,12 +47,11 @@ _PYTHON_SCALARS = (float, int, type(None))
 
 def sort_operands(
     operands: Sequence[Any], names: Sequence[str], operator: str, literals: Container[int] = ()
-) -> tuple[tuple[Slot, ...], list[Any], DType | None, tuple[int, ...], Order | None]:
+) -> tuple[tuple[Slot, ...], list[Any], tuple[int, ...], Order | None]:
     """Broadcast operands, as their slots and the kernel's arguments.
 
-    Then come the first quantized type, the common shape, and the order in which arrays were flattened. That
-    is None where one of them has to be stretched. Python scalars at the positions in `literals` are
-    compiled in.
+    Then come the common shape, and the order in which arrays were flattened. That is None where one of them
+    has to be stretched. Python scalars at the positions in `literals` are compiled in.
     """
     arrays: dict[int, tuple[Array, DType | None]] = {}
     for n, value in enumerate(operands):
@@ -65,7 +64,7 @@ def sort_operands(
     if len(shaped) > 1 and any(array.shape != shape for array in shaped):
         shape, order = broadcast_shapes([array.shape for array in shaped], operator, ArgumentError), None
 
-    slots, inherited = [], None
+    slots = []
     arguments: list[Any] = []
     quantizations: list[float] = []
     for n, value in enumerate(operands):
@@ -79,8 +78,7 @@ def sort_operands(
         arguments.append(array.ravel(order) if is_flat else array)
         if quantized:
             quantizations += [quantized.scale, quantized.zero_point]
-            inherited = inherited or quantized
-    return tuple(slots), arguments + quantizations, inherited, shape, order
+    return tuple(slots), arguments + quantizations, shape, order
 
 
 def unpack(value: object, name: str, operator: str, to_fill: bool = False) -> tuple[Array, DType | None]:

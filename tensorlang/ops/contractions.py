@@ -13,7 +13,7 @@ from tensorlang.ir.printer import show_shape
 from tensorlang.ir.types import DType
 from tensorlang.lang import reductions
 from tensorlang.lang.expression import Expr
-from tensorlang.lang.promotion import promote_types
+from tensorlang.lang.promotion import common_type
 from tensorlang.lang.reductions import ReduceAxis
 from tensorlang.lang.tensor import Compute, Tensor
 from tensorlang.ops.broadcast import broadcast_shapes
@@ -32,8 +32,7 @@ class _Factor(NamedTuple):
 
 
 def product_type(tensors: Sequence[Tensor]) -> DType:
-    types = [tensor.buffer.dtype for tensor in tensors]
-    return functools.reduce(promote_types, types, types[0])
+    return common_type(*(tensor.any_element for tensor in tensors))
 
 
 @operator(Kind.CONTRACTION, operands=2)

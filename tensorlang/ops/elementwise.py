@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ from tensorlang.errors import DefinitionError
 from tensorlang.ir.types import UINT8, DType
 from tensorlang.lang.dtypes import DTypeLike, as_dtype
 from tensorlang.lang.expression import Expr, operand
-from tensorlang.lang.quantized import QuantizedArray, public_array
+from tensorlang.lang.quantized import QuantizedArray, is_representable, public_array
 from tensorlang.lang.tensor import Compute, Tensor
 from tensorlang.ops.arguments import FLAT, Inputs, Slot, check_output, sort_operands
 from tensorlang.ops.broadcast import broadcast_read, broadcast_shapes
@@ -25,7 +26,7 @@ class _Built(NamedTuple):
 
 
 class Elementwise(Operator):
-    """`dtype=` quantizes the result. Without it, a quantized operand's quantization is kept."""
+    """A quantized operand is its real value as a float32. `dtype=` or `out=` quantizes the result."""
 
     def __init__(self, function: Callable[..., Expr]) -> None:
         super().__init__(function, attributes=["dtype"])
@@ -50,6 +51,8 @@ class Elementwise(Operator):
         value: Expr = self.function(*elements)
         if dtype is None or dtype == value.node.dtype or (dtype.is_quantized and value.node.dtype.is_float):
             return value
+        if value.weak and dtype.is_float:
+            return value.astype(dtype)
         raise DefinitionError(
             f"it gives {value.node.dtype} here, so it cannot take dtype={dtype}, which only sets the "
             "quantization of a float result. Change types with tl.ops.convert."
@@ -59,23 +62,25 @@ class Elementwise(Operator):
         """Where a Python scalar must be known to the definition, and not only passed to its kernel."""
         return ()
 
+    def kept_quantization(self, operands: Sequence[Any]) -> DType | None:
+        """The operands' quantized type, if it holds every result exactly."""
+        return None
+
     def define(self, operands: Sequence[Any], dtype: DType | None = None, **_: Any) -> Tensor:
-        types = [each.buffer.dtype for each in operands if isinstance(each, Tensor)]
-        return self._compute(operands, dtype, next((t for t in types if t.is_quantized), None), Expr.astype)
+        is_quantized = any(map(_quantization, operands))
+        return self._compute(operands, dtype or self.kept_quantization(operands), is_quantized, Expr.astype)
 
     def run(self, operands: Sequence[Any], out: Any, dtype: DType | None = None, **_: Any) -> Any:
-        slots, arguments, inherited, shape, order = sort_operands(
+        slots, arguments, shape, order = sort_operands(
             operands, self.operand_names, self.name, self.literals(operands)
         )
-        if inherited and isinstance(out, QuantizedArray):
-            inherited = out.dtype
-        key = (slots, dtype and (dtype.kind, dtype.bits), inherited and inherited.kind)
-        kernel, result = self._built.get(key) or self._built.setdefault(
-            key, self._build(slots, dtype, inherited)
-        )
+        if dtype is None and any(slot.is_quantized for slot in slots):
+            dtype = self.kept_quantization(operands) if out is None else _quantization(out)
+        key = (slots, dtype and (dtype.kind, dtype.bits))
+        kernel, result = self._built.get(key) or self._built.setdefault(key, self._build(slots, dtype))
         if result is None:
-            result = dtype or inherited
-            assert result is not None
+            assert dtype is not None
+            result = dtype
             arguments += [result.scale, result.zero_point]
         target = None if out is None else check_output(out, shape, result, self.name)
         if target is not None and (order is None or target.flags[order]):
@@ -91,7 +96,7 @@ class Elementwise(Operator):
         self,
         operands: Sequence[Any],
         dtype: DType | None,
-        inherited: DType | None,
+        is_quantized: bool,
         quantize: Callable[[Expr, DType], Expr],
     ) -> Tensor:
         def element(*i: Expr) -> Expr:
@@ -99,26 +104,28 @@ class Elementwise(Operator):
             try:
                 value = self.element(elements, dtype)
             except DefinitionError as error:
-                subject = f"{self.name} to quantized values" if inherited else self.name
+                subject = f"{self.name} to quantized values" if is_quantized else self.name
                 raise DefinitionError(f"cannot apply {subject}: {error}") from None
-            result = dtype or (inherited if value.node.dtype.is_float else None)
-            return quantize(value, result) if result and result.is_quantized else value
+            if dtype is None:
+                return value
+            return quantize(value, dtype) if dtype.is_quantized else value.astype(dtype)
 
         shapes = [each.shape for each in operands if isinstance(each, Tensor)]
         return Compute(broadcast_shapes(shapes, self.name, DefinitionError), element, name=self.name)
 
-    def _build(self, slots: Sequence[Slot], dtype: DType | None, inherited: DType | None) -> _Built:
+    def _build(self, slots: Sequence[Slot], dtype: DType | None) -> _Built:
         inputs, (first, *others) = Inputs(self.name), slots
         x, *parameters = map(inputs.declare, slots, self.operand_names)
         # With 8 bits in and out, it is quicker to compute all 256 answers and look each element up.
         uses_table = first.is_quantized and not any(slot.shape for slot in others)
-        uses_table = uses_table and (dtype is None or dtype.bits == 8)
+        uses_table = uses_table and dtype is not None and dtype.bits == 8
         raw = Compute(256, lambda code: code.astype(UINT8).view(x.dtype), "codes") if uses_table else x
         operands = [
             inputs.dequantize(each) if slot.is_quantized else each
             for each, slot in zip([raw, *parameters], slots, strict=True)
         ]
-        result = table = self._compute(operands, dtype, inherited, inputs.quantize)
+        is_quantized = any(slot.is_quantized for slot in slots)
+        result = table = self._compute(operands, dtype, is_quantized, inputs.quantize)
         if uses_table:
             result = Compute(x.shape, lambda i: table[x[i].view(UINT8)], name=self.name)
         kernel = build(result, inputs.placeholders, name=self.name)
@@ -141,8 +148,31 @@ class Power(Elementwise):
         return (1,) * (type(exponent) is int or (type(exponent) is float and exponent in (-1, 0.5, 1, 2)))
 
 
-class Choice(Elementwise):
-    """The type of a condition has no say in the type of a Python integer beside it."""
+class Selection(Elementwise):
+    """Each element of the result is an element of one of the operands."""
+
+    def kept_quantization(self, operands: Sequence[Any]) -> DType | None:
+        dtype = next(filter(None, map(_quantization, operands)), None)
+        fits = dtype and all(
+            x is None or _quantization(x) == dtype or is_representable(x, dtype) for x in operands
+        )
+        return dtype if fits else None
+
+
+class Clipping(Selection):
+    """An infinite bound on its own side is never picked."""
+
+    def kept_quantization(self, operands: Sequence[Any]) -> DType | None:
+        x, *bounds = operands
+        ends = zip(bounds, (-math.inf, math.inf), strict=True)
+        return super().kept_quantization([x, *(b for b, end in ends if type(b) is not float or b != end)])
+
+
+class Choice(Selection):
+    """The type of a condition has no say in the type of the result, or of a Python integer beside it."""
+
+    def kept_quantization(self, operands: Sequence[Any]) -> DType | None:
+        return super().kept_quantization(operands[1:])
 
     def literals(self, operands: Sequence[Any]) -> Sequence[int]:
         is_bool = getattr(operands[0], "dtype", None) == np.bool_
@@ -159,6 +189,11 @@ class Conversion(Elementwise):
         (x,) = elements
         value: Expr = x if dtype is None or dtype.is_quantized else self.function(x, dtype)
         return value
+
+
+def _quantization(value: object) -> DType | None:
+    dtype = value.dtype if isinstance(value, Tensor | QuantizedArray) else None
+    return dtype if isinstance(dtype, DType) else None
 
 
 def astype(x: Expr, dtype: DTypeLike) -> Expr:

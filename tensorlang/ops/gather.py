@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,7 +13,7 @@ from tensorlang.ir.types import INT64, DType
 from tensorlang.lang.dtypes import DTypeLike, as_dtype, public_dtype
 from tensorlang.lang.expression import Expr, operand
 from tensorlang.lang.functions import where
-from tensorlang.lang.promotion import Operand, promote_types
+from tensorlang.lang.promotion import Operand, common_type
 from tensorlang.lang.tensor import Compute, Tensor
 from tensorlang.ops import views
 from tensorlang.ops.broadcast import broadcast_read
@@ -25,8 +24,8 @@ from tensorlang.ops.structured import operator, variadic, with_index
 
 def result_type(tensors: Sequence[Tensor]) -> DType:
     """NumPy's promotion. Tensors of one quantized type keep it."""
-    types = list(dict.fromkeys(tensor.buffer.dtype for tensor in tensors))
-    return functools.reduce(promote_types, types)
+    first, *others = {tensor.buffer.dtype for tensor in tensors}
+    return common_type(*(tensor.any_element for tensor in tensors)) if others else first
 
 
 def flattened(x: Tensor) -> Tensor:
@@ -77,7 +76,7 @@ def take(x: Tensor, indices: Tensor, axis: int | None = None) -> Definition:
     if not indices.buffer.dtype.is_integer:
         raise DefinitionError(f"the indices of take must be integers, found {indices.buffer.dtype}.")
     source = flattened(x) if axis is None else x
-    along = as_axis(axis or 0, source.ndim, "take")
+    along = as_axis(0 if axis is None else axis, source.ndim, "take")
     end, length = along + indices.ndim, source.shape[along]
 
     def element(*i: Expr) -> Expr:
@@ -98,6 +97,7 @@ def update_slice(
     """A copy of `x` after `x[start:stop:step] = values`. The bounds are those of `slice`."""
     spans, attributes, requirements = views.as_window(x.shape, "update_slice", starts, stops, steps, axes)
     views.broadcast_to.define([values], shape=[span.extent for span in spans])  # or refuse the shapes
+    dtype = result_type([x, values]) if x.weak else x.buffer.dtype
 
     def element(*i: Expr) -> Expr:
         inside: list[ir.Expr] = []
@@ -108,8 +108,8 @@ def update_slice(
             index[axis] = distance if abs(step) == 1 else distance // abs(step)
             inside += [(distance >= 0).node, (distance < extent * abs(step)).node]
             inside += [(distance % abs(step) == 0).node] * (abs(step) > 1)
-        new = broadcast_read(values, index).astype(x.buffer.dtype)
-        return _choose(Expr(Operand(make.all_of(inside), weak=True)), new, x[i])
+        new = broadcast_read(values, index).astype(dtype)
+        return _choose(Expr(Operand(make.all_of(inside), weak=True)), new, x[i].astype(dtype))
 
     return Definition(Compute(x.shape, element, "update_slice"), attributes, requirements)
 

@@ -16,7 +16,7 @@ from tensorlang.lang import reductions, transcendental
 from tensorlang.lang.dtypes import DTypeLike, as_dtype, public_dtype
 from tensorlang.lang.expression import Expr
 from tensorlang.lang.functions import maximum, sqrt, square
-from tensorlang.lang.promotion import promote_types
+from tensorlang.lang.promotion import Operand, cast, common_type, promote_types
 from tensorlang.lang.recurrence import Recurrence
 from tensorlang.lang.reductions import ReduceAxis
 from tensorlang.lang.tensor import Compute, Tensor
@@ -60,6 +60,11 @@ def _reduction(x: Tensor, axis: Any, keepdims: Any, name: str, fold: _Fold, **mo
     return Definition(_folded(x, axes, bool(keepdims), name, fold), attributes)
 
 
+def _picking(x: Tensor, fold: _Fold) -> _Fold:
+    """The result is one of the elements, so it is quantized as they are."""
+    return lambda value, steps: fold(value, steps).astype(x.buffer.dtype)
+
+
 def _optional_type(dtype: DTypeLike) -> Any:
     return None if dtype is None else public_dtype(as_dtype(dtype))
 
@@ -79,15 +84,14 @@ def prod(x: Tensor, axis: Any = None, keepdims: bool = False, dtype: DTypeLike =
 
 
 def _extreme(x: Tensor, axis: Any, keepdims: bool, initial: Any, name: str, plain: _Fold) -> Definition:
-    def fold(value: Expr, steps: list[ReduceAxis]) -> Expr:
-        return (
-            plain(value, steps) if initial is None else reductions.extreme_from(name, value, steps, initial)
-        )
+    def from_initial(value: Expr, steps: list[ReduceAxis]) -> Expr:
+        return reductions.extreme_from(name, value, steps, initial)
 
     if not isinstance(initial, int | float | np.generic | None):
         raise DefinitionError(f"initial of {name} must be a number, found {initial!r}.")
-    more = {} if initial is None else {"initial": initial}
-    return _reduction(x, axis, keepdims, name, fold, **more)
+    if initial is None:
+        return _reduction(x, axis, keepdims, name, _picking(x, plain))
+    return _reduction(x, axis, keepdims, name, from_initial, initial=initial)
 
 
 @operator(Kind.REDUCTION)
@@ -191,9 +195,8 @@ def layer_norm(
         value = value if weight is None else value * broadcast_read(weight, i)
         return value if bias is None else value + broadcast_read(bias, i)
 
-    dtype = mean_type(x)
-    for each in given:
-        dtype = promote_types(dtype, each.buffer.dtype)
+    normalized = Operand(cast(x.any_element, mean_type(x)), x.weak)
+    dtype = common_type(normalized, *(each.any_element for each in given))
     return Definition(Compute(x.shape, element, "layer_norm", dtype), {"axes": axes, "eps": eps})
 
 
@@ -201,7 +204,7 @@ def layer_norm(
 def cumsum(x: Tensor, axis: int | None = None, dtype: DTypeLike = None) -> Definition:
     """The running sum, added in order. Integers widen to 64 bits unless `dtype` names the result's type."""
     source = flattened(x) if axis is None else x
-    along = as_axis(axis or 0, source.ndim, "cumsum")
+    along = as_axis(0 if axis is None else axis, source.ndim, "cumsum")
     own = promote_types(x.buffer.dtype, x.buffer.dtype)
     widened = own if own.is_float else UINT64 if own.kind == "uint" else INT64
     result = widened if dtype is None else as_dtype(dtype)

@@ -12,8 +12,10 @@ import numpy as np
 from tensorlang.build import build
 from tensorlang.errors import ArgumentError, DefinitionError, user_facing
 from tensorlang.ir.types import DType
-from tensorlang.lang.expression import Expr
-from tensorlang.lang.tensor import Placeholder, Tensor
+from tensorlang.lang.expression import Expr, check_flag
+from tensorlang.lang.promotion import promote_types
+from tensorlang.lang.quantized import QuantizedArray
+from tensorlang.lang.tensor import Compute, Placeholder, Tensor
 from tensorlang.ops.arguments import check_output, element_type, unpack
 from tensorlang.ops.operator import Definition, Kind, Operator, frozen
 from tensorlang.ops.sizes import entries
@@ -47,6 +49,7 @@ class Structured(Operator):
         self.takes_any_size = takes_any_size  # one kernel serves arrays of many shapes
         self.attribute_names = self.operand_names[operands:]
         self.parameter_names, self.operand_names = self.operand_names, self.operand_names[:operands]
+        self._flags = {name for name, each in self._signature.parameters.items() if each.default is False}
 
     @user_facing
     def __call__(self, *given: Any, out: Any = None, **named: Any) -> Any:
@@ -54,6 +57,8 @@ class Structured(Operator):
             bound = self._signature.bind(*given, **named)
         except TypeError as error:
             raise self.misfit(self.parameter_names, error) from None
+        for name in self._flags & bound.arguments.keys():
+            check_flag(bound.arguments[name], name, self.name, is_named=name in named)
         bound.apply_defaults()
         operands, attributes = self.separate(bound.args)
         return self.dispatch(operands, out, attributes)
@@ -75,6 +80,9 @@ class Structured(Operator):
             if not isinstance(operand, Tensor) and not is_left_out:
                 raise DefinitionError(f"{name} of {self.name} must be an array, found {operand!r}.")
         definition: Definition = self.function(*self.join(operands, list(attributes.values())))
+        tensors = [each for each in operands if each is not None]
+        if self.kind is not Kind.VIEW and all(each.weak for each in tensors):  # a view knows by itself
+            definition.tensor.weak = attributes.get("dtype") is None
         return definition
 
     def define(self, operands: Sequence[Any], **attributes: Any) -> Tensor:
@@ -98,9 +106,14 @@ class Structured(Operator):
                 types.append((array.shape, quantized or element_type(array.dtype, name, self.name)))
         request = _Request(self, tuple(types), frozen(list(attributes.values())), attributes)
         result, general = _checked(request)
+        dtype = result.buffer.dtype
         if out is not None:
-            check_output(out, result.shape, result.buffer.dtype, self.name)  # type: ignore[arg-type]
-        return _kernel(general)(*(each for each in given if each is not None), out=out)
+            if any(each and each[1].is_quantized for each in types) and (
+                dtype.is_float or dtype.is_quantized
+            ):
+                dtype = out.dtype if isinstance(out, QuantizedArray) else promote_types(dtype, dtype)
+            check_output(out, result.shape, dtype, self.name)  # type: ignore[arg-type]
+        return _kernel(general, dtype)(*(each for each in given if each is not None), out=out)
 
 
 class Variadic(Structured):
@@ -158,7 +171,10 @@ def _checked(request: _Request) -> tuple[Tensor, _Request]:
 
 
 @functools.lru_cache(1 << 10)
-def _kernel(request: _Request) -> Callable[..., Any]:
+def _kernel(request: _Request, dtype: DType) -> Callable[..., Any]:
     operands = request.placeholders()
     result = request.operator.describe(operands, **request.attributes).tensor
-    return build(result, [each for each in operands if each is not None], name=request.operator.name)
+    stored = result
+    if dtype != result.buffer.dtype:
+        stored = Compute(result.shape, lambda *i: result[i], request.operator.name, dtype)
+    return build(stored, [each for each in operands if each is not None], name=request.operator.name)

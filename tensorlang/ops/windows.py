@@ -10,9 +10,11 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from tensorlang.errors import DefinitionError
 from tensorlang.ir.printer import show_shape
-from tensorlang.ir.types import BOOL
+from tensorlang.ir.types import BOOL, DType
 from tensorlang.lang import reductions
 from tensorlang.lang.expression import Expr
 from tensorlang.lang.functions import maximum, minimum
@@ -175,6 +177,12 @@ def _pooling(
     return sliding, {"window": extents, **sliding.attributes, "layout": layout}
 
 
+def _least_value(dtype: DType) -> float:
+    if dtype.is_quantized:
+        return (dtype.lowest - dtype.zero_point) * float(np.float32(dtype.scale))
+    return dtype.lowest if dtype.is_integer else False if dtype == BOOL else -math.inf
+
+
 @operator(Kind.CONTRACTION)
 def max_pool2d(
     x: Tensor, window: Any, stride: Any = None, padding: Any = 0, dilation: Any = 1, layout: str = "NCHW"
@@ -182,7 +190,7 @@ def max_pool2d(
     """The greatest value in each window, or NaN if there is one. The stride is the window by default."""
     sliding, attributes = _pooling("max_pool2d", x, window, stride, padding, dilation, layout)
     dtype = x.buffer.dtype
-    read = sliding.reader(dtype.lowest if dtype.is_integer else False if dtype == BOOL else -math.inf)
+    read = sliding.reader(_least_value(dtype))
     result = Compute(sliding.shape, lambda *i: reductions.max(read(i), sliding.taps), "max_pool2d", dtype)
     return Definition(result, attributes)
 

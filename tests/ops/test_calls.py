@@ -66,10 +66,11 @@ def test_nothing_is_allocated_but_the_output(order):
     x = np.asarray(sample(500, 600), order=order)
     for array, data in ((x, x), (q := tl.ops.convert(x, Q), q.data)):
         for operator, parameters in ((tl.ops.sin, ()), (tl.ops.clip, (0, 1.5))):
-            wanted = operator(array, *parameters)
+            dtype = Q if array is q else None
+            wanted = operator(array, *parameters, dtype=dtype)
             for out, allowed in ((None, data.nbytes), (array, 0)):
                 tracemalloc.start()
-                operator(array, *parameters, out=out)
+                operator(array, *parameters, dtype=dtype, out=out)
                 peak = tracemalloc.get_traced_memory()[1]
                 tracemalloc.stop()
                 assert allowed <= peak < allowed + 20_000

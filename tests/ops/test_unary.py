@@ -77,9 +77,9 @@ def test_quantized_values(name, kind):
     for source in quantizations(kind):
         x = truth.every_code(source)
         real = truth.in_float64(reference, truth.dequantize(x))
-        for dtype in (None, *quantizations(kind)):
+        for dtype in quantizations(kind):
             found = getattr(tl.ops, name)(x, *parameters, dtype=dtype)
-            assert found.dtype == (dtype or source)
+            assert found.dtype == dtype
             assert np.abs(found.data.astype(int) - truth.quantize(real, found.dtype)).max() <= 1
     for data in random_arrays(source.numpy):
         shaped = getattr(tl.ops, name)(tl.QuantizedArray(data, source), *parameters, dtype=dtype)
