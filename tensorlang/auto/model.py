@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from tensorlang.arith.numeric import is_index_arithmetic, value_at
 from tensorlang.ir import make
+from tensorlang.ir.definition import Data, Input
 from tensorlang.ir.expr import Binary, Buffer, Call, Cast, Expr, Int, Load, Op, Select, Var
 from tensorlang.ir.linear import Linear
 from tensorlang.ir.node import IRNode
@@ -101,6 +102,14 @@ def _operations(node: IRNode) -> int:
     return int(isinstance(node, Binary | Cast | Select) and node.reads_memory)
 
 
+def _narrows_scratch(node: Node) -> bool:
+    """Whether it reads a 64-bit stage as a float, in which type lowering then stores that stage."""
+    match node:
+        case Cast(dtype, Load(buffer)) if dtype.is_float and buffer.dtype.bits == 64:
+            return not isinstance(buffer.source, Input | Data)
+    return False
+
+
 def _is_size(expr: Expr) -> bool:
     return all(var.is_size for var in expr.variables)
 
@@ -174,8 +183,9 @@ class Profile:
     @functools.cached_property
     def lanes(self) -> int:
         """How many steps fill a register with the widest of its types."""
-        varying = (node for node in walk(*self.step) if node.reads_memory and node.variables)
-        types = {node.dtype for node in varying if isinstance(node, Expr)}
+        varying = [node for node in walk(*self.step) if node.reads_memory and node.variables]
+        narrowed = {node.children[0] for node in varying if _narrows_scratch(node)}
+        types = {node.dtype for node in varying if isinstance(node, Expr) and node not in narrowed}
         types |= {expr.dtype for expr in self.step}
         widths = [
             4 if t.is_quantized or (t.is_float and t.bits < 32) else t.itemsize for t in types - {INDEX}

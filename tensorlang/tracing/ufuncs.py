@@ -43,6 +43,11 @@ def _logaddexp(x: Any, y: Any) -> Any:
     return ops.maximum(x, y) + ops.log1p(ops.exp(gap))
 
 
+def _reciprocal(x: Any) -> Any:
+    is_whole = x.dtype.kind in "biu"
+    return (1 / x).astype(np.int8 if x.dtype == np.bool_ else x.dtype) if is_whole else 1 / x
+
+
 def _sinh(x: Any) -> Any:
     half = _as_float(x) / 2  # so that nothing overflows before the result does
     return 2 * ops.tanh(half) * ops.square(_cosh(half))
@@ -56,7 +61,7 @@ def _cosh(x: Any) -> Any:
 _COMPOSED: dict[np.ufunc, Callable[..., Any]] = {
     np.positive: lambda x: x.graph.value(x.node),
     np.fabs: lambda x: abs(_as_float(x)),
-    np.reciprocal: lambda x: (1 / x).astype(np.int8 if x.dtype == np.bool_ else x.dtype),
+    np.reciprocal: _reciprocal,
     np.log10: lambda x: ops.log2(x) * math.log10(2),
     np.tan: lambda x: ops.sin(x) / ops.cos(x),
     np.arctan: lambda x: ops.atan2(_as_float(x), 1),

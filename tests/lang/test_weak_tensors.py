@@ -24,9 +24,9 @@ def same(found, wanted):
 WEAK = {
     "float": (times, TIMES),
     "integer": (lambda: tl.Compute(4, lambda i: 2**24 + i), 2**24 + np.arange(4)),
-    "read": (lambda T=times(): tl.Compute(4, lambda i: T[i] - 1.7e9 + 0.1), TIMES - 1.7e9 + 0.1),
+    "read": (lambda: tl.Compute(4, lambda i: times()[i] - 1.7e9 + 0.1), TIMES - 1.7e9 + 0.1),
     "mask": (
-        lambda T=tl.Compute(4, lambda i: i < 2): tl.Compute(4, lambda i: tl.where(T[i], 0.1, 0.2)),
+        lambda: tl.Compute(4, lambda i: tl.where(tl.Compute(4, lambda j: j < 2)[i], 0.1, 0.2)),
         np.array([0.1, 0.1, 0.2, 0.2]),
     ),
     "sum": (lambda: tl.Compute(4, lambda i: tl.sum(1.7e9 + k * 0.5, k) + i), TIMES.sum() + np.arange(4)),

@@ -1,0 +1,14 @@
+"""Format 2 has weak tensors, and other defaults for quantized operands. Never write its samples again."""
+
+import pickle
+from pathlib import Path
+
+import tensorlang as tl
+from tests.stored.test_format_1 import assert_gives
+
+
+def test_graphs():
+    stored = Path(__file__).with_name("format-2") / "graphs.pickle"
+    for entry in pickle.loads(stored.read_bytes()).values():
+        assert str(entry["value"]) == entry["printed"]
+        assert_gives(tl.build(entry["value"]), entry)
