@@ -125,7 +125,7 @@ class Graph:
         """A weak value meets the type of the input that it is passed to."""
         node = self.node_of(value)
         meets = node.type.weak and dtype is not None and (as_dtype(dtype).is_float or dtype == node.dtype)
-        return value.astype(dtype).node if meets else node  # type: ignore[no-any-return]
+        return value.astype(dtype).node if meets else node
 
     def output(self, *values: Any) -> None:
         """Add one or several values to what the graph returns."""
