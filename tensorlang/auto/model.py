@@ -102,7 +102,7 @@ def _operations(node: IRNode) -> int:
     return int(isinstance(node, Binary | Cast | Select) and node.reads_memory)
 
 
-def _narrows_scratch(node: Node) -> bool:
+def _narrows_scratch(node: IRNode) -> bool:
     """Whether it reads a 64-bit stage as a float, in which type lowering then stores that stage."""
     match node:
         case Cast(dtype, Load(buffer)) if dtype.is_float and buffer.dtype.bits == 64:

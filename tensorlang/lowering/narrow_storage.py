@@ -9,7 +9,7 @@ import dataclasses
 
 from tensorlang.ir import make
 from tensorlang.ir.expr import Buffer, Cast, Load
-from tensorlang.ir.node import Node
+from tensorlang.ir.node import IRNode
 from tensorlang.ir.stmt import Allocate, Prefetch, Stmt, Store
 from tensorlang.ir.traverse import rewrite, walk
 from tensorlang.ir.types import DType
@@ -41,7 +41,7 @@ def _narrower_buffers(body: Stmt) -> dict[Buffer, Buffer]:
 
 
 def _with_buffers(body: Stmt, narrowed: dict[Buffer, Buffer]) -> Stmt:
-    def retype(node: Node) -> Node:
+    def retype(node: IRNode) -> IRNode:
         if isinstance(node, Store) and (buffer := narrowed.get(node.buffer)):
             return node.replace(buffer=buffer, value=make.cast(buffer.dtype, node.value))
         if isinstance(node, Allocate | Load | Prefetch) and node.buffer in narrowed:
