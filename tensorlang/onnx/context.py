@@ -32,6 +32,7 @@ class Context:
     sizes: Sizes
     opset: int
     outputs: int  # how many the node lists
+    declared: Sequence[int | str] | None  # the shape of the first, if it is an output of the model
 
     def numbers(self, given: Any) -> list[Any]:
         """An attribute or an input that must be known by now. Its integers may be expressions of Dims."""

@@ -139,6 +139,7 @@ class _Importer:
         self.graph, self.origin = Graph(), source.origin
         self.sizes = Sizes(self.graph, margins)
         self.known = Known(self.sizes)
+        self.output_shapes = {each.name: _declared_shape(each) for each in source.model.graph.output}
         self.problems: Counter[str] = Counter()
         self.needed: list[str] = []  # the inputs whose data decides a shape
 
@@ -196,7 +197,8 @@ class _Importer:
                 self.problems.update(unsupported)
             elif all(scope[name] is not None for name in node.input if name):
                 try:
-                    results = self._convert(node, scope, opset)
+                    declared = None if within else self.output_shapes.get(node.output[0])
+                    results = self._convert(node, scope, opset, declared)
                 except NeedsInputs as error:
                     self.problems[f"{node.op_type}: {error}"] += 1
                     self.needed += error.names
@@ -211,10 +213,12 @@ class _Importer:
                 if name and result is not None and result.node in self.graph.nodes[first:]:
                     result.name = name
 
-    def _convert(self, node: NodeProto, scope: _Scope, opset: int) -> Sequence[Value | None]:
+    def _convert(
+        self, node: NodeProto, scope: _Scope, opset: int, declared: Sequence[int | str] | None
+    ) -> Sequence[Value | None]:
         inputs = [scope[name] if name else None for name in node.input]
         count = max((n for n, name in enumerate(node.output, 1) if name), default=0)
-        context = Context(self.graph, self.known, self.sizes, opset, count)
+        context = Context(self.graph, self.known, self.sizes, opset, count, declared)
         attributes = {each.name: self._attribute(each) for each in node.attribute}
         if node.op_type == "If":
             if not isinstance(holds := context.number(inputs[0]), int):

@@ -6,10 +6,12 @@ Those become nodes like any others, and are worked out here only when a converte
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from tensorlang.errors import DefinitionError
@@ -21,7 +23,7 @@ from tensorlang.lang.expression import Expr
 from tensorlang.lang.tensor import Constant
 from tensorlang.onnx.reader import Array
 from tensorlang.onnx.sizes import Sizes
-from tensorlang.ops.sizes import Size, product, same_size, size
+from tensorlang.ops.sizes import Size, same_size, size
 
 
 class NeedsInputs(DefinitionError):
@@ -33,11 +35,17 @@ class NeedsInputs(DefinitionError):
 
 
 class Known:
-    """An array of objects holds ints and expressions. Among them, a bool is 0 or 1."""
+    """An array of objects holds ints and expressions. Among them, a bool is 0 or 1, and a float is whole."""
 
     def __init__(self, sizes: Sizes) -> None:
         self._sizes = sizes
         self._on_elements = _element_rules(sizes)
+        self._reducers: dict[str, Callable[..., Size]] = {
+            "sum": operator.add,
+            "prod": operator.mul,
+            "min": sizes.least,
+            "max": sizes.greatest,
+        }
         self._arrays: dict[Node, Array] = {}
 
     def array(self, wanted: Node) -> Array:
@@ -65,12 +73,15 @@ class Known:
         if not any(isinstance(x, Expr) or getattr(x, "dtype", None) == np.object_ for x in operands):
             return np.asarray(evaluate(as_tensor(node, {x: Constant(self._arrays[x]) for x in node.inputs})))
         element = node.type.element
-        if element.is_float or any(x.type.element.is_float for x in node.inputs):
-            raise _depends_on_sizes(node)
         objects = [_boxed(x) if isinstance(x, Expr) else np.asarray(x).astype(object) for x in operands]
+        if not all(is_whole(n) for each in objects for n in each.flat):
+            raise _depends_on_sizes(node)
+        objects = [_each(lambda n: n if isinstance(n, Expr) else int(n), each) for each in objects]
         result: Array
         if node.op in _ON_ARRAYS:
             result = _ON_ARRAYS[node.op](node, *objects)
+        elif node.op in self._reducers:
+            result = _reduced(node, self._reducers[node.op], *objects)
         elif node.op in self._on_elements and (element == BOOL or not node.op.startswith("bitwise")):
             result = _each(self._on_elements[node.op], *objects)
         else:
@@ -83,6 +94,8 @@ class Known:
         return result if any(isinstance(each, Expr) for each in result.flat) else result.astype(element.numpy)
 
     def _wrapped(self, n: Size, element: DType) -> Size:
+        if element.is_float:
+            return self._unrounded(n, element)
         lowest, highest, sizes = int(element.lowest), int(element.highest), self._sizes
         if isinstance(n, int) or element.bits < 32:
             return size((n - lowest) % (highest - lowest + 1) + lowest)
@@ -93,6 +106,17 @@ class Known:
         if element.bits == 32 or not element.is_signed:
             sizes.require_at_most(lowest, n, text, n)
         return n
+
+    def _unrounded(self, n: Size, element: DType) -> Size:
+        limit = 2 ** (ml_dtypes.finfo(element.numpy).nmant + 1)
+        text = f"the size {n} is {{}}, which {element} may round. Fix its names with load(..., sizes=)."
+        for low, high in (-limit, n), (n, limit):
+            self._sizes.require_at_most(low, high, text, n)
+        return n
+
+
+def is_whole(number: Any) -> bool:
+    return isinstance(number, Expr) or float(number).is_integer()
 
 
 def _depends_on_sizes(node: Node) -> DefinitionError:
@@ -163,17 +187,17 @@ def _take(node: Node, x: Array, indices: Array) -> Any:
         raise DefinitionError(f"in {node.name!r}, {error}.") from None
 
 
-def _prod(node: Node, x: Array) -> Array:
-    if x.ndim != 1:
+def _reduced(node: Node, combine: Callable[..., Size], x: Array) -> Array:
+    if x.ndim != 1 or not node.attributes["axes"]:
         raise _depends_on_sizes(node)
-    return _boxed(product(x)).reshape(_shape(node))
+    return _boxed(size(functools.reduce(combine, x))).reshape(_shape(node))
 
 
 def _shape(node: Node) -> Any:
     return node.shape
 
 
-_MAY_OVERFLOW = ("astype", "add", "subtract", "multiply", "negative", "abs", "floor_divide", "prod")
+_MAY_OVERFLOW = ("astype", "add", "subtract", "multiply", "negative", "abs", "floor_divide", "sum", "prod")
 _ON_ARRAYS: dict[str, Any] = {
     "astype": lambda node, x: x,
     "reshape": lambda node, x: x.reshape(_shape(node)),
@@ -182,5 +206,4 @@ _ON_ARRAYS: dict[str, Any] = {
     "concatenate": lambda node, *parts: np.concatenate(parts, node.attributes["axis"]),
     "slice": _slice,
     "take": _take,
-    "prod": _prod,
 }

@@ -60,9 +60,12 @@ def read_model(given: object) -> Source:
     try:
         if model.functions:
             specialize_functions(model)
+            _import_opsets_of_functions(model)
             model = onnx.inliner.inline_local_functions(model, convert_version=True)
         if opsets(model).get("", OLDEST_OPSET) < OLDEST_OPSET:
             model = onnx.version_converter.convert_version(model, OLDEST_OPSET)
+            # It turns some attributes into initializers, as the `pads` of Pad.
+            weights = {x.name: read_tensor(x, origin) for x in model.graph.initializer} | weights
     except (RuntimeError, onnx.version_converter.ConvertError, onnx.shape_inference.InferenceError) as error:
         raise DefinitionError(
             f"ONNX cannot convert {name} from opset {opsets(model).get('')}: {error}. Export it again."
@@ -126,7 +129,8 @@ def _parse(path: Path) -> onnx.ModelProto:
 
 def _without_weights(whole: onnx.ModelProto, origin: Path | None) -> tuple[onnx.ModelProto, dict[str, Array]]:
     old = whole.graph
-    if old.sparse_initializer:
+    nodes = all_nodes([*old.node, *(node for each in whole.functions for node in each.node)])
+    if any(each.sparse_initializer for each in (old, *(x.g for node in nodes for x in node.attribute))):
         raise DefinitionError("sparse initializers are not supported. Export the model with dense weights.")
     weights = _read_weights(old.initializer, origin)
     declared = [helper.make_tensor_value_info(x.name, x.data_type, x.dims) for x in old.initializer]
@@ -148,6 +152,12 @@ def _inner_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
     defaults = [attribute for each in model.functions for attribute in each.attribute_proto]
     for attribute in [*defaults, *(each for node in nodes for each in node.attribute)]:
         yield from (attribute.t, *attribute.tensors, *attribute.g.initializer)
+
+
+def _import_opsets_of_functions(model: onnx.ModelProto) -> None:
+    """A model that only calls functions need not say which opset their nodes belong to."""
+    for function in model.functions:
+        model.opset_import.extend([x for x in function.opset_import if domain_of(x) not in opsets(model)])
 
 
 def _set_nonstandard_apart(model: onnx.ModelProto) -> None:

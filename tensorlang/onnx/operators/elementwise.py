@@ -50,11 +50,7 @@ def _pow(x: Value, y: Value) -> Value:
     """The result has the base's type, which may not hold the exponent."""
     if not x.node.type.element.is_float:
         return cast(ops.pow(x, cast(y, np.int64) if y.dtype == np.uint64 else y), x.dtype)
-    with np.errstate(all="ignore"):
-        is_held = y.node.op == "constant" and np.array_equal(
-            y.node.array.astype(x.node.type.element.numpy).astype(y.node.array.dtype), y.node.array
-        )
-    if is_held or y.dtype == x.dtype:
+    if y.dtype == x.dtype or _is_constant_of(y, x.node.type.element.numpy):
         return cast(ops.pow(x, cast(y, x.dtype)), x.dtype)
     base = widened(x)
     if y.node.type.element.is_float:
@@ -63,6 +59,16 @@ def _pow(x: Value, y: Value) -> Value:
     magnitude = ops.pow(abs(base), cast(y, base.dtype))
     is_negative = (y % 2 == 1) & ((base < 0) | (1 / base < 0))
     return cast(ops.where(is_negative, -magnitude, magnitude), x.dtype)
+
+
+def _is_constant_of(x: Value, dtype: np.dtype[Any]) -> bool:
+    """Whether it is fixed at values that the type holds exactly. Python compares them without rounding."""
+    with np.errstate(all="ignore"):
+        return x.node.op == "constant" and bool(x.node.array.astype(dtype).tolist() == x.node.array.tolist())
+
+
+def _clip(c: Context, x: Value, low: Value | None = None, high: Value | None = None) -> Any:
+    return ops.clip(x, *(None if each is None else c.sizes.fitted(each, x.shape) for each in (low, high)))
 
 
 def _with_sign_of(x: Value, magnitude: Value) -> Any:
@@ -202,7 +208,7 @@ CONVERTERS: dict[str, Converter] = {
     "Cast": _cast,
     "CastLike": _cast_like,
     "Celu": rounded_once(lambda c, x, *, alpha=1.0: ops.where(x > 0, x, alpha * ops.expm1(x / alpha))),
-    "Clip": lambda c, x, low=None, high=None: ops.clip(x, low, high),
+    "Clip": _clip,
     "Dropout": _dropout,
     "Elu": lambda c, x, *, alpha=1.0: ops.elu(x, alpha),
     "Gelu": rounded_once(_gelu),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from typing import Any
 
@@ -12,9 +13,10 @@ from tensorlang.errors import DefinitionError
 from tensorlang.graph.value import Value
 from tensorlang.ir import make
 from tensorlang.onnx.context import Context, Converter, cast, require, widened
+from tensorlang.onnx.known import is_whole
 from tensorlang.onnx.reader import element_type
 from tensorlang.onnx.sizes import common_size
-from tensorlang.ops.sizes import as_axes, as_axis, as_integer, product, same_size, size_node
+from tensorlang.ops.sizes import as_axes, as_axis, as_integer, product, same_size, size, size_node
 
 
 def _constant(c: Context, **attributes: Any) -> Value:
@@ -32,9 +34,14 @@ def _constant_of_shape(c: Context, shape: Value, *, value: Any = None) -> Any:
 
 
 def _range(c: Context, start: Value, limit: Value, delta: Value, *, stash_type: int = 1) -> Any:
-    first, end, step = map(c.number, (start, limit, delta))
+    first, end, step = numbers = list(map(c.number, (start, limit, delta)))
     require(isinstance(step, int | float) and step, f"a step of {step}")
-    count = _ceiling(end - first, step) if isinstance(step, int) else math.ceil((end - first) / step)
+    if all(isinstance(each, float) for each in numbers):
+        count = math.ceil((end - first) / step)
+    else:
+        require(all(map(is_whole, numbers)), "a fraction beside a named size")
+        first, end, step = (int(each) if isinstance(each, float) else each for each in numbers)
+        count = _ceiling(end - first, step)
     start, delta = start.reshape(()), delta.reshape(())
     steps = c.graph.arange(c.sizes.greatest(count, 0))
     return cast(widened(start) + cast(steps, widened(start).dtype) * widened(delta), start.dtype)
@@ -51,7 +58,7 @@ def _eye_like(c: Context, x: Value, *, dtype: int | None = None, k: int = 0) -> 
 
 def _reshape(c: Context, x: Value, shape: Value, *, allowzero: int = 0) -> Value:
     wanted = c.numbers(shape)
-    copied = [n for n, size in enumerate(wanted) if same_size(size, 0) and not allowzero]
+    copied = [n for n, new in enumerate(wanted) if same_size(new, 0) and not allowzero]
     for axis, (own, new) in enumerate(zip(x.shape, wanted, strict=False)):
         if not (allowzero or isinstance(new, int) or c.sizes.is_at_most(own, new)):
             c.sizes.require(
@@ -60,7 +67,7 @@ def _reshape(c: Context, x: Value, shape: Value, *, allowzero: int = 0) -> Value
                 "Fix its names with load(..., sizes=).",
                 own,
             )
-    return x.reshape([x.shape[n] if n in copied else size for n, size in enumerate(wanted)])
+    return x.reshape([x.shape[n] if n in copied else new for n, new in enumerate(wanted)])
 
 
 def _flatten(c: Context, x: Value, *, axis: int = 1) -> Value:
@@ -69,18 +76,28 @@ def _flatten(c: Context, x: Value, *, axis: int = 1) -> Value:
 
 
 def _squeeze(c: Context, x: Value, axes: Any = None) -> Value:
-    ones = [n for n, size in enumerate(x.shape) if c.sizes.is_at_most(size, 1) and not same_size(size, 0)]
-    dropped = ones if axes is None else as_axes(c.numbers(axes), x.ndim, "it")
-    for axis, size in enumerate(x.shape):
+    dropped = _axes_of_one(c, x) if axes is None else as_axes(c.numbers(axes), x.ndim, "it")
+    for axis, own in enumerate(x.shape):
         if axis in dropped:
-            c.sizes.require_equal(size, 1)
+            c.sizes.require_equal(own, 1)
         elif axes is None:
             c.sizes.require(
-                make.ne(size_node(size), 1),
-                f"the size {size} is 1, so the result would lose axis {axis}, but one build has one rank. "
+                make.ne(size_node(own), 1),
+                f"the size {own} is 1, so the result would lose axis {axis}, but one build has one rank. "
                 "For such calls, fix that size with load(..., sizes=).",
             )
-    return x.reshape([size for n, size in enumerate(x.shape) if n not in dropped])
+    return x.reshape([own for n, own in enumerate(x.shape) if n not in dropped])
+
+
+def _axes_of_one(c: Context, x: Value) -> list[int]:
+    """A named size counts as 1 only where the declared shape of the result has no room for it."""
+    ones = [n for n, each in enumerate(x.shape) if c.sizes.is_at_most(each, 1) and not same_size(each, 0)]
+    named = [n for n, each in enumerate(x.shape) if n not in ones and not isinstance(each, int)]
+    if (declared := c.declared) is None or not 0 < (excess := x.ndim - len(ones) - len(declared)) <= len(
+        named
+    ):
+        return ones
+    return ones + sorted(named, key=lambda n: str(x.shape[n]) in declared)[:excess]
 
 
 def _unsqueeze(c: Context, x: Value, axes: Any) -> Value:
@@ -99,10 +116,8 @@ def _expand(c: Context, x: Value, shape: Value) -> Any:
 
 def _tile(c: Context, x: Value, repeats: Value) -> Any:
     pairs = list(zip(c.numbers(repeats), x.shape, strict=True))
-    spaced = x.reshape([size for _, own in pairs for size in (1, own)])
-    return ops.broadcast_to(spaced, [size for pair in pairs for size in pair]).reshape(
-        list(map(product, pairs))
-    )
+    spaced = x.reshape([n for _, own in pairs for n in (1, own)])
+    return ops.broadcast_to(spaced, [n for pair in pairs for n in pair]).reshape(list(map(product, pairs)))
 
 
 def _concat(c: Context, *parts: Value, axis: int) -> Any:
@@ -115,7 +130,8 @@ def _concat(c: Context, *parts: Value, axis: int) -> Any:
 def _split(c: Context, x: Value, split: Any = None, *, axis: int = 0, num_outputs: int | None = None) -> Any:
     length, count = x.shape[as_axis(axis, x.ndim, "it")], num_outputs or c.outputs
     each = (length + count - 1) // count
-    lengths = c.numbers(split) or [each] * (count - 1) + [length - each * (count - 1)]
+    cuts = [*(c.sizes.least(each * n, length) for n in range(count)), length]
+    lengths = c.numbers(split) or [size(end - start) for start, end in itertools.pairwise(cuts)]
     if isinstance(total := sum(lengths), int) and isinstance(length, int) and total != length:
         raise DefinitionError(f"the parts {lengths} do not add up to the size of axis {axis}, {length}.")
     c.sizes.require_equal(total, length)
@@ -135,8 +151,8 @@ def _pad(
 
     def cropped(y: Value) -> Any:
         stops = [length - after for length, (_, after) in zip(y.shape, cuts, strict=True)]
-        is_whole = all(same_size(cut, 0) for pair in cuts for cut in pair)
-        return y if is_whole else ops.slice(y, [before for before, _ in cuts], stops)
+        is_uncut = all(same_size(cut, 0) for pair in cuts for cut in pair)
+        return y if is_uncut else ops.slice(y, [before for before, _ in cuts], stops)
 
     if mode != "constant":
         return ops.pad(cropped(x), widths, mode)
