@@ -36,7 +36,7 @@ def flatten_accesses(statement: Stmt, known: Simplifier) -> Stmt:
 
 def _offset(indices: Sequence[Expr], shape: Sequence[Expr], known: Simplifier) -> Expr:
     offset = Linear()
-    for index, size in zip(indices, shape, strict=True):
+    for index, size in zip(indices, map(known, shape), strict=True):
         column = Linear.of(index)
         if isinstance(size, Int):
             offset = tidy_sum(known.facts, offset * size.value + column)
@@ -51,7 +51,7 @@ def _rejoined(row: Linear, column: Linear, size: Expr, known: Simplifier) -> Lin
     """An element exists, so the size is not 0, and `f // size * size + f % size` is `f`."""
     for atom, coefficient in column.terms.items():
         match atom:
-            case Binary(Op.MOD, whole, divisor) if coefficient == 1 and known(divisor) is known(size):
+            case Binary(Op.MOD, whole, divisor) if coefficient == 1 and known(divisor) is size:
                 quotient = divmod_forms(known.facts, Linear.of(whole), Linear.of(divisor))[0]
                 rest = row - quotient
                 if len(rest.terms) < len(row.terms):

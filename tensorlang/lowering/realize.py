@@ -20,6 +20,7 @@ from tensorlang.lowering.nest import Box, Nest, whole
 from tensorlang.lowering.produce import Marker, produce
 from tensorlang.lowering.regions import BoundsInference, cut
 from tensorlang.lowering.sliding import SlidingWindow, find_window
+from tensorlang.lowering.specialize import specialize
 from tensorlang.schedule.body import Body
 from tensorlang.schedule.layout import StorageDim
 from tensorlang.schedule.placement import Path, Placement
@@ -159,6 +160,8 @@ class _Realizer:
         loops = produce(
             self.regions.nests[stage], lambda loop: self._prologue(LoopLevel(stage, loop)), self.mark
         )
+        if stage.specializations:
+            loops = specialize(rewrite(loops, self._relocate), stage.specializations, self.regions.root)
         self.producers[computed] += statements_of(self.wrap(stage, loops) if self.wrap else loops)
 
     def _relocate(self, node: IRNode) -> IRNode:

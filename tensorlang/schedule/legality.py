@@ -2,14 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import TypeGuard
 
+from tensorlang.arith.numeric import is_index_arithmetic
 from tensorlang.errors import ScheduleError
-from tensorlang.ir.expr import Var
+from tensorlang.ir.expr import Expr, Var
+from tensorlang.ir.linear import age
+from tensorlang.ir.node import IRNode
 from tensorlang.ir.printer import label
 from tensorlang.ir.stmt import LoopKind
+from tensorlang.ir.traverse import walk
+from tensorlang.ir.types import BOOL, INDEX
 from tensorlang.schedule.body import Body
 from tensorlang.schedule.loops import Fuse, Loops
+from tensorlang.schedule.overflow import MODEST_SIZE, Magnitudes
 
 MOST_COPIES = 256  # of the body of one unrolled loop
 MOST_LANES = 256
@@ -129,3 +136,22 @@ def check_width(kind: LoopKind, loop: Var, name: str, extent: object, bound: flo
             f"Give a number, as in {kind}({loop}, {example}), to split it first."
         )
     return max(int(bound), 1)
+
+
+def check_specialization(condition: Expr, sizes: Sequence[Var], name: str) -> None:
+    """It must be decided by sizes that every call gives."""
+    if condition.dtype != BOOL or not is_index_arithmetic(condition):
+        problem = "it is no comparison of integer sizes"
+    elif strangers := sorted(condition.variables.difference(sizes), key=age):
+        problem = f"{strangers[0]} is no Dim of this schedule"
+    elif any(Magnitudes({}).may_wrap(side, MODEST_SIZE) for side in walk(condition) if _is_index(side)):
+        problem = "it would not fit 64 bits"
+    else:
+        return
+    raise ScheduleError(
+        f"cannot specialize {name} for {condition}: {problem}. The Dims are: {listed(sizes)}."
+    )
+
+
+def _is_index(node: IRNode) -> TypeGuard[Expr]:
+    return isinstance(node, Expr) and node.dtype == INDEX

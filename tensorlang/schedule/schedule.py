@@ -8,8 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from tensorlang.errors import DefinitionError, ScheduleError, user_facing
 from tensorlang.ir import plain
 from tensorlang.ir.definition import Data, Formula, tensors_behind
-from tensorlang.ir.expr import Buffer, Var
-from tensorlang.ir.linear import age
+from tensorlang.ir.expr import Buffer
 from tensorlang.ir.printer import label
 from tensorlang.lang.expression import Variable
 from tensorlang.lang.tensor import Tensor, as_tensors
@@ -137,12 +136,6 @@ class Schedule(StageGraph[Stage]):
         """A new tensor of partial results, one for each step of a reduction loop, which is its first axis."""
         stage = self[tensor]
         return Tensor(restructure.rfactor(stage, stage.loop(axis)))
-
-    def sizes(self) -> list[Var]:
-        """The Dims that its tensors mention."""
-        parts = [part for stage in self.all_stages() for part in stage.body.expressions]
-        parts += [size for buffer in self.tensors for size in buffer.shape]
-        return sorted({var for part in parts for var in part.variables if var.is_size}, key=age)
 
     def constants(self) -> frozenset[Buffer]:
         """The tensors, outputs aside, that are known when the kernel is built."""

@@ -8,12 +8,17 @@ import unicodedata
 from collections.abc import Iterable, Iterator
 from typing import cast
 
+from tensorlang.ir import expr as ir
 from tensorlang.ir.expr import Buffer, Var
+from tensorlang.ir.types import BOOL
 from tensorlang.lang.expression import Expr
 from tensorlang.lang.tensor import Tensor
 from tensorlang.schedule.stage import Stage
 from tensorlang.schedule.stage_graph import Argument, ScheduleStep, StageGraph
 from tensorlang.schedule.steps import apply_step, decode
+
+_FUNCTIONS = {ir.Op.MIN: "minimum", ir.Op.MAX: "maximum"}
+_PREFIXES = {"negative": "-", "invert": "~"}
 
 
 def as_python(fresh: StageGraph[Stage], steps: Iterable[ScheduleStep]) -> str:
@@ -83,9 +88,31 @@ class _Script:
                 return self._tensor(decode(self.schedule, argument).buffer)
             case ("loop", _):
                 return self._loop(decode(self.schedule, argument).node)
+            case ("condition", condition):
+                return self._formula(condition)
             case (op, n, block):
                 return f"{self._show(('loop', n))} {op} {block}"
         return repr(argument)
+
+    def _formula(self, expr: ir.Expr, is_operand: bool = False) -> str:
+        """Arithmetic on sizes."""
+        match expr:
+            case ir.Int(value, dtype):
+                return repr(bool(value) if dtype == BOOL else value)
+            case Var():
+                if expr not in self.names:
+                    self.lines.append(f"{self._bind(expr)} = tl.Dim({expr.name!r})")
+                return self.names[expr]
+            case ir.Binary(op, a, b) if op not in _FUNCTIONS:
+                text = f"{self._formula(a, True)} {op} {self._formula(b, True)}"
+                return f"({text})" if is_operand else text
+            case ir.Call(name, (a,)) if name in _PREFIXES:
+                return _PREFIXES[name] + self._formula(a, True)
+            case ir.Cast(_, value):
+                return f"({self._formula(value, True)} {'!= 0' if expr.dtype == BOOL else '* 1'})"
+        name = expr.name if isinstance(expr, ir.Call) else "where"
+        operands = (self._formula(each) for each in expr.children if isinstance(each, ir.Expr))
+        return f"tl.{_FUNCTIONS[expr.op] if isinstance(expr, ir.Binary) else name}({', '.join(operands)})"
 
     def _tensor(self, buffer: Buffer) -> str:
         if buffer not in self.names:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from tensorlang.arith.facts import Facts
 from tensorlang.errors import ScheduleError
+from tensorlang.ir import expr as ir
 from tensorlang.ir import make
 from tensorlang.ir.expr import FALSE, TRUE, Buffer, Var
 from tensorlang.ir.linear import Linear
@@ -19,7 +20,7 @@ from tensorlang.lang.expression import Expr, Variable, is_size
 from tensorlang.lang.tensor import Tensor
 from tensorlang.schedule.body import Body
 from tensorlang.schedule.layout import StorageDim, parse_layout
-from tensorlang.schedule.legality import check_loops, check_width, listed
+from tensorlang.schedule.legality import check_loops, check_specialization, check_width, listed
 from tensorlang.schedule.loops import Loops
 from tensorlang.schedule.siblings import check_same_domain, merge_bodies
 from tensorlang.schedule.stage_graph import StageGraph, StageNode
@@ -58,6 +59,7 @@ class Stage(StageNode):
         self.parts: tuple[StorageDim, ...] = ()
         self.prefetches: tuple[PrefetchDirective, ...] = ()
         self.streaming = FALSE
+        self.specializations: tuple[ir.Expr, ...] = ()  # conditions on sizes, in the order they are tried
         self.hoisted: list[Buffer] = []
 
     def __repr__(self) -> str:
@@ -90,7 +92,7 @@ class Stage(StageNode):
     def is_shaped(self) -> bool:
         """Whether a step has said something about its loops or storage."""
         marked = self.parts or self.prefetches or self.streaming is not FALSE or self.stored_apart
-        return self.loops != self.plain_loops or bool(marked)
+        return self.loops != self.plain_loops or bool(marked or self.specializations)
 
     @recorded
     def split(self, axis: Variable, factor: int) -> tuple[Variable, Variable]:
@@ -237,6 +239,19 @@ class Stage(StageNode):
             functools.reduce(make.mul, self.body.shape, make.ONE), self.body.buffers[0].dtype.itemsize
         )
         self.streaming = TRUE if min_bytes is None else make.ge(size, self._count(min_bytes, "size"))
+        return self
+
+    @recorded
+    def specialize(self, condition: Expr | bool) -> Stage:
+        """Compile it, with what is computed inside it, once more for calls whose sizes meet a condition."""
+        if not isinstance(condition, Expr | bool):
+            raise ScheduleError(
+                f"cannot specialize {self.name}: expected a condition on sizes, such as N == 3, "
+                f"found {type(condition).__name__}."
+            )
+        if isinstance(condition, Expr):  # on static sizes it is a bool, and they are known anyway
+            check_specialization(condition.node, self.schedule.sizes(), self.name)
+            self.specializations = tuple(dict.fromkeys([*self.specializations, condition.node]))
         return self
 
     def loop(self, axis: object) -> Var:

@@ -6,6 +6,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from tensorlang.errors import ScheduleError, user_facing
 from tensorlang.ir.expr import Buffer, Var
+from tensorlang.ir.linear import age
 from tensorlang.ir.printer import label
 from tensorlang.ir.traverse import postorder
 from tensorlang.lang.tensor import Tensor
@@ -13,7 +14,7 @@ from tensorlang.schedule.body import Body
 from tensorlang.schedule.legality import listed
 from tensorlang.schedule.loops import Loops
 
-# None, an int, ("tensor", n), ("loop", n), ("//" or "%", n, block), or ("list", *arguments).
+# None, an int, ("tensor", n), ("loop", n), ("//" or "%", n, block), ("condition", IR) or ("list", *entries).
 # Each n is a position in the schedule's `tensors` or `variables`, which only ever grow.
 Argument = Any
 
@@ -89,3 +90,9 @@ class StageGraph(Generic[AnyStage]):
     def all_stages(self) -> list[AnyStage]:
         """Producers first."""
         return list(postorder((self.stages[result] for result in self.results), self.producers))
+
+    def sizes(self) -> list[Var]:
+        """The Dims that its tensors mention."""
+        parts = [part for stage in self.all_stages() for part in stage.body.expressions]
+        parts += [size for buffer in self.tensors for size in buffer.shape]
+        return sorted({var for part in parts for var in part.variables if var.is_size}, key=age)

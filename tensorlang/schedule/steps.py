@@ -10,7 +10,9 @@ from typing import Any, TypeVar, cast
 
 from tensorlang.errors import ScheduleError, user_facing
 from tensorlang.ir.expr import Binary, Int, Var
+from tensorlang.ir.types import BOOL
 from tensorlang.lang.expression import Expr, Variable
+from tensorlang.lang.promotion import Operand
 from tensorlang.lang.tensor import Tensor
 from tensorlang.schedule.stage_graph import Argument, ScheduleStep, StageGraph, StageNode
 
@@ -41,12 +43,14 @@ def recorded(method: Method) -> Method:
 
 
 def _encode(schedule: StageGraph[Any], value: Any) -> Argument:
-    if value is None:
-        return None
+    if value is None or isinstance(value, bool):
+        return value
     if isinstance(value, list | tuple):
         return ("list", *(_encode(schedule, entry) for entry in value))
     if isinstance(value, Variable):
         return "loop", schedule.variables[value.node]
+    if isinstance(value, Expr) and value.node.dtype == BOOL:
+        return "condition", value.node
     if isinstance(value, Expr):
         node = cast(Binary, value.node)
         return node.op.value, schedule.variables[cast(Var, node.a)], cast(Int, node.b).value
@@ -63,6 +67,8 @@ def decode(schedule: StageGraph[Any], argument: Argument) -> Any:
             return Tensor(list(schedule.tensors)[n])
         case ("loop", n):
             return Variable(list(schedule.variables)[n])
+        case ("condition", node):
+            return Expr(Operand(node, weak=False))
         case (op, n, block):
             return (operator.floordiv if op == "//" else operator.mod)(decode(schedule, ("loop", n)), block)
     return argument

@@ -47,7 +47,7 @@ def _generate(seed, deep_share, send):
     send(Result(case))
     exec(case.source, names)
     if not is_automatic:
-        steps = Steps(rng, names, deep)
+        steps = Steps(rng, names, deep, pipeline.runs)
         try:
             steps.run()
         finally:

@@ -11,8 +11,8 @@ LANES = (2, 3, 4, 4, 4, 5, 8, 8, 8, 16) * 3 + (1, 32, 64)
 class Steps:
     """`lines` go on from a namespace that holds the schedule `s`. Most steps are picked to be legal."""
 
-    def __init__(self, rng, names, deep):
-        self.rng, self.names, self.s = rng, names, names["s"]
+    def __init__(self, rng, names, deep, runs):
+        self.rng, self.names, self.s, self.runs = rng, names, names["s"], runs
         self.lines, self.taken, self.refused = [], [], []
         self.loop_names, self.around = {}, {}
         self.deep = deep
@@ -141,6 +141,12 @@ class Steps:
             self.step(stage, "prefetch", self.tensor(rng.choice(given)), rng.choice(plain), rng.randint(0, 3))
         if self.chance(0.15 if LoopKind.VECTORIZE in stage.loops.kinds.values() else 0.02):
             self.step(stage, "stream", *[64] * self.chance(0.3))
+        if (sizes := self.s.sizes()) and self.chance(0.25 / self.copies):
+            size = rng.choice(sizes).name
+            value = rng.choice(self.runs)[size]
+            tests = [f"{size} == {value}"] * 4 + [f"{size} >= {value}", f"{size} % 2 == {value % 2}"]
+            self.step(stage, "specialize", rng.choice([*tests, f"{size} == {rng.choice(sizes).name}"]))
+            self.copies += 1
 
     def mark(self, stage, method, count):
         plain = [loop for loop in stage.loops.order if loop not in stage.loops.kinds]
