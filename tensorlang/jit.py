@@ -105,7 +105,7 @@ class Jitted(Decorated):
 
     def _trace_and_run(self, call: Invocation, key: Hashable) -> Any:
         with self._code.lock:
-            first = Recording(call)
+            first = Recording.of(call)
             self._runs_with_effects = self._runs_with_effects + 1 if first.effect else 0
             if first.effect:  # so its trace serves this call alone
                 with first.stored.undone_on_error():

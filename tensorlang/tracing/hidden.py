@@ -26,7 +26,7 @@ class Hider:
     def best(self, first: Recording) -> Recording:
         """A recording of the same call, with as many hidden arguments as can be had."""
         best, passed = first, list[Reached]()
-        # A stand-in can answer every question but `type(w)`.
+        # A stand-in can answer every question but `map(type, ws)`.
         groups = [] if "type" in first.survey.builtins else [self._candidates(first)]
         for _ in range(_MOST_ATTEMPTS):
             if not groups or not (group := groups.pop()):
@@ -51,6 +51,11 @@ class Hider:
         return [each for each in data if each.name not in self._needed_by_python]
 
 
+def _late_errors(recording: Recording) -> int:
+    """Those that come after the kernels, where no `except` of the function's can catch them."""
+    return len(recording.trace.checks) + len(recording.trace.lookups)
+
+
 def _attempt(first: Recording, passed: Sequence[Reached]) -> Recording | None:
     try:
         second = Recording(first.call, Rerun(first, passed, first.pattern))
@@ -61,7 +66,7 @@ def _attempt(first: Recording, passed: Sequence[Reached]) -> Recording | None:
         is_seen_directly
         or second.effect
         or second.survey.has_swallowed_error
-        or second.trace.has_been_printed
+        or (second.survey.may_catch_errors and _late_errors(second) > _late_errors(first))
     ):
         return None
     return second if second.has_results_of(first) else None

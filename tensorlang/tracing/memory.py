@@ -99,8 +99,14 @@ class Place:
 
     def check_writable(self) -> None:
         chain = self.chain()
-        if what := next((place.read_only for place in chain if place.read_only), None):
-            raise DefinitionError(f"{what} is read-only. Write into a .copy() of it.")
+        for n, place in enumerate(chain):
+            if place.read_only and any(view.shares is Known.NO for view in chain[:n]):
+                raise refusal(
+                    f"this array may or may not share memory with {place.read_only}, which is read-only. "
+                    "Write into a .copy() of it."
+                )
+            if place.read_only:
+                raise DefinitionError(f"{place.read_only} is read-only. Write into a .copy() of it.")
         if (argument := chain[-1].argument) is not None:
             raise refusal(
                 f"a write into the argument {label(argument)}. A jitted function returns its results and "

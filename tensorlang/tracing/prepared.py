@@ -31,6 +31,8 @@ class Prepared:
     def guarded(self, snapshots: dict[str, bytes]) -> Callable[..., Any]:
         """For later calls with the same shapes."""
         guard = Guard(self._first.survey, set(self._hidden), snapshots)
+        if self._first.survey.asks_identity:
+            guard.check_identities(self._first.call.leaves)
         return guard.around(*self._runner(), self._best.results.takes_arguments)
 
     def _again(self, pattern: Pattern) -> Recording:

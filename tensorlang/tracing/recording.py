@@ -7,7 +7,7 @@ import inspect
 import itertools
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,6 +43,7 @@ class Invocation:
     function: Callable[..., Any]
     given: tuple[Any, ...]
     named: dict[str, Any]
+    keeps_identity: bool = False  # an array that is given twice has one stand-in
 
     @property
     def name(self) -> str:
@@ -115,12 +116,33 @@ class Recording:
                     returned = function(*arguments[:-1], **arguments[-1])
                 written = {n: part for n, part in enumerate(before) if _contents(part) != contents[n]}
                 results = self._results(returned, before, written, rerun)
+            if self.trace.printed_at and not self.survey.effect:  # so the text went to no screen or file
+                raise DefinitionError(
+                    "a traced array has no value until the kernels run, so it cannot become text. Return it, "
+                    f"and format it outside the jitted function.\n{self.trace.printed_at}"
+                )
             self.results = Results(*results, Epilogue(self.trace))
         except BaseException:
             self.stored.undo()
             raise
         if rerun:  # such as a size that it stores where the same int was
             self.stored.undo()
+
+    @staticmethod
+    def of(call: Invocation) -> Recording:
+        """Each array has a stand-in of its own, unless the function could tell."""
+        first = Recording(call)
+        arrays = [id(part) for part in parts(call.arguments) if isinstance(part, np.ndarray)]
+        is_outside = not first.survey.reached.keys().isdisjoint(arrays)
+        if not first.survey.asks_identity or not (is_outside or len(set(arrays)) < len(arrays)):
+            return first
+        if is_outside or first.effect:
+            first.stored.undo()
+            raise ArgumentError(
+                f"{call.name} compares objects by identity{first.survey.asks_identity}, and gets one array "
+                "twice, in its arguments or from outside them. Pass it once, or pass a copy."
+            )
+        return Recording(replace(call, keeps_identity=True))
 
     @functools.cached_property
     def stored(self) -> Stored:
@@ -149,10 +171,17 @@ class Recording:
         return summary
 
     def _stand_ins(self) -> tuple[Any, ...]:
-        remaining = iter(self.pattern)
+        remaining, made = iter(self.pattern), dict[int, Value]()
 
         def stand_in(value: Any, name: str) -> Any:
-            return value if is_static(value) else self._input(value, next(remaining), name)
+            if is_static(value):
+                return value
+            new = self._input(value, next(remaining), name)
+            return (
+                made.setdefault(id(value), new)
+                if call.keeps_identity and isinstance(value, np.ndarray)
+                else new
+            )
 
         call = self.call
         given = [map_leaves(x, stand_in, name) for x, name in zip(call.given, call.names, strict=True)]

@@ -17,7 +17,7 @@ from tensorlang.lang.quantized import QuantizedArray
 from tensorlang.ops.operator import Operator
 from tensorlang.tracing import functions
 from tensorlang.tracing.operands import as_traced, is_weak, rehearsed, sample
-from tensorlang.tracing.refusals import refusal, unsupported
+from tensorlang.tracing.refusals import refusal, unsupported, users_line
 from tensorlang.tracing.subclasses import overridden
 from tensorlang.tracing.ufuncs import recorder
 
@@ -127,8 +127,14 @@ class StandIn(Value):
         raise unsupported(f"setting .{name} of {'a scalar' if self.is_scalar else 'an array'}")
 
     def __repr__(self) -> str:
-        self.graph.has_been_printed = True
+        if not _is_asked_by_us():
+            self.graph.printed_at = self.graph.printed_at or users_line()
         return super().__repr__()
+
+    def __format__(self, specification: str) -> str:
+        if not _is_asked_by_us():
+            self.graph.printed_at = self.graph.printed_at or users_line()
+        return self._refuse_conversion() if specification else super().__repr__()
 
     def __dir__(self) -> list[str]:
         return dir(self.imitated)

@@ -70,7 +70,7 @@ class Trace(Graph):
         self.returned: dict[int, Place] = {}  # of each output that is an array
         self.fixed: dict[ir.Buffer, Node] = {}  # what the function reads through tl.Constant
         self.checks_its_sizes = True  # its requirements refuse every size that takes another branch
-        self.has_been_printed = False  # a stand-in has, whose text is not that of its value
+        self.printed_at = ""  # the first line that took the text of a stand-in, which is not its value's
 
     def value(self, node: Node) -> StandIn:
         return TracedScalar(self, node) if node.type.weak else TracedArray(self, node)

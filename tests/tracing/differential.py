@@ -51,16 +51,16 @@ def function_of(source, names, **scope):
     return scope["function"]
 
 
-def _outcome(function, arguments):
+def outcome(function, arguments):
     try:
         with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
-            return _leaves(function(*arguments)), None
+            return leaves_of(function(*arguments)), None
     except Exception as error:
         return None, error
 
 
-def _leaves(result):
-    return [x for item in result for x in _leaves(item)] if isinstance(result, tuple | list) else [result]
+def leaves_of(result):
+    return [x for item in result for x in leaves_of(item)] if isinstance(result, tuple | list) else [result]
 
 
 def _sharing(arrays):
@@ -68,18 +68,37 @@ def _sharing(arrays):
     return {(m, n) for (m, a), (n, b) in itertools.combinations(numbered, 2) if np.shares_memory(a, b)}
 
 
-def agree(function, *calls, compiles=False):
-    """Each call is a list of arguments. Returns whether NumPy raised in the last."""
+def assert_alike(found, expected, least_tolerance=1e-9):
+    for n, (a, b) in enumerate(zip(found, expected, strict=True)):
+        assert type(a) is type(b), f"result {n} is {a!r}, and NumPy's {b!r}"
+        if not isinstance(a, np.ndarray | np.generic | float):
+            assert a == b, f"result {n} is {a!r}, and NumPy's {b!r}"
+        elif np.asarray(a).dtype.kind == "f":
+            tolerance = max(8 * np.finfo(np.asarray(b).dtype).eps, least_tolerance)
+            np.testing.assert_allclose(a, b, tolerance, tolerance, err_msg=f"result {n}", strict=True)
+        else:
+            np.testing.assert_array_equal(a, b, f"result {n}", strict=True)
+
+
+def evaluating(is_on):
+    return mock.patch("tensorlang.tracing.variant.Model", Evaluated) if is_on else contextlib.nullcontext()
+
+
+def agree(function, *calls, compiles=False, may_copy=False):
+    """Each call is a list of arguments. Returns whether NumPy raised in the last.
+
+    With `may_copy`, results need not share memory wherever NumPy's do.
+    """
     jitted = tl.jit(function)
-    with contextlib.nullcontext() if compiles else mock.patch("tensorlang.tracing.variant.Model", Evaluated):
-        return [_agree(function, jitted, arguments) for arguments in calls][-1]
+    with evaluating(not compiles):
+        return [_agree(function, jitted, arguments, may_copy) for arguments in calls][-1]
 
 
-def _agree(function, jitted, arguments):
-    found, ours = _outcome(jitted, arguments)
+def _agree(function, jitted, arguments, may_copy):
+    found, ours = outcome(jitted, arguments)
     if "a write into the argument" in str(ours):
         raise Refused(ours)
-    expected, theirs = _outcome(function, arguments)
+    expected, theirs = outcome(function, arguments)
     names_the_line = isinstance(ours, tl.TensorlangError) and "At program.py, line" in str(ours)
     if theirs is not None:
         assert ours is not None, f"NumPy raises {theirs!r}, and tl.jit gives {found}"
@@ -87,15 +106,8 @@ def _agree(function, jitted, arguments):
         return True
     if ours is not None:
         raise Refused(ours) if names_the_line else ours
-    for n, (a, b) in enumerate(zip(found, expected, strict=True)):
-        assert type(a) is type(b), f"result {n} is {a!r}, and NumPy's {b!r}"
-        if not isinstance(a, np.ndarray | np.generic | float):
-            assert a == b, f"result {n} is {a!r}, and NumPy's {b!r}"
-        elif np.asarray(a).dtype.kind == "f":
-            tolerance = max(8 * np.finfo(np.asarray(b).dtype).eps, 1e-9)
-            np.testing.assert_allclose(a, b, tolerance, tolerance, err_msg=f"result {n}", strict=True)
-        else:
-            np.testing.assert_array_equal(a, b, f"result {n}", strict=True)
+    assert_alike(found, expected)
     shared = _sharing([*found, *arguments]), _sharing([*expected, *arguments])
-    assert shared[0] == shared[1], f"these share memory: {shared[0]}, and in NumPy: {shared[1]}"
+    is_right = shared[0] <= shared[1] if may_copy else shared[0] == shared[1]
+    assert is_right, f"these share memory: {shared[0]}, and in NumPy: {shared[1]}"
     return False

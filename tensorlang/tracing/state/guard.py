@@ -19,6 +19,7 @@ from tensorlang.tracing.state import kinds
 from tensorlang.tracing.state.survey import MISSING, Reached, Survey, attribute, elements, is_table
 
 STALE = object()  # what a guarded call returns in place of running
+_BY_CONTENTS = (dict, list, tuple, *kinds.ARRAYS)
 
 
 def _is_equal(value: object, old: object) -> bool:
@@ -29,6 +30,12 @@ def _are_equal(values: Collection[Any], old: tuple[Any, ...]) -> bool:
     return len(values) == len(old) and (
         all(map(operator.is_, values, old)) or all(map(_is_equal, values, old))
     )
+
+
+def _twins(values: Sequence[Any]) -> list[int]:
+    """For each, the first position of that very object."""
+    identities = [id(each) for each in values if not kinds.is_atom(each)]
+    return list(map(identities.index, identities))
 
 
 @functools.lru_cache(1 << 8)
@@ -43,7 +50,7 @@ class Guard:
         self._survey, self._passed, self._snapshots = survey, passed, snapshots
         self._lines: list[str] = []
         self._scope: dict[str, Any] = {"__name__": __name__, "STALE": STALE, "MISSING": MISSING}
-        self._scope |= {"attribute": attribute}
+        self._scope |= {"attribute": attribute, "twins": _twins}
         self._scope |= {"is_equal": _is_equal, "are_equal": _are_equal}
         self._variables: dict[Reached, str] = {}
         self._pending: collections.deque[Reached] = collections.deque()
@@ -51,6 +58,12 @@ class Guard:
             self._hold(root.value)
         while self._pending:
             self._check_parts(self._pending.popleft())
+
+    def check_identities(self, leaves: Sequence[Any]) -> None:
+        """The same ones among the leaves of a call, and the state's arrays and containers, are one object."""
+        state = [x for x in self._variables if type(x.value) in _BY_CONTENTS and x.name]
+        names = ", ".join(["*leaves", *(self._variables[x] for x in state)])
+        self._stale_if(f"twins([{names}]) != {_twins([*leaves, *(x.value for x in state)])}")
 
     def around(
         self, run: Callable[..., Any], bound: Sequence[Any], takes_arguments: bool
@@ -91,7 +104,7 @@ class Guard:
             self._stale_if(f"{source} is not {value} and not is_equal({source}, {value})")
         elif found in self._variables:
             self._stale_if(f"{source} is not {self._variables[found]}")
-        elif found and (kind in (dict, list, tuple, *kinds.ARRAYS) or found in self._passed):
+        elif found and (kind in _BY_CONTENTS or found in self._passed):
             self._variables[found] = variable = f"v{len(self._variables)}"
             self._stale_if(f"type({variable} := {source}) is not {self._constant(kind)}")
             self._pending.append(found)

@@ -40,7 +40,7 @@ _PURE_PACKAGES = {
     *("copy", "typing", "types", "_operator", "_functools", "_collections", "_abc", "_bisect", "_heapq"),
 }
 _IMPURE_BUILTINS = {"print", "input", "open", "eval", "exec", "globals", "breakpoint", "__import__"}
-_IMPURE_IN_NUMPY = re.compile(r"load.*|save.*|.*fromtxt|fromfile|memmap|set(err|_printoptions)|datetime64")
+_IMPURE_IN_NUMPY = re.compile(r"load.*|save.*|.*fromtxt|fromfile|memmap|[gs]et(err|_printoptions)|datetime64")
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 
 
@@ -78,7 +78,11 @@ def is_transparent(kind: type) -> bool:
 def is_pure(value: Any) -> bool:
     """Whether a library's function, class or other object is the same at every use, and changes nothing."""
     kind = type(value)
-    if kind is object or issubclass(kind, _INERT) or kind.__module__.startswith(("tensorlang.", "typing")):
+    if (
+        kind is object
+        or issubclass(kind, _INERT)
+        or str(kind.__module__).startswith(("tensorlang.", "typing"))
+    ):
         return True
     if kind.__module__ == "numpy" and kind.__name__ in ("finfo", "iinfo"):
         return True

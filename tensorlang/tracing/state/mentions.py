@@ -11,11 +11,12 @@ from types import CodeType
 from typing import NamedTuple
 
 WHOLE = object()  # in place of a key, where any item may be read
+ATTRIBUTE = object()  # in place of a key, where only the attribute that follows is read
 
 # What reads attributes that no line names.
-_REFLECTION = {
+REFLECTION = {
     *("getattr", "hasattr", "setattr", "delattr", "vars", "dir", "__dict__", "__getattribute__"),
-    *("__setattr__", "attrgetter", "methodcaller", "deepcopy"),
+    *("__setattr__", "attrgetter", "methodcaller", "deepcopy", "format", "format_map"),
 }
 
 
@@ -25,6 +26,7 @@ class Scope(enum.Enum):
     ATTRIBUTE = enum.auto()
     IMPORT = enum.auto()
     REFLECTION = enum.auto()
+    IDENTITY = enum.auto()  # as in `a is b`
 
 
 class Mention(NamedTuple):
@@ -41,8 +43,11 @@ def mentions_by_line(code: CodeType) -> Mapping[int | None, list[Mention]]:
         line = found[step.positions.lineno if step.positions else None]
         if scope := _scope(step, code):
             line.append(Mention(scope, step.argval, _constant_key(steps[n + 1 : n + 3])))
-        if step.opname == "MATCH_CLASS" or (scope and step.argval in _REFLECTION):
+        if step.opname == "MATCH_CLASS" or (scope and step.argval in REFLECTION):
             line.append(Mention(Scope.REFLECTION, ""))
+        is_comparison = step.opname == "IS_OP" and steps[n - 1].opname != "LOAD_CONST"
+        if is_comparison or (scope is Scope.GLOBAL and step.argval == "id"):
+            line.append(Mention(Scope.IDENTITY, ""))
     return found
 
 
@@ -56,6 +61,8 @@ def _scope(step: dis.Instruction, code: CodeType) -> Scope | None:
 
 
 def _constant_key(following: list[dis.Instruction]) -> Hashable:
+    if following and following[0].opname in ("LOAD_ATTR", "STORE_ATTR"):
+        return ATTRIBUTE
     if len(following) < 2 or following[0].opname != "LOAD_CONST" or type(following[0].argval) is not str:
         return WHOLE
     is_subscript = following[1].opname.endswith("_SUBSCR") or following[1].argrepr == "[]"

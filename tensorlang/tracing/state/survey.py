@@ -25,7 +25,8 @@ import numpy.random  # NumPy would import it in the middle of a line, unseen
 from tensorlang.errors import TensorlangError
 from tensorlang.lang.quantized import QuantizedArray
 from tensorlang.tracing.state import kinds
-from tensorlang.tracing.state.mentions import WHOLE, Mention, Scope, mentions_by_line
+from tensorlang.tracing.state.disguise import Disguise, calls_of_type
+from tensorlang.tracing.state.mentions import ATTRIBUTE, REFLECTION, WHOLE, Mention, Scope, mentions_by_line
 
 MISSING = object()
 _MOST_NAMED = 16  # numbers in one container; more are compared all at once
@@ -91,6 +92,8 @@ class Survey:
         self.roots: list[Reached] = []
         self.effect: str | None = None  # why the trace is not all that the function does
         self.has_swallowed_error = False
+        self.may_catch_errors = False
+        self.asks_identity = ""  # where it does
         self.builtins: set[str] = set()
         self._names: dict[str, set[Hashable]] = {name: {WHOLE} for name in _IMPLICIT}  # with their keys
         self._namespaces: dict[Reached, Reached] = {}  # of each instance, class, module and function
@@ -100,6 +103,8 @@ class Survey:
         self._inner: set[types.CodeType] = set()  # of the functions that this run may define
         self._lines: set[tuple[types.CodeType, int, int]] = set()
         self._is_reflective = False
+        self._read_whole: set[Reached] = set()
+        self._disguise = Disguise()
         self._place = ""
         self._pending: collections.deque[Callable[[], object]] = collections.deque()
         for each in (function, *classes):
@@ -109,10 +114,12 @@ class Survey:
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
         previous, hook = sys.gettrace(), self._on_call
+        sys._getframe().f_trace_opcodes = True  # Python 3.12 reports none unless some frame has asked by now
         sys.settrace(hook)
         try:
             yield
         finally:
+            self._disguise.remove()
             if sys.gettrace() is hook:
                 sys.settrace(previous)
             else:
@@ -140,6 +147,7 @@ class Survey:
             return None
         if code not in self._running:
             self._running.add(code)
+            self.may_catch_errors |= bool(code.co_exceptiontable)
             self._inner.update(each for each in code.co_consts if isinstance(each, types.CodeType))
             self._name(code.co_name, WHOLE)  # an operator's method is called without being named
             self._settle()
@@ -148,10 +156,17 @@ class Survey:
             self._settle()
             if set(code.co_freevars) - {"__class__"} and not (code in self._functions or code in self._inner):
                 self._note(f"calls {code.co_name}, whose closure cannot be found")
+        if calls_of_type(code):
+            frame.f_trace, frame.f_trace_opcodes = self._on_line, True
         return self._on_line
 
     def _on_line(self, frame: types.FrameType, event: str, argument: Any) -> Any:
-        if event == "exception":
+        if event == "opcode":
+            self._disguise.before_instruction(frame)
+        elif event == "exception":
+            if isinstance(argument[1], AttributeError):  # which tells that something is absent
+                self._reflect()
+                self._settle()
             self.has_swallowed_error |= isinstance(argument[1], TensorlangError | TypeError | AttributeError)
         line = frame.f_code, frame.f_lineno, id(frame.f_globals)
         if event == "line" and line not in self._lines:
@@ -176,13 +191,23 @@ class Survey:
             namespace = self._root(frame.f_globals, "", is_namespace=True)
             if self._read_item(namespace, name, name, key) is MISSING and name in frame.f_builtins:
                 self.builtins.add(name)
-                if callable(builtin := frame.f_builtins[name]) and not kinds.is_pure(builtin):
+                if not callable(builtin := frame.f_builtins[name]):
+                    self._read_item(self._root(frame.f_builtins, "", is_namespace=True), name, name, key)
+                elif not kinds.is_pure(builtin):
                     self._note(f"calls {name}")
         elif scope is Scope.IMPORT:
             relative = f"{frame.f_globals.get('__package__')}.{name}".rstrip(".")
             for each in {name, name.partition(".")[0], relative} & sys.modules.keys():
                 self._root(sys.modules[each], each)
-        elif not self._is_reflective:
+        elif scope is Scope.IDENTITY:
+            if not _is_standard(frame):
+                self.asks_identity = self.asks_identity or self._place
+        else:
+            self._reflect()
+
+    def _reflect(self) -> None:
+        """From now on any attribute may be read."""
+        if not self._is_reflective:
             self._is_reflective = True
             for owner in list(self._namespaces):
                 self._read_attributes(owner)
@@ -208,13 +233,16 @@ class Survey:
             return
         is_new = id(value) not in self.reached
         found = self._entry(value, name)
-        if type(value) is dict and key is not WHOLE:
+        if type(value) is dict and type(key) is str:
             self._read_item(found, key, f"{name}[{key!r}]")
         elif issubclass(type(value), kinds.CONTAINERS) and found.members is None:
             found.members = tuple(value)
             self._pending.append(functools.partial(self._read_members, found))
         if is_new and type(value) not in kinds.CONTAINERS and not kinds.is_atom(value):
             self._pending.append(functools.partial(self._look_into, found))
+        if type(value) is types.SimpleNamespace and key is not ATTRIBUTE and found not in self._read_whole:
+            self._read_whole.add(found)  # its `==` and its `repr` run unwatched
+            self._pending.append(functools.partial(self._read_attributes, found))
 
     def _read_item(self, owner: Reached, key: Hashable, name: str, inner_key: Hashable = WHOLE) -> Any:
         item = owner.items.setdefault(key, owner.value.get(key, MISSING))
@@ -249,7 +277,8 @@ class Survey:
         elif issubclass(kind, types.ModuleType):
             self._open(found, vars(value))
         elif kinds.is_pure(value):
-            return
+            if kind is types.BuiltinFunctionType and value.__name__ in REFLECTION:
+                self._reflect()
         elif kind is types.FunctionType and not kinds.is_pure_module(kinds.module_of(value)):
             self._functions[value.__code__].append(found)
             if value.__code__ in self._running:
@@ -290,9 +319,9 @@ class Survey:
 
     def _open(self, owner: Reached, namespace: Any) -> None:
         self._namespaces[owner] = found = self._entry(namespace, owner.name)
-        if not _is_library(owner.value):
-            owner.links.append(namespace)
-            found.size = None if type(owner.value) is types.FunctionType else len(namespace)
+        owner.links.append(namespace)
+        if not _is_library(owner.value) and type(owner.value) is not types.FunctionType:
+            found.size = len(namespace)
         self._read_attributes(owner)
 
     def _name(self, name: str, key: Hashable) -> None:
@@ -304,9 +333,11 @@ class Survey:
     def _read_attributes(self, owner: Reached) -> None:
         namespace = self._namespaces[owner].value
         # NumPy reads the attributes of its own objects, unwatched.
-        is_numpys = type(owner.value).__module__.startswith("numpy")
-        is_whole = (self._is_reflective or is_numpys) and not _is_library(owner.value)
-        for name in [*namespace, *slots_of(type(owner.value))]:
+        is_numpys = str(type(owner.value).__module__).startswith("numpy")
+        is_whole = (self._is_reflective or is_numpys or owner in self._read_whole) and not _is_library(
+            owner.value
+        )
+        for name in dict.fromkeys([*namespace, *slots_of(type(owner.value)), *self._names]):
             is_private = str(name).startswith(("__", "_abc_"))
             if is_whole and not is_private and not isinstance(namespace.get(name), types.ModuleType):
                 self._read_attribute(owner, name, WHOLE)
@@ -317,7 +348,7 @@ class Survey:
         namespace, path = self._namespaces[owner], f"{owner.name}.{name}"
         if name in slots_of(type(owner.value)):
             self._reach(owner.attributes.setdefault(name, attribute(owner.value, name)), path, key)
-        elif name in namespace.value:
+        elif name in namespace.value or (namespace.size is not None and _is_inherited(owner.value, name)):
             self._read_item(namespace, name, path, key)
 
 
@@ -329,6 +360,12 @@ def is_table(found: Reached) -> bool:
 def slots_of(kind: type) -> list[str]:
     members = (pair for base in kind.__mro__ if "__slots__" in vars(base) for pair in vars(base).items())
     return [name for name, member in members if type(member) is types.MemberDescriptorType]
+
+
+def _is_inherited(owner: object, name: str) -> bool:
+    """Whether a class answers for that attribute, until the object gets one of its own."""
+    classes = (*type(owner).__mro__, *(owner.__mro__ if isinstance(owner, type) else ()))
+    return any(name in vars(x) or "__getattr__" in vars(x) for x in classes if not kinds.is_native(x))
 
 
 def _is_library(value: object) -> bool:
