@@ -27,7 +27,6 @@ from tensorlang.lang.binary import (
     right_shift,
     subtract,
 )
-from tensorlang.lang.evaluate import evaluate
 from tensorlang.lang.expression import Dim, Var
 from tensorlang.lang.functions import (
     abs,
@@ -80,6 +79,7 @@ from tensorlang.lang.transcendental import (
     tanh,
 )
 from tensorlang.lazy import import_on_use
+from tensorlang.reference.evaluate import evaluate
 from tensorlang.runtime.host import host_target
 from tensorlang.runtime.support import set_num_threads
 from tensorlang.schedule.schedule import Schedule

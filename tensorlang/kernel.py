@@ -15,9 +15,10 @@ from tensorlang.ir.arrays import Array
 from tensorlang.ir.definition import Data
 from tensorlang.ir.expr import Int
 from tensorlang.ir.float_mode import in_default_float_mode
-from tensorlang.lang.arguments import as_argument, bind_sizes, shape_at
+from tensorlang.lang.arguments import as_argument
 from tensorlang.lang.tensor import Tensor
 from tensorlang.recipe import Recipe
+from tensorlang.reference.sizes import bind_sizes, shape_at
 from tensorlang.runtime.host import portable_target, require_runnable, resolve_target, target_here
 from tensorlang.runtime.kernel import LoadedKernel
 from tensorlang.schedule.schedule import Schedule

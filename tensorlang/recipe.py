@@ -13,9 +13,10 @@ from tensorlang.ir.arrays import Array
 from tensorlang.ir.expr import Buffer, Var
 from tensorlang.ir.float_mode import in_default_float_mode
 from tensorlang.ir.stmt import Function
-from tensorlang.lang.arguments import as_fast_math, given_sizes
+from tensorlang.lang.arguments import as_fast_math
 from tensorlang.lang.expression import as_name
 from tensorlang.lang.tensor import Tensor, as_tensors
+from tensorlang.reference.sizes import given_sizes
 from tensorlang.runtime.cache import cached
 from tensorlang.runtime.compiled import Compiled, compile_function
 from tensorlang.schedule.schedule import Schedule

@@ -20,8 +20,9 @@ from tensorlang.auto.scheduler import schedule_with
 from tensorlang.build import build
 from tensorlang.errors import ArgumentError, ScheduleError, user_facing
 from tensorlang.ir.definition import Input
-from tensorlang.lang.arguments import as_argument, bind_sizes
+from tensorlang.lang.arguments import as_argument
 from tensorlang.lang.tensor import Tensor
+from tensorlang.reference.sizes import bind_sizes
 from tensorlang.runtime.host import host_target
 from tensorlang.runtime.saving import PathLike, check_writable, refuse_foreign, replacing, writing_to
 from tensorlang.schedule.schedule import Schedule

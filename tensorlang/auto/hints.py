@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tensorlang.ir.expr import Int, Var
-from tensorlang.lang.arguments import given_sizes
+from tensorlang.reference.sizes import given_sizes
 from tensorlang.schedule.schedule import Schedule
 
 _USUAL_ELEMENTS = 1 << 20  # large enough to need threads and blocks, and small enough to stay in the caches

@@ -18,7 +18,7 @@ from tensorlang.ir.expr import Buffer, Expr, Int, Load, Var
 from tensorlang.ir.node import IRNode
 from tensorlang.ir.printer import label, show_shape
 from tensorlang.ir.stmt import Block, For, If, Let, LoopKind, Stmt, Store
-from tensorlang.lang.arguments import shape_at
+from tensorlang.reference.sizes import shape_at
 from tensorlang.schedule.schedule import Schedule
 
 _MOST_ELEMENTS = 1024  # of one stage

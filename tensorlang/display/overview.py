@@ -12,8 +12,8 @@ from tensorlang.ir.expr import Buffer, Var
 from tensorlang.ir.printer import label, show_shape
 from tensorlang.ir.stmt import Allocate, Function
 from tensorlang.ir.types import INDEX
-from tensorlang.lang.arguments import size_at
 from tensorlang.lowering.statements import statements_in
+from tensorlang.reference.sizes import size_at
 from tensorlang.schedule.schedule import Schedule
 from tensorlang.schedule.stage import Stage
 

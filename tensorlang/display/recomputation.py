@@ -11,10 +11,10 @@ from tensorlang.ir import make
 from tensorlang.ir.expr import Binary, Buffer, Expr, Failure, Int, Load, Op, Var
 from tensorlang.ir.stmt import Assert, Block, For, Function, If, LoopKind, Stmt, Store, block, statements_of
 from tensorlang.ir.types import FLOAT64
-from tensorlang.lang.arguments import size_at
 from tensorlang.lang.expression import is_size
 from tensorlang.lowering.inline import with_inlined_reads
 from tensorlang.lowering.pipeline import for_code_generation
+from tensorlang.reference.sizes import size_at
 from tensorlang.runtime.host import host_target
 from tensorlang.runtime.kernel import compile_kernel
 from tensorlang.schedule.schedule import Schedule

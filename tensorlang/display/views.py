@@ -20,11 +20,11 @@ from tensorlang.graph.graph import Graph
 from tensorlang.graph.printer import brief_name
 from tensorlang.ir.stmt import Function, Stmt
 from tensorlang.kernel import Kernel
-from tensorlang.lang.arguments import given_sizes
 from tensorlang.lang.tensor import Tensor, as_tensors
 from tensorlang.lowering.pipeline import after_each_pass
 from tensorlang.passes import manager
 from tensorlang.recipe import Recipe
+from tensorlang.reference.sizes import given_sizes
 from tensorlang.runtime.host import host_target
 from tensorlang.schedule.schedule import Schedule
 from tensorlang.schedule.script import one_by_one

@@ -19,8 +19,9 @@ from tensorlang.ir import plain
 from tensorlang.ir.float_mode import in_default_float_mode
 from tensorlang.ir.linear import age
 from tensorlang.kernel import Kernel
-from tensorlang.lang.arguments import as_argument, bind_sizes, given_sizes
+from tensorlang.lang.arguments import as_argument
 from tensorlang.lazy import displayed
+from tensorlang.reference.sizes import bind_sizes, given_sizes
 from tensorlang.runtime.host import portable_target, require_runnable, resolve_target, target_here
 from tensorlang.runtime.kernel import LoadedKernel
 from tensorlang.target import Target

@@ -9,9 +9,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from tensorlang.graph.graph import Graph
 from tensorlang.graph.node import Node
 from tensorlang.ir.expr import Var
-from tensorlang.lang.arguments import size_at
 from tensorlang.ops.operator import Kind
 from tensorlang.passes.groups import has_kind, is_pointwise
+from tensorlang.reference.sizes import size_at
 
 _MOST_JOINED = 8  # nodes
 _GUESSED_SIZE = 128

@@ -20,9 +20,9 @@ from tensorlang.graph.printer import brief_name
 from tensorlang.ir.expr import Expr, Var
 from tensorlang.ir.stmt import Function
 from tensorlang.kernel import Kernel
-from tensorlang.lang.arguments import size_at
 from tensorlang.lang.tensor import Tensor
 from tensorlang.lazy import displayed
+from tensorlang.reference.sizes import size_at
 from tensorlang.schedule.schedule import Schedule
 from tensorlang.target import Target
 

@@ -12,9 +12,9 @@ from tensorlang.executor.steps import Step
 from tensorlang.graph.graph import Graph
 from tensorlang.graph.printer import brief_name
 from tensorlang.ir.expr import Var
-from tensorlang.lang.arguments import size_at
 from tensorlang.lang.quantized import QuantizedArray, public_array
 from tensorlang.measure import StageTimes, check_seconds
+from tensorlang.reference.sizes import size_at
 
 _FEWEST_ROUNDS = 3
 

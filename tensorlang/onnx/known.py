@@ -18,12 +18,12 @@ from tensorlang.errors import DefinitionError
 from tensorlang.graph.definitions import as_tensor
 from tensorlang.graph.node import Node
 from tensorlang.ir.types import BOOL, DType
-from tensorlang.lang.evaluate import evaluate
 from tensorlang.lang.expression import Expr
 from tensorlang.lang.tensor import Constant
 from tensorlang.onnx.reader import Array
 from tensorlang.onnx.sizes import Sizes
 from tensorlang.ops.sizes import Size, same_size, size
+from tensorlang.reference.evaluate import evaluate
 
 
 class NeedsInputs(DefinitionError):

@@ -19,10 +19,10 @@ from tensorlang.ir.definition import Formula, tensors_behind
 from tensorlang.ir.expr import PRIMITIVES, Call, Int
 from tensorlang.ir.float_mode import in_default_float_mode
 from tensorlang.ir.traverse import walk
-from tensorlang.lang.evaluate import evaluate
 from tensorlang.lang.quantized import QuantizedArray, public_array
 from tensorlang.ops.operator import Kind
 from tensorlang.passes.checked import public_pass
+from tensorlang.reference.evaluate import evaluate
 
 _MOST_GROWTH = 1 << 10  # elements; a larger broadcast costs less to compute than to read
 _SHORT_AXIS = 8  # elements; under this, a last axis fills no vector

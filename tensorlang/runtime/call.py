@@ -16,8 +16,9 @@ from tensorlang.ir.arrays import Array, aligned_copy, aligned_empty, release_pag
 from tensorlang.ir.expr import Buffer
 from tensorlang.ir.float_mode import in_default_float_mode
 from tensorlang.ir.printer import label
-from tensorlang.lang.arguments import as_argument, bind_sizes, shape_at
+from tensorlang.lang.arguments import as_argument
 from tensorlang.lang.quantized import public_array
+from tensorlang.reference.sizes import bind_sizes, shape_at
 from tensorlang.runtime.compiled import Compiled
 from tensorlang.runtime.host import require_runnable
 from tensorlang.runtime.loader import Library, process_symbols

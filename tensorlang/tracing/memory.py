@@ -19,9 +19,9 @@ from tensorlang.graph.node import Node
 from tensorlang.graph.value import Value
 from tensorlang.ir.expr import Var
 from tensorlang.ir.printer import label, show_shape
-from tensorlang.lang.arguments import size_at
 from tensorlang.ops.sizes import size_node
 from tensorlang.ops.views import matching_axes
+from tensorlang.reference.sizes import size_at
 from tensorlang.tracing.refusals import refusal, users_line
 
 

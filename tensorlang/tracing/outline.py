@@ -19,13 +19,13 @@ from tensorlang.ir.definition import Formula, tensors_behind
 from tensorlang.ir.expr import Var
 from tensorlang.ir.traverse import postorder
 from tensorlang.ir.types import BOOL, FLOAT64, INT64
-from tensorlang.lang.arguments import size_at
 from tensorlang.lang.dtypes import as_dtype
-from tensorlang.lang.evaluate import evaluate
 from tensorlang.lang.expression import Expr, is_size
 from tensorlang.lang.tensor import Compute, Tensor
 from tensorlang.ops.operator import Kind, frozen
 from tensorlang.ops.views import as_window
+from tensorlang.reference.evaluate import evaluate
+from tensorlang.reference.sizes import size_at
 from tensorlang.tracing.state.survey import elements
 from tensorlang.tracing.trace import Trace
 

@@ -23,13 +23,13 @@ from tensorlang.ir import expr as ir
 from tensorlang.ir import make
 from tensorlang.ir.traverse import walk
 from tensorlang.ir.types import BOOL, INDEX, INT64
-from tensorlang.lang.arguments import size_at
 from tensorlang.lang.expression import Expr, array_tracer, public_size, tracing
 from tensorlang.lang.promotion import promote_types
 from tensorlang.lang.quantized import public_array
 from tensorlang.lang.tensor import Constant
 from tensorlang.ops.operator import Kind, Operator, Requirement
 from tensorlang.ops.sizes import entries, size_node
+from tensorlang.reference.sizes import size_at
 from tensorlang.tracing import resolution
 from tensorlang.tracing.array import TracedArray
 from tensorlang.tracing.memory import Known, Place

@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 
 from tensorlang.executor.model import Model
 from tensorlang.graph.graph import Graph
-from tensorlang.lang.arguments import size_at
 from tensorlang.passes.manager import run
+from tensorlang.reference.sizes import size_at
 from tensorlang.runtime.host import host_target
 from tensorlang.tracing.outline import Datum, Outline, Site, with_inputs
 from tensorlang.tracing.recording import Pattern, Recording, Shapes, bind

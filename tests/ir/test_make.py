@@ -9,7 +9,7 @@ from tensorlang.ir import make
 from tensorlang.ir.expr import COMPARISONS, Binary, Call, Cast, Float, Int, Op, Var
 from tensorlang.ir.traverse import rewrite, substitute
 from tensorlang.ir.types import BOOL, ELEMENT_TYPES, FLOAT32
-from tensorlang.lang import reference
+from tensorlang.reference import arithmetic
 from tests.lang.samples import TYPES, assert_same_bits, edge_values
 
 
@@ -47,7 +47,7 @@ def test_binary_operations_with_either_operand_known_first(name):
         return rewrite(substitute(partial, {x: value}), make.fold)
 
     for op in operations_on(dtype):
-        expected = reference.OPERATIONS[op].outer(values, values).ravel()
+        expected = arithmetic.OPERATIONS[op].outer(values, values).ravel()
         for folded in (
             [make.binary(op, a, b) for a, b in pairs],
             [finished(make.binary(op, x, b), a) for a, b in pairs],
@@ -61,7 +61,7 @@ def test_binary_operations_with_either_operand_known_first(name):
 @pytest.mark.parametrize(("source", "middle"), list(itertools.product(TYPES, TYPES)))
 def test_casts_there_and_back(source, middle):
     values, narrow, wide = edge_values(source), ELEMENT_TYPES[source], ELEMENT_TYPES[middle]
-    there = reference.cast(values, narrow, wide)
+    there = arithmetic.cast(values, narrow, wide)
     for constant, expected in zip(constants(values), there, strict=True):
         folded = make.cast(wide, constant)
         if isinstance(folded, Cast):
@@ -70,7 +70,7 @@ def test_casts_there_and_back(source, middle):
             assert_same_bits(as_array([folded])[0], expected)
     x = Var.fresh("x", narrow)
     if make.cast(narrow, make.cast(wide, x)) is x:
-        assert_same_bits(reference.cast(there, wide, narrow), values)
+        assert_same_bits(arithmetic.cast(there, wide, narrow), values)
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from onnx.reference import ReferenceEvaluator
 
 import tensorlang as tl
 from tensorlang.graph.definitions import as_tensors
-from tensorlang.lang.arguments import bind_sizes, size_at
+from tensorlang.reference.sizes import bind_sizes, size_at
 
 
 def model(text, opset=17, **weights):

@@ -12,7 +12,7 @@ import numpy as np
 
 import tensorlang as tl
 from tensorlang.ir.expr import Var
-from tensorlang.lang.arguments import size_at
+from tensorlang.reference.sizes import size_at
 from tests.graph.fuzz import Interpreter
 
 LIBRARIES = {"np": np, "tl": tl, "copy": copy, "numbers": numbers, "abc": collections.abc}

@@ -14,7 +14,7 @@ import numpy.typing as npt
 
 from tensorlang.ir.expr import Op
 from tensorlang.ir.types import BFLOAT16, FLOAT32, DType
-from tensorlang.lang.fused import fused_multiply_add, sum_rounded_to_odd
+from tensorlang.reference.fused import fused_multiply_add, sum_rounded_to_odd
 
 Array = npt.NDArray[Any]  # or a NumPy scalar, which is what NumPy makes of rank 0
 

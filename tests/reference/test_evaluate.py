@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tensorlang as tl
-from tensorlang.lang.evaluation import fold, interpreter
+from tensorlang.reference import fold, interpreter
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -6,17 +6,15 @@ import math
 import operator
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from tensorlang.ir.expr import TRUE, Expr
-from tensorlang.lang.evaluation.batch import SOUND, Batch, Faults, chosen, earliest, stretched, with_rank
-from tensorlang.lang.evaluation.plan import FoldPlan
-from tensorlang.lang.reference import Array
-
-if TYPE_CHECKING:
-    from tensorlang.lang.evaluation.interpreter import Interpreter
+from tensorlang.reference.arithmetic import Array
+from tensorlang.reference.batch import SOUND, Batch, Faults, chosen, earliest, stretched, with_rank
+from tensorlang.reference.faults import FaultFinder
+from tensorlang.reference.plan import ExprPlan, FoldPlan
 
 Result = TypeVar("Result")
 Scope = Mapping[Expr, Batch]
@@ -58,10 +56,18 @@ class Partial(NamedTuple):
 class Fold:
     """Its steps run along a new first dimension, before those of `points`."""
 
-    def __init__(self, interpreter: Interpreter, plan: FoldPlan, scope: Scope, points: Sequence[int]) -> None:
-        self.interpreter, self.plan, self.scope = interpreter, plan, scope
+    def __init__(
+        self,
+        run: Callable[[ExprPlan, Scope], Task[list[Batch]]],
+        finder: FaultFinder,
+        batch_size: int,
+        plan: FoldPlan,
+        scope: Scope,
+        points: Sequence[int],
+    ) -> None:
+        self.run, self.finder, self.plan, self.scope = run, finder, plan, scope
         self.rank = 1 + len(points)
-        self.run_length = max(interpreter.batch_size // math.prod(points), 1)
+        self.run_length = max(batch_size // math.prod(points), 1)
 
     def box(self) -> Task[tuple[list[int], Faults]]:
         """The most steps along each axis at any of the points, and the faults in their extents."""
@@ -71,8 +77,8 @@ class Fold:
             most = 0
             varies = not extent.roots[0].variables.isdisjoint(self.plan.reduction.axes)
             for _, scope in self.runs(box) if varies or 0 in box else [(1, self.scope)]:
-                ((steps, bad),) = yield from self.interpreter.run(extent, scope)
-                bad = earliest([bad, self.interpreter.too_long(written, steps)])
+                ((steps, bad),) = yield from self.run(extent, scope)
+                bad = earliest([bad, self.finder.too_long(written, steps)])
                 if bad is not None:
                     steps = np.where(bad < SOUND, 0, steps)
                     faults = earliest([faults, with_rank(bad, self.rank).min(axis=0)])
@@ -97,7 +103,7 @@ class Fold:
     def elements(self, length: int, scope: Scope) -> Task[tuple[Partial, Scope]]:
         """The values at a run of steps, and everything else that the body computes there."""
         plan = self.plan
-        body = dict(zip(plan.body.roots, (yield from self.interpreter.run(plan.body, scope)), strict=True))
+        body = dict(zip(plan.body.roots, (yield from self.run(plan.body, scope)), strict=True))
         active, values = body[plan.active], [body[value] for value in plan.reduction.values]
         faults = earliest([active.faults, chosen(active.data, earliest(value.faults for value in values))])
         found = Partial(
@@ -126,7 +132,7 @@ class Fold:
             groups.append(group)
         for group in groups:
             state = yield from self._combine(state, group, self.scope)
-        unfilled = self.interpreter.empty(reduction, is_empty) if reduction.needs_an_element else None
+        unfilled = self.finder.empty(reduction, is_empty) if reduction.needs_an_element else None
         return [Batch(member, earliest([state.faults, unfilled])) for member in state.members]
 
     def _in_order(self, state: Partial, elements: Partial, length: int, body: Scope) -> Task[Partial]:
@@ -156,7 +162,7 @@ class Fold:
         combiner = self.plan.reduction.combiner
         members = map(Batch, (*left.members, *right.members))
         arguments: Scope = dict(zip((*combiner.state, *combiner.element), members, strict=True))
-        results = yield from self.interpreter.run(self.plan.combine, {**scope, **arguments})
+        results = yield from self.run(self.plan.combine, {**scope, **arguments})
         combined, faults = [result.data for result in results], earliest(result.faults for result in results)
         for present, other in ((right.present, left), (left.present, right)):
             if present is not None:

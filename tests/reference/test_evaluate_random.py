@@ -9,7 +9,7 @@ import pytest
 
 import tensorlang as tl
 from tensorlang.ir.types import INT64
-from tensorlang.lang.evaluation import fold, interpreter
+from tensorlang.reference import fold, interpreter
 
 DATA = np.array([[2, 0, 3, 1], [1, 4, -1, 2], [3, 2, 0, 0], [0, 1, 2, 5]])
 TABLE = tl.Constant(DATA)

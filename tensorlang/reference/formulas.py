@@ -13,11 +13,12 @@ from tensorlang.ir.definition import Formula, self_distances
 from tensorlang.ir.expr import Binary, Buffer, Expr, Op, Reduced, Var
 from tensorlang.ir.printer import label
 from tensorlang.ir.traverse import replace_nodes
-from tensorlang.lang.evaluation.batch import Batch, chosen, earliest
-from tensorlang.lang.evaluation.fold import Fold, complete
-from tensorlang.lang.evaluation.interpreter import Interpreter, interpret, sound
-from tensorlang.lang.evaluation.plan import FoldPlan, Plan
-from tensorlang.lang.reference import OPERATIONS, Array
+from tensorlang.reference.arithmetic import OPERATIONS, Array
+from tensorlang.reference.batch import Batch, chosen, earliest
+from tensorlang.reference.faults import sound
+from tensorlang.reference.fold import complete
+from tensorlang.reference.interpreter import Interpreter, interpret
+from tensorlang.reference.plan import ExprPlan, FoldPlan
 
 Points = dict[Expr, Batch]  # the value of each axis at a batch of points
 
@@ -61,7 +62,7 @@ def _sweep(interpreter: Interpreter, formula: Formula, out: Array) -> None:
     extents = dict(zip(formula.axes, out.shape, strict=True))
     swept = [axis for axis, _ in formula.sweep]
     free = {axis: extent for axis, extent in extents.items() if axis not in swept}
-    plan = Plan([formula.value], formula.axes, interpreter.folds)
+    plan = ExprPlan([formula.value], formula.axes, interpreter.folds)
     invariants = interpreter.invariants(plan.captured)
     longest_front = max(interpreter.batch_size // math.prod(free.values()), 1)
     for front in _fronts(formula, extents, longest_front):
@@ -109,7 +110,7 @@ def _scatter(interpreter: Interpreter, name: str, formula: Formula, out: Array) 
     totals = np.empty(out.shape, wider if total.dtype.is_float and step.op is Op.ADD else total.dtype.numpy)
     free = {axis: extent for axis, extent in zip(formula.axes, out.shape, strict=True) if axis not in targets}
     plan = FoldPlan(reduction, interpreter.folds, list(targets.values()))
-    outer = Plan(plan.captured, free, interpreter.folds)
+    outer = ExprPlan(plan.captured, free, interpreter.folds)
     invariants = interpreter.invariants(outer.captured)
     places = [n for n, axis in enumerate(formula.axes) if axis in targets]
     by_free_axes = np.moveaxis(totals, places, range(len(places)))
@@ -119,20 +120,20 @@ def _scatter(interpreter: Interpreter, name: str, formula: Formula, out: Array) 
         if out.size:
             block: tuple[Any, ...] = (..., *(points[axis].data for axis in free))
             by_free_axes[block] = sound(scope[reduction.initial[0]])
-        fold = Fold(interpreter, plan, scope, shape)
+        fold = interpreter.fold(plan, scope, shape)
         box, faults = complete(fold.box())
         sound(Batch(out, faults))
         for run in fold.runs(box):
             elements, body = complete(fold.elements(*run))
             where = [body[targets[axis]] if axis in targets else points[axis] for axis in formula.axes]
             indices, active = [index.data for index in where], body[plan.active].data
-            outside = interpreter.outside(f"scatters to {label(name)}", out.shape, indices)
+            outside = interpreter.finder.outside(f"scatters to {label(name)}", out.shape, indices)
             misplaced = chosen(active, earliest([*(index.faults for index in where), outside]))
             values = sound(Batch(elements.members[0], earliest([elements.faults, misplaced])))
             flat = sum(index * math.prod(out.shape[n + 1 :]) for n, index in enumerate(indices))
             flat, values, active = np.broadcast_arrays(flat, values, active)
             OPERATIONS[step.op].at(totals.reshape(-1), flat[active], values[active].astype(totals.dtype))
     finished = Var.fresh("total", total.dtype)
-    rounding = Plan([replace_nodes(formula.value, {total: finished})], None, {})
+    rounding = ExprPlan([replace_nodes(formula.value, {total: finished})], None, {})
     (value,) = complete(interpreter.run(rounding, {finished: Batch(totals.astype(total.dtype.numpy))}))
     out[...] = value.data

@@ -15,12 +15,13 @@ from tensorlang.ir.expr import Buffer, Reduction, Var
 from tensorlang.ir.printer import label
 from tensorlang.ir.traverse import walk
 from tensorlang.ir.types import MAX_SIZE
-from tensorlang.lang.arguments import as_argument, bind_sizes, shape_at, size_at
-from tensorlang.lang.evaluation.formulas import fill
+from tensorlang.lang.arguments import as_argument
 from tensorlang.lang.expression import is_size
 from tensorlang.lang.quantized import public_array
-from tensorlang.lang.reference import Array
 from tensorlang.lang.tensor import Tensor, as_tensors
+from tensorlang.reference.arithmetic import Array
+from tensorlang.reference.formulas import fill
+from tensorlang.reference.sizes import bind_sizes, shape_at, size_at
 
 
 @user_facing

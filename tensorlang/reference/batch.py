@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensorlang.lang.reference import Array
+from tensorlang.reference.arithmetic import Array
 
 # At each point the number of its earliest fault, or SOUND. None where no point has one.
 Faults = Array | None

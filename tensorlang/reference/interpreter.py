@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import functools
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 
 import numpy as np
 
-from tensorlang.errors import ArgumentError, BoundsError, TensorlangError
 from tensorlang.ir.expr import (
     Binary,
     Buffer,
@@ -26,36 +24,27 @@ from tensorlang.ir.expr import (
 )
 from tensorlang.ir.printer import label
 from tensorlang.ir.traverse import walk
-from tensorlang.ir.types import MAX_SIZE
-from tensorlang.lang import reference
-from tensorlang.lang.evaluation.batch import SOUND, Batch, Faults, chosen, earliest, with_rank
-from tensorlang.lang.evaluation.fold import Fold, Result, Scope, Task, complete
-from tensorlang.lang.evaluation.plan import FoldPlan, Plan
-from tensorlang.lang.reference import Array
+from tensorlang.reference import arithmetic
+from tensorlang.reference.arithmetic import Array
+from tensorlang.reference.batch import Batch, Faults, chosen, earliest, with_rank
+from tensorlang.reference.faults import Fault, FaultFinder, sound
+from tensorlang.reference.fold import Fold, Result, Scope, Task, complete
+from tensorlang.reference.plan import ExprPlan, FoldPlan
 
 _LARGEST_BATCH = 1 << 16  # points; a few such arrays fit in the cache
 _LIVE_VALUES = 1 << 25  # should every node's batch be alive at once
 _REMEMBERED_BYTES = 1 << 27
 
-Pick = Callable[[Array], int]  # an array's element at the point that is at fault
-
-
-class Fault(Exception):
-    """The fault of that number reached a tensor. A second run, told the number, raises the error itself."""
-
 
 class Interpreter:
-    """For the expressions of the tensor called `name`."""
-
     def __init__(
         self,
-        name: str,
         expressions: Sequence[Expr],
         arrays: Mapping[Buffer, Array],
         sizes: Mapping[Var, int],
-        fault_to_explain: int = -1,
+        finder: FaultFinder,
     ) -> None:
-        self.name, self.arrays, self.fault_to_explain = label(name), arrays, fault_to_explain
+        self.arrays, self.finder = arrays, finder
         self.sizes: Scope = {var: Batch(np.array(size, np.int64)) for var, size in sizes.items()}
         nodes = list(walk(*expressions))
         self.batch_size = min(max(_LIVE_VALUES // len(nodes), 64), _LARGEST_BATCH)
@@ -63,16 +52,15 @@ class Interpreter:
         for node in nodes:
             if isinstance(node, Reduction):
                 self.folds[node] = FoldPlan(node, self.folds)
-        self.faults_numbered = 0
         self.remembered: OrderedDict[Hashable, tuple[list[Batch], int]] = OrderedDict()
         self.remembered_bytes = 0
 
     def invariants(self, nodes: Sequence[Expr]) -> Scope:
         """The values of expressions that mention no variable but sizes."""
-        values = complete(self.run(Plan(nodes, None, self.folds), self.sizes))
+        values = complete(self.run(ExprPlan(nodes, None, self.folds), self.sizes))
         return dict(zip(nodes, values, strict=True))
 
-    def run(self, plan: Plan, scope: Scope) -> Task[list[Batch]]:
+    def run(self, plan: ExprPlan, scope: Scope) -> Task[list[Batch]]:
         values = dict(scope)
         for node, operands, spent in plan.steps:
             if isinstance(node, Reduced):
@@ -83,12 +71,15 @@ class Interpreter:
                 del values[operand]
         return [values[root] for root in plan.roots]
 
+    def fold(self, plan: FoldPlan, scope: Scope, points: Sequence[int]) -> Fold:
+        return Fold(self.run, self.finder, self.batch_size, plan, scope, points)
+
     def _element(self, node: Expr, operands: list[Batch]) -> Batch:
         arrays = [operand.data for operand in operands]
         faults = [operand.faults for operand in operands]
         match node:
             case Binary(op):
-                data = reference.binary(op, *arrays)
+                data = arithmetic.binary(op, *arrays)
             case Load(buffer):
                 data, outside = self._load(self.arrays[buffer], buffer.name, arrays)
                 faults.append(outside)
@@ -96,9 +87,9 @@ class Interpreter:
                 data = np.where(arrays[0], arrays[1], arrays[2])
                 faults = [faults[0], chosen(arrays[0], faults[1], faults[2])]
             case Cast(dtype, value):
-                data = reference.cast(arrays[0], value.dtype, dtype)
+                data = arithmetic.cast(arrays[0], value.dtype, dtype)
             case Call(name):
-                data = reference.call(name, node.dtype, *arrays)
+                data = arithmetic.call(name, node.dtype, *arrays)
             case View(dtype):
                 data = np.asarray(arrays[0]).view(dtype.numpy)
             case Int(number, dtype):
@@ -109,64 +100,13 @@ class Interpreter:
         return Batch(data, earliest(faults))
 
     def _load(self, array: Array, name: str, indices: list[Array]) -> tuple[Array, Faults]:
-        faults = self.outside(f"reads {label(name)}", array.shape, indices)
+        faults = self.finder.outside(f"reads {label(name)}", array.shape, indices)
         if faults is None:
             return array[tuple(indices)], None
         if not array.size:
             return np.zeros((), array.dtype), faults
         nearest = [np.clip(index, 0, size - 1) for index, size in zip(indices, array.shape, strict=True)]
         return array[tuple(nearest)], faults
-
-    def outside(self, access: str, shape: tuple[int, ...], indices: Sequence[Array]) -> Faults:
-        """A fault at each point whose indices lie outside the shape."""
-        beyond = [
-            (index < 0) | (index >= size)
-            for index, size in zip(indices, shape, strict=True)
-            if not (index.min() >= 0 and index.max() < size if index.ndim else 0 <= int(index) < size)
-        ]
-        if not beyond:
-            return None
-
-        def error(pick: Pick) -> TensorlangError:
-            return BoundsError(
-                f"{self.name} {access}[{', '.join(str(pick(index)) for index in indices)}], which is outside "
-                f"its shape {shape}. Keep the index in range with tl.clip, tl.where or tl.pad."
-            )
-
-        points = np.broadcast_shapes(*(index.shape for index in indices))
-        return self._numbered(np.broadcast_to(functools.reduce(np.logical_or, beyond), points), error)
-
-    def empty(self, reduction: Reduction, is_empty: Array) -> Faults:
-        """A fault at each point where a reduction that needs an element has none."""
-
-        def error(_: Pick) -> TensorlangError:
-            ranges = " and ".join(
-                f"{a} < {e}" for a, e in zip(reduction.axes, reduction.extents, strict=True)
-            )
-            return ArgumentError(
-                f"{self.name} takes the {reduction.combiner.name} over {ranges}, which is empty, so it has "
-                "no value. Guard it with tl.where, or use tl.reduce with an initial value."
-            )
-
-        return self._numbered(is_empty, error) if is_empty.any() else None
-
-    def too_long(self, extent: Expr, steps: Array) -> Faults:
-        """A fault at each point where data gives an extent that no axis may have."""
-
-        def error(_: Pick) -> TensorlangError:
-            return BoundsError(f"{self.name} reduces over the extent {extent}, which is over 2**40.")
-
-        is_unsigned = isinstance(extent, Cast) and extent.value.dtype.numpy == np.uint64
-        is_over = np.asarray((steps.astype(np.uint64) if is_unsigned else steps) > MAX_SIZE)
-        return self._numbered(is_over, error) if is_over.any() else None
-
-    def _numbered(self, bad: Array, error: Callable[[Pick], TensorlangError]) -> Faults:
-        first = self.faults_numbered
-        self.faults_numbered += bad.size
-        if first <= self.fault_to_explain < self.faults_numbered:
-            place = self.fault_to_explain - first
-            raise error(lambda array: int(np.broadcast_to(array, bad.shape).flat[place]))
-        return np.where(bad, np.arange(first, self.faults_numbered).reshape(bad.shape), SOUND)
 
     def _reduced(self, node: Reduced, values: Scope) -> Task[Batch]:
         plan = self.folds[node.reduction]
@@ -186,7 +126,7 @@ class Interpreter:
             self.remembered.move_to_end(key)
             members = self.remembered[key][0]
         else:
-            members = yield from Fold(self, plan, scope, points).result()
+            members = yield from self.fold(plan, scope, points).result()
             self._remember(key, members, places)
         return members[node.position].arranged(lambda array: np.broadcast_to(array, points).reshape(shape))
 
@@ -199,12 +139,6 @@ class Interpreter:
             self.remembered_bytes -= self.remembered.popitem(last=False)[1][1]
 
 
-def sound(batch: Batch) -> Array:
-    if batch.faults is not None and (number := int(batch.faults.min())) < SOUND:
-        raise Fault(number)
-    return batch.data
-
-
 def interpret(
     work: Callable[[Interpreter], Result],
     name: str,
@@ -215,10 +149,10 @@ def interpret(
     """Run `work`, and turn a fault that it meets into the error that the user should see."""
     with np.errstate(all="ignore"):
         try:
-            return work(Interpreter(name, expressions, arrays, sizes))
+            return work(Interpreter(expressions, arrays, sizes, FaultFinder(name)))
         except Fault as fault:
             (number,) = fault.args
-        work(Interpreter(name, expressions, arrays, sizes, number))
+        work(Interpreter(expressions, arrays, sizes, FaultFinder(name, number)))
     raise AssertionError("the second run meets the same faults as the first")
 
 

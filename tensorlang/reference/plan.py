@@ -9,7 +9,7 @@ from tensorlang.ir.traverse import postorder
 from tensorlang.lang.expression import is_size
 
 
-class Plan:
+class ExprPlan:
     """Computes `roots` from the `bound` variables and from `captured`, the parts that mention none of them.
 
     With None for `bound` nothing is captured. `folds` holds a plan for each reduction inside.
@@ -49,15 +49,15 @@ class FoldPlan:
     ) -> None:
         combiner, axes = reduction.combiner, reduction.axes
         self.reduction = reduction
-        self.extents: list[Plan] = []
+        self.extents: list[ExprPlan] = []
         inside = TRUE
         for axis, extent in zip(axes, reduction.extents, strict=True):
-            self.extents.append(Plan([_guarded(inside, extent, Int(0))], axes, folds))
+            self.extents.append(ExprPlan([_guarded(inside, extent, Int(0))], axes, folds))
             if not is_size(extent):
                 inside = _guarded(inside, Binary(Op.LT, axis, extent), FALSE)
         self.active = _guarded(inside, reduction.condition, FALSE)
-        self.combine = Plan(combiner.results, (*combiner.state, *combiner.element), folds)
-        self.body = Plan([self.active, *reduction.values, *self.combine.captured, *targets], axes, folds)
+        self.combine = ExprPlan(combiner.results, (*combiner.state, *combiner.element), folds)
+        self.body = ExprPlan([self.active, *reduction.values, *self.combine.captured, *targets], axes, folds)
         self.variables = sorted(reduction.variables, key=lambda var: (var.serial, var.name))
         inner = [node for plan in (*self.extents, self.body) for node in plan.captured]
         self.captured = list(dict.fromkeys([*self.variables, *reduction.initial, *inner]))

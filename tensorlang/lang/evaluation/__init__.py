@@ -1,1 +1,0 @@
-"""The evaluator's parts. They use NumPy and nothing of the compiler."""
