@@ -6,9 +6,11 @@ each bound that a fact or the atom's own meaning gives, until a constant is left
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Iterable, Iterator
-from typing import TypeGuard
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, Concatenate, ParamSpec, TypeGuard, TypeVar
 
 from tensorlang.arith.polynomial import product
 from tensorlang.arith.ranges import DataRanges, Range
@@ -21,9 +23,14 @@ from tensorlang.ir.types import INDEX, INT64, MAX_SIZE
 _MOST_STEPS = 600
 _DEEPEST = 40
 
+Arguments = ParamSpec("Arguments")
+Answer = TypeVar("Answer")
+
 
 def leading_atom(linear: Linear) -> Expr:
     """Data before loop variables, inner loops before outer ones, and a whole before its parts."""
+    if len(linear.terms) == 1:
+        return next(iter(linear.terms))
     return max(linear.terms, key=lambda atom: (atom.reads_memory, age(atom), atom.height))
 
 
@@ -71,13 +78,38 @@ def least_of(form: Linear) -> list[Linear]:
     return found
 
 
+def memoized(
+    function: Callable[Concatenate[Facts, Arguments], Answer],
+) -> Callable[Concatenate[Facts, Arguments], Answer]:
+    """Keep the answers with the facts that they follow from, so that both are dropped together."""
+
+    @functools.wraps(function)
+    def recall(facts: Facts, /, *arguments: Arguments.args, **named: Arguments.kwargs) -> Answer:
+        key = function, arguments, *named.items()
+        answer: Answer | None = facts.answers.get(key)
+        if answer is None:
+            answer = facts.answers[key] = function(facts, *arguments, **named)
+        return answer
+
+    return recall
+
+
+@dataclass(slots=True)
+class _Search:
+    """How far the proof under way has gone."""
+
+    steps: int = 0
+    depth: int = 0
+
+
 class Facts:
     """Never changed once made, but for its memory of past answers."""
 
     def __init__(self, known: dict[Expr, tuple[Linear, ...]] | None = None) -> None:
         self._known = known or {}  # by leading atom
         self._least: dict[frozenset[tuple[Expr, int]], float] = {}
-        self._search = [0, 0]  # steps and depth of the search under way
+        self.answers: dict[Hashable, Any] = {}
+        self._search = _Search()
         self._data: DataRanges | None = None
 
     @staticmethod
@@ -136,20 +168,22 @@ class Facts:
         key = frozenset(terms.items())
         if (bound := self._least.get(key)) is None:
             search = self._search
-            if search[1] == 0:
-                search[0] = 0
-            if search[0] > _MOST_STEPS or search[1] > _DEEPEST:
+            if search.depth == 0:
+                search.steps = 0
+            if search.steps > _MOST_STEPS or search.depth > _DEEPEST:
                 return -math.inf
-            search[0] += 1
-            search[1] += 1
+            search.steps += 1
+            search.depth += 1
             self._least[key] = -math.inf  # an argument that leads back here shows nothing
             bound = self._least[key] = self._eliminate(Linear(terms))
-            search[1] -= 1
-            if search[0] > _MOST_STEPS and search[1]:
+            search.depth -= 1
+            if search.steps > _MOST_STEPS and search.depth:
                 del self._least[key]  # a search with steps to spare may do better
         return bound if bound == -math.inf else bound * common + form.constant
 
     def _eliminate(self, form: Linear) -> float:
+        if all(isinstance(atom, Var) and atom.is_size and atom not in self._known for atom in form.terms):
+            return 0 if min(form.terms.values()) > 0 else -math.inf  # in one step, however many there are
         atom = leading_atom(form)
         if _takes_the_least(atom, -form.terms[atom]):  # which side bounds it may differ from case to case
             atom = next((other for other, c in form.terms.items() if _takes_the_least(other, c)), atom)

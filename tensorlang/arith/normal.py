@@ -8,7 +8,7 @@ from __future__ import annotations
 import functools
 import math
 
-from tensorlang.arith.facts import Facts, leading_atom, least_of, tighten
+from tensorlang.arith.facts import Facts, leading_atom, least_of, memoized, tighten
 from tensorlang.arith.polynomial import split_multiples
 from tensorlang.ir import make
 from tensorlang.ir.expr import FALSE, TRUE, Binary, Expr, Int, Op
@@ -44,6 +44,7 @@ def _common_factor(facts: Facts, form: Linear, divisor: int) -> tuple[int, Linea
     return None
 
 
+@memoized
 def divmod_forms(facts: Facts, a: Linear, b: Linear) -> tuple[Linear, Linear]:
     """Floor division and its remainder. Both are 0 where the divisor is."""
     if b.terms:
@@ -93,6 +94,7 @@ def _symbolic_divmod(facts: Facts, a: Linear, b: Linear) -> tuple[Linear, Linear
     return whole + _atom(Op.FLOORDIV, rest, b), _atom(Op.MOD, rest, b)
 
 
+@memoized
 def extreme(facts: Facts, op: Op, *forms: Linear) -> Linear:
     """The minimum or maximum, without the operands that never decide it."""
     sign = 1 if op is Op.MIN else -1
@@ -126,6 +128,7 @@ def tidy_sum(facts: Facts, form: Linear) -> Linear:
     return form
 
 
+@memoized
 def at_least_zero(facts: Facts, form: Linear) -> Expr:
     if facts.is_nonnegative(form):
         return TRUE

@@ -100,6 +100,8 @@ class Simplifier:
 
     def _visit(self, root: IRNode) -> None:
         forms, results = self._forms, self._results
+        if root in forms or root in results:
+            return
         for node in walk(root, enter=lambda node: node not in forms and node not in results):
             if isinstance(node, Expr) and node.dtype == INDEX and node.lanes == 1:
                 forms[node] = self._index(node)
@@ -107,9 +109,10 @@ class Simplifier:
                 results[node] = self._value(node)
 
     def _result(self, node: AnyNode) -> AnyNode:
-        if node not in self._results:  # most forms are only ever parts of a larger one
-            self._results[node] = self._forms[node].expr()
-        return cast(AnyNode, self._results[node])
+        result = self._results.get(node)
+        if result is None:  # most forms are only ever parts of a larger one
+            result = self._results[node] = self._forms[node].expr()
+        return result  # type: ignore[return-value]
 
     def _index(self, node: Expr) -> Linear:
         forms, facts = self._forms, self.facts

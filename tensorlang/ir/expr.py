@@ -8,9 +8,9 @@ from __future__ import annotations
 
 import enum
 import itertools
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from tensorlang.ir.node import IRNode, node
 from tensorlang.ir.types import BOOL, INDEX, DType
@@ -150,6 +150,14 @@ class Binary(Expr):
 
     def result_type(self) -> DType:
         return BOOL if self.op in COMPARISONS else self.a.dtype
+
+    def result_lanes(self) -> int:
+        return max(self.a.lanes, self.b.lanes)
+
+    def with_children(self, children: Iterable[IRNode]) -> Self:
+        """Most nodes are of this kind, so it does not search its fields."""
+        a, b = children
+        return type(self)(self.op, a, b)  # type: ignore[arg-type]
 
 
 @node

@@ -6,7 +6,6 @@ An atom is whatever is not a sum or a constant multiple: a variable, a quotient,
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import cast
 
 from tensorlang.ir.expr import Binary, Call, Expr, Int, Op, Var
 from tensorlang.ir.make import const
@@ -17,25 +16,28 @@ from tensorlang.ir.types import INDEX
 class Linear:
     """Never changed once made."""
 
-    __slots__ = ("constant", "terms")
+    __slots__ = ("_expr", "_hash", "constant", "terms")
 
     def __init__(self, terms: dict[Expr, int] | None = None, constant: int = 0) -> None:
         self.terms = terms or {}
         self.constant = constant
+        self._expr: Expr | None = None
+        self._hash: int | None = None
 
     @staticmethod
     def of(expr: Expr) -> Linear:
-        if (known := vars(expr).get("linear")) is not None:
-            return cast(Linear, known)
+        known: Linear | None = expr.__dict__.get("linear")
+        if known is not None:
+            return known
         forms: dict[Expr, Linear] = {}
-        for part in postorder([expr], _linear_operands):
-            forms[part] = vars(part).get("linear") or _combine(part, forms)
-        if expr not in forms[expr].terms:  # an atom that held its own form would wait for the collector
-            vars(expr)["linear"] = forms[expr]
-        return forms[expr]
+        for part in postorder([expr], _linear_operands) if _linear_operands(expr) else [expr]:
+            form = forms[part] = part.__dict__.get("linear") or _combine(part, forms)
+        if not (expr.reads_memory and expr in form.terms):  # a cycle would keep a constant's data alive
+            expr.__dict__["linear"] = form
+        return form
 
     def plus(self, other: Linear, times: int = 1) -> Linear:
-        terms = self.terms.copy()
+        terms = self.terms.copy() if other.terms else self.terms
         for atom, coefficient in other.terms.items():
             if total := terms.get(atom, 0) + coefficient * times:
                 terms[atom] = total
@@ -50,6 +52,8 @@ class Linear:
         return Linear(self.terms, self.constant - other) if isinstance(other, int) else self.plus(other, -1)
 
     def __mul__(self, factor: int) -> Linear:
+        if factor == 1:
+            return self
         terms = {atom: coefficient * factor for atom, coefficient in self.terms.items()} if factor else {}
         return Linear(terms, self.constant * factor)
 
@@ -60,7 +64,9 @@ class Linear:
         return isinstance(other, Linear) and self.constant == other.constant and self.terms == other.terms
 
     def __hash__(self) -> int:
-        return hash((frozenset(self.terms.items()), self.constant))
+        if self._hash is None:
+            self._hash = hash((frozenset(self.terms.items()), self.constant))
+        return self._hash
 
     def __repr__(self) -> str:
         return repr(self.expr())
@@ -80,6 +86,8 @@ class Linear:
 
     def expr(self) -> Expr:
         """Written as people do: added terms first, outer variables before inner ones, the constant last."""
+        if self._expr is not None:
+            return self._expr
         terms = sorted(self.terms.items(), key=lambda term: (term[1] < 0, age(term[0])))
         constant = self.constant
         total: Expr | None = None
@@ -93,15 +101,17 @@ class Linear:
         assert total is not None
         if constant:
             total = Binary(Op.ADD if constant > 0 else Op.SUB, total, const(abs(constant), INDEX))
+        if not total.reads_memory:
+            self._expr = total
         return total
 
 
 def age(atom: Expr) -> tuple[int, str]:
     """A sort key that follows the order in which variables were made, and never their hashes."""
-    cache = vars(atom)
-    if "age" not in cache:
-        cache["age"] = max([(var.serial, var.name) for var in atom.variables], default=(0, ""))
-    return cast(tuple[int, str], cache["age"])
+    known: tuple[int, str] | None = atom.__dict__.get("age")
+    if known is None:
+        known = vars(atom)["age"] = max([(var.serial, var.name) for var in atom.variables], default=(0, ""))
+    return known
 
 
 def normal_form(expr: Expr) -> Expr:

@@ -16,28 +16,48 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, dataclass_transf
 
 _NodeClass = TypeVar("_NodeClass", bound=type["IRNode"])
 
-_interned: weakref.WeakValueDictionary[Hashable, IRNode] = weakref.WeakValueDictionary()
+
+class _Entry(weakref.ref["IRNode"]):
+    """As in a WeakValueDictionary, whose Python frames would double the cost of finding a node."""
+
+    __slots__ = ("key",)
+    key: Hashable
+
+
+_interned: dict[Hashable, _Entry] = {}
 _interning = threading.RLock()
 os.register_at_fork(
     before=_interning.acquire, after_in_parent=_interning.release, after_in_child=_interning.release
 )
 
 
+def _forget(entry: _Entry) -> None:
+    with _interning:
+        if _interned.get(entry.key) is entry:  # an equal node may have been made since this one died
+            del _interned[entry.key]
+
+
 class _Interning(type):
     if not TYPE_CHECKING:  # type checkers see each node's own fields instead
 
         def __call__(cls, *fields, **named):
-            if named or len(fields) < len(cls.__match_args__):
-                given = cls.defaults | named
-                fields = (*fields, *(given[name] for name in cls.__match_args__[len(fields) :]))
+            names = cls.__match_args__
+            if named or len(fields) < len(names):
+                given = cls.defaults | named if named else cls.defaults
+                fields += tuple(map(given.__getitem__, names[len(fields) :]))
             key = cls.key(fields)
-            found = _interned.get(key)
-            if found is None:
-                made = super().__call__(*fields)
-                made.link(fields)
-                with _interning:
-                    found = _interned.setdefault(key, made)
-            return found
+            if (entry := _interned.get(key)) and (found := entry()):
+                return found
+            made = object.__new__(cls)
+            made.__dict__.update(zip(names, fields, strict=True))
+            made.link(fields)
+            with _interning:
+                if (entry := _interned.get(key)) and (found := entry()):
+                    return found
+                entry = _Entry(made, _forget)
+                entry.key = key
+                _interned[key] = entry
+            return made
 
 
 class IRNode(metaclass=_Interning):
@@ -51,9 +71,6 @@ class IRNode(metaclass=_Interning):
     height: int  # 0 for a leaf
 
     if not TYPE_CHECKING:
-
-        def __init__(self, *fields):
-            vars(self).update(zip(self.__match_args__, fields, strict=True))
 
         def __setattr__(self, name, value):
             raise dataclasses.FrozenInstanceError(f"cannot assign to field {name!r}")
@@ -73,7 +90,8 @@ class IRNode(metaclass=_Interning):
         variables: frozenset[IRNode] = frozenset()
         reads_memory, height = False, 0
         for child in children:
-            height = max(height, child.height + 1)
+            if child.height >= height:
+                height = child.height + 1
             reads_memory |= child.reads_memory
             if not child.variables <= variables:
                 variables = child.variables if variables <= child.variables else variables | child.variables

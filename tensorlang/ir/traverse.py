@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from typing import TypeVar, cast
 
@@ -13,29 +14,40 @@ AnyNode = TypeVar("AnyNode", bound=IRNode)
 Key = TypeVar("Key", bound=IRNode)
 
 
-def postorder(roots: Iterable[Item], children: Callable[[Item], Iterable[Item]]) -> Iterator[Item]:
-    """Everything that the roots reach, once each, children first and left to right."""
+_children: Callable[[IRNode], tuple[IRNode, ...]] = operator.attrgetter("children")
+
+
+def postorder(
+    roots: Iterable[Item],
+    children: Callable[[Item], Iterable[Item]],
+    enter: Callable[[Item], bool] | None = None,
+) -> Iterator[Item]:
+    """Everything below the roots, once each, children first and left to right.
+
+    An item that fails `enter` is skipped with all that it holds.
+    """
     seen: set[Item] = set()
-    for root in roots:
-        if root in seen:
-            continue
-        seen.add(root)
-        stack = [(root, iter(children(root)))]
-        while stack:
-            for child in stack[-1][1]:
-                if child not in seen:
-                    seen.add(child)
-                    stack.append((child, iter(children(child))))
+    parents: list[tuple[Item, Iterator[Item]]] = []  # each with the siblings that follow it
+    pending = iter(roots)
+    while True:
+        for item in pending:
+            if item not in seen and (enter is None or enter(item)):
+                seen.add(item)
+                if below := children(item):
+                    parents.append((item, pending))
+                    pending = iter(below)
                     break
-            else:
-                yield stack.pop()[0]
+                yield item
+        else:
+            if not parents:
+                return
+            item, pending = parents.pop()
+            yield item
 
 
 def walk(*roots: IRNode, enter: Callable[[IRNode], bool] | None = None) -> Iterator[IRNode]:
-    """Each distinct node, children first. A node that fails `enter` is skipped with all that it holds."""
-    if enter is None:
-        return postorder(roots, lambda node: node.children)
-    return postorder(filter(enter, roots), lambda node: filter(enter, node.children))
+    """Each distinct node, children first."""
+    return postorder(roots, _children, enter)
 
 
 def rewrite(
@@ -50,8 +62,8 @@ def rewrite(
     def pending(node: IRNode) -> bool:
         return node not in results and (enter is None or enter(node))
 
-    for node in walk(root, enter=pending):
-        children = tuple([results.get(child, child) for child in node.children])
+    for node in postorder([root], _children, pending):
+        children = tuple(map(results.get, node.children, node.children))
         results[node] = rule(node if children == node.children else node.with_children(children))
     return cast(AnyNode, results.get(root, root))
 

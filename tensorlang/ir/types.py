@@ -10,12 +10,19 @@ import numpy as np
 Kind = Literal["bool", "int", "uint", "index", "float", "bfloat", "qint", "quint"]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class DType:
     kind: Kind
     bits: int
     scale: float = 1.0  # of a quantized type
     zero_point: int = 0
+
+    # Every pass compares types, and the generated methods would build tuples each time.
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, DType) and self.__dict__ == other.__dict__)
+
+    def __hash__(self) -> int:
+        return self.bits
 
     def __repr__(self) -> str:
         if self.kind in ("bool", "index"):
@@ -53,7 +60,8 @@ class DType:
         return self.lowest + (1 << self.bits) - 1
 
     def wrap(self, value: int) -> int:
-        return (value - self.lowest) % (1 << self.bits) + self.lowest
+        lowest = self.lowest
+        return (value - lowest) % (1 << self.bits) + lowest
 
     @property
     def numpy(self) -> np.dtype[Any]:
