@@ -11,6 +11,7 @@ import functools
 import os
 import threading
 import weakref
+from _weakref import _remove_dead_weakref  # type: ignore[attr-defined]
 from collections.abc import Hashable, Iterable
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, dataclass_transform
 
@@ -31,10 +32,9 @@ os.register_at_fork(
 )
 
 
-def _forget(entry: _Entry) -> None:
-    with _interning:
-        if _interned.get(entry.key) is entry:  # an equal node may have been made since this one died
-            del _interned[entry.key]
+def _forget(entry: _Entry, table: object = _interned, remove: Any = _remove_dead_weakref) -> None:
+    """It needs no lock and no globals, since it also runs as Python exits."""
+    remove(table, entry.key)  # unless an equal node has been made since
 
 
 class _Interning(type):

@@ -24,16 +24,18 @@ def _cache_of(buffer: Buffer) -> Buffer:
 
 
 def cache_read(schedule: StageGraph[Stage], source: Buffer, readers: list[Stage] | None) -> Buffer:
-    direct = [stage for stage in schedule.all_stages() if source in stage.body.reads]
+    def reading(stages: list[Stage]) -> list[Stage]:
+        return [stage for stage in stages if source in stage.body.reads]
+
     chosen: list[Stage] = []
-    for reader in direct if readers is None else readers:
+    for reader in reading(schedule.all_stages()) if readers is None else readers:
         family = [reader, *(schedule.stages[buffer] for buffer in reader.hoisted)]
-        if not any(stage in direct for stage in family):  # it may read it through a pad, say
+        if not reading(family):  # it may read it through a pad, say
             family = list(postorder(family, lambda s: [p for p in schedule.producers(s) if p.inlined]))
-        if not any(stage in direct for stage in family):
+        if not reading(family):
             raise ScheduleError(
                 f"cannot cache {label(source.name)} for {reader.name}, which does not read it. "
-                f"Its readers are: {listed(stage.name for stage in direct)}."
+                f"Its readers are: {listed(stage.name for stage in reading(schedule.all_stages()))}."
             )
         chosen += family
     if not chosen:

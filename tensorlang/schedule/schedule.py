@@ -54,7 +54,7 @@ class Schedule(StageGraph[Stage]):
                 result = Buffer(f"{buffer.name}_copy", buffer.dtype, buffer.shape)
                 self.add(Stage(self, Body.copy(buffer, result, restructure.fresh_axes(len(buffer.shape)))))
             self.results.append(result)
-        self.note_variables()
+        self.note_variables(self.stages.values())
 
     def _add_formula(self, buffer: Buffer, written: Formula, inlined: bool) -> None:
         formula, preconditions = insert_checks(buffer, written)

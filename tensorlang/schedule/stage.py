@@ -209,8 +209,7 @@ class Stage(StageNode):
         )
         leader.inlined = False
         leader.hoisted += self.hoisted
-        schedule.stages.update(dict.fromkeys(self.body.buffers, leader))
-        return leader
+        return schedule.add(leader)
 
     @recorded
     def layout(self, *dimensions: Expr) -> Stage:
@@ -342,12 +341,8 @@ class Stage(StageNode):
     def _level(self, verb: str, stage: Stage | Tensor, axis: Variable) -> LoopLevel:
         consumer = self.schedule[stage]
         self._refuse_for_output(f"{verb} {self.name} inside {consumer.name}")
-        if consumer is self or self not in self.schedule.upstream(consumer):
-            users = [
-                s.name
-                for s in self.schedule.all_stages()
-                if s is not self and self in self.schedule.upstream(s)
-            ]
+        if not self.schedule.depends_on(consumer, self):
+            users = [s.name for s in self.schedule.all_stages() if self.schedule.depends_on(s, self)]
             raise ScheduleError(
                 f"cannot {verb} {self.name} inside {consumer.name}, which does not use it. "
                 f"The stages that do are: {listed(users)}."
@@ -356,7 +351,7 @@ class Stage(StageNode):
 
     def _check_can_follow(self, leader: Stage, refusal: str) -> None:
         schedule = self.schedule
-        if leader in schedule.upstream(self) or self in schedule.upstream(leader):
+        if leader is self or schedule.depends_on(self, leader) or schedule.depends_on(leader, self):
             raise ScheduleError(
                 f"{refusal}: one needs the other. Use compute_at for a producer and its reader."
             )

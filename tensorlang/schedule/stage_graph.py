@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from tensorlang.errors import ScheduleError, user_facing
@@ -45,6 +46,7 @@ class StageGraph(Generic[AnyStage]):
         # Every tensor and loop that a step may name, each with its number.
         self.tensors: dict[Buffer, int] = {}
         self.variables: dict[Var, int] = {}
+        self._ancestors: dict[Buffer, frozenset[Buffer]] = {}  # until the graph next changes
 
     @user_facing
     def __getitem__(self, tensor: Tensor | StageNode) -> AnyStage:
@@ -69,19 +71,29 @@ class StageGraph(Generic[AnyStage]):
         return tensor.buffer
 
     def add(self, stage: AnyStage) -> AnyStage:
+        """Also for a stage that has taken over the buffers of another."""
+        self._ancestors.clear()
         for buffer in stage.body.buffers:
             self.stages[buffer] = stage
             self.tensors.setdefault(buffer, len(self.tensors))
         return stage
 
-    def note_variables(self) -> None:
-        for stage in self.stages.values():
+    def note_variables(self, stages: Iterable[AnyStage]) -> None:
+        for stage in stages:
             for var in stage.loops.origins:
                 if var not in self.variables:
                     self.variables[var] = len(self.variables)
 
     def producers(self, stage: AnyStage) -> list[AnyStage]:
         return [self.stages[buffer] for buffer in stage.body.reads if buffer in self.stages]
+
+    def depends_on(self, consumer: AnyStage, producer: AnyStage) -> bool:
+        """Directly or through others. Placing many stages in one consumer walks the graph once."""
+        if producer in self.producers(consumer):
+            return True
+        if (key := consumer.body.buffers[0]) not in self._ancestors:
+            self._ancestors[key] = frozenset(stage.body.buffers[0] for stage in self.upstream(consumer)[:-1])
+        return producer.body.buffers[0] in self._ancestors[key]
 
     def upstream(self, stage: AnyStage) -> list[AnyStage]:
         """The stage and all that it depends on, producers first."""

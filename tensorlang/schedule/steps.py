@@ -31,8 +31,9 @@ def recorded(method: Method) -> Method:
             self = schedule.stages[self.body.buffers[0]]  # it has joined a sibling since
         stage = None if self is schedule else _encode(schedule, self)
         result = method(self, *arguments, **named)
-        schedule.note_variables()
-        given = signature.bind(self, *arguments, **named).args[1:]
+        given = signature.bind(self, *arguments, **named).args[1:] if named else arguments
+        involved = (each for each in (self, *given, result) if isinstance(each, Tensor | StageNode))
+        schedule.note_variables(filter(None, (schedule.stages.get(schedule.buffer(x)) for x in involved)))
         schedule.steps.append(
             ScheduleStep(method.__name__, stage, tuple(_encode(schedule, each) for each in given))
         )
