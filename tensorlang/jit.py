@@ -25,51 +25,51 @@ from tensorlang.executor.model import Model
 from tensorlang.graph.graph import Graph
 from tensorlang.ir import plain
 from tensorlang.lang.expression import array_tracer
-from tensorlang.tracing.arguments import BeingTraced, flatten, without_sizes
-from tensorlang.tracing.family import Family
-from tensorlang.tracing.hidden import Hider
-from tensorlang.tracing.original import Original
-from tensorlang.tracing.prepared import Prepared
-from tensorlang.tracing.recording import Invocation, Recording
+from tensorlang.tracing.cache import VariantCache
+from tensorlang.tracing.executable import Executable
+from tensorlang.tracing.lifting import Lifter
+from tensorlang.tracing.pickling import PicklableFunction
+from tensorlang.tracing.pytree import BeingTraced, flatten, without_sizes
 from tensorlang.tracing.state.guard import STALE
-from tensorlang.tracing.state.survey import Decorated
+from tensorlang.tracing.state.read_set import Decorated
+from tensorlang.tracing.traced_call import Invocation, TracedCall
 from tensorlang.tracing.variant import Variant
 
 _MOST_REMEMBERED = 1 << 12  # calls, by their exact shapes
 _MOST_STATES = 4  # for each of those
-_MOST_FAMILIES = 256
+_MOST_CACHES = 256
 
 _being_traced = array_tracer.get
 
 
 @dataclass(eq=False)
-class _Code:
+class _SharedCode:
     """What the copies of a function share."""
 
     fast_math: bool
     token: bytes = field(default_factory=lambda: os.urandom(16))
-    families: dict[Hashable, Family] = field(default_factory=dict)
+    caches: dict[Hashable, VariantCache] = field(default_factory=dict)
     lock: threading.RLock = field(default_factory=threading.RLock)
 
-    def family(self, call: Invocation) -> Family:
+    def cache(self, call: Invocation) -> VariantCache:
         key = without_sizes(flatten(call.arguments, []))
-        family = self.families.pop(key) if key in self.families else Family(call.shapes, self.fast_math)
-        self.families[key] = family
-        if len(self.families) > _MOST_FAMILIES:
-            del self.families[next(iter(self.families))]
-        return family
+        cache = self.caches.pop(key) if key in self.caches else VariantCache(call.shapes, self.fast_math)
+        self.caches[key] = cache
+        if len(self.caches) > _MOST_CACHES:
+            del self.caches[next(iter(self.caches))]
+        return cache
 
 
 class Jitted(Decorated):
     """A function that runs as native kernels. Call it as you would the original."""
 
-    def __init__(self, function: Callable[..., Any], code: _Code) -> None:
+    def __init__(self, function: Callable[..., Any], code: _SharedCode) -> None:
         if not callable(function):
             raise ArgumentError(f"tl.jit takes a function, found {type(function).__name__}.")
         functools.update_wrapper(self, function, updated=())
         self._code = code
         self._guarded: dict[Hashable, tuple[Callable[..., Any], ...]] = {}
-        self._hider = Hider()
+        self._lifter = Lifter()
         self._snapshots: dict[str, bytes] = {}
         self._runs_with_effects = 0
 
@@ -105,43 +105,43 @@ class Jitted(Decorated):
 
     def _trace_and_run(self, call: Invocation, key: Hashable) -> Any:
         with self._code.lock:
-            first = Recording.of(call)
+            first = TracedCall.of(call)
             self._runs_with_effects = self._runs_with_effects + 1 if first.effect else 0
             if first.effect:  # so its trace serves this call alone
-                with first.stored.undone_on_error():
+                with first.escaped.undone_on_error():
                     if self._runs_with_effects == 2:  # the first may only have filled a cache
                         _warn(f"tl.jit traces {call.name} at every call, which is slow: it {first.effect}.")
-                    return self._prepare(first, first).run()
-            prepared = self._prepare(first, self._hider.best(first))
-            guarded = prepared.guarded(self._snapshots)
+                    return self._executable(first, first).run()
+            executable = self._executable(first, self._lifter.best(first))
+            guarded = executable.guarded(self._snapshots)
             if len(self._guarded) >= _MOST_REMEMBERED:
                 self._guarded.clear()
             self._guarded[key] = (guarded, *self._guarded.get(key, ())[: _MOST_STATES - 1])
-        return prepared.run()
+        return executable.run()
 
-    def _prepare(self, first: Recording, best: Recording) -> Prepared:
-        prepared = Prepared(first, best, self._code.family(first.call))
-        if prepared.objection:
+    def _executable(self, first: TracedCall, best: TracedCall) -> Executable:
+        executable = Executable(first, best, self._code.cache(first.call))
+        if executable.mismatch:
             _warn(
                 f"tl.jit compiles {first.call.name} again for each such size, since a Dim will not do: "
-                f"{prepared.objection}"
+                f"{executable.mismatch}"
             )
-        return prepared
+        return executable
 
     @user_facing
     def _fixed(self, call: Invocation) -> Variant:
         with self._code.lock:
-            first = Recording(call)
-            with first.stored.undone_on_error():
-                prepared = self._prepare(first, first)
-                if first.stored.values:  # the state is owed their arrays
-                    prepared.run()
-            stands_alone = prepared.variant.trace.checks_its_sizes and not prepared.variant.passed
-            return prepared.variant if stands_alone else Variant.of(first, self._code.fast_math)
+            first = TracedCall(call)
+            with first.escaped.undone_on_error():
+                executable = self._executable(first, first)
+                if first.escaped.values:  # the state is owed their arrays
+                    executable.run()
+            stands_alone = executable.variant.trace.checks_its_sizes and not executable.variant.passed
+            return executable.variant if stands_alone else Variant.of(first, self._code.fast_math)
 
     @functools.cached_property
-    def _pickled(self) -> Original:
-        return Original(self.__wrapped__, self, "_pickled")
+    def _pickled(self) -> PicklableFunction:
+        return PicklableFunction(self.__wrapped__, self, "_pickled")
 
     @property
     def _original(self) -> Callable[..., Any]:
@@ -170,14 +170,14 @@ def _warn(message: str) -> None:
 
 
 # A worker unpickles the same function for each task, and should compile it only once.
-_shared: weakref.WeakValueDictionary[bytes, _Code] = weakref.WeakValueDictionary()
-_recently_loaded: collections.deque[_Code] = collections.deque(maxlen=32)
+_shared: weakref.WeakValueDictionary[bytes, _SharedCode] = weakref.WeakValueDictionary()
+_recently_loaded: collections.deque[_SharedCode] = collections.deque(maxlen=32)
 
 
 def load_jitted(function: Callable[..., Any], settings: str) -> Jitted:
     """Pickles name this function, so it stays here."""
     token, fast_math = plain.load(settings)
-    code = _shared.setdefault(token, _Code(fast_math, token))
+    code = _shared.setdefault(token, _SharedCode(fast_math, token))
     if code not in _recently_loaded:
         _recently_loaded.append(code)
     return Jitted(function, code)
@@ -195,4 +195,4 @@ def jit(function: Callable[..., Any] | None = None, *, fast_math: bool = False) 
     """
     if function is None:
         return functools.partial(jit, fast_math=fast_math)
-    return Jitted(function, _Code(bool(fast_math)))
+    return Jitted(function, _SharedCode(bool(fast_math)))

@@ -19,17 +19,17 @@ def pytest_configure(config):
 @pytest.fixture
 def counts(monkeypatch):
     """How many times a function has been run by the tracer, and each variant that has been compiled."""
-    from tensorlang.tracing.recording import Recording
+    from tensorlang.tracing.traced_call import TracedCall
     from tensorlang.tracing.variant import Variant
 
     found = {"runs": 0, "variants": set()}
-    record, model = Recording.__init__, Variant.model
+    record, model = TracedCall.__init__, Variant.model
 
     def counted(self, *given):
         found["runs"] += 1
         record(self, *given)
 
-    monkeypatch.setattr(Recording, "__init__", counted)
+    monkeypatch.setattr(TracedCall, "__init__", counted)
     monkeypatch.setattr(
         Variant, "model", property(lambda self: found["variants"].add(self) or model.__get__(self))
     )

@@ -26,7 +26,7 @@ def one_thread():
 
 def compiles(jitted):
     """How many graphs it has to compile for the calls so far."""
-    return sum(len(family._variants) for family in jitted._code.families.values())
+    return sum(len(cache._variants) for cache in jitted._code.caches.values())
 
 
 def evaluated(jitted, *arrays):

@@ -1,1 +1,1 @@
-"""NumPy code as a Graph: stand-ins for its arrays, and what each NumPy function records."""
+"""NumPy code as a Graph: tracers for its arrays, and what each NumPy function records."""

@@ -14,11 +14,11 @@ from tensorlang.graph.node import Node
 from tensorlang.graph.value import Value
 from tensorlang.ir.printer import show_shape
 from tensorlang.ops.sizes import is_one
-from tensorlang.tracing.memory import Place
+from tensorlang.tracing.functionalization import ArrayRef
 from tensorlang.tracing.operands import by_assignment, converted, without_leading_ones
 from tensorlang.tracing.refusals import refusal, unsupported
 from tensorlang.tracing.resolution import same_shape
-from tensorlang.tracing.standin import StandIn
+from tensorlang.tracing.tracer import Tracer
 
 
 def _in_place(ufunc: np.ufunc) -> Callable[..., Any]:
@@ -34,28 +34,28 @@ def _is_array(entry: Any) -> bool:
     return isinstance(entry, np.ndarray | TracedArray | list | tuple)
 
 
-class TracedArray(StandIn):
+class TracedArray(Tracer):
     is_scalar = False
     __hash__ = None  # type: ignore[assignment]
 
     def __init__(self, graph: Any, node: Node) -> None:
         super().__init__(graph, node)
-        self.place = Place(graph, node)
-        self.subclass: type | None = None  # of an argument
+        self.ref = ArrayRef(graph, node)
+        self.is_mapped = False  # it is an argument, and an np.memmap
         self._subscript: Any = None  # that gave it
 
     @property
     def node(self) -> Node:
-        return self.place.node
+        return self.ref.node
 
     @property
-    def imitated(self) -> type:
-        return self.subclass or super().imitated
+    def python_type(self) -> type:
+        return np.memmap if self.is_mapped else super().python_type
 
     def shared(self, result: Value, is_ravel: bool = False) -> TracedArray:
         """What operators that only pick elements have made of this array, sharing its memory."""
         view = TracedArray(self.graph, result.node)
-        view.place = self.place.view(result.node, is_ravel)
+        view.ref = self.ref.view(result.node, is_ravel)
         return view
 
     def __len__(self) -> int:
@@ -86,7 +86,7 @@ class TracedArray(StandIn):
         return view
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        self.place.check_writable()
+        self.ref.check_writable()
         first, *others = _entries(key) or (None,)
         if getattr(first, "dtype", None) == np.bool_ and not others and np.ndim(value) == 0:
             return self._fill_through(first, value)
@@ -96,7 +96,7 @@ class TracedArray(StandIn):
             )
         if (
             isinstance(value, TracedArray)
-            and value.place.base is self.place
+            and value.ref.base is self.ref
             and value._subscript is key is not None
         ):
             return None  # as `x[key] += y` ends
@@ -118,7 +118,7 @@ class TracedArray(StandIn):
         return not selected.ndim and not any(entry is ... for entry in _entries(key))
 
     def _assign(self, value: Any) -> None:
-        self.place.write(without_leading_ones(value, self.ndim))
+        self.ref.write(without_leading_ones(value, self.ndim))
 
     def _fill_through(self, mask: Any, value: Any) -> None:
         if not same_shape(mask.shape, self.shape[: mask.ndim]):
@@ -127,7 +127,7 @@ class TracedArray(StandIn):
             )
         mask = self.graph.constant(mask) if isinstance(mask, np.ndarray | np.generic) else mask
         mask = mask[(..., *[None] * (self.ndim - mask.ndim))] if mask.ndim else mask
-        self.place.write(ops.where(mask, converted(self.graph, value, self.dtype), self))
+        self.ref.write(ops.where(mask, converted(self.graph, value, self.dtype), self))
 
     def fill(self, value: Any) -> None:
         if np.ndim(value):
@@ -138,7 +138,7 @@ class TracedArray(StandIn):
         if name == "real":
             self._assign(converted(self.graph, value, self.dtype, lambda x, dtype: np.array(x).astype(dtype)))
         elif name == "flat":
-            self.place.check_writable()
+            self.ref.check_writable()
             values = converted(self.graph, value, self.dtype).ravel()
             if values.size > 0:  # they repeat as often as it takes
                 repeated = np.tile(values, (self.size + values.size - 1) // values.size)
@@ -149,15 +149,15 @@ class TracedArray(StandIn):
             super()._set_public(name, value)
 
     def _set_shape(self, shape: Any) -> None:
-        if self.place.argument is not None:
-            self.place.check_writable()
-        place = self.place.view(ops.reshape(self, shape).node)
-        if not place.is_surely_shared():
+        if self.ref.argument is not None:
+            self.ref.check_writable()
+        ref = self.ref.view(ops.reshape(self, shape).node)
+        if not ref.is_surely_shared():
             raise refusal(
                 "NumPy refuses to set this .shape for some strides, which a trace cannot know. "
                 "Write `a = a.reshape(shape)`."
             )
-        self.place, self._subscript = place, None
+        self.ref, self._subscript = ref, None
 
     def _is_squared_by(self, exponent: Any) -> bool:
         """NumPy takes `x ** 2` for np.square, which gives another type for bools."""

@@ -7,30 +7,23 @@ each other. What it needs for that are further outputs of the graph, after the f
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
 
 import numpy as np
 
 from tensorlang.errors import ArgumentError, BoundsError
 from tensorlang.graph.node import Node
-from tensorlang.ir.expr import Var
 from tensorlang.lang.quantized import QuantizedArray
-from tensorlang.tracing.memory import Known, Place, numpy_view
+from tensorlang.tracing.functionalization import ArrayRef, Certainty
 from tensorlang.tracing.trace import Trace
 
 
-class _View(NamedTuple):
-    base: int  # its position among the leaves of the call, then the outputs, then the earlier views
-    steps: list[Node]
-    is_ravel: bool
-    shares: Known
-
-
 class Epilogue:
+    """Only that of a trace with exact sizes ever runs."""
+
     def __init__(self, trace: Trace) -> None:
         self.count = len(trace.outputs)  # of the function's own results
-        inputs = trace.inputs
 
         def position(node: Node) -> int:
             trace.outputs.append(node)
@@ -38,38 +31,27 @@ class Epilogue:
 
         self._checks = [(position(check.ok), check.error, check.message) for check in trace.checks]
         self._lookups, self._needs_row_major = "\n".join(trace.lookups), trace.needs_row_major
-        chains = {n: place.chain() for n, place in trace.returned.items()}
+        chains = {n: ref.chain() for n, ref in trace.returned.items()}
         sharers = Counter(chain[-1] for chain in chains.values())
         chains = {n: x for n, x in chains.items() if sharers[x[-1]] > 1 or x[-1].argument is not None}
-        positions: dict[Place | None, int] = {x[0]: len(inputs) + n for n, x in chains.items() if len(x) == 1}
-        for *_, owner in chains.values():
-            if owner.argument is not None:
-                positions[owner] = inputs.index(owner.node)
-            elif owner not in positions:
-                positions[owner] = len(inputs) + position(owner.node)
-        views = dict.fromkeys(place for chain in chains.values() for place in reversed(chain[:-1]))
-        steps = [step for place in views for step in place.steps]
-        self._indices = {step.inputs[1]: position(step.inputs[1]) for step in steps if step.op == "take"}
-        self._dims = {
-            size: (n, axis)
-            for n, node in enumerate(inputs)
-            for axis, size in enumerate(node.type.sizes)
-            if isinstance(size, Var)
+        self._aliases = {n: chain[0] for n, chain in chains.items()}
+        owners = dict.fromkeys(chain[-1] for chain in chains.values())
+        returned = {ref: n for n, ref in self._aliases.items()}
+        self._inputs = {x: x.node for x in owners if x.argument is not None}
+        self._outputs = {
+            x: returned[x] if x in returned else position(x.node) for x in owners if x.argument is None
         }
-        positions |= {place: n for n, place in enumerate(views, len(inputs) + len(trace.outputs))}
-        self._views = [  # an argument's strides are the real ones, so NumPy can decide for itself
-            _View(
-                positions[x.base],
-                x.steps,
-                x.is_ravel,
-                x.shares if x.chain()[-1].argument is None else Known.YES,
-            )
-            for x in views
-        ]
-        self._aliases = {n: positions[chain[0]] for n, chain in chains.items()}
+        self._views = {  # an argument's strides are the real ones, so NumPy can decide for itself
+            ref: ref.shares if chain[-1].argument is None else Certainty.YES
+            for chain in chains.values()
+            for ref in reversed(chain[:-1])
+        }
+        steps = [step for ref in self._views for step in ref.steps]
+        self._indices = {step: position(step.inputs[1]) for step in steps if step.op == "take"}
 
-    def after(self, call: Callable[..., Any]) -> Callable[..., Any]:
-        """Both take the leaves of a call, and return one array or a tuple."""
+    def after(self, call: Callable[..., Any], inputs: Sequence[Hashable]) -> Callable[..., Any]:
+        """Both take a value for each of `inputs`, and return one array or a tuple."""
+        positions = {ref: inputs.index(node) for ref, node in self._inputs.items()}
 
         def finished(*leaves: Any) -> Any:
             if self._needs_row_major and not _are_row_major(leaves):
@@ -85,23 +67,46 @@ class Epilogue:
             for position, kind, message in self._checks:
                 if not outputs[position]:
                     raise kind(message)
-            results = self._shared(leaves, outputs) if self._aliases else outputs[: self.count]
+            results = self._shared(leaves, positions, outputs) if self._aliases else outputs[: self.count]
             return results[0] if self.count == 1 else results
 
         return finished if self._checks or self._aliases or self._lookups or self._needs_row_major else call
 
-    def _shared(self, leaves: Sequence[Any], outputs: Sequence[Any]) -> tuple[Any, ...]:
-        sizes = {size: leaves[n].shape[axis] for size, (n, axis) in self._dims.items()}
-        indices = {node: outputs[position] for node, position in self._indices.items()}
-        arrays = [*leaves, *outputs]
-        for position, steps, is_ravel, shares in self._views:
-            base = arrays[position]
-            array = np.ravel(_stored(base)) if is_ravel else _stored(base).view()
-            array = numpy_view(array, steps, sizes, indices)
-            if shares is Known.NO or (shares is Known.IF_ROW_MAJOR and not _are_row_major(leaves)):
+    def _shared(
+        self, leaves: Sequence[Any], positions: dict[ArrayRef, int], outputs: Sequence[Any]
+    ) -> tuple[Any, ...]:
+        arrays: dict[ArrayRef | None, Any] = {ref: leaves[n] for ref, n in positions.items()}
+        arrays |= {ref: outputs[n] for ref, n in self._outputs.items()}
+        for ref, shares in self._views.items():
+            base = arrays[ref.base]
+            array = np.ravel(_stored(base)) if ref.is_ravel else _stored(base).view()
+            for step in ref.steps:
+                array = self._replay(step, array, outputs)
+            if shares is Certainty.NO or (shares is Certainty.IF_ROW_MAJOR and not _are_row_major(leaves)):
                 array = array.copy()
-            arrays.append(QuantizedArray(array, base.dtype) if isinstance(base, QuantizedArray) else array)
-        return tuple(arrays[self._aliases.get(n, len(leaves) + n)] for n in range(self.count))
+            arrays[ref] = QuantizedArray(array, base.dtype) if isinstance(base, QuantizedArray) else array
+        return tuple(
+            arrays[self._aliases[n]] if n in self._aliases else outputs[n] for n in range(self.count)
+        )
+
+    def _replay(self, step: Node, array: Any, outputs: Sequence[Any]) -> Any:
+        """Take one step of a view on a real array."""
+        attributes = step.attributes
+        match step.op:
+            case "slice":
+                window = (attributes[part] for part in ("axes", "starts", "stops", "steps"))
+                for axis, *bounds in zip(*window, strict=True):
+                    array = array[(slice(None),) * axis + (slice(*bounds),)]
+                return array
+            case "transpose":
+                return array.transpose(attributes["axes"])
+            case "reshape":
+                return array.reshape(step.shape)
+            case "broadcast_to":
+                return np.broadcast_to(array, step.shape)
+            case "take":
+                return array[(slice(None),) * attributes["axis"] + (int(outputs[self._indices[step]]), ...)]
+        return np.einsum(attributes["subscripts"], array)
 
 
 def _stored(leaf: Any) -> Any:

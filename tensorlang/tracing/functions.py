@@ -20,7 +20,7 @@ from tensorlang.lang.dtypes import as_dtype, public_dtype
 from tensorlang.lang.expression import Expr
 from tensorlang.lang.pad import pairs
 from tensorlang.ops.sizes import as_axes, as_axis, as_integer, entries, is_one, product, size
-from tensorlang.tracing.memory import einsum_view
+from tensorlang.tracing.functionalization import einsum_view
 from tensorlang.tracing.operands import (
     as_operand,
     as_traced,
@@ -30,7 +30,7 @@ from tensorlang.tracing.operands import (
     converted,
     has_numpy_type,
     is_weak,
-    rehearsed,
+    on_samples,
     sample,
     without_leading_ones,
 )
@@ -53,10 +53,10 @@ def call(function: Callable[..., Any], given: Sequence[Any], named: dict[str, An
     return _FUNCTIONS[function](*given, **named)
 
 
-def _stands_for(*functions: Callable[..., Any]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    def register(recorder: Callable[..., Any]) -> Callable[..., Any]:
-        _FUNCTIONS.update(dict.fromkeys(functions, recorder))
-        return recorder
+def _implements(*functions: Callable[..., Any]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    def register(implementation: Callable[..., Any]) -> Callable[..., Any]:
+        _FUNCTIONS.update(dict.fromkeys(functions, implementation))
+        return implementation
 
     return register
 
@@ -86,14 +86,14 @@ def _view(a: Array, result: Array, is_ravel: bool = False) -> Array:
     return a.shared(result, is_ravel)
 
 
-def _into(out: Array, result: Array, casting: str = "same_kind") -> Array:
+def _into(out: Array, result: Array) -> Array:
     if out is None:
         return _returned(result)
     if not isinstance(out, Value):
         raise unsupported("an out= that the function did not compute from its arguments")
     if not same_shape(result.shape, out.shape):
         raise DefinitionError(f"the result is {show_shape(result.shape)}, which is not the shape of {out!r}.")
-    return stored(result, out, casting)
+    return stored(result, out)
 
 
 def _reduced(ufunc: np.ufunc, a: Array, axis: Any, dtype: Any, out: Array, keepdims: bool) -> Array:
@@ -113,18 +113,18 @@ def _selecting(ufunc: np.ufunc, dtype: Any = None) -> Callable[..., Any]:
 
 def _locating(function: Callable[..., Any], operator: Callable[..., Any]) -> Callable[..., Any]:
     def locate(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
-        rehearsed(function, a, axis)
+        on_samples(function, a, axis)
         return _returned(operator(a, axis if a.ndim else None, keepdims=keepdims))
 
     return locate
 
 
-@_stands_for(np.count_nonzero)
+@_implements(np.count_nonzero)
 def _count_nonzero(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
     return _reduced(np.add, a != 0, axis, None, None, keepdims)
 
 
-@_stands_for(np.cumsum)
+@_implements(np.cumsum)
 def _cumsum(a: Array, axis: Any = None, dtype: Any = None, out: Array = None) -> Array:
     x = as_traced(trace := _trace_of([a, out]), a)
     x = ops.reshape(x, x.size) if x.ndim == 0 or (axis is None and x.ndim > 1) else x
@@ -132,10 +132,10 @@ def _cumsum(a: Array, axis: Any = None, dtype: Any = None, out: Array = None) ->
     return trace.apply_ufunc(np.add, "accumulate", [x], options)
 
 
-@_stands_for(np.mean)
+@_implements(np.mean)
 def _mean(a: Array, axis: Any = None, dtype: Any = None, out: Array = None, keepdims: bool = False) -> Array:
     x = as_traced(_trace_of([a, out]), a)
-    expected = rehearsed(np.mean, x, axis, dtype).dtype
+    expected = on_samples(np.mean, x, axis, dtype).dtype
     if dtype is None and out is None:
         return _returned(ops.mean(x, axis, keepdims=keepdims))
     if dtype is None and (x.dtype.kind in tuple("biu") or x.dtype == np.float16):
@@ -145,12 +145,12 @@ def _mean(a: Array, axis: Any = None, dtype: Any = None, out: Array = None, keep
     return _into(out, as_type(total / as_traced(x.graph, count), total.dtype))
 
 
-@_stands_for(np.var)
+@_implements(np.var)
 def _var(
     a: Array, axis: Any = None, dtype: Any = None, out: Array = None, ddof: int = 0, keepdims: bool = False
 ) -> Array:
     x = as_traced(_trace_of([a, out]), a)
-    usual = rehearsed(np.var, x, axis).dtype
+    usual = on_samples(np.var, x, axis).dtype
     wanted = [np.dtype(each) for each in (dtype, getattr(out, "dtype", None)) if each is not None]
     if any(each.kind in "biu" for each in wanted):
         raise unsupported("a variance in integers")
@@ -158,18 +158,18 @@ def _var(
     return _into(out, as_type(ops.var(x, axis, keepdims=keepdims, ddof=ddof), dtype))
 
 
-@_stands_for(np.std)
+@_implements(np.std)
 def _std(
     a: Array, axis: Any = None, dtype: Any = None, out: Array = None, ddof: int = 0, keepdims: bool = False
 ) -> Array:
     return _into(out, ops.sqrt(_var(a, axis, dtype, out, ddof, keepdims)))
 
 
-@_stands_for(np.linalg.norm)
+@_implements(np.linalg.norm)
 def _norm(x: Array, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Array:
     if isinstance(ord, Value):
         raise unsupported("np.linalg.norm with an ord= that is data")
-    rehearsed(np.linalg.norm, x, ord, axis)
+    on_samples(np.linalg.norm, x, ord, axis)
     x = as_type(x, np.float64 if x.dtype.kind in tuple("biu") else x.dtype)
     is_vector = len(as_axes(axis, x.ndim, "norm")) == 1
     if ord is None or ord == (2 if is_vector else "fro"):
@@ -179,12 +179,12 @@ def _norm(x: Array, ord: Any = None, axis: Any = None, keepdims: bool = False) -
     return _returned((ops.sum if ord == 1 else ops.max)(abs(x), axis, keepdims=keepdims))
 
 
-@_stands_for(np.where)
+@_implements(np.where)
 def _where(condition: Array, x: Array, y: Array, /) -> Array:
     trace = _trace_of([condition, x, y])
     condition, *sides = (as_operand(trace, each) for each in (condition, x, y))
     if all(map(has_numpy_type, sides)):
-        dtype = rehearsed(np.where, True, *sides).dtype
+        dtype = on_samples(np.where, True, *sides).dtype
 
         def chosen(side: Any, dtype: Any) -> Any:  # it wraps a Python int that other functions refuse
             return np.where(True, side, np.zeros((), dtype))
@@ -201,7 +201,7 @@ def _where(condition: Array, x: Array, y: Array, /) -> Array:
     return trace.array(ops.where(condition, *sides))
 
 
-@_stands_for(np.clip)
+@_implements(np.clip)
 def _clip(
     a: Array, a_min: Array = ..., a_max: Array = ..., out: Array = None, *, min: Array = ..., max: Array = ...
 ) -> Array:
@@ -209,7 +209,7 @@ def _clip(
     given = {"a_min": a_min, "a_max": a_max, "min": min, "max": max}
     bounds = {name: x if x is None else as_operand(trace, x) for name, x in given.items() if x is not ...}
     x = as_traced(trace, a)
-    dtype = rehearsed(np.clip, x, **bounds).dtype
+    dtype = on_samples(np.clip, x, **bounds).dtype
     low, high = (bounds.get(f"a_{name}", bounds.get(name)) for name in ("min", "max"))
     if dtype.kind in "iu":  # a Python int beyond the type's range bounds nothing
         info = np.iinfo(dtype)
@@ -221,11 +221,11 @@ def _clip(
     return _into(out, result if out is None else ops.broadcast_to(result, out.shape))
 
 
-@_stands_for(np.round, np.around)
+@_implements(np.round, np.around)
 def _round(a: Array, decimals: int = 0) -> Array:
     digits, x = abs(as_integer(decimals, "the decimals of round")), as_traced(a.graph, a)
     scale, example = float(f"1e{digits}"), sample(x)
-    if (expected := rehearsed(np.round, example, decimals)) is example:
+    if (expected := on_samples(np.round, example, decimals)) is example:
         return x
     if decimals < 0:
         return _returned(as_type(ops.rint(x / scale) * scale, expected.dtype))
@@ -234,7 +234,7 @@ def _round(a: Array, decimals: int = 0) -> Array:
     return _returned(ops.rint(x * scale) / scale if decimals else ops.rint(x))
 
 
-@_stands_for(np.tensordot)
+@_implements(np.tensordot)
 def _tensordot(a: Array, b: Array, axes: Any = 2) -> Array:
     a, b = _arrays([a, b])
     of_a, of_b = (range(-axes, 0), range(axes)) if isinstance(axes, int) else axes
@@ -249,7 +249,7 @@ def _tensordot(a: Array, b: Array, axes: Any = 2) -> Array:
     return ops.einsum(f"{''.join(left)},{''.join(right)}", a, b)
 
 
-@_stands_for(np.dot)
+@_implements(np.dot)
 def _dot(a: Array, b: Array) -> Array:
     a, b = _arrays([a, b])
     if not a.ndim or not b.ndim:
@@ -257,37 +257,37 @@ def _dot(a: Array, b: Array) -> Array:
     return a @ b if b.ndim <= 2 else _tensordot(a, b, (-1, -2))
 
 
-@_stands_for(np.inner)
+@_implements(np.inner)
 def _inner(a: Array, b: Array, /) -> Array:
     a, b = _arrays([a, b])
     return _returned(_tensordot(a, b, (-1, -1))) if a.ndim and b.ndim else a * b
 
 
-@_stands_for(np.einsum)
+@_implements(np.einsum)
 def _einsum(subscripts: str, *operands: Array, dtype: Any = None, optimize: Any = False) -> Array:
     arrays = _arrays(operands)
     if dtype is not None:
-        rehearsed(np.einsum, subscripts, *arrays, dtype=dtype)
+        on_samples(np.einsum, subscripts, *arrays, dtype=dtype)
     result = ops.einsum(subscripts, *(as_type(x, dtype) for x in arrays))
     if len(arrays) == 1 and result.ndim and einsum_view(subscripts, arrays[0].ndim) is not None:
         return _view(arrays[0], ops.einsum(subscripts, arrays[0]))
     return _returned(result)
 
 
-@_stands_for(np.take)
+@_implements(np.take)
 def _take(a: Array, indices: Array, axis: Any = None) -> Array:
     is_empty = isinstance(indices, list | tuple) and not indices
     x, indices = _arrays([a, np.zeros(0, int) if is_empty else indices])
     return _returned(ops.take(x if x.ndim else ops.reshape(x, 1), indices, axis))
 
 
-@_stands_for(np.outer)
+@_implements(np.outer)
 def _outer(a: Array, b: Array) -> Array:
     a, b = _arrays([a, b])
     return a.reshape(a.size, 1) * b.reshape(b.size)
 
 
-@_stands_for(np.expand_dims)
+@_implements(np.expand_dims)
 def _expand_dims(a: Array, axis: Any) -> Array:
     rank = a.ndim + len(entries(axis))
     new, sizes = as_axes(axis, rank, "expand_dims"), iter(a.shape)
@@ -295,9 +295,9 @@ def _expand_dims(a: Array, axis: Any) -> Array:
     return _view(x, ops.reshape(x, [1 if n in new else next(sizes) for n in range(rank)]))
 
 
-@_stands_for(np.squeeze)
+@_implements(np.squeeze)
 def _squeeze(a: Array, axis: Any = None) -> Array:
-    rehearsed(np.squeeze, a, axis)
+    on_samples(np.squeeze, a, axis)
     named = as_axes(axis if a.ndim else None, a.ndim, "squeeze")
     dropped = [n for n in named if a.shape[n] == 1]
     if axis is not None and len(dropped) < len(named):
@@ -305,48 +305,44 @@ def _squeeze(a: Array, axis: Any = None) -> Array:
     return _reshape(a, [size for n, size in enumerate(a.shape) if n not in dropped])
 
 
-@_stands_for(np.transpose)
+@_implements(np.transpose)
 def _transpose(a: Array, axes: Any = None) -> Array:
     return _view(a, ops.transpose(a, axes))
 
 
-@_stands_for(np.moveaxis)
+@_implements(np.moveaxis)
 def _moveaxis(a: Array, source: Any, destination: Any) -> Array:
-    rehearsed(np.moveaxis, a, source, destination)
+    on_samples(np.moveaxis, a, source, destination)
     old, new = as_axes(source, a.ndim, "moveaxis"), as_axes(destination, a.ndim, "moveaxis")
-    if len(old) != len(new):
-        raise DefinitionError(
-            f"moveaxis needs a destination for each source, found {source} and {destination}."
-        )
     moved, others = dict(zip(new, old, strict=True)), (n for n in range(a.ndim) if n not in old)
     return _transpose(a, [moved[n] if n in moved else next(others) for n in range(a.ndim)])
 
 
-@_stands_for(np.swapaxes)
+@_implements(np.swapaxes)
 def _swapaxes(a: Array, axis1: int, axis2: int) -> Array:
     first, second = (as_axis(axis, a.ndim, "swapaxes") for axis in (axis1, axis2))
     return _transpose(a, [{first: second, second: first}.get(n, n) for n in range(a.ndim)])
 
 
-@_stands_for(np.flip)
+@_implements(np.flip)
 def _flip(m: Array, axis: Any = None) -> Array:
     axes = as_axes(axis, m.ndim, "flip")
     return as_traced(m.graph, m)[tuple(slice(None, None, -1 if n in axes else None) for n in range(m.ndim))]
 
 
-@_stands_for(np.concatenate)
+@_implements(np.concatenate)
 def _concatenate(arrays: Sequence[Array], /, axis: int | None = 0) -> Array:
     given = list(arrays)
     parts = _arrays(given)
     if axis is None and any(map(is_weak, given)):  # only here does a Python scalar stay weak
-        dtype = rehearsed(
+        dtype = on_samples(
             np.result_type, *(a if is_weak(a) else b for a, b in zip(given, parts, strict=True))
         )
         parts = [as_type(x, dtype) for x in parts]
     return ops.concatenate([x.reshape(x.size) for x in parts] if axis is None else parts, axis or 0)
 
 
-@_stands_for(np.stack)
+@_implements(np.stack)
 def _stack(arrays: Sequence[Array], axis: int = 0) -> Array:
     return ops.concatenate([_expand_dims(each, axis) for each in _arrays(arrays)], axis)
 
@@ -355,13 +351,13 @@ def _at_least(rank: int, arrays: Sequence[Array]) -> list[Array]:
     return [ops.reshape(x, [1] * (rank - x.ndim) + list(x.shape)) for x in _arrays(arrays)]
 
 
-@_stands_for(np.hstack)
+@_implements(np.hstack)
 def _hstack(tup: Sequence[Array]) -> Array:
     parts = _at_least(1, tup)
     return ops.concatenate(parts, min(parts[0].ndim - 1, 1))
 
 
-@_stands_for(np.split)
+@_implements(np.split)
 def _split(ary: Array, indices_or_sections: Any, axis: int = 0) -> list[Array]:
     cuts = indices_or_sections
     if not isinstance(cuts, Value) and not np.ndim(cuts):
@@ -381,11 +377,11 @@ def _split(ary: Array, indices_or_sections: Any, axis: int = 0) -> list[Array]:
     ]
 
 
-@_stands_for(np.roll)
+@_implements(np.roll)
 def _roll(a: Array, shift: Any, axis: Any = None) -> Array:
     if axis is None:
         return ops.reshape(_roll(ops.reshape(a, a.size), shift, 0), a.shape)
-    rehearsed(np.roll, a, shift, axis)
+    on_samples(np.roll, a, shift, axis)
     result = a.graph.array(a)
     for distance, along in np.broadcast(shift, axis):
         length = a.shape[as_axis(along, a.ndim, "roll")]
@@ -396,7 +392,7 @@ def _roll(a: Array, shift: Any, axis: Any = None) -> Array:
     return result
 
 
-@_stands_for(np.diff)
+@_implements(np.diff)
 def _diff(a: Array, n: int = 1, axis: int = -1) -> Array:
     subtract = ops.not_equal if a.dtype == np.bool_ else ops.subtract
     for _ in range(as_integer(n, "the order of diff", 0)):
@@ -411,13 +407,13 @@ def _check_counts(counts: Sequence[Any], role: str) -> None:
             raise DefinitionError(f"{role} cannot be negative, found {count}.")
 
 
-@_stands_for(np.pad)
+@_implements(np.pad)
 def _pad(array: Array, pad_width: Any, mode: str = "constant", *, constant_values: Any = ...) -> Array:
     x = as_traced(array.graph, array)
     if mode != "constant" and constant_values is not ...:
         raise DefinitionError(f"padding in mode {mode!r} takes no constant_values.")
     if not x.ndim:
-        rehearsed(np.pad, x, pad_width, mode)
+        on_samples(np.pad, x, pad_width, mode)
         return x.graph.array(x)
     widths = pairs(pad_width, x, "width")
     _check_counts([width for pair in widths for width in pair], "the width of pad")
@@ -434,7 +430,7 @@ def _pad(array: Array, pad_width: Any, mode: str = "constant", *, constant_value
     return ops.pad(x, pad_width, mode, constant_values)
 
 
-@_stands_for(np.tile)
+@_implements(np.tile)
 def _tile(A: Array, reps: Any) -> Array:
     (x,) = _at_least(len(entries(reps)), [A])
     _check_counts(entries(reps), "the repeats of tile")
@@ -443,7 +439,7 @@ def _tile(A: Array, reps: Any) -> Array:
     return ops.reshape(spread, [count * size for count, size in factors])
 
 
-@_stands_for(np.repeat)
+@_implements(np.repeat)
 def _repeat(a: Array, repeats: int, axis: int | None = None) -> Array:
     _check_counts([repeats], "the repeats of repeat")
     x = ops.reshape(a, a.size) if axis is None or not a.ndim else a
@@ -453,7 +449,7 @@ def _repeat(a: Array, repeats: int, axis: int | None = None) -> Array:
     return ops.reshape(spread, (*before, length * repeats, *after))
 
 
-@_stands_for(np.reshape)
+@_implements(np.reshape)
 def _reshape(a: Array, shape: Any, order: str = "C", *, copy: bool | None = None) -> Array:
     if order != "C" or copy is False:
         raise unsupported(f"reshaping with {'copy=False' if order == 'C' else f'order={order!r}'}")
@@ -461,37 +457,37 @@ def _reshape(a: Array, shape: Any, order: str = "C", *, copy: bool | None = None
     return a.graph.array(result, is_contiguous=True) if copy else _view(a, result)
 
 
-@_stands_for(np.ravel)
+@_implements(np.ravel)
 def _ravel(a: Array, order: str = "C") -> Array:
     if order != "C":
         raise unsupported(f"reshaping with order={order!r}")
     return _view(a, ops.reshape(a, a.size), is_ravel=True)
 
 
-@_stands_for(np.broadcast_to)
+@_implements(np.broadcast_to)
 def _broadcast_to(array: Array, shape: Any) -> Array:
     _check_counts(entries(shape), "the shape of broadcast_to")
     x = array.graph.array(array) if array.is_scalar else array
     result = _view(x, ops.broadcast_to(x, shape))
-    result.place.read_only = f"a broadcast to {show_shape(result.shape)}"
+    result.ref.read_only = f"a broadcast to {show_shape(result.shape)}"
     return result
 
 
-@_stands_for(np.imag)
+@_implements(np.imag)
 def _imag(val: Array) -> Array:
     if val.is_scalar:
         return sample(val).imag
     zeros = _full_like(val, 0)
-    zeros.place.read_only = "the imaginary part of a real array"
+    zeros.ref.read_only = "the imaginary part of a real array"
     return zeros
 
 
-@_stands_for(np.copy)
+@_implements(np.copy)
 def _copy(a: Array, order: str = "K") -> Array:
     return a.graph.array(a).copy(order)
 
 
-@_stands_for(np.full_like)
+@_implements(np.full_like)
 def _full_like(a: Array, fill_value: Array, dtype: Any = None, *, shape: Any = None) -> Array:
     shape = a.shape if shape is None else entries(shape)
     _check_counts(shape, "a size")
@@ -533,7 +529,7 @@ _FUNCTIONS |= {
     np.ndim: lambda a: a.ndim,
     np.size: lambda a, axis=None: product(a.shape[n] for n in as_axes(axis, a.ndim, "size")),
     **{  # their answers depend on types alone
-        function: functools.partial(rehearsed, function)
+        function: functools.partial(on_samples, function)
         for function in (np.result_type, np.can_cast, np.common_type, np.iscomplexobj, np.isrealobj)
     },
 }

@@ -14,9 +14,9 @@ from tensorlang.lang.expression import Expr
 from tensorlang.lang.quantized import QuantizedArray
 from tensorlang.lang.tensor import Constant
 from tensorlang.ops.sizes import is_one
-from tensorlang.tracing.refusals import asking_numpy, refusal
-from tensorlang.tracing.subclasses import check_array
+from tensorlang.tracing.refusals import asking_numpy, check_array, refusal
 
+COMPARISONS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
 Conversion = Callable[[Any, Any], Any]  # one of NumPy's ways from a value and a dtype to an array
 
 
@@ -43,7 +43,7 @@ def as_operand(trace: Any, x: Any) -> Any:
 
 
 def plain_array(x: Any) -> Any:
-    check_array(x, refusal)
+    check_array(x)
     if hasattr(x, "__array_ufunc__") and not isinstance(x, np.ndarray):
         raise refusal(f"tl.jit cannot take a {type(x).__name__}, which has arithmetic of its own.")
     with asking_numpy():
@@ -78,7 +78,7 @@ def sample(x: Any, value: Any = 1) -> Any:
     return array.item() if is_weak(x) else array[()] if getattr(x, "is_scalar", True) else array
 
 
-def rehearsed(function: Callable[..., Any], *given: Any, **named: Any) -> Any:
+def on_samples(function: Callable[..., Any], *given: Any, **named: Any) -> Any:
     """NumPy's own answer on samples, which tells the type of a result, and raises what NumPy would."""
     with asking_numpy():
         return function(*map(sample, given), **{name: sample(x) for name, x in named.items()})

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from pathlib import Path
 
@@ -37,6 +37,17 @@ def unsupported(what: str) -> DefinitionError:
         f"tl.jit does not support {what}. Write it with functions that it does support, or with tl.ops, "
         "or compute it outside the jitted function."
     )
+
+
+def check_array(value: object, error: Callable[[str], Exception] = refusal) -> None:
+    """A subclass may have arithmetic of its own, and NumPy hands its class and attributes on to results."""
+    kind = type(value)
+    if isinstance(value, np.ndarray | np.generic) and kind not in (np.ndarray, np.memmap, value.dtype.type):
+        is_masked = np.ma.isMaskedArray(value)
+        raise error(
+            f"tl.jit cannot take a {'masked array' if is_masked else kind.__name__}, whose own behaviour "
+            f"would be ignored. Use {'.filled(value)' if is_masked else 'np.asarray of it'}."
+        )
 
 
 @contextlib.contextmanager

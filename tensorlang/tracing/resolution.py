@@ -13,17 +13,18 @@ from tensorlang.graph.value import Value
 from tensorlang.ir.printer import show_shape
 from tensorlang.lang.expression import Expr
 from tensorlang.tracing.operands import (
+    COMPARISONS,
     as_operand,
     as_traced,
     as_type,
     converted,
     has_numpy_type,
     is_weak,
-    rehearsed,
+    on_samples,
     sample,
 )
 from tensorlang.tracing.refusals import asking_numpy, refusal, unsupported
-from tensorlang.tracing.ufuncs import FOLDS, recorder
+from tensorlang.tracing.ufuncs import FOLDS, implementation
 
 _OPTIONS = {
     "__call__": {"dtype", "casting"},
@@ -40,7 +41,7 @@ def apply_ufunc(
     has_method = {"reduce": ufunc in FOLDS, "accumulate": ufunc is np.add}.get(method, method in _OPTIONS)
     if not has_method:
         raise unsupported(name)
-    recorder(ufunc)
+    implementation(ufunc)
     (out,) = options.pop("out", None) or (None,)
     if others := sorted(options.keys() - _OPTIONS[method]):
         raise unsupported(name + "".join(f" with {option}=" for option in others))
@@ -77,7 +78,7 @@ def stored(result: Any, out: Any, casting: Any = "same_kind") -> Any:
         raise DefinitionError(f"out= takes an array, and {out!r} is a scalar.")
     if isinstance(out.dtype, np.dtype) and not np.can_cast(sample(result).dtype, out.dtype, casting):
         raise DefinitionError(f"cannot store a result of {result.dtype} in place in {out!r}.")
-    out.place.write(as_type(result, out.dtype))
+    out.ref.write(as_type(result, out.dtype))
     return out
 
 
@@ -85,15 +86,14 @@ def _called(trace: Any, ufunc: np.ufunc, operands: list[Any], out: Any, options:
     dtype = options.get("dtype")
     if not all(map(has_numpy_type, operands)):
         typed = operands if dtype is None else [as_type(as_traced(trace, x), dtype) for x in operands]
-        return recorder(ufunc)(*typed)
+        return implementation(ufunc)(*typed)
     if dtype is None and all(map(is_weak, operands)):  # a ufunc gives a NumPy scalar, which is no longer weak
         operands = [as_traced(trace, x) for x in operands]
-    expected = rehearsed(ufunc, *operands, **options).dtype
+    expected = on_samples(ufunc, *operands, **options).dtype
     loop = _loop(ufunc, operands, dtype, options.get("casting", "same_kind"))
     if dtype is not None or set(loop) != {np.result_type(*map(sample, operands))}:
         pairs = zip(operands, loop, strict=True)
         operands = [x if is_weak(x) else as_type(as_traced(trace, x), wanted) for x, wanted in pairs]
-    compares = ufunc.__name__ in ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
     has_array = any(not is_weak(x) for x in operands)
 
     def in_loop(x: Any, wanted: np.dtype[Any]) -> Any:
@@ -102,14 +102,14 @@ def _called(trace: Any, ufunc: np.ufunc, operands: list[Any], out: Any, options:
             return x
         if has_array and (wanted.kind == "f" or (wanted.kind in "iu" and _is_integer(x))):
             is_checked = isinstance(x, Value | Expr) and wanted.kind in "iu" and wanted != np.int64
-            if compares or not is_checked:
+            if ufunc.__name__ in COMPARISONS or not is_checked:
                 return x
         return converted(trace, x, wanted)
 
     operands = list(map(in_loop, operands, loop))
     if not any(isinstance(x, Value) for x in operands):
         operands = [as_traced(trace, x) if not is_weak(x) else x for x in operands]
-    result = as_type(recorder(ufunc)(*operands), expected)
+    result = as_type(implementation(ufunc)(*operands), expected)
     if ufunc is np.power and expected.kind == "i":
         _require_no_negative(trace, operands[1], result)
     return result
@@ -143,7 +143,7 @@ def _require_no_negative(trace: Any, exponent: Any, result: Any) -> None:
 def _folded(ufunc: np.ufunc, method: str, x: Any, out: Any, options: dict[str, Any]) -> Any:
     dtype, axis = options.get("dtype"), options.get("axis", 0)
     if has_numpy_type(x) and has_numpy_type(out):
-        rehearsed(getattr(ufunc, method), x, **options)
+        on_samples(getattr(ufunc, method), x, **options)
         types = None if out is None else out.dtype, x.dtype, None
         signature = None if dtype is None else np.dtype(dtype), None, None
         with asking_numpy():
@@ -153,7 +153,7 @@ def _folded(ufunc: np.ufunc, method: str, x: Any, out: Any, options: dict[str, A
         ):
             # NumPy passes partial results through `out`, at points that depend on strides.
             raise unsupported(f"a reduction of {loop} into an out= of {out.dtype}")
-        dtype = None if loop == rehearsed(ufunc.reduce, x).dtype else loop
+        dtype = None if loop == on_samples(ufunc.reduce, x).dtype else loop
     if method == "accumulate":
         return ops.cumsum(x, 0 if axis is None else axis, dtype)
     axis, keepdims = axis if x.ndim else None, options.get("keepdims", False)

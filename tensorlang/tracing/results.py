@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from tensorlang.errors import ArgumentError
-from tensorlang.tracing.arguments import map_leaves, parts
 from tensorlang.tracing.epilogue import Epilogue
+from tensorlang.tracing.pytree import parts, tree_map
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class Output:
 
 
 @dataclass(frozen=True)
-class Part:
+class ArgumentRef:
     """An argument, or something that is nested in one, by its place in `parts`."""
 
     position: int
@@ -40,8 +40,8 @@ class Results:
     @property
     def takes_arguments(self) -> bool:
         leaves: list[Any] = []
-        map_leaves(self.returned, lambda leaf, _: leaves.append(leaf))
-        return bool(self.written) or any(type(leaf) is Part for leaf in leaves)
+        tree_map(self.returned, lambda leaf, _: leaves.append(leaf))
+        return bool(self.written) or any(type(leaf) is ArgumentRef for leaf in leaves)
 
     def runner(
         self,
@@ -79,13 +79,13 @@ class Results:
             def filled(leaf: Any, _: str) -> Any:
                 if type(leaf) is Output:
                     return leaf.finish(arrays[leaf.position])
-                return given[leaf.position] if type(leaf) is Part else leaf
+                return given[leaf.position] if type(leaf) is ArgumentRef else leaf
 
             for n, contents in self.written.items():
                 given[n].clear()
-                (given[n].update if type(contents) is dict else given[n].extend)(map_leaves(contents, filled))
+                (given[n].update if type(contents) is dict else given[n].extend)(tree_map(contents, filled))
             if store:
-                store(map_leaves(self.stored, filled))
-            return map_leaves(returned, filled)
+                store(tree_map(self.stored, filled))
+            return tree_map(returned, filled)
 
         return run if self.takes_arguments else lambda *leaves: run((), *leaves)

@@ -32,21 +32,10 @@ from tensorlang.ops.sizes import entries, size_node
 from tensorlang.reference.sizes import size_at
 from tensorlang.tracing import resolution
 from tensorlang.tracing.array import TracedArray
-from tensorlang.tracing.memory import Known, Place
-from tensorlang.tracing.operands import as_traced
-from tensorlang.tracing.refusals import refusal, refusals_kept, users_line
-from tensorlang.tracing.standin import StandIn, TracedScalar
-from tensorlang.tracing.subclasses import check_array
-
-_TAKE_ANY_INTEGER = (
-    ops.divide,
-    ops.less,
-    ops.less_equal,
-    ops.greater,
-    ops.greater_equal,
-    ops.equal,
-    ops.not_equal,
-)
+from tensorlang.tracing.functionalization import ArrayRef, Certainty
+from tensorlang.tracing.operands import COMPARISONS, as_traced
+from tensorlang.tracing.refusals import check_array, refusals_kept, users_line
+from tensorlang.tracing.tracer import TracedScalar, Tracer
 
 
 class DataCheck(NamedTuple):
@@ -67,43 +56,41 @@ class Trace(Graph):
         self.needs_row_major = ""  # the first line that relies on that
         self.checks: list[DataCheck] = []
         self.lookups: dict[str, None] = {}  # the lines at which data is an index
-        self.returned: dict[int, Place] = {}  # of each output that is an array
+        self.returned: dict[int, ArrayRef] = {}  # of each output that is an array
         self.fixed: dict[ir.Buffer, Node] = {}  # what the function reads through tl.Constant
         self.checks_its_sizes = True  # its requirements refuse every size that takes another branch
-        self.printed_at = ""  # the first line that took the text of a stand-in, which is not its value's
+        self.printed_at = ""  # the first line that took the text of a tracer, which is not its value's
 
-    def value(self, node: Node) -> StandIn:
+    def value(self, node: Node) -> Tracer:
         return TracedScalar(self, node) if node.type.weak else TracedArray(self, node)
 
     def array(self, value: Value, is_contiguous: bool = False) -> TracedArray:
         """A new array of those elements, whatever their rank."""
         array = TracedArray(self, (ops.astype(value, value.dtype) if value.node.type.weak else value).node)
         if is_contiguous:
-            array.place.contiguous = Known.YES
+            array.ref.contiguous = Certainty.YES
         return array
 
-    def scalar_or_array(self, value: Value) -> StandIn:
+    def scalar_or_array(self, value: Value) -> Tracer:
         """As most of NumPy's functions return them: a scalar where the rank is 0."""
         is_array = value.ndim or value.node.type.element.is_quantized
         return self.array(value) if is_array else TracedScalar(self, value.node)
 
-    def argument(self, node: Node, kind: type) -> StandIn:
+    def argument(self, node: Node, kind: type) -> Tracer:
         """Add an input, and return what stands for an argument of that class."""
         value = self.add(node)
         if issubclass(kind, float | np.generic):
             return self.scalar_or_array(value)
         array = self.array(value)
-        array.place.argument, array.place.contiguous = (
-            node.name,
-            Known.IF_ROW_MAJOR if array.ndim else Known.YES,
-        )
-        array.subclass = kind if issubclass(kind, np.ndarray) else None
+        array.ref.argument = node.name
+        array.ref.contiguous = Certainty.IF_ROW_MAJOR if array.ndim else Certainty.YES
+        array.is_mapped = kind is np.memmap
         return array
 
     def constant(self, value: Any, name: str | None = None) -> Value:
         if isinstance(value, Constant):
             return self._fixed(value)
-        check_array(value, refusal)
+        check_array(value)
         if isinstance(value, np.ndarray) and value.ndim > 1:
             self.keeps_axis_order &= value.flags.c_contiguous
         return super().constant(value, name)
@@ -115,19 +102,14 @@ class Trace(Graph):
             node = Node("constant", self._fresh_name(buffer.name), Type.of(constant), (), {"value": data})
             self.fixed[buffer] = self.add(node).node
         array = self.array(self.value(self.fixed[buffer]), is_contiguous=True)
-        array.place.read_only = "a tl.Constant"
+        array.ref.read_only = "a tl.Constant"
         return array
 
     def output(self, *values: Any) -> None:
         for n, value in enumerate(values, len(self.outputs)):
             if isinstance(value, TracedArray):
-                self.returned[n] = value.place
+                self.returned[n] = value.ref
         super().output(*values)
-
-    @staticmethod
-    def is_scalar(result: Any) -> bool:
-        """Whether NumPy would hold a number there, and not an array."""
-        return isinstance(result, TracedScalar | Expr)
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
@@ -169,13 +151,13 @@ class Trace(Graph):
         self.requirements[Requirement(ok, failure)] = None
         return holds
 
-    def record(self, operator: Operator, operands: Sequence[Any], attributes: dict[str, Any]) -> StandIn:
+    def record(self, operator: Operator, operands: Sequence[Any], attributes: dict[str, Any]) -> Tracer:
         if not self.is_open:
             raise DefinitionError(
                 "this value escaped from a jitted function. Return it instead of storing it."
             )
         operands = [self._fixed(x) if isinstance(x, Constant) else x for x in operands]
-        if operator.kind is Kind.ELEMENTWISE and operator not in _TAKE_ANY_INTEGER:
+        if operator.kind is Kind.ELEMENTWISE and operator.name not in ("divide", *COMPARISONS):
             operands = self._sizes_as_python_integers(operands)
         if operator.kind is not Kind.ELEMENTWISE:
             operands = [as_traced(self, x) if isinstance(x, Value) else x for x in operands]
@@ -185,7 +167,7 @@ class Trace(Graph):
         except DefinitionError:
             if not self.example:
                 raise
-            operands = self._with_one_spelling(
+            operands = self._with_unified_sizes(
                 operands, entries(attributes["shape"]) if operator is ops.broadcast_to else []
             )
             node = self.apply(operator, operands, attributes).node
@@ -219,15 +201,15 @@ class Trace(Graph):
             for x in operands
         ]
 
-    def _with_one_spelling(self, operands: Sequence[Any], wanted: Sequence[Any]) -> list[Any]:
+    def _with_unified_sizes(self, operands: Sequence[Any], wanted: Sequence[Any]) -> list[Any]:
         """Sizes such as `n // 2` and `(n + 1) // 2` that are equal in this call, as one size."""
         arrays = [x if isinstance(x, Value) or np.ndim(x) == 0 else self.constant(x) for x in operands]
         sizes = [size for x in arrays if isinstance(x, Value) for size in x.node.type.sizes]
         ranked = list(map(size_node, wanted)) + sorted(sizes, key=lambda n: n.height + len(n.variables))
-        spelling = {size_at(size, self.example): size for size in reversed(ranked)} | {1: make.ONE}
+        unified = {size_at(size, self.example): size for size in reversed(ranked)} | {1: make.ONE}
 
-        def respelled(x: Value) -> Any:
-            new = [spelling[size_at(size, self.example)] for size in x.node.type.sizes]
+        def resized(x: Value) -> Any:
+            new = [unified[size_at(size, self.example)] for size in x.node.type.sizes]
             axes = [n for n, old in enumerate(x.node.type.sizes) if new[n] is not old]
             for axis in axes:
                 self.decide(make.eq(new[axis], x.node.type.sizes[axis]))
@@ -235,7 +217,7 @@ class Trace(Graph):
                 ops.slice(x, [0] * len(axes), [public_size(new[n]) for n in axes], None, axes) if axes else x
             )
 
-        return [respelled(x) if isinstance(x, Value) else x for x in arrays]
+        return [resized(x) if isinstance(x, Value) else x for x in arrays]
 
     def apply_ufunc(
         self, ufunc: np.ufunc, method: str, inputs: Sequence[Any], options: dict[str, Any]

@@ -79,7 +79,7 @@ _COMPOSED: dict[np.ufunc, Callable[..., Any]] = {
 }
 
 
-def recorder(ufunc: np.ufunc) -> Callable[..., Any]:
+def implementation(ufunc: np.ufunc) -> Callable[..., Any]:
     name = ufunc.__name__
     is_numpys = getattr(np, name, None) is ufunc
     found = _COMPOSED.get(ufunc) or (

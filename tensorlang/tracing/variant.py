@@ -1,4 +1,4 @@
-"""The compiled code of one trace, and the other traces that it can stand in for."""
+"""The compiled code of one trace, and the other traces that it can run."""
 
 from __future__ import annotations
 
@@ -12,11 +12,11 @@ from tensorlang.graph.graph import Graph
 from tensorlang.passes.manager import run
 from tensorlang.reference.sizes import size_at
 from tensorlang.runtime.host import host_target
-from tensorlang.tracing.outline import Datum, Outline, Site, with_inputs
-from tensorlang.tracing.recording import Pattern, Recording, Shapes, bind
+from tensorlang.tracing.canonical import CanonicalForm, Literal, Site, with_inputs
 from tensorlang.tracing.trace import Trace
+from tensorlang.tracing.traced_call import Shapes, SymbolicShapes, TracedCall, bind
 
-_LEAST_USUAL = 1 << 16  # elements; a smaller call says little about the ones that will matter
+_LEAST_HINTED = 1 << 16  # elements; a smaller call says little about the ones that will matter
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,18 +25,18 @@ class Variant:
 
     name: str
     trace: Trace
-    pattern: Pattern
-    usual: dict[str, int]
+    pattern: SymbolicShapes
+    size_hints: dict[str, int]
     fast_math: bool
-    passed: Mapping[Site, Datum]  # what the kernels take after the arguments
+    passed: Mapping[Site, Literal]  # what the kernels take after the arguments
 
     @staticmethod
-    def of(recording: Recording, fast_math: bool) -> Variant:
-        is_usual = any(math.prod(shape) >= _LEAST_USUAL for shape in recording.call.shapes)
-        usual = {size.name: value for size, value in recording.trace.example.items() if is_usual}
-        return Variant(recording.call.name, recording.trace, recording.pattern, usual, fast_math, {})
+    def of(traced: TracedCall, fast_math: bool) -> Variant:
+        is_large = any(math.prod(shape) >= _LEAST_HINTED for shape in traced.call.shapes)
+        size_hints = {size.name: value for size, value in traced.trace.example.items() if is_large}
+        return Variant(traced.call.name, traced.trace, traced.pattern, size_hints, fast_math, {})
 
-    def objection(self, shapes: Shapes) -> str | None:
+    def mismatch(self, shapes: Shapes) -> str | None:
         """Why it cannot serve a call with those shapes, if it cannot."""
         if (bound := bind(self.pattern, shapes)) is None:
             return "the shapes differ"
@@ -46,25 +46,27 @@ class Variant:
         values = [*(str(size_at(value, bound)) for value in failure.values), ""]
         return "".join(map("".join, zip(failure.text, values, strict=True)))
 
-    def fitted(self, wanted: Outline, shapes: Shapes) -> tuple[Variant, list[Site]] | None:
-        """What computes `wanted`, and the data of `wanted` to pass to it, unless the steps differ.
+    def match(self, wanted: CanonicalForm, shapes: Shapes) -> tuple[Variant, list[Site]] | None:
+        """What computes `wanted`, and the literals of `wanted` to pass to it, unless the steps differ.
 
         That is this variant, or else one that also takes the numbers and arrays in which they differ.
         """
-        if self.objection(shapes):
+        if self.mismatch(shapes):
             return None
-        own = Outline(self.trace, len(shapes), bind(self.pattern, shapes) or {})
+        own = CanonicalForm(self.trace, len(shapes), bind(self.pattern, shapes) or {})
         if own.steps != wanted.steps:
             return None
-        partners = dict(zip(own.data, wanted.data, strict=True))
-        if any(site not in own.data or own.data[site].type != x.type for site, x in self.passed.items()):
+        partners = dict(zip(own.literals, wanted.literals, strict=True))
+        if any(
+            site not in own.literals or own.literals[site].type != x.type for site, x in self.passed.items()
+        ):
             return None
         more = {
-            site: datum._replace(value=None)
-            for site, datum in own.data.items()
-            if site not in self.passed and not datum.equals(wanted.data[partners[site]])
+            site: literal._replace(value=None)
+            for site, literal in own.literals.items()
+            if site not in self.passed and not literal.equals(wanted.literals[partners[site]])
         }
-        if any(datum.is_fixed for datum in more.values()):
+        if any(literal.is_fixed for literal in more.values()):
             return None
         variant = replace(self, passed={**self.passed, **more}) if more else self
         return variant, [partners[site] for site in variant.passed]
@@ -76,4 +78,4 @@ class Variant:
     @functools.cached_property
     def model(self) -> Model:
         names = [node.name for node in self.graph.outputs]
-        return Model(self.graph, self.name, names, self.fast_math, self.usual, host_target())
+        return Model(self.graph, self.name, names, self.fast_math, self.size_hints, host_target())

@@ -98,6 +98,23 @@ COMPARED = {
     "chain map": ("d = collections.ChainMap({}, {'k': 1})\nf = lambda x: x * d['k']", "d['k'] = 2"),
     "globals": ("f = lambda x: x * globals()['w']", IN_PLACE, REBOUND),
     "cached": ("g = functools.cache(lambda: w * 2)\nf = lambda x: x * g()", "g()[:] = 0", "g.cache_clear()"),
+    "function attribute": ("def g(): pass\nf = lambda x: x * getattr(g, 'v', 1)", "g.v = 4"),
+    "new base": (
+        "class A: v = 1\nclass B: v = 2\nclass C(A): pass\no = C()\nf = lambda x: x * o.v",
+        "C.__bases__ = (B,)",
+    ),
+    "exception": ("class E(Exception): v = 1\nf = lambda x: x * E.v", "E.v = 2"),
+    "slice": ("a = np.array(1); s = slice(a, 3)\nf = lambda x: x[:, s]", "a[()] = 2", "s = slice(1)"),
+    "base of a view": ("v = w[:1]\nf = lambda x: x * v + v.base[2]", "w[2] = 9", "v = (-w)[:1]"),
+    "environment": (
+        "f = lambda x: x * len(os.getenv('K_', ''))",
+        "os.environ['K_'] = 'a'",
+        "del os.environ['K_']",
+    ),
+    "order": ("d = {'a': 1, 'b': 2}\nf = lambda x: x * next(iter(d.values()))", "d['a'] = d.pop('a')"),
+    "callback": ("s = 1\nf = lambda x: x * np.fromfunction(lambda i: i * s, (3,))", "s = 3"),
+    "indices": ("i = np.array([0, 1])\nf = lambda x: x[:, i]", "i[0] = 2"),
+    "returned": ("f = lambda x: (x, w, w[1:])", IN_PLACE, REBOUND),
     "copy": ("o = types.SimpleNamespace(v=w)\nf = lambda x: x * copy.deepcopy(o).v", IN_PLACE),
 }
 # These compare `seen` too.
@@ -215,7 +232,7 @@ def test_a_generator_that_a_call_does_not_reach_costs_nothing(counts):
     assert counts["runs"] == 1
 
 
-def test_a_failed_call_leaves_no_stand_in_behind():
+def test_a_failed_call_leaves_no_tracer_behind():
     state = {"w": (w := normal(3))}
 
     def function(x, indices):

@@ -16,7 +16,7 @@ from typing import Any
 from tensorlang.lang.quantized import QuantizedArray
 from tensorlang.ops.operator import frozen
 from tensorlang.tracing.state import kinds
-from tensorlang.tracing.state.survey import MISSING, Reached, Survey, attribute, elements, is_table
+from tensorlang.tracing.state.read_set import MISSING, Capture, ReadSet, attribute, elements, is_table
 
 STALE = object()  # what a guarded call returns in place of running
 _BY_CONTENTS = (dict, list, tuple, *kinds.ARRAYS)
@@ -32,7 +32,7 @@ def _are_equal(values: Collection[Any], old: tuple[Any, ...]) -> bool:
     )
 
 
-def _twins(values: Sequence[Any]) -> list[int]:
+def _aliasing(values: Sequence[Any]) -> list[int]:
     """For each, the first position of that very object."""
     identities = [id(each) for each in values if not kinds.is_atom(each)]
     return list(map(identities.index, identities))
@@ -46,15 +46,15 @@ def _compiled(source: str) -> CodeType:
 class Guard:
     """`passed` are the arrays and floats whose values do not matter, since the kernels take them."""
 
-    def __init__(self, survey: Survey, passed: Collection[Reached], snapshots: dict[str, bytes]) -> None:
-        self._survey, self._passed, self._snapshots = survey, passed, snapshots
+    def __init__(self, reads: ReadSet, passed: Collection[Capture], snapshots: dict[str, bytes]) -> None:
+        self._reads, self._passed, self._snapshots = reads, passed, snapshots
         self._lines: list[str] = []
         self._scope: dict[str, Any] = {"__name__": __name__, "STALE": STALE, "MISSING": MISSING}
-        self._scope |= {"attribute": attribute, "twins": _twins}
+        self._scope |= {"attribute": attribute, "aliasing": _aliasing}
         self._scope |= {"is_equal": _is_equal, "are_equal": _are_equal}
-        self._variables: dict[Reached, str] = {}
-        self._pending: collections.deque[Reached] = collections.deque()
-        for root in survey.roots:
+        self._variables: dict[Capture, str] = {}
+        self._pending: collections.deque[Capture] = collections.deque()
+        for root in reads.roots:
             self._hold(root.value)
         while self._pending:
             self._check_parts(self._pending.popleft())
@@ -63,13 +63,13 @@ class Guard:
         """The same ones among the leaves of a call, and the state's arrays and containers, are one object."""
         state = [x for x in self._variables if type(x.value) in _BY_CONTENTS and x.name]
         names = ", ".join(["*leaves", *(self._variables[x] for x in state)])
-        self._stale_if(f"twins([{names}]) != {_twins([*leaves, *(x.value for x in state)])}")
+        self._stale_if(f"aliasing([{names}]) != {_aliasing([*leaves, *(x.value for x in state)])}")
 
     def around(
         self, run: Callable[..., Any], bound: Sequence[Any], takes_arguments: bool
     ) -> Callable[..., Any]:
         """A function of a call's leaves and arguments. `run` gets the leaves, and then `bound`."""
-        extras = [self._variables[x] if isinstance(x, Reached) else self._constant(x) for x in bound]
+        extras = [self._variables[x] if isinstance(x, Capture) else self._constant(x) for x in bound]
         given = ["(*given, named)"] * takes_arguments + ["*leaves", *extras]
         source = [
             "def guarded(leaves, given, named):",
@@ -93,12 +93,12 @@ class Guard:
 
     def _hold(self, value: object) -> None:
         """The parts of this very object are checked."""
-        if (found := self._survey.reached.get(id(value))) and found not in self._variables:
+        if (found := self._reads.captures.get(id(value))) and found not in self._variables:
             self._variables[found] = self._constant(value)
             self._pending.append(found)
 
     def _check(self, source: str, old: Any) -> None:
-        found, kind = self._survey.reached.get(id(old)), type(old)
+        found, kind = self._reads.captures.get(id(old)), type(old)
         if kinds.is_atom(old) and found not in self._passed:
             value = self._constant(old)
             self._stale_if(f"{source} is not {value} and not is_equal({source}, {value})")
@@ -112,7 +112,7 @@ class Guard:
             self._stale_if(f"{source} is not {self._constant(old)}")
             self._hold(old)
 
-    def _check_parts(self, found: Reached) -> None:
+    def _check_parts(self, found: Capture) -> None:
         variable, value = self._variables[found], found.value
         if found.checksum is not None:
             self._check_array(found)
@@ -135,7 +135,7 @@ class Guard:
         for link in found.links:
             self._hold(link)
 
-    def _check_members(self, found: Reached, members: tuple[Any, ...]) -> None:
+    def _check_members(self, found: Capture, members: tuple[Any, ...]) -> None:
         variable = self._variables[found]
         if is_table(found):
             self._stale_if(f"not are_equal({variable}, {self._constant(members)})")
@@ -145,7 +145,7 @@ class Guard:
         for name, old in zip(names, members, strict=True):
             self._check(name, old)
 
-    def _check_array(self, found: Reached) -> None:
+    def _check_array(self, found: Capture) -> None:
         variable, array = self._variables[found], found.value
         dtype = self._constant(array.dtype)
         self._stale_if(f"{variable}.shape != {array.shape}")

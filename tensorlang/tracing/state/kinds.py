@@ -21,10 +21,11 @@ WRAPPERS: dict[type, tuple[str, ...]] = {
     property: ("fget", "fset", "fdel"),
     staticmethod: ("__func__",),
     classmethod: ("__func__",),
+    slice: ("start", "stop", "step"),
     functools.partial: ("func", "args", "keywords"),
 }
 
-_ATOMS = {bool, int, float, complex, str, bytes, range, slice, type(None), type(...), types.CodeType}
+_ATOMS = {bool, int, float, complex, str, bytes, range, type(None), type(...), types.CodeType}
 _INERT = (
     *(np.dtype, np.ufunc, re.Pattern, operator.itemgetter, types.GenericAlias, types.UnionType),
     *(types.MemberDescriptorType, types.GetSetDescriptorType),
@@ -47,6 +48,8 @@ _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 def is_atom(value: object) -> bool:
     """Whether it is all in its value."""
     kind = type(value)
+    if type(value) is slice:
+        return all(map(is_atom, (value.start, value.stop, value.step)))
     return kind in _ATOMS or (issubclass(kind, np.generic) and kind is not np.void)
 
 

@@ -1,4 +1,4 @@
-"""One run of a function on stand-ins: its graph, and how to make its results from the graph's outputs."""
+"""One run of a function on tracers: its graph, and how to make its results from the graph's outputs."""
 
 from __future__ import annotations
 
@@ -20,17 +20,18 @@ from tensorlang.lang.expression import Expr
 from tensorlang.lang.quantized import QuantizedArray
 from tensorlang.lang.tensor import Constant
 from tensorlang.ops.arguments import element_type
-from tensorlang.tracing.arguments import flatten, is_static, map_leaves, parts
 from tensorlang.tracing.epilogue import Epilogue
-from tensorlang.tracing.results import Output, Part, Results, as_it_is
+from tensorlang.tracing.pytree import flatten, is_static, parts, tree_map
+from tensorlang.tracing.results import ArgumentRef, Output, Results, as_it_is
+from tensorlang.tracing.state.clone import Cloner
+from tensorlang.tracing.state.escapes import EscapedTracers
 from tensorlang.tracing.state.kinds import is_native, is_transparent
-from tensorlang.tracing.state.shadow import Shadow
-from tensorlang.tracing.state.survey import Reached, Survey
-from tensorlang.tracing.state.writes import Stored
+from tensorlang.tracing.state.read_set import Capture, ReadSet
 from tensorlang.tracing.trace import Trace
+from tensorlang.tracing.tracer import TracedScalar
 
 Shapes = Sequence[tuple[int, ...]]
-Pattern = Sequence[tuple[int | Var, ...]]
+SymbolicShapes = Sequence[tuple[int | Var, ...]]
 
 _as_python = operator.methodcaller("item")
 _as_scalar = operator.itemgetter(())
@@ -43,7 +44,7 @@ class Invocation:
     function: Callable[..., Any]
     given: tuple[Any, ...]
     named: dict[str, Any]
-    keeps_identity: bool = False  # an array that is given twice has one stand-in
+    keeps_identity: bool = False  # an array that is given twice has one tracer
 
     @property
     def name(self) -> str:
@@ -79,16 +80,16 @@ class Invocation:
         return names
 
 
-class Rerun(NamedTuple):
+class Retrace(NamedTuple):
     """A further run of a function that the first has shown to change nothing."""
 
-    first: Recording
-    passed: Sequence[Reached]  # arrays and floats from outside, which it gets as it does arguments
-    pattern: Pattern
-    exact: Recording | None = None  # whose outputs it is to have, where the pattern holds Dims
+    first: TracedCall
+    passed: Sequence[Capture]  # arrays and floats from outside, which it gets as it does arguments
+    pattern: SymbolicShapes
+    exact: TracedCall | None = None  # whose outputs it is to have, where the pattern holds Dims
 
 
-def bind(pattern: Pattern, shapes: Shapes) -> dict[Var, int] | None:
+def bind(pattern: SymbolicShapes, shapes: Shapes) -> dict[Var, int] | None:
     bound: dict[Var, int] = {}
     for wanted, shape in zip(pattern, shapes, strict=True):
         for size, actual in zip(wanted, shape, strict=True):
@@ -97,64 +98,64 @@ def bind(pattern: Pattern, shapes: Shapes) -> dict[Var, int] | None:
     return bound
 
 
-class Recording:
+class TracedCall:
     """The first run is the call itself: on its exact sizes, with the state as it is, and with its effects."""
 
-    def __init__(self, call: Invocation, rerun: Rerun | None = None) -> None:
-        self.call, self.pattern = call, rerun.pattern if rerun else call.shapes
+    def __init__(self, call: Invocation, retrace: Retrace | None = None) -> None:
+        self.call, self.pattern = call, retrace.pattern if retrace else call.shapes
         self.trace = Trace(bind(self.pattern, call.shapes) or {})
-        self.outside: dict[Node, Reached] = {}
-        arguments = self._stand_ins()
-        function = self._shadowed(rerun) if rerun else call.function
+        self.outside: dict[Node, Capture] = {}
+        arguments = self._tracers()
+        function = self._cloned(retrace) if retrace else call.function
         before = parts(arguments)
         contents = [_contents(part) for part in before]
-        self.survey = Survey(function, _classes(parts(call.arguments)))
-        self._output_places: set[int] = set()
+        self.reads = ReadSet(function, _classes(parts(call.arguments)))
+        self._output_positions: set[int] = set()
         try:
             with self.trace.running():
-                with self.survey.watching():
+                with self.reads.watching():
                     returned = function(*arguments[:-1], **arguments[-1])
                 written = {n: part for n, part in enumerate(before) if _contents(part) != contents[n]}
-                results = self._results(returned, before, written, rerun)
-            if self.trace.printed_at and not self.survey.effect:  # so the text went to no screen or file
+                results = self._results(returned, before, written, retrace)
+            if self.trace.printed_at and not self.reads.effect:  # so the text went to no screen or file
                 raise DefinitionError(
                     "a traced array has no value until the kernels run, so it cannot become text. Return it, "
                     f"and format it outside the jitted function.\n{self.trace.printed_at}"
                 )
             self.results = Results(*results, Epilogue(self.trace))
         except BaseException:
-            self.stored.undo()
+            self.escaped.undo()
             raise
-        if rerun:  # such as a size that it stores where the same int was
-            self.stored.undo()
+        if retrace:  # such as a size that it stores where the same int was
+            self.escaped.undo()
 
     @staticmethod
-    def of(call: Invocation) -> Recording:
-        """Each array has a stand-in of its own, unless the function could tell."""
-        first = Recording(call)
+    def of(call: Invocation) -> TracedCall:
+        """Each array has a tracer of its own, unless the function could tell."""
+        first = TracedCall(call)
         arrays = [id(part) for part in parts(call.arguments) if isinstance(part, np.ndarray)]
-        is_outside = not first.survey.reached.keys().isdisjoint(arrays)
-        if not first.survey.asks_identity or not (is_outside or len(set(arrays)) < len(arrays)):
+        is_outside = not first.reads.captures.keys().isdisjoint(arrays)
+        if not first.reads.asks_identity or not (is_outside or len(set(arrays)) < len(arrays)):
             return first
         if is_outside or first.effect:
-            first.stored.undo()
+            first.escaped.undo()
             raise ArgumentError(
-                f"{call.name} compares objects by identity{first.survey.asks_identity}, and gets one array "
+                f"{call.name} compares objects by identity{first.reads.asks_identity}, and gets one array "
                 "twice, in its arguments or from outside them. Pass it once, or pass a copy."
             )
-        return Recording(replace(call, keeps_identity=True))
+        return TracedCall(replace(call, keeps_identity=True))
 
     @functools.cached_property
-    def stored(self) -> Stored:
-        return Stored(self.survey, self.trace)
+    def escaped(self) -> EscapedTracers:
+        return EscapedTracers(self.reads, self.trace)
 
     @property
     def effect(self) -> str | None:
         """What it did that its graph and its results would not do again."""
-        changed = self.survey.changed
-        return self.survey.effect or (f"changes {changed[0].name or 'a global'}" if changed else None)
+        changed = self.reads.changed
+        return self.reads.effect or (f"changes {changed[0].name or 'a global'}" if changed else None)
 
-    def has_results_of(self, other: Recording) -> bool:
+    def has_results_of(self, other: TracedCall) -> bool:
         """Whether they agree in their nesting, in the types of their arrays, and in all else."""
         return self._summary() == other._summary()
 
@@ -164,16 +165,16 @@ class Recording:
             if isinstance(part, Output):
                 node = self.trace.outputs[part.position]
                 summary.append((node.shape, node.dtype, part.finish))
-            elif isinstance(part, float | np.generic):  # a rerun may compute it from a hidden argument
+            elif isinstance(part, float | np.generic):  # a retrace may compute it from a hidden argument
                 summary.append(((), np.result_type(part), _as_python if type(part) is float else _as_scalar))
             else:
                 summary.append(type(part) if isinstance(part, tuple | list | dict) else part)
         return summary
 
-    def _stand_ins(self) -> tuple[Any, ...]:
+    def _tracers(self) -> tuple[Any, ...]:
         remaining, made = iter(self.pattern), dict[int, Value]()
 
-        def stand_in(value: Any, name: str) -> Any:
+        def tracer(value: Any, name: str) -> Any:
             if is_static(value):
                 return value
             new = self._input(value, next(remaining), name)
@@ -184,13 +185,13 @@ class Recording:
             )
 
         call = self.call
-        given = [map_leaves(x, stand_in, name) for x, name in zip(call.given, call.names, strict=True)]
-        return (*given, {name: map_leaves(x, stand_in, name) for name, x in call.named.items()})
+        given = [tree_map(x, tracer, name) for x, name in zip(call.given, call.names, strict=True)]
+        return (*given, {name: tree_map(x, tracer, name) for name, x in call.named.items()})
 
-    def _shadowed(self, rerun: Rerun) -> Any:
-        stand_ins = {x: self._input(x.value, getattr(x.value, "shape", ()), x.name) for x in rerun.passed}
-        self.outside = {value.node: found for found, value in stand_ins.items()}
-        return Shadow(rerun.first.survey, stand_ins).of(self.call.function)
+    def _cloned(self, retrace: Retrace) -> Any:
+        tracers = {x: self._input(x.value, getattr(x.value, "shape", ()), x.name) for x in retrace.passed}
+        self.outside = {value.node: found for found, value in tracers.items()}
+        return Cloner(retrace.first.reads, tracers).of(self.call.function)
 
     def _input(self, value: Any, shape: Sequence[int | Var], name: str) -> Value:
         leaves: list[Any] = []
@@ -205,13 +206,15 @@ class Recording:
         return self.trace.argument(node, type(value))
 
     def _results(
-        self, returned: Any, before: list[Any], written: dict[int, Any], rerun: Rerun | None
+        self, returned: Any, before: list[Any], written: dict[int, Any], retrace: Retrace | None
     ) -> tuple[Any, dict[int, Any], list[Any]]:
         own = {
-            id(part): Part(n) for n, part in enumerate(before) if issubclass(type(part), list | dict | Value)
+            id(part): ArgumentRef(n)
+            for n, part in enumerate(before)
+            if issubclass(type(part), list | dict | Value)
         }
         outputs: dict[int, Output] = {}
-        places, exact = itertools.count(), rerun.exact if rerun else None
+        places, exact = itertools.count(), retrace.exact if retrace else None
 
         def output(result: Any, is_stored: bool) -> Any:
             if id(result) in own and (is_stored or not isinstance(result, Value)):
@@ -221,18 +224,18 @@ class Recording:
                 return outputs[id(result)]
             if is_static(result) or type(result) is float or issubclass(type(result), np.generic):
                 return result
-            if exact and place not in exact._output_places:  # a size, which that one has as an int
+            if exact and place not in exact._output_positions:  # a size, which that one has as an int
                 return result
-            self._output_places.add(place)
+            self._output_positions.add(place)
             outputs[id(result)] = self._output(result, "stores" if is_stored else "returns")
             return outputs[id(result)]
 
         def nest(value: Any, is_stored: bool) -> Any:
-            return map_leaves(value, lambda x, _: output(x, is_stored), is_leaf=lambda x: id(x) in own)
+            return tree_map(value, lambda x, _: output(x, is_stored), is_leaf=lambda x: id(x) in own)
 
         nested = nest(returned, False)
         writes = {n: nest(dict(x) if isinstance(x, dict) else list(x), True) for n, x in written.items()}
-        return nested, writes, nest([] if rerun else self.stored.values, True)
+        return nested, writes, nest([] if retrace else self.escaped.values, True)
 
     def _output(self, result: Any, verb: str) -> Output:
         if not isinstance(result, Value | Expr | np.ndarray | QuantizedArray | Constant):
@@ -243,7 +246,7 @@ class Recording:
         value = result if isinstance(result, Value) else self.trace.constant(result)
         self.trace.output(value)
         position = len(self.trace.outputs) - 1
-        if not self.trace.is_scalar(result):
+        if not isinstance(result, TracedScalar | Expr):
             return Output(position, as_it_is)
         is_python = result.weak if isinstance(result, Expr) else value.node.type.weak
         return Output(position, _as_python if is_python else _as_scalar)

@@ -1,31 +1,26 @@
-"""Where a traced array's elements are, and which other arrays share them.
+"""Views and writes, as a graph of values that never change.
 
-A graph never changes a value, so a write gives the written place a new node. A view remembers the steps that
-made it: a write through it is carried back to its base, and it is made again once its base has been written.
+A write gives the written array a new node. A view remembers the steps that made it: a write through it is
+carried back to its base, and it is made again once its base has been written.
 """
 
 from __future__ import annotations
 
 import enum
-from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import numpy.typing as npt
 
 from tensorlang import ops
 from tensorlang.errors import BoundsError, DefinitionError
 from tensorlang.graph.node import Node
 from tensorlang.graph.value import Value
-from tensorlang.ir.expr import Var
 from tensorlang.ir.printer import label, show_shape
-from tensorlang.ops.sizes import size_node
 from tensorlang.ops.views import matching_axes
-from tensorlang.reference.sizes import size_at
 from tensorlang.tracing.refusals import refusal, users_line
 
 
-class Known(enum.Enum):
+class Certainty(enum.Enum):
     """How far a trace knows something that depends on strides."""
 
     NO = enum.auto()
@@ -33,54 +28,56 @@ class Known(enum.Enum):
     YES = enum.auto()
 
 
-class Place:
+class ArrayRef:
+    """The node that holds an array's elements now, and the array that it is a view of."""
+
     def __init__(self, trace: Any, node: Node) -> None:
         self._trace, self._node = trace, node
-        self.base: Place | None = None
+        self.base: ArrayRef | None = None
         self.steps: list[Node] = []  # from the base's node, as it was when this was last read
         self.is_ravel = False  # which copies more readily than a reshape
-        self.shares = Known.YES  # its base's memory
+        self.shares = Certainty.YES  # its base's memory
         self.argument: str | None = None  # its name, if the caller owns it
         self.read_only: str | None = None  # what it is, if NumPy would not write to it
-        self.contiguous = Known.IF_ROW_MAJOR if trace.keeps_axis_order else Known.NO
+        self.contiguous = Certainty.IF_ROW_MAJOR if trace.keeps_axis_order else Certainty.NO
         if len(node.type.sizes) <= 1:
-            self.contiguous = Known.YES
+            self.contiguous = Certainty.YES
         self._is_unknown = False
         self._writes_seen = trace.writes
 
     @property
     def node(self) -> Node:
         if self._writes_seen != self._trace.writes:
-            for place in reversed(self.chain()):
-                place._refresh()
+            for ref in reversed(self.chain()):
+                ref._refresh()
         return self._node
 
-    def chain(self) -> list[Place]:
+    def chain(self) -> list[ArrayRef]:
         """It and its bases. The last one owns the memory."""
         chain = [self]
         while base := chain[-1].base:
             chain.append(base)
         return chain
 
-    def view(self, node: Node, is_ravel: bool = False) -> Place:
-        """The place of a node that was made from this one's by operators that only pick elements."""
-        view = Place(self._trace, node)
+    def view(self, node: Node, is_ravel: bool = False) -> ArrayRef:
+        """The ref of a node that was made from this one's by operators that only pick elements."""
+        view = ArrayRef(self._trace, node)
         view.base, view.is_ravel = self, is_ravel
         while node is not self.node:
             view.steps.insert(0, node)
             node = node.inputs[0]
         taken = {step.op for step in view.steps}
         self._trace.keeps_axis_order &= taken <= {"reshape", "slice", "take"}
-        view.contiguous = self.contiguous if taken <= {"reshape"} else Known.NO
+        view.contiguous = self.contiguous if taken <= {"reshape"} else Certainty.NO
         if is_ravel or any(map(_merges_axes, view.steps)):
             view.shares = self.contiguous
         return view
 
     def is_surely_shared(self) -> bool:
         """Where that takes row-major arguments, every call is checked for them from now on."""
-        if self.shares is Known.IF_ROW_MAJOR:
+        if self.shares is Certainty.IF_ROW_MAJOR:
             self._trace.needs_row_major = self._trace.needs_row_major or users_line()
-        return self.shares is not Known.NO
+        return self.shares is not Certainty.NO
 
     def _refresh(self) -> None:
         source = self.steps[0].inputs[0] if self.steps else self._node
@@ -99,14 +96,14 @@ class Place:
 
     def check_writable(self) -> None:
         chain = self.chain()
-        for n, place in enumerate(chain):
-            if place.read_only and any(view.shares is Known.NO for view in chain[:n]):
+        for n, ref in enumerate(chain):
+            if ref.read_only and any(view.shares is Certainty.NO for view in chain[:n]):
                 raise refusal(
-                    f"this array may or may not share memory with {place.read_only}, which is read-only. "
+                    f"this array may or may not share memory with {ref.read_only}, which is read-only. "
                     "Write into a .copy() of it."
                 )
-            if place.read_only:
-                raise DefinitionError(f"{place.read_only} is read-only. Write into a .copy() of it.")
+            if ref.read_only:
+                raise DefinitionError(f"{ref.read_only} is read-only. Write into a .copy() of it.")
         if (argument := chain[-1].argument) is not None:
             raise refusal(
                 f"a write into the argument {label(argument)}. A jitted function returns its results and "
@@ -114,19 +111,19 @@ class Place:
             )
 
     def write(self, value: Value) -> None:
-        """Replace every element. The value has this place's dtype, and broadcasts to its shape."""
+        """Replace every element. The value has this ref's dtype, and broadcasts to its shape."""
         self.check_writable()
         if value.node.type != self.node.type:
             value = ops.broadcast_to(value, self.node.shape)
         chain = self.chain()
-        for place in chain:
-            if not place.is_surely_shared():
+        for ref in chain:
+            if not ref.is_surely_shared():
                 chain[-1]._is_unknown = True
-                place.base, place.steps, place.shares = None, [], Known.YES
-            if place.base is None:
-                place._node = value.node
+                ref.base, ref.steps, ref.shares = None, [], Certainty.YES
+            if ref.base is None:
+                ref._node = value.node
                 break
-            for step in reversed(place.steps):
+            for step in reversed(ref.steps):
                 value = _written_back(step, value)
         self._trace.writes += 1
 
@@ -178,36 +175,3 @@ def _written_back(step: Node, value: Any) -> Any:
         for axis in others:
             value = ops.where(positions(first) == positions(axis), value, old)
     return value
-
-
-def numpy_view(
-    array: npt.NDArray[Any],
-    steps: Sequence[Node],
-    sizes: Mapping[Var, int],
-    indices: Mapping[Node, npt.NDArray[Any]],
-) -> npt.NDArray[Any]:
-    """Take those steps on a real array."""
-
-    def number(size: Any) -> int | None:
-        return size if size is None or isinstance(size, int) else size_at(size_node(size), sizes)
-
-    for step in steps:
-        attributes, shape = step.attributes, [size_at(size, sizes) for size in step.type.sizes]
-        match step.op:
-            case "slice":
-                window = zip(
-                    *(attributes[part] for part in ("axes", "starts", "stops", "steps")), strict=True
-                )
-                for axis, *bounds in window:
-                    array = array[(slice(None),) * axis + (slice(*map(number, bounds)),)]
-            case "transpose":
-                array = array.transpose(attributes["axes"])
-            case "reshape":
-                array = array.reshape(shape)
-            case "broadcast_to":
-                array = np.broadcast_to(array, shape)
-            case "take":
-                array = array[(slice(None),) * attributes["axis"] + (int(indices[step.inputs[1]]), ...)]
-            case _:
-                array = np.einsum(attributes["subscripts"], array)
-    return array

@@ -1,4 +1,4 @@
-"""`type(x)` asks nothing of x, so a stand-in cannot answer it. The call gets another `type`, which can."""
+"""`type(x)` asks nothing of x, so a tracer cannot answer it. The call gets another `type`, which can."""
 
 from __future__ import annotations
 
@@ -13,9 +13,9 @@ from tensorlang.graph.value import Value
 _lock = threading.RLock()  # two traces may have the same globals
 
 
-def _imitated_type(*given: Any, **named: Any) -> Any:
-    is_stand_in = len(given) == 1 and issubclass(type(given[0]), Value)
-    return getattr(given[0], "imitated", type(given[0])) if is_stand_in else type(*given, **named)
+def _python_type(*given: Any, **named: Any) -> Any:
+    is_tracer = len(given) == 1 and issubclass(type(given[0]), Value)
+    return getattr(given[0], "python_type", type(given[0])) if is_tracer else type(*given, **named)
 
 
 @functools.lru_cache(1 << 10)
@@ -30,7 +30,7 @@ def calls_of_type(code: CodeType) -> frozenset[int]:
     return frozenset(found)
 
 
-class Disguise:
+class TypeCallPatch:
     """That `type` is among the user's globals for the length of one instruction."""
 
     def __init__(self) -> None:
@@ -41,11 +41,11 @@ class Disguise:
         if frame.f_lasti in calls_of_type(frame.f_code):
             _lock.acquire()
             self._globals = frame.f_globals
-            self._globals.setdefault("type", _imitated_type)
+            self._globals.setdefault("type", _python_type)
 
     def remove(self) -> None:
         if self._globals is not None:
-            if self._globals.get("type") is _imitated_type:
+            if self._globals.get("type") is _python_type:
                 del self._globals["type"]
             self._globals = None
             _lock.release()

@@ -1,7 +1,7 @@
-"""A copy of a function and its state, with stand-ins for some arrays and floats.
+"""A copy of a function and its state, with tracers for some arrays and floats.
 
 A trace of the copy uses those as it does arguments, and the user's own objects are never touched. Only what
-leads to a stand-in is copied. Whatever cannot be copied stays as it is, and a survey of the copy finds it.
+leads to a tracer is copied. Whatever cannot be copied stays as it is, and the copy's read set shows it.
 """
 
 from __future__ import annotations
@@ -13,21 +13,23 @@ import types
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from tensorlang.ir.traverse import postorder
 from tensorlang.tracing.state import kinds
-from tensorlang.tracing.state.survey import MISSING, Decorated, Reached, Survey
+from tensorlang.tracing.state.read_set import MISSING, Capture, Decorated, ReadSet
 
 
-class Shadow:
-    def __init__(self, survey: Survey, stand_ins: Mapping[Reached, Any]) -> None:
-        self._survey = survey
+class Cloner:
+    def __init__(self, reads: ReadSet, tracers: Mapping[Capture, Any]) -> None:
+        self._reads = reads
         holders = collections.defaultdict(list)
-        for holder in survey.reached.values():
+        for holder in reads.captures.values():
             for part in holder.parts if _can_copy(holder.value) else ():
-                holders[survey.reached.get(id(part))].append(holder)
-        self.replaced = set(postorder(stand_ins, holders.__getitem__))
-        self._copies: dict[Reached, Any] = dict(stand_ins)
-        self._unfilled: list[Reached] = []
+                holders[reads.captures.get(id(part))].append(holder)
+        self.replaced = set(postorder(tracers, holders.__getitem__))
+        self._copies: dict[Capture, Any] = dict(tracers)
+        self._unfilled: list[Capture] = []
 
     def of(self, value: Any) -> Any:
         result = self._copy(value)
@@ -36,7 +38,7 @@ class Shadow:
         return result
 
     def _copy(self, value: Any) -> Any:
-        found = self._survey.reached.get(id(value))
+        found = self._reads.captures.get(id(value))
         if found is None or found not in self.replaced:
             return value
         if found not in self._copies:
@@ -44,7 +46,7 @@ class Shadow:
             self._unfilled.append(found)
         return self._copies[found]
 
-    def _make(self, found: Reached) -> Any:
+    def _make(self, found: Capture) -> Any:
         value, kind = found.value, type(found.value)
         if isinstance(value, Decorated):
             return self._copy(value.__wrapped__)
@@ -72,7 +74,7 @@ class Shadow:
         native = next(filter(kinds.is_native, kind.__mro__))
         return native.__new__(self._copy(kind))  # type: ignore[call-overload]
 
-    def _fill(self, found: Reached) -> None:
+    def _fill(self, found: Capture) -> None:
         value, copy = found.value, self._copies[found]
         if isinstance(value, Decorated) or type(value) in kinds.WRAPPERS:
             return
@@ -102,4 +104,6 @@ def _can_copy(value: Any) -> bool:
         has_hook = any("__init_subclass__" in vars(base) for base in value.__mro__[:-1])
         return kind in (type, abc.ABCMeta) and not has_hook
     uncopied = (int, float, str, bytes, set, frozenset, collections.deque, collections.defaultdict)
-    return not issubclass(kind, (*uncopied, types.BuiltinFunctionType)) and not hasattr(kind, "__del__")
+    return not issubclass(kind, (*uncopied, np.ndarray, types.BuiltinFunctionType)) and not hasattr(
+        kind, "__del__"
+    )

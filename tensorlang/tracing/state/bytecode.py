@@ -29,25 +29,25 @@ class Scope(enum.Enum):
     IDENTITY = enum.auto()  # as in `a is b`
 
 
-class Mention(NamedTuple):
+class NameUse(NamedTuple):
     scope: Scope
     name: str
     key: Hashable = WHOLE  # as in `name["key"]`
 
 
 @functools.lru_cache(1 << 10)
-def mentions_by_line(code: CodeType) -> Mapping[int | None, list[Mention]]:
-    found: dict[int | None, list[Mention]] = collections.defaultdict(list)
+def names_by_line(code: CodeType) -> Mapping[int | None, list[NameUse]]:
+    found: dict[int | None, list[NameUse]] = collections.defaultdict(list)
     steps = [each for each in dis.get_instructions(code) if each.opname != "EXTENDED_ARG"]
     for n, step in enumerate(steps):
         line = found[step.positions.lineno if step.positions else None]
         if scope := _scope(step, code):
-            line.append(Mention(scope, step.argval, _constant_key(steps[n + 1 : n + 3])))
+            line.append(NameUse(scope, step.argval, _constant_key(steps[n + 1 : n + 3])))
         if step.opname == "MATCH_CLASS" or (scope and step.argval in REFLECTION):
-            line.append(Mention(Scope.REFLECTION, ""))
+            line.append(NameUse(Scope.REFLECTION, ""))
         is_comparison = step.opname == "IS_OP" and steps[n - 1].opname != "LOAD_CONST"
         if is_comparison or (scope is Scope.GLOBAL and step.argval == "id"):
-            line.append(Mention(Scope.IDENTITY, ""))
+            line.append(NameUse(Scope.IDENTITY, ""))
     return found
 
 

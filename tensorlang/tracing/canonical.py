@@ -26,24 +26,24 @@ from tensorlang.ops.operator import Kind, frozen
 from tensorlang.ops.views import as_window
 from tensorlang.reference.evaluate import evaluate
 from tensorlang.reference.sizes import size_at
-from tensorlang.tracing.state.survey import elements
+from tensorlang.tracing.operands import COMPARISONS
+from tensorlang.tracing.state.read_set import elements
 from tensorlang.tracing.trace import Trace
 
 # A constant or an input from outside, or else an operand: a node and a position, where None is the outputs.
 Site = Node | tuple[Node | None, int]
 
-_COMPARISONS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
 _EXACT_IN_FLOAT64 = 1 << 53
 
 
-class Datum(NamedTuple):
+class Literal(NamedTuple):
     """A number or an array that could be passed to the kernels, in place of being compiled into them."""
 
     value: Any  # None for an input from outside, which is passed already
     type: Type
     is_fixed: bool = False  # by tl.Constant
 
-    def equals(self, other: Datum) -> bool:
+    def equals(self, other: Literal) -> bool:
         a, b = self.value, other.value
         if a is None or b is None:
             return False
@@ -52,10 +52,10 @@ class Datum(NamedTuple):
         return a is b or np.array_equal(elements(a), elements(b))
 
 
-class Outline:
+class CanonicalForm:
     def __init__(self, trace: Trace, arguments: int, sizes: Mapping[Var, int]) -> None:
         self.steps: list[Hashable] = []
-        self.data: dict[Site, Datum] = {}
+        self.literals: dict[Site, Literal] = {}
         self._sizes, self._fixed = sizes, set(trace.fixed.values())
         self._references: dict[Node, Hashable] = {
             x: ("argument", n) for n, x in enumerate(trace.inputs[:arguments])
@@ -94,13 +94,13 @@ class Outline:
             is_weak = node.type.weak and user is not None and user.kind is Kind.ELEMENTWISE
             return self._number(user, position, value.item() if is_weak else value)
         if node not in self._references:
-            datum = Datum(node.attributes.get("value"), node.type, node in self._fixed)
-            self._references[node] = self._datum(node, datum)
+            literal = Literal(node.attributes.get("value"), node.type, node in self._fixed)
+            self._references[node] = self._literal(node, literal)
         return self._references[node]
 
-    def _datum(self, site: Site, datum: Datum) -> Hashable:
-        self.data[site] = datum
-        return len(self.data), self._type(datum.type), datum.is_fixed
+    def _literal(self, site: Site, literal: Literal) -> Hashable:
+        self.literals[site] = literal
+        return len(self.literals), self._type(literal.type), literal.is_fixed
 
     def _number(self, user: Node | None, position: int, value: Any) -> Hashable:
         is_exponent = user is not None and user.op == "pow" and position == 1
@@ -109,9 +109,11 @@ class Outline:
         if user is not None and type(value) is int:
             value = _as_it_is_used(value, user)
         if type(value) is float:
-            return self._datum((user, position), Datum(value, Type((), FLOAT64, weak=True)))
+            return self._literal((user, position), Literal(value, Type((), FLOAT64, weak=True)))
         if isinstance(value, np.generic):
-            return self._datum((user, position), Datum(np.asarray(value), Type((), as_dtype(value.dtype))))
+            return self._literal(
+                (user, position), Literal(np.asarray(value), Type((), as_dtype(value.dtype)))
+            )
         return frozen(value)
 
     def _shape(self, of: Type) -> tuple[int, ...]:
@@ -152,16 +154,16 @@ def _as_it_is_used(value: int, user: Node) -> Any:
     others = [x.type.element for x in user.inputs[user.op == "where" :] if not x.type.weak]
     if user.op == "divide" or any(each.is_float for each in others):
         return float(value) if abs(value) <= _EXACT_IN_FLOAT64 else value
-    wanted = INT64 if result == BOOL and user.op in _COMPARISONS else result
+    wanted = INT64 if result == BOOL and user.op in COMPARISONS else result
     fits = wanted.is_integer and wanted.wrap(value) == value and not user.type.weak
     return wanted.numpy.type(value) if fits else value
 
 
-def with_inputs(trace: Trace, arguments: int, passed: Mapping[Site, Datum]) -> Graph:
-    """The graph, with an input after its arguments for each of those data, and no other."""
+def with_inputs(trace: Trace, arguments: int, passed: Mapping[Site, Literal]) -> Graph:
+    """The graph, with an input after its arguments for each of those literals, and no other."""
     new: dict[Site, Node] = {
-        site: Node("input", site.name if isinstance(site, Node) else f"number_{n}", datum.type)
-        for n, (site, datum) in enumerate(passed.items())
+        site: Node("input", site.name if isinstance(site, Node) else f"number_{n}", literal.type)
+        for n, (site, literal) in enumerate(passed.items())
     }
 
     def operands(user: Node | None, old: Any) -> list[Any]:

@@ -11,19 +11,19 @@ from typing import Any
 from tensorlang.graph.value import Value
 from tensorlang.lang.expression import Expr
 from tensorlang.tracing.state import kinds
-from tensorlang.tracing.state.survey import MISSING, Reached, Survey, attribute, slots_of
+from tensorlang.tracing.state.read_set import MISSING, Capture, ReadSet, attribute, slots_of
 from tensorlang.tracing.trace import Trace
 
 
-class Stored:
-    def __init__(self, survey: Survey, trace: Trace) -> None:
-        self._survey, self._trace = survey, trace
+class EscapedTracers:
+    def __init__(self, reads: ReadSet, trace: Trace) -> None:
+        self._reads, self._trace = reads, trace
         # A class's namespace is written through the class.
-        classes = (each for each in survey.reached.values() if isinstance(each.value, type) and each.links)
+        classes = (each for each in reads.captures.values() if isinstance(each.value, type) and each.links)
         self._classes = {id(each.links[-1]): each.value for each in classes}
         self.values: list[Value] = []
-        self._holders: list[Reached] = []
-        for holder in survey.changed:
+        self._holders: list[Capture] = []
+        for holder in reads.changed:
             count = len(self.values)
             self._replace(holder, self._collect)
             self._holders += [holder] * (len(self.values) > count)
@@ -46,7 +46,7 @@ class Stored:
             raise
 
     def undo(self) -> None:
-        """What the stand-ins displaced comes back."""
+        """What the tracers displaced comes back."""
         for holder in self._holders:
             value = holder.value
             if isinstance(value, list | collections.deque):
@@ -58,7 +58,7 @@ class Stored:
             for key in self._keys(holder):
                 self._store(value, key, holder.items.get(key, MISSING))
 
-    def _keys(self, holder: Reached) -> list[Any]:
+    def _keys(self, holder: Capture) -> list[Any]:
         """Those that the run has written."""
         if not isinstance(holder.value, dict | types.MappingProxyType):
             return []
@@ -75,7 +75,7 @@ class Stored:
         else:
             mapping[key] = item
 
-    def _replace(self, holder: Reached, change: Callable[[Value], Any]) -> None:
+    def _replace(self, holder: Capture, change: Callable[[Value], Any]) -> None:
         seen: set[int] = set()
 
         def replaced(value: Any) -> Any:
@@ -84,7 +84,7 @@ class Stored:
                 return change(value) if self._trace.example else value
             if issubclass(kind, Value):
                 return change(value) if value.graph is self._trace else value
-            if kinds.is_atom(value) or id(value) in self._survey.reached or id(value) in seen:
+            if kinds.is_atom(value) or id(value) in self._reads.captures or id(value) in seen:
                 return value
             if issubclass(kind, tuple):
                 items = list(map(replaced, value))

@@ -1,6 +1,6 @@
-"""All that a run of a function can have read from outside, as it was before the run.
+"""The read set: all that a run of a function can have read from outside, as it was before the run.
 
-Python reports each line before it runs. The globals and closure variables that the line names are reached,
+Python reports each line before it runs. The globals and closure variables that the line names are captured,
 with the items of every container and, of every object, the attributes that any line has named. That is more
 than the function reads, and never less. Whatever cannot be looked into, such as a random generator, a clock
 or a file, makes the run one that cannot be repeated from its trace.
@@ -25,8 +25,8 @@ import numpy.random  # NumPy would import it in the middle of a line, unseen
 from tensorlang.errors import TensorlangError
 from tensorlang.lang.quantized import QuantizedArray
 from tensorlang.tracing.state import kinds
-from tensorlang.tracing.state.disguise import Disguise, calls_of_type
-from tensorlang.tracing.state.mentions import ATTRIBUTE, REFLECTION, WHOLE, Mention, Scope, mentions_by_line
+from tensorlang.tracing.state.bytecode import ATTRIBUTE, REFLECTION, WHOLE, NameUse, Scope, names_by_line
+from tensorlang.tracing.state.type_calls import TypeCallPatch, calls_of_type
 
 MISSING = object()
 _MOST_NAMED = 16  # numbers in one container; more are compared all at once
@@ -41,7 +41,7 @@ class Decorated:
 
 
 @dataclass(eq=False)
-class Reached:
+class Capture:
     """An object, and the parts of it that may have been read."""
 
     value: Any
@@ -86,25 +86,25 @@ def _checksum(array: Any) -> int:
     return zlib.crc32(elements(array), hash((array.shape, str(array.dtype))) & 0xFFFFFFFF)
 
 
-class Survey:
+class ReadSet:
     def __init__(self, function: Callable[..., Any], classes: Iterable[type] = ()) -> None:
-        self.reached: dict[int, Reached] = {}
-        self.roots: list[Reached] = []
+        self.captures: dict[int, Capture] = {}
+        self.roots: list[Capture] = []
         self.effect: str | None = None  # why the trace is not all that the function does
         self.has_swallowed_error = False
         self.may_catch_errors = False
         self.asks_identity = ""  # where it does
         self.builtins: set[str] = set()
         self._names: dict[str, set[Hashable]] = {name: {WHOLE} for name in _IMPLICIT}  # with their keys
-        self._namespaces: dict[Reached, Reached] = {}  # of each instance, class, module and function
-        self._functions: dict[types.CodeType, list[Reached]] = collections.defaultdict(list)
+        self._namespaces: dict[Capture, Capture] = {}  # of each instance, class, module and function
+        self._functions: dict[types.CodeType, list[Capture]] = collections.defaultdict(list)
         self._free_variables: dict[types.CodeType, set[tuple[str, Hashable]]] = collections.defaultdict(set)
         self._running: set[types.CodeType] = set()
         self._inner: set[types.CodeType] = set()  # of the functions that this run may define
         self._lines: set[tuple[types.CodeType, int, int]] = set()
         self._is_reflective = False
-        self._read_whole: set[Reached] = set()
-        self._disguise = Disguise()
+        self._read_whole: set[Capture] = set()
+        self._type_patch = TypeCallPatch()
         self._place = ""
         self._pending: collections.deque[Callable[[], object]] = collections.deque()
         for each in (function, *classes):
@@ -119,16 +119,16 @@ class Survey:
         try:
             yield
         finally:
-            self._disguise.remove()
+            self._type_patch.remove()
             if sys.gettrace() is hook:
                 sys.settrace(previous)
             else:
                 self._note("runs under a debugger")
 
     @functools.cached_property
-    def changed(self) -> list[Reached]:
+    def changed(self) -> list[Capture]:
         """What the run wrote to, once it is over."""
-        return [each for each in self.reached.values() if each.has_changed()]
+        return [each for each in self.captures.values() if each.has_changed()]
 
     def _note(self, effect: str) -> None:
         self.effect = self.effect or effect + self._place
@@ -162,7 +162,7 @@ class Survey:
 
     def _on_line(self, frame: types.FrameType, event: str, argument: Any) -> Any:
         if event == "opcode":
-            self._disguise.before_instruction(frame)
+            self._type_patch.before_instruction(frame)
         elif event == "exception":
             if isinstance(argument[1], AttributeError):  # which tells that something is absent
                 self._reflect()
@@ -173,14 +173,14 @@ class Survey:
             self._lines.add(line)
             if not _is_standard(frame):
                 self._place = f" at {os.path.basename(frame.f_code.co_filename)}, line {frame.f_lineno}"
-            mentions = mentions_by_line(frame.f_code)
-            for mention in (*mentions.get(frame.f_lineno, ()), *mentions.get(None, ())):
-                self._follow(mention, frame)
+            uses = names_by_line(frame.f_code)
+            for use in (*uses.get(frame.f_lineno, ()), *uses.get(None, ())):
+                self._follow(use, frame)
             self._settle()
         return self._on_line
 
-    def _follow(self, mention: Mention, frame: types.FrameType) -> None:
-        scope, name, key = mention
+    def _follow(self, use: NameUse, frame: types.FrameType) -> None:
+        scope, name, key = use
         if scope is Scope.ATTRIBUTE:
             self._name(name, key)
         elif scope is Scope.CLOSURE:
@@ -217,7 +217,7 @@ class Survey:
         while self._pending:
             self._pending.popleft()()
 
-    def _root(self, value: Any, name: str, is_namespace: bool = False) -> Reached:
+    def _root(self, value: Any, name: str, is_namespace: bool = False) -> Capture:
         if not is_namespace:
             self._reach(value, name)
         found = self._entry(value, name)
@@ -225,13 +225,13 @@ class Survey:
             self.roots.append(found)
         return found
 
-    def _entry(self, value: Any, name: str) -> Reached:
-        return self.reached.get(id(value)) or self.reached.setdefault(id(value), Reached(value, name))
+    def _entry(self, value: Any, name: str) -> Capture:
+        return self.captures.get(id(value)) or self.captures.setdefault(id(value), Capture(value, name))
 
     def _reach(self, value: Any, name: str, key: Hashable = WHOLE) -> None:
         if value is MISSING or (kinds.is_atom(value) and not kinds.is_float(value)):
             return
-        is_new = id(value) not in self.reached
+        is_new = id(value) not in self.captures
         found = self._entry(value, name)
         if type(value) is dict and type(key) is str:
             self._read_item(found, key, f"{name}[{key!r}]")
@@ -244,12 +244,12 @@ class Survey:
             self._read_whole.add(found)  # its `==` and its `repr` run unwatched
             self._pending.append(functools.partial(self._read_attributes, found))
 
-    def _read_item(self, owner: Reached, key: Hashable, name: str, inner_key: Hashable = WHOLE) -> Any:
+    def _read_item(self, owner: Capture, key: Hashable, name: str, inner_key: Hashable = WHOLE) -> Any:
         item = owner.items.setdefault(key, owner.value.get(key, MISSING))
         self._reach(item, name, inner_key)
         return item
 
-    def _read_members(self, owner: Reached) -> None:
+    def _read_members(self, owner: Capture) -> None:
         members = owner.members or ()
         if hasattr(type(owner.value), "keys"):
             for key in members:
@@ -259,14 +259,15 @@ class Survey:
             for n, member in enumerate(members):
                 self._reach(member, f"{owner.name}[{n}]")
 
-    def _link(self, owner: Reached, part: Any, name: str) -> None:
+    def _link(self, owner: Capture, part: Any, name: str) -> None:
         owner.links.append(part)
         self._reach(part, name)
 
-    def _look_into(self, found: Reached) -> None:
+    def _look_into(self, found: Capture) -> None:
         value, name, kind = found.value, found.name, type(found.value)
         if kind in kinds.ARRAYS and getattr(value.dtype, "kind", None) not in ("O", "T"):
             found.checksum = _checksum(value)
+            self._read_base(found)
         elif issubclass(kind, Decorated):
             self._link(found, value.__wrapped__, name)
         elif kind in kinds.WRAPPERS:
@@ -284,7 +285,8 @@ class Survey:
             if value.__code__ in self._running:
                 self._enter(found)
             self._open(found, vars(value))
-        elif issubclass(kind, type) and kinds.is_transparent(value):
+        elif issubclass(kind, type) and (kinds.is_transparent(value) or issubclass(value, BaseException)):
+            found.attributes["__bases__"] = value.__bases__
             for base in (*value.__bases__, kind):
                 self._link(found, base, base.__name__)
             self._open(found, vars(value))
@@ -294,10 +296,10 @@ class Survey:
             if (namespace := attribute(value, "__dict__")) is not MISSING:
                 found.attributes["__dict__"] = namespace
             self._open(found, {} if namespace is MISSING else namespace)
-        elif not issubclass(kind, type) or not issubclass(value, BaseException):
+        else:
             self._note(f"uses {name}")
 
-    def _enter(self, function: Reached) -> None:
+    def _enter(self, function: Capture) -> None:
         """Its code runs, though perhaps as another function's."""
         value = function.value
         function.attributes["__code__"] = value.__code__
@@ -311,13 +313,13 @@ class Survey:
         for name, key in self._free_variables[value.__code__]:
             self._read_cell(function, name, key)
 
-    def _read_cell(self, function: Reached, name: str, key: Hashable) -> None:
+    def _read_cell(self, function: Capture, name: str, key: Hashable) -> None:
         cell = function.value.__closure__[function.value.__code__.co_freevars.index(name)]
         function.links.append(cell)
         contents = attribute(cell, "cell_contents")
         self._reach(self._entry(cell, name).attributes.setdefault("cell_contents", contents), name, key)
 
-    def _open(self, owner: Reached, namespace: Any) -> None:
+    def _open(self, owner: Capture, namespace: Any) -> None:
         self._namespaces[owner] = found = self._entry(namespace, owner.name)
         owner.links.append(namespace)
         if not _is_library(owner.value) and type(owner.value) is not types.FunctionType:
@@ -329,14 +331,23 @@ class Survey:
             self._names[name].add(key)
             for owner in list(self._namespaces):
                 self._read_attribute(owner, name, key)
+            for each in list(self.captures.values()) if name == "base" else ():
+                self._read_base(each)
 
-    def _read_attributes(self, owner: Reached) -> None:
+    def _read_base(self, array: Capture) -> None:
+        """Through `.base`, a view shows elements that are not its own."""
+        if "base" in self._names and type(array.value) is np.ndarray and type(array.value.base) is np.ndarray:
+            array.attributes["base"] = array.value.base
+            self._reach(array.value.base, f"{array.name}.base")
+
+    def _read_attributes(self, owner: Capture) -> None:
         namespace = self._namespaces[owner].value
+        if self._is_reflective and type(owner.value) is types.FunctionType:
+            self._namespaces[owner].size = len(namespace)
         # NumPy reads the attributes of its own objects, unwatched.
         is_numpys = str(type(owner.value).__module__).startswith("numpy")
-        is_whole = (self._is_reflective or is_numpys or owner in self._read_whole) and not _is_library(
-            owner.value
-        )
+        may_be_read_whole = self._is_reflective or is_numpys or owner in self._read_whole
+        is_whole = may_be_read_whole and not _is_library(owner.value)
         for name in dict.fromkeys([*namespace, *slots_of(type(owner.value)), *self._names]):
             is_private = str(name).startswith(("__", "_abc_"))
             if is_whole and not is_private and not isinstance(namespace.get(name), types.ModuleType):
@@ -344,7 +355,7 @@ class Survey:
             for key in list(self._names.get(name, ())):
                 self._read_attribute(owner, name, key)
 
-    def _read_attribute(self, owner: Reached, name: str, key: Hashable) -> None:
+    def _read_attribute(self, owner: Capture, name: str, key: Hashable) -> None:
         namespace, path = self._namespaces[owner], f"{owner.name}.{name}"
         if name in slots_of(type(owner.value)):
             self._reach(owner.attributes.setdefault(name, attribute(owner.value, name)), path, key)
@@ -352,7 +363,7 @@ class Survey:
             self._read_item(namespace, name, path, key)
 
 
-def is_table(found: Reached) -> bool:
+def is_table(found: Capture) -> bool:
     """Whether it is a long sequence of plain values."""
     return len(members := found.members or ()) > _MOST_NAMED and all(map(kinds.is_atom, members))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import sys
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
@@ -16,16 +17,15 @@ from tensorlang.lang.expression import Expr
 from tensorlang.lang.quantized import QuantizedArray
 from tensorlang.ops.operator import Operator
 from tensorlang.tracing import functions
-from tensorlang.tracing.operands import as_traced, is_weak, rehearsed, sample
+from tensorlang.tracing.operands import as_traced, is_weak, on_samples, sample
 from tensorlang.tracing.refusals import refusal, unsupported, users_line
-from tensorlang.tracing.subclasses import overridden
-from tensorlang.tracing.ufuncs import recorder
+from tensorlang.tracing.ufuncs import implementation
 
 _SAME_FOR_EVERY_VALUE = ("itemsize", "device", "__array_priority__")
 
 
 def _is_asked_by_us() -> bool:
-    """Our own code has to tell a stand-in from what it stands for. Nobody else's should."""
+    """Our own code has to tell a tracer from what it stands for. Nobody else's should."""
     return str(sys._getframe(2).f_globals.get("__name__")).startswith("tensorlang.")
 
 
@@ -34,7 +34,7 @@ def _method(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _operator(ufunc: np.ufunc, reflected: bool = False) -> Callable[..., Any]:
-    def apply(self: StandIn, *others: Any) -> Any:
+    def apply(self: Tracer, *others: Any) -> Any:
         if others and getattr(type(others[0]), "__array_ufunc__", ufunc) is None:
             return NotImplemented
         operands = (*others, self) if reflected else (self, *others)
@@ -57,16 +57,16 @@ def _between_python_numbers(trace: Any, ufunc: np.ufunc, given: Sequence[Any]) -
     def number(x: Any) -> Any:
         if isinstance(x, Value | Expr) or is_weak(x):
             return x
-        if not isinstance(x, int | float) or overridden(type(x)):
+        if not isinstance(x, enum.IntEnum):
             raise unsupported(f"arithmetic between a float argument and a {type(x).__name__}")
-        return float(x) if isinstance(x, float) else int(x)
+        return int(x)
 
     operands = list(map(number, given))
     if ufunc not in (np.bitwise_and, np.bitwise_or, np.bitwise_xor):
         operands = [
             ops.multiply(x, 1) if isinstance(x, Value) and x.dtype == np.bool_ else x for x in operands
         ]
-    result, last = recorder(ufunc)(*operands), operands[-1]
+    result, last = implementation(ufunc)(*operands), operands[-1]
     if ufunc in (np.divide, np.floor_divide, np.remainder):
         if isinstance(last, Value):
             trace.require(ops.not_equal(last, 0), "a Python number is divided by zero.")
@@ -79,14 +79,14 @@ def _between_python_numbers(trace: Any, ufunc: np.ufunc, given: Sequence[Any]) -
     return result
 
 
-class StandIn(Value):
+class Tracer(Value):
     """To code that is not ours it has the class and the attributes of what it stands for, and no others."""
 
     graph: Any
     is_scalar: ClassVar[bool]
 
     @property
-    def imitated(self) -> type:
+    def python_type(self) -> type:
         return QuantizedArray if self._node.type.element.is_quantized else type(sample(self))
 
     if not TYPE_CHECKING:
@@ -103,7 +103,7 @@ class StandIn(Value):
                 self._set_public(name, value)
 
     def _public(self, name: str) -> Any:
-        kind = self.imitated
+        kind = self.python_type
         if name == "__class__":
             return kind
         if name == "__array_struct__":  # the first thing that NumPy asks of what it converts
@@ -137,7 +137,7 @@ class StandIn(Value):
         return self._refuse_conversion() if specification else super().__repr__()
 
     def __dir__(self) -> list[str]:
-        return dir(self.imitated)
+        return dir(self.python_type)
 
     def record(self, operator: Operator, operands: Sequence[Any], attributes: dict[str, Any]) -> Any:
         return self.graph.record(operator, operands, attributes)
@@ -212,7 +212,7 @@ class StandIn(Value):
 
     def _like(self, value: Value, order: str) -> Any:
         """A new scalar or array, as this is one or the other."""
-        rehearsed(np.copy, self, order)
+        on_samples(np.copy, self, order)
         if self.is_scalar:
             return self.graph.scalar_or_array(value)
         self.graph.keeps_axis_order &= order in ("C", "K", "A")
@@ -245,12 +245,12 @@ class StandIn(Value):
     __round__ = __trunc__ = __reduce_ex__ = _refuse_conversion
 
 
-class TracedScalar(StandIn):
+class TracedScalar(Tracer):
     """A scalar of NumPy or, if it is weak, of Python. It never changes, so `s += 1` makes another."""
 
     is_scalar = True
     __len__ = __iter__ = None  # type: ignore[assignment]
-    __hash__ = StandIn._refuse_conversion
+    __hash__ = Tracer._refuse_conversion
 
     def __getitem__(self, key: Any) -> Any:
         if is_weak(self):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
@@ -12,7 +13,7 @@ from tensorlang.ir.types import DType
 from tensorlang.lang.arguments import as_array
 from tensorlang.lang.expression import Expr, WholeArray, array_tracer
 from tensorlang.lang.quantized import QuantizedArray
-from tensorlang.tracing.subclasses import check_array, check_stateless, rebuilt
+from tensorlang.tracing.refusals import check_array
 
 _STATIC = (int, str, bytes, type(None), type, np.dtype, DType)
 
@@ -38,16 +39,16 @@ def flatten(values: Iterable[Any], leaves: list[Any]) -> tuple[Hashable, ...]:
             leaves.append(value)
         elif is_static(value):
             if kind is not int and isinstance(value, int | str | bytes):
-                check_stateless(value)
+                _check_stateless(value)
             key.append((kind, value))
         elif isinstance(value, tuple | list):
             if kind is not tuple and kind is not list:
-                check_stateless(value)
+                _check_stateless(value)
             key.append((kind, flatten(value, leaves)))
         elif kind is dict:
             key.append((kind, tuple(value), flatten(value.values(), leaves)))
         elif isinstance(value, np.ndarray | np.generic) or hasattr(kind, "__dlpack__"):
-            check_array(value)
+            check_array(value, ArgumentError)
             key.append((kind, *flatten([as_array(value, "an argument")], leaves)))
         elif isinstance(value, WholeArray) or (isinstance(value, Expr) and array_tracer.get()):
             raise BeingTraced
@@ -67,7 +68,7 @@ def without_sizes(key: Any) -> Hashable:
     return (len(key[0]), key[1]) if is_array else tuple(map(without_sizes, key))
 
 
-def map_leaves(
+def tree_map(
     value: Any,
     change: Callable[[Any, str], Any],
     name: str = "",
@@ -77,8 +78,8 @@ def map_leaves(
     if (type(value) is not dict and not isinstance(value, tuple | list)) or (is_leaf and is_leaf(value)):
         return change(value, name)
     if type(value) is dict:
-        return {key: map_leaves(item, change, f"{name}[{key!r}]", is_leaf) for key, item in value.items()}
-    return rebuilt(value, [map_leaves(item, change, f"{name}[{n}]", is_leaf) for n, item in enumerate(value)])
+        return {key: tree_map(item, change, f"{name}[{key!r}]", is_leaf) for key, item in value.items()}
+    return _rebuilt(value, [tree_map(item, change, f"{name}[{n}]", is_leaf) for n, item in enumerate(value)])
 
 
 def parts(arguments: Iterable[Any]) -> list[Any]:
@@ -90,3 +91,28 @@ def parts(arguments: Iterable[Any]) -> list[Any]:
         elif isinstance(part, tuple | list):
             found += part
     return found
+
+
+def _check_stateless(value: object) -> None:
+    """A tuple, a list, an int or a string is known to a trace by its class and its contents alone."""
+    has_state = getattr(value, "__dict__", None) or getattr(value, "__slots__", None)
+    if has_state and not isinstance(value, type | enum.Enum):
+        raise ArgumentError(
+            f"tl.jit cannot take a {type(value).__name__} that has attributes of its own. Pass its parts."
+        )
+
+
+def _rebuilt(sequence: Any, items: list[Any]) -> Any:
+    """A tuple or list of the same class around other items. Its constructor has had its say already."""
+    kind = type(sequence)
+    if kind in (tuple, list):
+        return kind(items)
+    _check_stateless(sequence)
+    if kind.__iter__ not in (tuple.__iter__, list.__iter__):
+        raise ArgumentError(f"tl.jit cannot take a {kind.__name__} apart, since it has its own __iter__.")
+    if issubclass(kind, list):
+        result = list.__new__(kind)
+        list.extend(result, items)
+        return result
+    is_of_c = isinstance(kind.__new__, type(len)) and kind.__new__ is not tuple.__new__  # such as torch.Size
+    return kind(items) if is_of_c else tuple.__new__(kind, items)

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 
-class Original:
+class PicklableFunction:
     """`function` is the function, or a twin that is named as an attribute of this object.
 
     The caller must make this object `wrapper`'s `attribute`. Pickle protocols before 4 reach a nested name

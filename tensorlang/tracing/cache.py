@@ -10,59 +10,61 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from tensorlang.ir.expr import Var
-from tensorlang.tracing.outline import Outline, Site
-from tensorlang.tracing.recording import Pattern, Recording, Shapes
+from tensorlang.tracing.canonical import CanonicalForm, Site
+from tensorlang.tracing.traced_call import Shapes, SymbolicShapes, TracedCall
 from tensorlang.tracing.variant import Variant
 
 _MOST_VARIANTS = 64  # where a function has to be compiled for each size
 
 
-class Served(NamedTuple):
+class Selected(NamedTuple):
     variant: Variant
-    sites: list[Site]  # of the call's own trace, whose data the variant takes
-    objection: str | None = None  # to a Dim, if one was tried
+    sites: list[Site]  # of the call's own trace, whose literals the variant takes
+    mismatch: str | None = None  # why Dims would not do, if they were tried
 
 
-class Family:
+class VariantCache:
     def __init__(self, shapes: Shapes, fast_math: bool) -> None:
         self._seen: list[list[set[int]]] = [[set() for _ in shape] for shape in shapes]  # on each axis
         self._variants: list[Variant] = []
         self._fast_math = fast_math
 
-    def serve(
-        self, exact: Recording, wanted: Outline, again: Callable[[Pattern], Recording] | None
-    ) -> Served:
+    def select(
+        self, exact: TracedCall, wanted: CanonicalForm, again: Callable[[SymbolicShapes], TracedCall] | None
+    ) -> Selected:
         """`again` traces the function with Dims, unless that would repeat its effects."""
         shapes, nearest = exact.call.shapes, None
         for variant in reversed(self._variants):
-            fitted = variant.fitted(wanted, shapes)
-            if fitted and fitted[0] is variant:
-                return Served(*fitted)
-            nearest = nearest or fitted
-        served = Served(*nearest) if nearest else self._new(exact, wanted, again)
-        self._variants = [*self._variants[1 - _MOST_VARIANTS :], served.variant]
+            match = variant.match(wanted, shapes)
+            if match and match[0] is variant:
+                return Selected(*match)
+            nearest = nearest or match
+        selected = Selected(*nearest) if nearest else self._new(exact, wanted, again)
+        self._variants = [*self._variants[1 - _MOST_VARIANTS :], selected.variant]
         for shape, axes in zip(shapes, self._seen, strict=True):
             for size, seen in zip(shape, axes, strict=True):
-                if served.objection:  # one axis that cannot be a Dim must not hold back the others
+                if selected.mismatch:  # one axis that cannot be a Dim must not hold back the others
                     seen.clear()
                 seen.add(size)
-        return served
+        return selected
 
-    def _new(self, exact: Recording, wanted: Outline, again: Callable[[Pattern], Recording] | None) -> Served:
-        shapes, objection = exact.call.shapes, None
+    def _new(
+        self, exact: TracedCall, wanted: CanonicalForm, again: Callable[[SymbolicShapes], TracedCall] | None
+    ) -> Selected:
+        shapes, mismatch = exact.call.shapes, None
         if again and (pattern := self._pattern(shapes)) != shapes:
             try:
                 general = Variant.of(again(pattern), self._fast_math)
-                if fitted := general.fitted(wanted, shapes):
-                    return Served(*fitted)
-                objection = general.objection(shapes) or "the function does other things with an int."
+                if match := general.match(wanted, shapes):
+                    return Selected(*match)
+                mismatch = general.mismatch(shapes) or "the function does other things with an int."
             except Exception as error:  # whatever code that wants an int makes of a Dim
-                objection = str(error)
-        fitted = Variant.of(exact, self._fast_math).fitted(wanted, shapes)
-        assert fitted
-        return Served(*fitted, objection)
+                mismatch = str(error)
+        match = Variant.of(exact, self._fast_math).match(wanted, shapes)
+        assert match
+        return Selected(*match, mismatch)
 
-    def _pattern(self, shapes: Shapes) -> Pattern:
+    def _pattern(self, shapes: Shapes) -> SymbolicShapes:
         """A Dim for each axis that has changed. Equal sizes share one, and a 1 stays, since it broadcasts."""
         dims: dict[int, Var] = {}
 
