@@ -1,12 +1,11 @@
 """A tensor compiler: describe a kernel, schedule it, print its loops, and run it as native code."""
 
-from tensorlang.version import __version__  # isort: split
-
 from typing import TYPE_CHECKING
 
-from tensorlang.build import lower, simplify
+from tensorlang.api.build import build, lower
+from tensorlang.api.lazy import import_on_use
+from tensorlang.api.simplify import simplify
 from tensorlang.display.show import show
-from tensorlang.entry import build
 from tensorlang.errors import ArgumentError, BoundsError, DefinitionError, ScheduleError, TensorlangError
 from tensorlang.lang.binary import (
     add,
@@ -78,23 +77,25 @@ from tensorlang.lang.transcendental import (
     sin,
     tanh,
 )
-from tensorlang.lazy import import_on_use
 from tensorlang.reference.evaluate import evaluate
+from tensorlang.runtime import sources as _  # noqa: F401  # isort: split
 from tensorlang.runtime.host import host_target
 from tensorlang.runtime.support import set_num_threads
 from tensorlang.schedule.schedule import Schedule
 
 if TYPE_CHECKING:
     from tensorlang import onnx, ops, passes
+    from tensorlang.api.tune import tune
     from tensorlang.auto.scheduler import autoschedule
     from tensorlang.graph.graph import Graph
     from tensorlang.jit import jit
-    from tensorlang.tune import tune
+
+__version__ = "0.1.0"
 
 import_on_use(
     __name__,
     modules=["onnx", "ops", "passes"],
-    names={"Graph": "graph.graph", "autoschedule": "auto.scheduler", "jit": "jit", "tune": "tune"},
+    names={"Graph": "graph.graph", "autoschedule": "auto.scheduler", "jit": "jit", "tune": "api.tune"},
 )
 
 __all__ = [

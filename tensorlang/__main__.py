@@ -1,6 +1,6 @@
 import sys
 
-from tensorlang.command import main
+from tensorlang.cli.command import main
 
 if __name__ == "__main__":
     sys.exit(main())

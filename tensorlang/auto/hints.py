@@ -1,25 +1,45 @@
-"""The usual value of each size: the user's hint, or else a guess."""
+"""The usual value of each size: the user's hint, or else a guess. Every such guess is made here."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
-from typing import Any
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 
-from tensorlang.ir.expr import Int, Var
-from tensorlang.reference.sizes import given_sizes
-from tensorlang.schedule.schedule import Schedule
+from tensorlang.arith.numeric import is_index_arithmetic, value_at
+from tensorlang.ir.expr import Buffer, Expr, Int, Var
 
 _USUAL_ELEMENTS = 1 << 20  # large enough to need threads and blocks, and small enough to stay in the caches
+_LEAST_SIZE = 64  # and also the extent of a loop that data decides
+_USUAL_INDEX = 256  # where an extent depends on an outer loop
+_IMAGE_SIDE, _SEQUENCE_LENGTH = 224, 128
 
 
-def usual_sizes(schedule: Schedule, hints: Mapping[Any, int] | None) -> dict[Var, int]:
+def usual_sizes(sizes: Iterable[Var], tensors: Iterable[Buffer], hints: Mapping[str, int]) -> dict[Var, int]:
     """A guess makes each tensor about as large as `_USUAL_ELEMENTS`, and no size small."""
-    sizes = schedule.sizes()
     guesses = dict.fromkeys(sizes, _USUAL_ELEMENTS)
-    for buffer in schedule.tensors:
+    for buffer in tensors:
         unknown = [size for size in buffer.shape if size.variables]
         known = math.prod(max(size.value, 1) for size in buffer.shape if isinstance(size, Int))
         for var in (var for size in unknown for var in size.variables):
-            guesses[var] = min(guesses[var], max(round((_USUAL_ELEMENTS / known) ** (1 / len(unknown))), 64))
-    return guesses if hints is None else guesses | given_sizes(hints, sizes)
+            share = round((_USUAL_ELEMENTS / known) ** (1 / len(unknown)))
+            guesses[var] = min(guesses[var], max(share, _LEAST_SIZE))
+    return {var: hints.get(var.name, guess) for var, guess in guesses.items()}
+
+
+def usual_model_shape(rank: int) -> Sequence[int]:
+    """Of an input of a trained model, which usually takes one image or one text at a time."""
+    length = _IMAGE_SIDE if rank == 4 else _SEQUENCE_LENGTH
+    return [1 if axis == 0 and rank > 1 else length for axis in range(rank)]
+
+
+def usual_extent(extent: Expr, sizes: Mapping[Var, int]) -> int:
+    if isinstance(extent, Int):
+        return max(extent.value, 1)
+    if not is_index_arithmetic(extent):
+        return _LEAST_SIZE
+    return max(int(value_at(extent, defaultdict(lambda: _USUAL_INDEX, sizes))), 1)
+
+
+def usual_bytes(buffer: Buffer, sizes: Mapping[Var, int]) -> int:
+    return math.prod(usual_extent(size, sizes) for size in buffer.shape) * buffer.dtype.itemsize

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from tensorlang.arith.numeric import is_index_arithmetic, value_at
+from tensorlang.auto.hints import usual_extent
 from tensorlang.ir import make
 from tensorlang.ir.definition import Data, Input
 from tensorlang.ir.expr import Binary, Buffer, Call, Cast, Expr, Int, Load, Op, Select, Var
@@ -50,11 +51,7 @@ class Setting:
 
     def usual(self, size: Expr) -> int:
         """An extent at the usual sizes. One that depends on other indices or on data is a guess."""
-        if isinstance(size, Int):
-            return max(size.value, 1)
-        if not is_index_arithmetic(size):
-            return 64
-        return max(int(value_at(size, defaultdict(lambda: 256, self.sizes))), 1)
+        return usual_extent(size, self.sizes)
 
     def elements(self, buffer: Buffer) -> int:
         return math.prod(map(self.usual, buffer.shape))

@@ -20,6 +20,7 @@ from tensorlang.errors import user_facing
 from tensorlang.ir.expr import Var
 from tensorlang.lang.tensor import Tensor
 from tensorlang.lowering.inline import inline_stages, inlined_body
+from tensorlang.reference.sizes import given_sizes
 from tensorlang.runtime.host import resolve_target
 from tensorlang.schedule.schedule import Schedule
 from tensorlang.schedule.stage import Stage
@@ -34,17 +35,28 @@ def autoschedule(
     target: Target | str | None = None,
 ) -> Schedule:
     """A fast schedule, from the access patterns and the CPU. `sizes` hints at the usual value of each Dim."""
-    return schedule_with(Knobs(), outputs, sizes, resolve_target(target))
-
-
-def schedule_with(
-    knobs: Knobs, outputs: Tensor | Sequence[Tensor], sizes: Mapping[str, int] | None, target: Target
-) -> Schedule:
     schedule = Schedule(outputs)
-    setting = Setting(target, usual_sizes(schedule, sizes), schedule.constants(), knobs)
+    hints = {size.name: value for size, value in given_sizes(sizes, schedule.sizes()).items()}
+    return choose_steps(schedule, hints, resolve_target(target))
+
+
+def group_stages(
+    schedule: Schedule, hints: Mapping[str, int], target: Target, knobs: Knobs
+) -> tuple[Setting, list[Group]]:
+    """Decide what shares a loop nest."""
+    sizes = usual_sizes(schedule.sizes(), schedule.tensors, hints)
+    setting = Setting(target, sizes, schedule.constants(), knobs)
     join_siblings([stage for stage in schedule.all_stages() if stage.is_output])
+    return setting, _inline_and_group(schedule, setting)
+
+
+def choose_steps(
+    schedule: Schedule, hints: Mapping[str, int], target: Target, knobs: Knobs | None = None
+) -> Schedule:
+    """Take steps on a schedule that has none."""
+    setting, groups = group_stages(schedule, hints, target, knobs or Knobs())
     scheduler = _Scheduler(setting)
-    for group in _inline_and_group(schedule, setting):
+    for group in groups:
         if group.members:
             scheduler.shape_group(group)
         else:

@@ -1,13 +1,15 @@
-"""The C interface of a compiled kernel, and what it asks of the runtime.
+"""The C interface of a compiled program, and what it asks of the runtime.
 
-    int32 tensorlang_check(const int64 *sizes, int64 *extents, int64 *report)
-    int32 tensorlang_setup(void *const *buffers, const int64 *sizes, int64 *report)
-    int32 tensorlang_run(void *const *buffers, const int64 *sizes, int64 *report)
+    int32 tensorlang_check(void *const *context, int64 *extents, const int64 *sizes, int64 *report)
+    int32 tensorlang_setup(void *const *context, void *unused, const int64 *step, int64 *report)
+    int32 tensorlang_run(void *const *context, void *const *arguments, const int64 *sizes, int64 *report)
 
-`buffers` holds the inputs, the outputs, the constants and the prepared buffers. The setup exists if there are
-any of the last; it fills them before the first run, and reads no size, input or output. The check writes the
-shapes of the inputs and outputs to `extents`, end to end, and must pass before a run. Each returns 0 or the
-code of a failure, which is then in `report[0]` too, with the values for its message after it.
+`context` holds the addresses of the loop nests, the constants and the prepared buffers, and `arguments`
+those of the inputs and the outputs. Each step of the setup fills some prepared buffers, before the first run.
+The check writes the shapes of the arguments to `extents`, end to end, and must pass before a run. Each
+returns 0 or the code of a failure, which is then in `report[0]` too, with its message's values after it.
+
+    int32 nest(int64 *report, void *buffer, ..., int64 size, ...)
 """
 
 from __future__ import annotations
@@ -27,6 +29,8 @@ PARALLEL = "tensorlang_parallel"
 RESERVE = "tensorlang_reserve"
 # void (void **slots, int64 count)
 RELEASE = "tensorlang_release"
+# int64 (starts, ends, inputs, given, count, in_place), for those who call the entry points
+OVERLAP = "tensorlang_overlap"
 RUNTIME_SYMBOLS = (PARALLEL, RESERVE, RELEASE)
 
 # What LLVM may call in the C library, where the CPU has no instruction.
@@ -41,3 +45,15 @@ class Message:
 
     error: Literal["BoundsError", "ArgumentError", "MemoryError"]
     text: tuple[str, ...]
+
+
+@storable
+@dataclass(frozen=True, eq=False, repr=False)
+class ObjectCode:
+    """One LLVM module, compiled: a loop nest, or the driver that calls a program's nests."""
+
+    symbol: str
+    llvm_ir: str
+    code: bytes
+    messages: tuple[Message, ...]
+    stack_bytes: int = 0  # of scratch

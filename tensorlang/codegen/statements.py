@@ -18,7 +18,6 @@ from tensorlang.ir.stmt import (
     Block,
     For,
     Free,
-    Function,
     If,
     Let,
     LoopKind,
@@ -27,42 +26,55 @@ from tensorlang.ir.stmt import (
     Store,
 )
 from tensorlang.ir.traverse import walk
-from tensorlang.target import CACHE_LINE, Target
+from tensorlang.target import CACHE_LINE
 
 REPORT = Value("%report", "ptr")
 _SLOTS = Value("%slots", "ptr")
 
 
-class Program:
+def scratch_text(opening: str, buffer: Buffer) -> list[str]:
+    """The end of a MemoryError's message, with a gap for each of the buffer's extents."""
+    text = [
+        f"{opening}scratch for {label(buffer.name)}, which is {buffer.dtype} of shape (",
+        *[", "] * (len(buffer.shape) - 1),
+        "). Compute it inside a loop of its reader, so that less of it is stored at once.",
+    ]
+    return text if buffer.shape else ["".join(text)]
+
+
+class ModuleState:
     """What the functions of one module share."""
 
-    def __init__(self, function: Function, target: Target) -> None:
-        self.module = ModuleWriter(target)
-        self.codes: dict[Message, int] = {}
+    def __init__(self, module: ModuleWriter, bodies: Sequence[Stmt], aliased: Sequence[Buffer] = ()) -> None:
+        self.module, self._aliased = module, aliased
+        self.messages: list[Message] = []
         self.task_numbers = itertools.count()
-        self._overlapping = {
-            buffer for i, o in function.in_place for buffer in (function.inputs[i], function.outputs[o])
-        }
+        self.stack_bytes = 0
         self.stored: dict[object, frozenset[Buffer]] = {}  # the buffers that each statement writes
-        parts = function.checks, function.setup, function.body
-        for node in walk(*parts, enter=lambda node: isinstance(node, Stmt)):
+        for node in walk(*bodies, enter=lambda node: isinstance(node, Stmt)):
             inner = [self.stored[child] for child in node.children if isinstance(child, Stmt)]
             self.stored[node] = frozenset([node.buffer] if isinstance(node, Store) else ()).union(*inner)
+        self._codes: dict[Message, int] = {}
+
+    def code_of(self, message: Message) -> int:
+        if message not in self._codes:
+            self.messages.append(message)
+            self._codes[message] = len(self.messages)
+        return self._codes[message]
 
     def parameter(self, name: Name, value: Value) -> str:
-        is_alone = isinstance(name, Buffer) and name not in self._overlapping
+        """Only a parameter can say that its buffer overlaps no other."""
+        is_alone = isinstance(name, Buffer) and name not in self._aliased
         return f"ptr noalias {value.text}" if is_alone else str(value)
 
 
 class Frame:
-    """A function that returns 0, or a failure's code. Its parameters are whatever it turns out to use."""
+    """A function that returns 0, or a failure's code. `outer` gives what its own statements do not bind."""
 
-    def __init__(self, program: Program, outer: Callable[[Name], Value]) -> None:
-        self.program = program
-        self.out = Writer(program.module)
-        self.expressions = Expressions(self.out, self._capture)
-        self._outer = outer
-        self._captured: dict[Name, tuple[Value, Value]] = {}  # the argument and the parameter
+    def __init__(self, shared: ModuleState, outer: Callable[[Name], Value]) -> None:
+        self.shared = shared
+        self.out = Writer(shared.module)
+        self.expressions = Expressions(self.out, outer)
         self._exits: list[tuple[str, str]] = []  # each block that leaves, and its code
         self._failures: list[tuple[str, list[Value]]] = []  # each block that fails, and its report
         self._loop_depth = 0
@@ -70,18 +82,10 @@ class Frame:
         self._slot_count = 0
         self._idle_slots: list[int] = []
 
-    def _capture(self, name: Name) -> Value:
-        if name not in self._captured:
-            argument = self._outer(name)
-            if argument.number is not None:
-                return argument
-            self._captured[name] = argument, self.out.fresh(argument.element, argument.lanes)
-        return self._captured[name][1]
-
-    def define(self, name: str, leading: Sequence[Value] = (), inline: bool = False) -> list[Value]:
-        """End the function. Return the arguments to pass after `leading`, as the outer scope has them."""
+    def define(self, name: str, result: str, parameters: Iterable[object], attributes: str = "") -> None:
+        """End the function. Every way out of it gives its scratch back."""
         out = self.out
-        self._leave(constant(0, "i32"))
+        self.leave(constant(0, "i32"))
         if self._failures:
             self._report_failure()
         out.begin("leave")
@@ -92,12 +96,7 @@ class Frame:
             out.call(abi.RELEASE, [_SLOTS, constant(self._slot_count)])
         self._fence()
         out.do(f"ret {code}")
-        captured = [self.program.parameter(name, inner) for name, (_, inner) in self._captured.items()]
-        # Only parameters can say that buffers do not overlap, so loops stay in a function of their own.
-        out.define(
-            name, "internal i32", [*leading, REPORT, *captured], "alwaysinline" if inline else "noinline"
-        )
-        return [REPORT, *(argument for argument, _ in self._captured.values())]
+        out.define(name, result, parameters, attributes)
 
     def statement(self, statement: Stmt) -> None:
         out, value = self.out, self.expressions.value
@@ -155,30 +154,30 @@ class Frame:
         count = math.prod(max(extent, 0) for extent in extents)
         pointer = self.out.alloca(f"[{count} x {memory_type(buffer.dtype)}]", CACHE_LINE)
         self.expressions.private[pointer] = count
+        self.shared.stack_bytes += count * buffer.dtype.itemsize
         self.out.call("llvm.lifetime.start.p0", [pointer])
         return pointer, pointer
 
     def _from_pool(self, buffer: Buffer) -> tuple[Value, int]:
+        extents = self.extents(buffer)
+        size = self.out.byte_count(buffer.dtype.itemsize, extents)
+        return self.reserve(size, scratch_text("cannot allocate ", buffer), extents)
+
+    def extents(self, buffer: Buffer) -> list[Value]:
+        return [self.out.intrinsic("smax", self.expressions.value(n), constant(0)) for n in buffer.shape]
+
+    def reserve(self, size: Value, text: Sequence[str], values: list[Value]) -> tuple[Value, int]:
+        """A block from the pool of scratch, and the slot that holds it; or else a MemoryError."""
         out = self.out
-        size = constant(buffer.dtype.itemsize)
-        extents = [out.intrinsic("smax", self.expressions.value(n), constant(0)) for n in buffer.shape]
-        for extent in extents:
-            size = out.intrinsic("umul.fix.sat", size, extent, constant(0, "i32"))
         if not self._idle_slots:
             self._idle_slots.append(self._slot_count)
             self._slot_count += 1
         slot = self._idle_slots.pop()
         # Not `noalias`: a slot gives the same block again, while the old pointer is still in reach.
-        declaration = f"declare align {CACHE_LINE} ptr @{abi.RESERVE}(ptr, i64)"
-        out.module.globals[abi.RESERVE] = declaration
+        out.module.globals[abi.RESERVE] = f"declare align {CACHE_LINE} ptr @{abi.RESERVE}(ptr, i64)"
         pointer = out.call(abi.RESERVE, [out.offset(_SLOTS, "ptr", slot), size], "ptr")
-        text = (
-            f"cannot allocate scratch for {label(buffer.name)}, which is {buffer.dtype} of shape (",
-            *[", "] * (len(extents) - 1),
-            "). Compute it inside a loop of its reader, so that less of it is stored at once.",
-        )
-        message = Message("MemoryError", text if extents else ("".join(text),))
-        self._fail_if(out.compare("eq", pointer, Value("null", "ptr")), message, lambda: extents)
+        is_refused = out.compare("eq", pointer, Value("null", "ptr"))
+        self._fail_if(is_refused, Message("MemoryError", tuple(text)), lambda: values)
         return pointer, slot
 
     def _give_back(self, storage: int | Value) -> None:
@@ -190,7 +189,7 @@ class Frame:
             self.out.call(abi.RELEASE, [self.out.offset(_SLOTS, "ptr", storage), constant(1)])
 
     def loop(self, var: Var, begin: Value, end: Value, body: Stmt) -> None:
-        self.expressions.forget(self.program.stored[body])
+        self.expressions.forget(self.shared.stored[body])
         self._loop_depth += 1
         with self.out.loop(begin, end) as current, self.expressions.region():
             previous = self.expressions.bind(var, current)
@@ -200,11 +199,23 @@ class Frame:
 
     def _parallel(self, var: Var, begin: Value, end: Value, body: Stmt) -> None:
         out = self.out
-        name = f"task{next(self.program.task_numbers)}"
-        task = Frame(self.program, self.expressions.look_up)
+        name = f"{out.module.name}.task{next(self.shared.task_numbers)}"
+        captures: dict[Name, tuple[Value, Value]] = {}  # the argument and the parameter
+
+        def capture(used: Name) -> Value:
+            if used not in captures:
+                argument = self.expressions.look_up(used)
+                if argument.number is not None:
+                    return argument
+                captures[used] = argument, task.out.fresh(argument.element, argument.lanes)
+            return captures[used][1]
+
+        task = Frame(self.shared, capture)
         chunk = [task.out.fresh("i64"), task.out.fresh("i64")]
         task.loop(var, chunk[0], chunk[1], body)
-        captured = task.define(f"{name}.loop", chunk)
+        inner = [self.shared.parameter(used, parameter) for used, (_, parameter) in captures.items()]
+        task.define(f"{name}.loop", "internal i32", [*chunk, REPORT, *inner], "noinline")
+        captured = [REPORT, *(argument for argument, _ in captures.values())]
 
         layout = f"<{{{', '.join(value.type for value in captured)}}}>"
         closure = out.alloca(layout)
@@ -220,11 +231,11 @@ class Frame:
 
         self._fence()
         code = out.call(abi.PARALLEL, [Value(f"@{name}", "ptr"), closure, begin, end], "i32")
-        self.expressions.forget(self.program.stored[body])
+        self.expressions.forget(self.shared.stored[body])
         failed, after = out.label("failed"), out.label("after")
         out.branch(out.compare("ne", code, 0), failed, after, unlikely=True)
         out.begin(failed)
-        self._leave(code)
+        self.leave(code)
         out.begin(after)
 
     def _fence(self) -> None:
@@ -258,7 +269,7 @@ class Frame:
 
     def _fail_if(self, condition: Value, message: Message, values: Callable[[], list[Value]]) -> None:
         out = self.out
-        code = self.program.codes.setdefault(message, len(self.program.codes) + 1)
+        code = self.shared.code_of(message)
         failed, after = out.label("failed"), out.label("after")
         out.branch(condition, failed, after, unlikely=True)
         out.begin(failed)
@@ -282,8 +293,8 @@ class Frame:
         with out.when(out.value(f"extractvalue {claim}, 1", "i1")):
             for n, value in enumerate(values, 1):
                 out.store(value, out.offset(REPORT, "i64", n))
-        self._leave(out.resize(code, "i32"))
+        self.leave(out.resize(code, "i32"))
 
-    def _leave(self, code: Value) -> None:
+    def leave(self, code: Value) -> None:
         self._exits.append((self.out.block, code.text))
         self.out.jump("leave")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import re
 import struct
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -15,7 +16,7 @@ from tensorlang.target import Target
 
 UNLIKELY = '!prof !{!"branch_weights", i32 1, i32 2000}'
 # The JIT reserves pages for data but not for the table of imports, and aborts if that finds no room.
-_ROOM_FOR_IMPORTS = "@tensorlang_padding = weak hidden global i64 0"
+_ROOM_FOR_IMPORTS = "@{}.padding = weak hidden global i64 0"
 _FLOATS = {"half": "f16", "float": "f32", "double": "f64"}
 
 
@@ -83,8 +84,8 @@ def integers(numbers: Sequence[int], element: str = "i64") -> Value:
 
 
 class ModuleWriter:
-    def __init__(self, target: Target) -> None:
-        self.target = target
+    def __init__(self, target: Target, name: str = "tensorlang") -> None:
+        self.target, self.name = target, name  # its private symbols start with the name
         self.globals: dict[str, str] = {}  # the declaration or definition of each symbol
 
     def text(self) -> str:
@@ -93,8 +94,32 @@ class ModuleWriter:
         if self.target.is_x86:
             bits = 8 * self.target.vector_bytes
             attributes += f' "min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}"'
-        parts = [f'target triple = "{self.target.triple}"', _ROOM_FOR_IMPORTS, *self.globals.values()]
-        return "\n\n".join([*parts, f"attributes #0 = {{ {attributes} }}\n"])
+        head = f'target triple = "{self.target.triple}"', _ROOM_FOR_IMPORTS.format(self.name)
+        return "\n\n".join([*head, *self.globals.values(), f"attributes #0 = {{ {attributes} }}\n"])
+
+    def variable(self, definition: str) -> Value:
+        name = f"@{self.name}.data{len(self.globals)}"
+        self.globals[name] = f"{name} = internal {definition}"
+        return Value(name, "ptr")
+
+    def data(self, contents: bytes, align: int = 1) -> Value:
+        escaped = "\\" + contents.hex("\\") if contents else ""
+        return self.variable(f'constant [{len(contents)} x i8] c"{escaped}", align {align}')
+
+
+def merged_modules(texts: Iterable[str]) -> str:
+    """One module, which says once what several of them say, and declares nothing that it defines."""
+    text = "\n".join(texts)
+    seen = set(re.findall(r"^define [^@]*@([\w.]+)\(", text, re.MULTILINE))
+
+    def once(line: re.Match[str]) -> str:
+        subject = line[1] or line[2]
+        is_new = subject not in seen
+        seen.add(subject)
+        return line[0] if is_new else ""
+
+    repeated = r"^(?:declare [^@]*@([\w.]+)\(|(target triple|attributes #0) = ).*\n*"
+    return re.sub(repeated, once, text, flags=re.MULTILINE)
 
 
 class Writer:
@@ -249,6 +274,13 @@ class Writer:
 
     def any_lane(self, mask: Value) -> Value:
         return self.compare("ne", self.bits(mask), 0)
+
+    def byte_count(self, itemsize: int, extents: Iterable[Value]) -> Value:
+        """It saturates, so that an array too large to count is refused like any other that is too large."""
+        count = constant(itemsize)
+        for extent in extents:
+            count = self.intrinsic("umul.fix.sat", count, extent, constant(0, "i32"))
+        return count
 
     def lowest_bit(self, bits: Value) -> Value:
         return self.resize(self.intrinsic("cttz", bits, constant(0, "i1")), "i64")

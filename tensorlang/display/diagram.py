@@ -14,7 +14,7 @@ from tensorlang.display.code import Code
 from tensorlang.display.page import Note
 from tensorlang.graph.graph import Graph
 from tensorlang.graph.node import Node
-from tensorlang.graph.printer import brief_name
+from tensorlang.ir.printer import brief_label
 
 _MOST_BOXES = 300
 _LONGEST_LINE = 44
@@ -79,11 +79,11 @@ def _add(graph: Graph, given: Mapping[Node, _Box], group: _Group, opened: bool) 
 
 def _title(node: Node) -> str:
     if node.op == "constant" and node.array.size == 1:
-        return _shortened(f"{brief_name(node)} = {node.array.reshape(-1)[0]!s}")
+        return _shortened(f"{brief_label(node.name)} = {node.array.reshape(-1)[0]!s}")
     if node.op in ("input", "constant"):
-        return _shortened(brief_name(node))
+        return _shortened(brief_label(node.name))
     has_own_name = not re.fullmatch(rf"{node.op}(_\d+)?", node.name)
-    return _shortened(f"{brief_name(node)} = {_call(node)}" if has_own_name else _call(node))
+    return _shortened(f"{brief_label(node.name)} = {_call(node)}" if has_own_name else _call(node))
 
 
 def _call(node: Node) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 
+from tensorlang.compiler.compile import load_function
 from tensorlang.display.skeleton import Skeleton, skeleton
 from tensorlang.errors import BoundsError
 from tensorlang.ir import make
@@ -13,10 +14,8 @@ from tensorlang.ir.stmt import Assert, Block, For, Function, If, LoopKind, Stmt,
 from tensorlang.ir.types import FLOAT64
 from tensorlang.lang.expression import is_size
 from tensorlang.lowering.inline import with_inlined_reads
-from tensorlang.lowering.pipeline import for_code_generation
 from tensorlang.reference.sizes import size_at
 from tensorlang.runtime.host import host_target
-from tensorlang.runtime.kernel import compile_kernel
 from tensorlang.schedule.schedule import Schedule
 from tensorlang.schedule.stage import Stage
 
@@ -71,5 +70,5 @@ def _run(bare: Skeleton) -> dict[Stage, float]:
 
     start = [Store(counters, counter.indices, zero) for counter in (*totals, steps)]
     function = Function("count", (), (counters,), (), (), block([*start, counting(bare.body, one)]))
-    kernel = compile_kernel(for_code_generation(function, host_target()), host_target())
+    kernel = load_function(function, host_target())
     return dict(zip(bare.marks.values(), kernel().tolist(), strict=False))

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from tensorlang.errors import user_facing
+from tensorlang.ir.notebook import displayed
 from tensorlang.ir.stmt import Function, Stmt
 from tensorlang.lang.tensor import Tensor
-from tensorlang.lazy import displayed
 from tensorlang.schedule.schedule import Schedule
 
 if TYPE_CHECKING:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from tensorlang.auto.hints import usual_sizes
+from tensorlang.compiler.recipe import lower_recipe, recipe_of, schedule_of
 from tensorlang.display.code import Code, Difference
 from tensorlang.display.diagram import Diagram
 from tensorlang.display.formula import Formulas
@@ -14,16 +15,15 @@ from tensorlang.display.order import order
 from tensorlang.display.overview import overview
 from tensorlang.display.page import Note, Page, Part, Section
 from tensorlang.errors import ArgumentError, ScheduleError
-from tensorlang.executor.model import Model
-from tensorlang.executor.steps import Step
+from tensorlang.executor.model import Model, ModelKernel
 from tensorlang.graph.graph import Graph
-from tensorlang.graph.printer import brief_name
+from tensorlang.ir.printer import brief_label
+from tensorlang.ir.program import Recipe
 from tensorlang.ir.stmt import Function, Stmt
 from tensorlang.kernel import Kernel
 from tensorlang.lang.tensor import Tensor, as_tensors
 from tensorlang.lowering.pipeline import after_each_pass
 from tensorlang.passes import manager
-from tensorlang.recipe import Recipe
 from tensorlang.reference.sizes import given_sizes
 from tensorlang.runtime.host import host_target
 from tensorlang.schedule.schedule import Schedule
@@ -54,32 +54,32 @@ def _views(what: object, sizes: Any) -> Views:
         case Tensor() | [Tensor(), *_]:
             return {"formula": lambda: [Formulas.of(x.buffer for x in as_tensors(what, "what is shown"))]}
         case Schedule():
-            return _Scheduled(Recipe.of(what, None, None, False, None), what, host_target(), sizes).views()
-        case Kernel():
-            recipe, target = what._recipe, what._compiled.target
-            if schedule := recipe.schedule(target):
-                views = _Scheduled(recipe, schedule, target, sizes).views()
-            else:
-                views = _lowered_views(recipe.lower(target), target)
-            return views | _machine_views(what)
-        case Function():
-            return _lowered_views(what, host_target())
-        case Stmt() | Step():
-            return {"loops": lambda: [Code(repr(what))]}
-        case Graph():
-            return {"diagram": lambda: [Diagram(what)], "passes": lambda: _changes(_graph_passes(what))}
+            return _Scheduled(recipe_of(what), what, host_target(), sizes).views()
         case Model():
             return {
                 "diagram": lambda: [Diagram(what.graph)],
                 "loops": lambda: _kernels(what),
             } | _machine_views(what)
+        case Kernel():
+            recipe, target = what._recipe, what._compiled.target
+            if schedule := schedule_of(recipe, target):
+                views = _Scheduled(recipe, schedule, target, sizes).views()
+            else:
+                views = _lowered_views(lower_recipe(recipe, target), target)
+            return views | _machine_views(what)
+        case Function():
+            return _lowered_views(what, host_target())
+        case Stmt() | ModelKernel():
+            return {"loops": lambda: [Code(repr(what))]}
+        case Graph():
+            return {"diagram": lambda: [Diagram(what)], "passes": lambda: _changes(_graph_passes(what))}
     raise ArgumentError(
         "show takes tensors, a schedule, a lowered function, a kernel or a graph, "
         f"found {type(what).__name__}."
     )
 
 
-def _machine_views(built: Kernel | Model) -> Views:
+def _machine_views(built: Kernel) -> Views:
     return {"llvm": lambda: [Code(built.llvm_ir, "llvm")], "assembly": lambda: [Code(built.assembly, "gas")]}
 
 
@@ -99,15 +99,19 @@ class _Scheduled(NamedTuple):
             "loops": self.loops,
             "order": self.order,
             "steps": lambda: _changes(self.steps()),
-            "passes": lambda: _changes(_passes(self.recipe.lower(self.target, self.schedule), self.target)),
+            "passes": lambda: _changes(
+                _passes(lower_recipe(self.recipe, self.target, self.schedule), self.target)
+            ),
         }
 
     def loops(self) -> list[Part]:
-        hints = dict(self.recipe.sizes) if self.sizes is None else self.sizes
-        sizes = usual_sizes(self.schedule, hints)
+        dims = self.schedule.sizes()
+        sizes = usual_sizes(dims, self.schedule.tensors, dict(self.recipe.sizes)) | given_sizes(
+            self.sizes, dims
+        )
         python = Section("as Python", Code(repr(self.schedule), "python"))
         try:
-            function = self.recipe.lower(self.target, self.schedule)
+            function = lower_recipe(self.recipe, self.target, self.schedule)
         except ScheduleError as error:  # a notebook shows schedules that are half written, too
             return [_unfinished(error), dataclasses.replace(python, is_open=True)]
         return [*overview(self.schedule, function, sizes), *[python] * bool(self.schedule.steps)]
@@ -118,10 +122,10 @@ class _Scheduled(NamedTuple):
 
     def steps(self) -> Iterator[tuple[str, Code | Note]]:
         partial = Schedule(self.schedule.outputs)
-        yield "plain loops", Code(repr(self.recipe.lower(self.target, partial)))
+        yield "plain loops", Code(repr(lower_recipe(self.recipe, self.target, partial)))
         for python in one_by_one(partial, self.schedule.steps):
             try:
-                yield python, Code(repr(self.recipe.lower(self.target, partial)))
+                yield python, Code(repr(lower_recipe(self.recipe, self.target, partial)))
             except ScheduleError as error:
                 yield python, _unfinished(error)
 
@@ -144,10 +148,8 @@ def _graph_passes(graph: Graph) -> Iterator[tuple[str, Code]]:
 
 
 def _kernels(model: Model) -> Iterator[Part]:
-    for step in model.kernels:
-        yield Section(
-            ", ".join(map(brief_name, step.outputs)), Code(repr(step)), is_open=not model.kernels[1:]
-        )
+    for kernel in model.kernels:
+        yield Section(brief_label(kernel.name), Code(repr(kernel)), is_open=not model.kernels[1:])
 
 
 def _changes(versions: Iterable[tuple[str, Code | Note]]) -> Iterator[Part]:

@@ -1,1 +1,1 @@
-"""From an optimized graph to one native function: its kernels, its workspace and the code that calls them."""
+"""A graph as a Program, and the built graph."""

@@ -2,39 +2,59 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
-import os
-import weakref
-from collections.abc import Iterable, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from tensorlang.errors import DefinitionError
-from tensorlang.executor.driver import link
-from tensorlang.executor.runs import stored_as
-from tensorlang.executor.steps import Options, Step, compile_steps, with_own_outputs
-from tensorlang.executor.workspace import plan_slots
+from tensorlang.compiler.recipe import lower_recipe, program_of
+from tensorlang.errors import DefinitionError, user_facing
+from tensorlang.executor.translate import graph_program
 from tensorlang.graph.graph import Graph
 from tensorlang.ir import plain
-from tensorlang.ir.float_mode import in_default_float_mode
 from tensorlang.ir.linear import age
+from tensorlang.ir.notebook import displayed
+from tensorlang.ir.program import Recipe
+from tensorlang.ir.stmt import Function
 from tensorlang.kernel import Kernel
-from tensorlang.lang.arguments import as_argument
-from tensorlang.lazy import displayed
-from tensorlang.reference.sizes import bind_sizes, given_sizes
-from tensorlang.runtime.host import portable_target, require_runnable, resolve_target, target_here
-from tensorlang.runtime.kernel import LoadedKernel
+from tensorlang.reference.sizes import given_sizes
+from tensorlang.runtime.host import portable_target, target_here
 from tensorlang.target import Target
 
 if TYPE_CHECKING:
-    from tensorlang.measure import StageTimes
+    from tensorlang.compiler.measure import StageTimes
 
 
 @displayed
-class Model(LoadedKernel):
-    """The kernels of a graph behind one native call, which takes and gives arrays as a kernel's does.
+@dataclasses.dataclass(frozen=True, repr=False)
+class ModelKernel:
+    """One region of a built graph. It prints as its loops."""
 
-    `graph` is what the passes left. `kernels` lists the steps in order, and each prints as its loops.
+    recipe: Recipe
+    target: Target
+
+    @property
+    def name(self) -> str:
+        return self.recipe.name
+
+    @property
+    def loops(self) -> Function:
+        return lower_recipe(self.recipe, self.target)
+
+    @functools.cached_property
+    def kernel(self) -> Kernel:
+        """The same loops, to be called alone."""
+        return Kernel(program_of(self.recipe), self.target)
+
+    def __repr__(self) -> str:
+        return repr(self.loops)
+
+
+@displayed
+class Model(Kernel):
+    """A graph behind one native call, which takes and gives arrays as a kernel's does.
+
+    `graph` is what the passes left. `kernels` lists the regions in order, and each prints as its loops.
     """
 
     def __init__(
@@ -48,62 +68,33 @@ class Model(LoadedKernel):
     ) -> None:
         if not graph.outputs:
             raise DefinitionError("this graph has no outputs. Name them with g.output before building it.")
-        require_runnable(target)
         dims = {var for node in graph.nodes for size in node.type.sizes for var in size.variables}
-        self.graph = graph.with_nodes(graph.nodes, graph.outputs)
         usual = {var: graph.usual_sizes[var.name] for var in dims if var.name in graph.usual_sizes}
-        self.options = Options(fast_math, usual | given_sizes(sizes, sorted(dims, key=age)), target)
-        self._output_names = tuple(output_names)
-        self._complete = complete = with_own_outputs(graph)
-        owners = stored_as(complete)
-        self.kernels: tuple[Step, ...] = tuple(compile_steps(complete, self.options))
-        slots = plan_slots(self.kernels, owners, {owners[x] for x in complete.outputs}, self.options.sizes)
-        super().__init__(link(name, output_names, complete, self.kernels, owners, slots, target))
+        usual |= given_sizes(sizes, sorted(dims, key=age))
+        self.graph, self._fast_math = graph.with_nodes(graph.nodes, graph.outputs), fast_math
+        super().__init__(graph_program(graph, name, output_names, fast_math, usual), target)
         self._caller.advice = graph.advice_on_inputs()
-        # The code points into these, and the builtin that calls it may outlive this object.
-        weakref.finalize(self._caller, list.clear, [self.kernels, complete]).atexit = False
-
-    def profile(self, *inputs: object, sizes: object = None, seconds: float = 0.5) -> StageTimes:
-        """The time that each kernel takes on these inputs."""
-        from tensorlang.executor.timing import time_steps
-
-        self(*inputs, sizes=sizes)  # so that an error names the user's arguments alone
-        buffers = self._compiled.inputs
-        arrays = [as_argument(value, each, "input") for each, value in zip(buffers, inputs, strict=True)]
-        shapes = [(each, array.shape) for each, array in zip(buffers, arrays, strict=True)]
-        bound = bind_sizes(shapes, self._compiled.sizes, sizes)
-        return time_steps(self._complete, self.kernels, arrays, bound, seconds)
-
-    @in_default_float_mode
-    def export(
-        self, path: str | os.PathLike[str], *, target: Target | str | None = None, name: str | None = None
-    ) -> tuple[Path, Path]:
-        """Write the whole graph as one C function, as `Kernel.export` does."""
-        from tensorlang.executor.joined import join_steps
-        from tensorlang.export.files import export_files
-
-        machine = resolve_target(self.options.target if target is None else target)
-        function = join_steps(self._compiled.name, self._output_names, self._complete, self.kernels, machine)
-        return export_files(function, machine, path, name)
-
-    def __reduce__(self) -> tuple[object, ...]:
-        options = self.options
-        sizes = tuple((size.name, value) for size, value in options.sizes.items())
-        target = portable_target(options.target)
-        settings = self._compiled.name, self._output_names, options.fast_math, sizes, target
-        return load_model, (self.graph, plain.dump(settings).text)
-
-    def _distinct_kernels(self) -> Iterable[Kernel]:
-        return {step.kernel.llvm_ir: step.kernel for step in self.kernels}.values()
-
-    @property
-    def llvm_ir(self) -> str:
-        """The module of each distinct kernel, one after the other."""
-        return "\n".join(kernel.llvm_ir for kernel in self._distinct_kernels())
 
     @functools.cached_property
-    def assembly(self) -> str:
-        return "\n".join(kernel.assembly for kernel in self._distinct_kernels())
+    def kernels(self) -> tuple[ModelKernel, ...]:
+        from tensorlang.auto.regions import join_regions
+
+        target = self._compiled.target
+        return tuple(ModelKernel(each.recipe, target) for each in join_regions(self._program, target).regions)
+
+    @user_facing
+    def profile(self, *inputs: object, sizes: object = None, seconds: float = 0.5) -> StageTimes:
+        """The time that each kernel takes on these inputs."""
+        from tensorlang.compiler.measure import profile_regions
+
+        self(*inputs, sizes=sizes)  # so that an error names the user's arguments alone
+        return profile_regions(self._program, self._compiled.target, inputs, sizes, seconds)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        program, target = self._program, portable_target(self._compiled.target)
+        output_names = tuple(each.name for each in program.outputs)
+        settings = program.name, output_names, self._fast_math, program.sizes, target
+        return load_model, (self.graph, plain.dump(settings).text)
 
 
 def load_model(graph: Graph, settings: str) -> Model:

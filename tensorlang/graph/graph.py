@@ -22,12 +22,12 @@ from tensorlang.graph.value import Value
 from tensorlang.ir import make
 from tensorlang.ir.arrays import is_frozen
 from tensorlang.ir.expr import Failure, Int
+from tensorlang.ir.notebook import displayed
 from tensorlang.ir.printer import label
 from tensorlang.lang.dtypes import DTypeLike, as_dtype
 from tensorlang.lang.expression import Expr, as_name, public_size
 from tensorlang.lang.quantized import QuantizedArray, public_array
 from tensorlang.lang.tensor import Constant, Placeholder, ShapeLike, Tensor
-from tensorlang.lazy import displayed
 from tensorlang.ops.operator import OPERATORS, Kind, Operator, Requirement, frozen
 from tensorlang.ops.sizes import is_never_negative
 

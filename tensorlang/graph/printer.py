@@ -9,28 +9,19 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tensorlang.graph.node import Node
-from tensorlang.ir.printer import label
+from tensorlang.ir.printer import brief_label
 
 if TYPE_CHECKING:
     from tensorlang.graph.graph import Graph
 
-_LONGEST_NAME = 48
 _MOST_ELEMENTS = 8  # of a constant that is written out
-
-
-def brief_name(node: Node) -> str:
-    """A fused node's name grows with its body."""
-    half = _LONGEST_NAME // 2
-    return label(
-        node.name if len(node.name) <= _LONGEST_NAME else f"{node.name[:half]}...{node.name[-half:]}"
-    )
 
 
 def show_graph(graph: Graph) -> str:
     names: dict[Node, str] = {}
     counts: Counter[str] = Counter()
     for node in graph.nodes:
-        name = brief_name(node)
+        name = brief_label(node.name)
         names[node] = f"{name}#{counts[name]}" if counts[name] else name
         counts[name] += 1
     lines = [

@@ -220,7 +220,7 @@ class Load(Expr):
 class Failure(IRNode):
     """An error to raise. Its message is `text[0]`, `values[0]`, `text[1]` and so on; values are indices."""
 
-    error: Literal["BoundsError", "ArgumentError"]
+    error: Literal["BoundsError", "ArgumentError", "MemoryError"]
     text: tuple[str, ...]
     values: tuple[Expr, ...]
 

@@ -42,6 +42,7 @@ from tensorlang.ir.stmt import (
     Free,
     Function,
     If,
+    Invoke,
     Let,
     LoopKind,
     Prefetch,
@@ -53,6 +54,7 @@ from tensorlang.ir.traverse import postorder
 from tensorlang.ir.types import BOOL, FLOAT32, FLOAT64
 
 # Longer text gets a name: when it is repeated, since a DAG's text can be exponential, and when it is huge.
+_LONGEST_NAME = 48
 _LONGEST_REPEATED = 80
 _LONGEST = 2000
 
@@ -90,6 +92,12 @@ def show_function(function: Function) -> str:
 def label(name: str) -> str:
     """A name as it is, or in quotes where it could be taken for something else."""
     return name if re.fullmatch(r"[^\W\d][\w.]*", name) else repr(name)
+
+
+def brief_label(name: str) -> str:
+    """A fused node's name grows with its body."""
+    half = _LONGEST_NAME // 2
+    return label(name if len(name) <= _LONGEST_NAME else f"{name[:half]}...{name[-half:]}")
 
 
 def show_shape(shape: Sequence[object]) -> str:
@@ -185,6 +193,8 @@ class _Printer:
                 self.line(f"free {self.name(buffer)}")
             case Prefetch(buffer, indices):
                 self.line("prefetch {}".format(*self.expressions(Load(buffer, indices))))
+            case Invoke(symbol, buffers, sizes):
+                self.line(f"{symbol}({', '.join([*map(self.name, buffers), *self.expressions(*sizes)])})")
             case Assert(ok, failure):
                 self.line(f"check {self.expressions(ok)[0]} else {failure.error}")
 

@@ -100,6 +100,16 @@ class Assert(Stmt):
     failure: Failure
 
 
+@node
+class Invoke(Stmt):
+    """Run a loop nest that was compiled on its own. It may stop the kernel with one of `failures`."""
+
+    symbol: str
+    buffers: tuple[Buffer, ...]
+    sizes: tuple[Expr, ...]
+    failures: tuple[Failure, ...]  # in the order of the nest's codes, which gives their values
+
+
 def block(statements: Iterable[Stmt]) -> Stmt:
     """The statements in order, with no more nesting than their scopes need."""
     flat: list[Stmt] = []

@@ -23,10 +23,11 @@ from tensorlang.lowering.produce import Marker
 from tensorlang.lowering.realize import Wrapper, realize
 from tensorlang.lowering.setup import split_setup
 from tensorlang.lowering.shuffles import shuffle_accesses
-from tensorlang.lowering.signature import arguments, safe_in_place, with_free_names
+from tensorlang.lowering.signature import safe_in_place, with_free_names
 from tensorlang.lowering.unroll import check_unrolled_size, unroll_loops
 from tensorlang.lowering.vectorize import vectorize_loops
 from tensorlang.mathlib.expand import expand_math
+from tensorlang.schedule.arguments import arguments
 from tensorlang.schedule.placement import check_inlined
 from tensorlang.schedule.schedule import Schedule
 from tensorlang.target import Target
@@ -40,7 +41,7 @@ def lower_schedule(
     wrap: Wrapper | None = None,
     mark: Marker | None = None,
 ) -> Function:
-    inputs, outputs = arguments(schedule, given)
+    inputs, outputs = arguments([each.buffer for each in schedule.outputs], schedule.results, given)
     known = Simplifier(Facts.about([*inputs, *schedule.tensors]))
     check_inlined(schedule)
     bodies = inline_stages(schedule)
@@ -74,9 +75,13 @@ PASSES: dict[str, Callable[[Stmt, Simplifier, Target], Stmt]] = {
 PASS_NAMES = ("setup", *PASSES)
 
 
+def with_setup(function: Function) -> Function:
+    return dataclasses.replace(split_setup(function, _known_about(function)), last_pass="setup")
+
+
 def after_each_pass(function: Function, target: Target) -> Iterator[Function]:
-    known = Simplifier(Facts.about([*function.inputs, *function.outputs]))
-    function = dataclasses.replace(split_setup(function, known), last_pass="setup")
+    """For reading. A build runs the same passes on each loop nest alone."""
+    known, function = _known_about(function), with_setup(function)
     yield function
     for name, run in PASSES.items():
         setup, body = (
@@ -86,6 +91,5 @@ def after_each_pass(function: Function, target: Target) -> Iterator[Function]:
         yield function
 
 
-def for_code_generation(function: Function, target: Target) -> Function:
-    *_, last = after_each_pass(function, target)
-    return with_free_names(last)
+def _known_about(function: Function) -> Simplifier:
+    return Simplifier(Facts.about([*function.inputs, *function.outputs]))

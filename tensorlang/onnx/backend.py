@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 from onnx.backend import base
 
-from tensorlang.entry import build
+from tensorlang.api.build import build
 from tensorlang.errors import ArgumentError
 from tensorlang.graph.graph import Graph
 from tensorlang.onnx.importer import import_model

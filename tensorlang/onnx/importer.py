@@ -12,6 +12,7 @@ import onnx
 from onnx import AttributeProto, NodeProto, defs, helper
 
 from tensorlang import ops
+from tensorlang.auto.hints import usual_model_shape
 from tensorlang.errors import ArgumentError, DefinitionError, TensorlangError
 from tensorlang.graph.graph import Graph
 from tensorlang.graph.value import Value
@@ -29,7 +30,6 @@ from tensorlang.passes.manager import FOR_NETWORKS, run
 NEWEST_OPSET = 29  # an operator that changes after it may mean something else
 
 _Scope = MutableMapping[str, Value | None]  # None for what a refused node would have given
-_USUAL_LENGTH, _USUAL_SIDE = 128, 224  # of a sequence, and of an image
 
 
 def import_model(
@@ -175,9 +175,8 @@ class _Importer:
                     f"found {array.dtype}{show_shape(array.shape)}."
                 )
             return self.constant(array, name)
-        for axis, each in enumerate(shape):
+        for each, usual in zip(shape, usual_model_shape(len(shape)), strict=True):
             if isinstance(each, str):
-                usual = 1 if axis == 0 and shape[1:] else _USUAL_SIDE if len(shape) == 4 else _USUAL_LENGTH
                 self.graph.usual_sizes.setdefault(each, usual)
         return self.graph.input(shape, dtype, name)
 

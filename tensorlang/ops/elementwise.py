@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensorlang.build import build
 from tensorlang.errors import DefinitionError
 from tensorlang.ir.types import UINT8, DType
+from tensorlang.kernel import host_kernel
 from tensorlang.lang.dtypes import DTypeLike, as_dtype
 from tensorlang.lang.expression import Expr, operand
 from tensorlang.lang.quantized import QuantizedArray, is_representable, public_array
@@ -128,7 +128,7 @@ class Elementwise(Operator):
         result = table = self._compute(operands, dtype, is_quantized, inputs.quantize)
         if uses_table:
             result = Compute(x.shape, lambda i: table[x[i].view(UINT8)], name=self.name)
-        kernel = build(result, inputs.placeholders, name=self.name)
+        kernel = host_kernel(result, inputs.placeholders, name=self.name)
         if first.stored is not None and slots == (Slot(first.stored, FLAT),) and dtype is None:
             self._by_dtype[first.stored] = kernel
         return _Built(kernel, None if inputs.quantizes_result else result.buffer.dtype)

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from tensorlang.build import build
 from tensorlang.errors import ArgumentError, DefinitionError, user_facing
 from tensorlang.ir.types import DType
+from tensorlang.kernel import host_kernel
 from tensorlang.lang.expression import Expr, check_flag
 from tensorlang.lang.promotion import promote_types
 from tensorlang.lang.quantized import QuantizedArray
@@ -177,4 +177,4 @@ def _kernel(request: _Request, dtype: DType) -> Callable[..., Any]:
     stored = result
     if dtype != result.buffer.dtype:
         stored = Compute(result.shape, lambda *i: result[i], request.operator.name, dtype)
-    return build(stored, [each for each in operands if each is not None], name=request.operator.name)
+    return host_kernel(stored, [each for each in operands if each is not None], name=request.operator.name)

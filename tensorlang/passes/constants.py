@@ -9,7 +9,6 @@ from typing import Any, cast
 
 import numpy as np
 
-from tensorlang.build import build
 from tensorlang.graph.definitions import as_tensor
 from tensorlang.graph.graph import Graph
 from tensorlang.graph.node import Node
@@ -19,6 +18,7 @@ from tensorlang.ir.definition import Formula, tensors_behind
 from tensorlang.ir.expr import PRIMITIVES, Call, Int
 from tensorlang.ir.float_mode import in_default_float_mode
 from tensorlang.ir.traverse import walk
+from tensorlang.kernel import host_kernel
 from tensorlang.lang.quantized import QuantizedArray, public_array
 from tensorlang.ops.operator import Kind
 from tensorlang.passes.checked import public_pass
@@ -67,7 +67,7 @@ def fold_constants(graph: Graph) -> Graph:
         # The evaluator rounds an estimate such as exp in its own way, and folding must change no bit.
         is_exact = all(each.name in PRIMITIVES for each in walk(*parts) if isinstance(each, Call))
         is_light = is_exact and node.kind is not Kind.CONTRACTION
-        return adopted(new, evaluate(tensor) if is_light else build(tensor, [])(), node.name)
+        return adopted(new, evaluate(tensor) if is_light else host_kernel(tensor, [])(), node.name)
 
     return graph.rewrite(fold)
 

@@ -10,7 +10,6 @@ from tensorlang.ir.float_mode import in_default_float_mode
 from tensorlang.passes.checked import Pass, check_graph
 from tensorlang.passes.cleanup import eliminate_common_subexpressions, eliminate_dead_code
 from tensorlang.passes.constants import expand_where_it_pays, fold_constants, inline_scalars
-from tensorlang.passes.fuse_chains import fuse_chains
 from tensorlang.passes.fuse_pointwise import fuse_epilogues, fuse_pointwise
 from tensorlang.passes.fuse_reduce import fuse_reduce
 from tensorlang.passes.layout import channels_last
@@ -29,7 +28,6 @@ DEFAULT: tuple[Pass, ...] = (
     fuse_epilogues,
     fuse_pointwise,
     fold_views,
-    fuse_chains,
 )
 
 # These change rounding, so only an ONNX model or `fast_math` gets them, ahead of the default ones.

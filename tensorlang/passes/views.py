@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-from collections import Counter
 
 from tensorlang import ops
 from tensorlang.graph.graph import Graph
@@ -15,7 +14,6 @@ from tensorlang.passes.checked import public_pass
 from tensorlang.passes.groups import Group, fuse, grow, has_kind, is_pointwise
 
 _LONGEST_COPIED_CHAIN = 8  # so that a graph grows by a bounded factor
-_MOST_WINDOWED = 4  # stages of one kernel that are read at several offsets; a longer pipeline is cut
 
 
 @public_pass
@@ -83,16 +81,9 @@ def fold_views(graph: Graph) -> Graph:
             Group([node], has_kind(node, Kind.CONTRACTION)) if node in views or _folds_views(node) else None
         )
 
-    windowed: Counter[Group] = Counter()
-
     def joins(node: Node, users: list[Node], group: Group) -> bool:
         is_read_many_times = group.purpose
-        if node in views or not is_map(node) or is_read_many_times:
-            return node in views
-        if sum(user in views for user in users) < 2:
-            return True
-        windowed[group] += 1
-        return windowed[group] <= _MOST_WINDOWED
+        return node in views or (is_map(node) and not is_read_many_times)
 
     groups = [group for group in grow(separate, starts, joins) if group.members[1:]]
     return fuse(separate, groups) if groups else graph

@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import hashlib
+import math
 import os
 import stat
 import zlib
@@ -19,9 +20,9 @@ from typing import TypeVar, cast
 import llvmlite
 import platformdirs
 
-from tensorlang import version
 from tensorlang.errors import ArgumentError
 from tensorlang.ir import plain
+from tensorlang.runtime import sources
 from tensorlang.target import Target
 
 MEMORY_BYTES = 4 << 20
@@ -29,19 +30,22 @@ DISK_BYTES = 256 << 20
 
 _HEADER = b"tensorlang cache 1\n"
 _FOLDERS = 16  # one for each first digit of a key
+_CHECKS_PER_FILL = 32  # of a folder's size, since each reads the whole folder
+_BLOCK_BYTES = 4096
 
 Made = TypeVar("Made")
 
 # The least recently used comes first. Each use is one dict operation, so it needs no lock that a fork
 # could leave held.
 _memory: dict[str, bytes] = {}
+_unchecked: dict[Path, float] = {}  # the bytes written to each folder since it was last trimmed
 
 
 def cached(description: str, target: Target, make: Callable[[], Made]) -> Made:
     """What `make` returns, which must be storable, hold no array, and follow from the other arguments."""
     if not _is_on():
         return make()
-    parts = (version.SOURCE_DIGEST, llvmlite.__version__, _describe(target), description)
+    parts = (sources.DIGEST, llvmlite.__version__, _describe(target), description)
     key = hashlib.sha256("\n".join(parts).encode()).hexdigest()
     if body := _memory.pop(key, None) or read_entry(key):
         _remember(key, body)
@@ -49,7 +53,7 @@ def cached(description: str, target: Target, make: Callable[[], Made]) -> Made:
     made = make()
     body = zlib.compress(plain.dump(made).text.encode(), 1)
     _remember(key, body)
-    if version.source_digest() == version.SOURCE_DIGEST:  # or else this process runs a mix of two compilers
+    if sources.are_unchanged():
         write_entry(key, body)
     return made
 
@@ -116,7 +120,10 @@ def write_entry(key: str, body: bytes) -> None:
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)
-        _trim(path.parent)
+        _unchecked[path.parent] = _unchecked.get(path.parent, math.inf) + max(len(body), _BLOCK_BYTES)
+        if _unchecked[path.parent] > DISK_BYTES // _FOLDERS // _CHECKS_PER_FILL:
+            _unchecked[path.parent] = 0
+            _trim(path.parent)
 
 
 def _trim(folder: Path) -> None:

@@ -1,136 +1,105 @@
-"""Any call of a kernel: its arguments are checked, copied where they must be, and passed to the code."""
+"""The calls that the stub declines: their arguments are made plain for it, or their mistake is named."""
 
 from __future__ import annotations
 
-import ctypes
-import math
-import weakref
-from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
-from tensorlang.codegen import abi
-from tensorlang.errors import ArgumentError, BoundsError, user_facing
-from tensorlang.ir.arrays import Array, aligned_copy, aligned_empty, release_pages
+from tensorlang.errors import ArgumentError, user_facing
+from tensorlang.ir.arrays import Array, aligned_copy
 from tensorlang.ir.expr import Buffer
-from tensorlang.ir.float_mode import in_default_float_mode
 from tensorlang.ir.printer import label
 from tensorlang.lang.arguments import as_argument
 from tensorlang.lang.quantized import public_array
 from tensorlang.reference.sizes import bind_sizes, shape_at
-from tensorlang.runtime.compiled import Compiled
-from tensorlang.runtime.host import require_runnable
-from tensorlang.runtime.loader import Library, process_symbols
-from tensorlang.runtime.support import once, support
-
-ALIGNED_FROM = 1 << 14  # bytes; a smaller output gains less from alignment than it costs to make
-
-_EntryPoint = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
-_ERRORS = {"ArgumentError": ArgumentError, "BoundsError": BoundsError, "MemoryError": MemoryError}
-_loaded: weakref.WeakValueDictionary[bytes, Library] = weakref.WeakValueDictionary()  # by object code
-
-
-@once
-def _imports() -> dict[str, int]:
-    return process_symbols(abi.LIBRARY_SYMBOLS) | {
-        name: support().address(name) for name in abi.RUNTIME_SYMBOLS
-    }
+from tensorlang.runtime.code import LoadedCode, new_array
+from tensorlang.runtime.fast_call import native_call
 
 
 class Caller:
-    """Owns a kernel's loaded code and constants."""
-
-    def __init__(self, compiled: Compiled, arrays: Sequence[Array]) -> None:
-        require_runnable(compiled.target)
-        self.compiled = compiled
+    def __init__(self, code: LoadedCode) -> None:
+        self.code, self.compiled = code, code.compiled
         self.advice = ""  # for a call with the wrong arguments
-        code = compiled.object_code
-        self.library = _loaded.get(code) or _loaded.setdefault(code, Library(code, _imports()))
-        self.constants = [
-            arrays[each] if isinstance(each, int) else aligned_copy(np.frombuffer(each, np.uint8))
-            for each in compiled.constants
-        ]
-        self._check = _EntryPoint(self.library.address(abi.CHECK))
-        self._run = _EntryPoint(self.library.address(abi.RUN))
-        self._Report = ctypes.c_int64 * compiled.report_length
-        self._Extents = ctypes.c_int64 * sum(len(buffer.shape) for buffer in compiled.arguments)
-        if compiled.prepared:
-            self._set_up()
-            for array in arrays:  # what was packed is not read again
-                release_pages(array)
 
-    @in_default_float_mode
-    def _set_up(self) -> None:
-        compiled = self.compiled
-        self.constants += [
-            _new_array(buffer, shape_at(buffer, {}), "storage") for buffer in compiled.prepared
-        ]
-        addresses = [0] * len(compiled.arguments) + [array.ctypes.data for array in self.constants]
-        setup, report = _EntryPoint(self.library.address(abi.SETUP)), self._Report()
-        if setup((ctypes.c_void_p * len(addresses))(*addresses), None, report):
-            self.fail(bytes(report))
+    @functools.cached_property
+    def _attempt(self) -> Callable[..., Any]:
+        """The stub, which returns None where it declines."""
+        return native_call(self.code, otherwise=lambda *inputs, out, sizes: None)
 
     @user_facing
     def __call__(
         self, /, *positional: object, out: object = None, sizes: object = None, **named: object
     ) -> Any:
-        compiled = self.compiled
-        count = len(compiled.inputs)
-        given_inputs = self.given_inputs(positional[:count], named)
+        compiled, count = self.compiled, len(self.compiled.inputs)
+        given_inputs: Sequence[object] = positional[:count]
+        if named or len(given_inputs) < count:
+            left = [buffer.name for buffer in compiled.inputs[len(given_inputs) :]]
+            if out is not None and "out" in left:  # an input of that name comes before the option
+                named["out"], out = out, None
+            if sizes is not None and "sizes" in left and not isinstance(sizes, dict):
+                named["sizes"], sizes = sizes, None
+            given_inputs = self.given_inputs(given_inputs, named)
         given_outputs = self.given_outputs(positional[count:], out)
-        inputs = [
-            as_argument(v, buffer, "input") for v, buffer in zip(given_inputs, compiled.inputs, strict=True)
-        ]
+        inputs = [as_argument(v, b, "input") for v, b in zip(given_inputs, compiled.inputs, strict=True)]
         outputs = [
             None if value is None else as_argument(value, buffer, "output")
             for value, buffer in zip(given_outputs, compiled.outputs, strict=True)
         ]
-        arrays = zip(compiled.arguments, [*inputs, *outputs], strict=True)
-        values, shapes = self.bind([(b, array.shape) for b, array in arrays if array is not None], sizes)
-        self._refuse_shared_outputs(outputs)
-
         # The caller's own memory, not copies of it: a call that fails must leave that whole.
         originals = [v if isinstance(v, np.ndarray) else x for v, x in zip(given_inputs, inputs, strict=True)]
-        inputs = [array if array.flags.c_contiguous else aligned_copy(array) for array in inputs]
-        written = [
-            array
-            if array is not None and self._can_write_directly(n, array, originals)
-            else _new_array(compiled.outputs[n], shapes[n], "output")
-            for n, array in enumerate(outputs)
-        ]
-        addresses = [array.ctypes.data for array in (*inputs, *written, *self.constants)]
-        report = self._Report()
-        if self._run((ctypes.c_void_p * len(addresses))(*addresses), values, report):
-            self.fail(bytes(report))
-        for array, result in zip(outputs, written, strict=True):
-            if array is not None and array is not result:
-                np.copyto(array, result)
+        written = self._run(inputs, outputs, sizes, originals if compiled.can_fail_midway else ())
         results = [
             public_array(new, buffer.dtype) if given is None else given
             for given, new, buffer in zip(given_outputs, written, compiled.outputs, strict=True)
         ]
         return results[0] if len(results) == 1 else tuple(results)
 
+    def _run(
+        self, inputs: Sequence[Array], outputs: Sequence[Array | None], sizes: object, spared: Sequence[Array]
+    ) -> Sequence[Array]:
+        """No output is written directly if it may overlap an array that is to be `spared`."""
+        compiled, given = self.compiled, [each for each in outputs if each is not None]
+
+        def is_direct(output: Array) -> bool:
+            is_plain = output.flags.c_contiguous and output.dtype.isnative
+            return is_plain and not any(np.may_share_memory(output, each) for each in spared)
+
+        is_dense = all(each.flags.c_contiguous for each in inputs)
+        if is_dense and len(given) in (0, len(outputs)) and all(map(is_direct, given)):
+            results = self._attempt(*inputs, out=tuple(given) or None, sizes=sizes)
+            if results is not None:
+                return results if outputs[1:] else [results]
+        arrays = zip(compiled.arguments, [*inputs, *outputs], strict=True)
+        bound, shapes = self.bind([(b, array.shape) for b, array in arrays if array is not None], sizes)
+        self._refuse_shared_outputs(outputs)
+        inputs = [each if each.flags.c_contiguous else aligned_copy(each) for each in inputs]
+
+        def run_into(direct: Sequence[Array | None]) -> list[Array] | None:
+            written = [
+                array if array is not None and is_direct(array) else new_array(buffer, shape, "output")
+                for array, buffer, shape in zip(direct, compiled.outputs, shapes, strict=True)
+            ]
+            return None if self._attempt(*inputs, out=tuple(written), sizes=bound) is None else written
+
+        written = run_into(outputs) or run_into([None] * len(outputs))  # as where one overlaps an input
+        assert written, "the stub declined plain arguments"
+        for array, result in zip(outputs, written, strict=True):
+            if array is not None and array is not result:
+                np.copyto(array, result)
+        return written
+
     def bind(
         self, shapes: Sequence[tuple[Buffer, Sequence[int]]], sizes: object
-    ) -> tuple[ctypes.Array[ctypes.c_int64], list[tuple[int, ...]]]:
-        """The sizes for the code, once they have passed its checks, and the shapes of the outputs."""
+    ) -> tuple[dict[str, int], list[tuple[int, ...]]]:
+        """The sizes by name, once they have passed the code's checks, and the shapes of the outputs."""
         compiled = self.compiled
         bound = bind_sizes(shapes, compiled.sizes, sizes)
         output_shapes = [shape_at(buffer, bound) for buffer in compiled.outputs]
-        values = (ctypes.c_int64 * len(compiled.sizes))(*[bound[size] for size in compiled.sizes])
-        report = self._Report()
-        if self._check(values, self._Extents(), report):
-            self.fail(bytes(report))
-        return values, output_shapes
-
-    @user_facing
-    def fail(self, report: bytes) -> None:
-        code, *values = memoryview(report).cast("q")
-        message = self.compiled.messages[code - 1]
-        rest = [f"{value}{piece}" for value, piece in zip(values, message.text[1:], strict=False)]
-        raise _ERRORS[message.error](message.text[0] + "".join(rest))
+        self.code.check([bound[size] for size in compiled.sizes])
+        return {size.name: bound[size] for size in compiled.sizes}, output_shapes
 
     def given_inputs(self, positional: Sequence[object], named: Mapping[str, object]) -> list[object]:
         inputs = self.compiled.inputs
@@ -179,10 +148,8 @@ class Caller:
             ", ".join(label(buffer.name) for buffer in buffers)
             for buffers in (self.compiled.inputs, self.compiled.outputs)
         )
-        signature = (
-            f"{label(self.compiled.name)} takes the inputs ({inputs}) and gives the outputs ({outputs})."
-        )
-        return f"{signature} {self.advice}".rstrip()
+        name = label(self.compiled.name)
+        return f"{name} takes the inputs ({inputs}) and gives the outputs ({outputs}). {self.advice}".rstrip()
 
     def _refuse_shared_outputs(self, outputs: Sequence[Array | None]) -> None:
         named = zip(self.compiled.outputs, outputs, strict=True)
@@ -195,29 +162,9 @@ class Caller:
                         "other. Pass separate arrays."
                     )
 
-    def _can_write_directly(self, position: int, output: Array, inputs: Sequence[Array]) -> bool:
-        def is_harmless(n: int, array: Array) -> bool:
-            return not np.may_share_memory(array, output) or (
-                (n, position) in self.compiled.in_place
-                and (array.ctypes.data, array.nbytes, array.itemsize)
-                == (output.ctypes.data, output.nbytes, output.itemsize)
-            )
-
-        is_plain = output.flags.c_contiguous and output.dtype.isnative
-        return is_plain and all(is_harmless(n, array) for n, array in enumerate(inputs))
-
 
 def _share_elements(a: Array, b: Array) -> bool:
     try:
         return np.shares_memory(a, b, max_work=100_000)  # type: ignore[arg-type]
     except np.exceptions.TooHardError:
         return False  # such strides are filled from copies, one after the other
-
-
-def _new_array(buffer: Buffer, shape: tuple[int, ...], role: Literal["output", "storage"]) -> Array:
-    dtype = buffer.dtype.numpy
-    is_small_output = role == "output" and math.prod(shape) * dtype.itemsize < ALIGNED_FROM
-    try:
-        return np.empty(shape, dtype) if is_small_output else aligned_empty(shape, dtype)
-    except (MemoryError, ValueError):
-        raise MemoryError(f"cannot allocate {role} {label(buffer.name)}, {dtype} of shape {shape}.") from None

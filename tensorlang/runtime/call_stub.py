@@ -8,9 +8,8 @@ from __future__ import annotations
 import ctypes
 from contextlib import AbstractContextManager
 
+from tensorlang.codegen import abi
 from tensorlang.codegen.writer import ModuleWriter, Value, Writer, constant
-from tensorlang.ir.types import MAX_SIZE
-from tensorlang.runtime.call import ALIGNED_FROM
 from tensorlang.runtime.plan import Argument, NumPyArray, Plan, PythonObject
 from tensorlang.target import CACHE_LINE, Target
 
@@ -22,6 +21,8 @@ NUMPY_FUNCTIONS = {  # places in the table of NumPy's C interface
     "PyArray_EquivTypes": 182,
     "PyArray_SetBaseObject": 282,
 }
+
+ALIGNED_FROM = 1 << 14  # bytes; a smaller output gains less from alignment than it costs to make
 
 _NULL = Value("null", "ptr")
 _C_CONTIGUOUS, _WRITEABLE = 0x1, 0x400
@@ -42,8 +43,7 @@ class _Stub(Writer):
         this, args, keywords = parameters = [self.fresh("ptr") for _ in range(3)]
         self.plan = self.field(this, NumPyArray, "data")
         self.inputs, self.arguments = self.setting("inputs"), self.setting("arguments")
-        self.objects, self.ends, self.numbers = (self.words(self.arguments) for _ in range(3))
-        self.buffers = self.words(self.setting("buffers"))
+        self.objects, self.buffers, self.ends, self.numbers = (self.words(self.arguments) for _ in range(4))
         self.sizes = self.words(self.op("add", self.setting("sizes"), 1))
         self.shapes, self.extents = (self.words(self.setting("axes")) for _ in range(2))
         self.report = self.words(self.setting("report_length"))
@@ -131,7 +131,7 @@ class _Stub(Writer):
             self.put(self.shapes, axis, extent)
             self.put(self.sizes, self.get(self.setting("size_of_axis"), axis), extent)
         self.put(self.buffers, n, data)
-        self.put(self.ends, n, self.offset(data, "i8", self.byte_count(wanted, shape)))
+        self.put(self.ends, n, self.offset(data, "i8", self.array_bytes(wanted, shape)))
 
     def is_small_and_strided(self, array: Value) -> Value:
         is_strided = self.compare(
@@ -202,29 +202,14 @@ class _Stub(Writer):
         return whole
 
     def check_sizes(self, given: Value) -> None:
-        with self.each(self.setting("sizes")) as n:
-            self.require(self.compare("ule", self.get(self.sizes, n), self.setting("largest_size")))
-        code = self.call_pointer(self.setting("check"), self.sizes, self.extents)
-        self.require(self.compare("eq", code, 0))
-        given_axes = self.field(self.argument(given), Argument, "first_axis")
-        with self.each(self.setting("axes")) as axis:
-            extent = self.get(self.extents, axis)
-            self.require(self.compare("ule", extent, MAX_SIZE))
-            with self.when(self.compare("slt", axis, given_axes)):
-                self.require(self.compare("eq", extent, self.get(self.shapes, axis)))
+        self.require(self.compare("eq", self.enter("check", self.extents), 0))
+        with self.each(self.field(self.argument(given), Argument, "first_axis")) as axis:
+            self.require(self.compare("eq", self.get(self.extents, axis), self.get(self.shapes, axis)))
 
     def check_overlap(self, given: Value) -> None:
-        with self.loop(self.inputs, given) as output, self.each(output) as other:
-            start, other_start = (self.get(self.buffers, n) for n in (output, other))
-            end, other_end = (self.get(self.ends, n) for n in (output, other))
-            meets = self.op(
-                "and", self.compare("ult", start, other_end), self.compare("ult", other_start, end)
-            )
-            with self.when(meets):
-                pair = self.op("add", self.op("mul", other, self.arguments), output)
-                self.require(self.compare("ne", self.get(self.setting("in_place"), pair), 0))
-                self.require(self.compare("eq", start, other_start))
-                self.require(self.compare("eq", end, other_end))
+        counts = self.inputs, given, self.arguments
+        pair = self.call(abi.OVERLAP, [self.buffers, self.ends, *counts, self.setting("in_place")], "i64")
+        self.require(self.compare("eq", pair, 0))
 
     def obtain_outputs(self, given: Value) -> None:
         """From here on, the function owns a reference to each output."""
@@ -243,7 +228,7 @@ class _Stub(Writer):
         """An array or null. A large one is a view of bytes that start on a cache line."""
         shape = self.offset(self.extents, "i64", self.field(wanted, Argument, "first_axis"))
         layout = self.field(wanted, Argument, "dtype"), self.field(wanted, Argument, "rank"), shape
-        size = self.byte_count(wanted, shape)  # if this wrapped, NumPy refuses the shape
+        size = self.array_bytes(wanted, shape)  # if this wrapped, NumPy refuses the shape
         result = self.cell(_NULL)
         is_small = self.compare("slt", size, ALIGNED_FROM)
         with self.when(is_small):
@@ -278,10 +263,8 @@ class _Stub(Writer):
         return self.call("PyArray_NewFromDescr", arguments, "ptr")
 
     def run(self) -> None:
-        with self.loop(self.arguments, self.setting("buffers")) as n:
-            self.put(self.buffers, n, self.get(self.setting("constants"), self.op("sub", n, self.arguments)))
         thread = self.call("PyEval_SaveThread", [], "ptr")
-        code = self.call_pointer(self.setting("run"), self.buffers, self.sizes)
+        code = self.enter("run", self.buffers)
         self.call("PyEval_RestoreThread", [thread])
 
         with self.when(self.compare("ne", code, 0)):
@@ -308,7 +291,7 @@ class _Stub(Writer):
         with self.loop(self.inputs, end) as n:
             self.call("Py_DecRef", [self.get(self.objects, n, "ptr")])
 
-    def byte_count(self, wanted: Value, shape: Value) -> Value:
+    def array_bytes(self, wanted: Value, shape: Value) -> Value:
         size = self.cell(self.field(wanted, Argument, "itemsize"))
         with self.each(self.field(wanted, Argument, "rank")) as n:
             self.store(self.op("mul", self.load(size, "i64"), self.get(shape, n)), size)
@@ -330,8 +313,9 @@ class _Stub(Writer):
     def each(self, count: Value) -> AbstractContextManager[Value]:
         return self.loop(constant(0), count)
 
-    def call_pointer(self, function: Value, first: Value, second: Value) -> Value:
-        return self.value(f"call i32 {function.text}({first}, {second}, {self.report})", "i32")
+    def enter(self, entry_point: str, table: Value) -> Value:
+        given = f"{self.setting('context')}, {table}, {self.sizes}, {self.report}"
+        return self.value(f"call i32 {self.setting(entry_point).text}({given})", "i32")
 
     def field(self, pointer: Value, layout: type[ctypes.Structure], name: str) -> Value:
         kind = next(field[1] for field in layout._fields_ if field[0] == name)

@@ -12,13 +12,10 @@ from tensorlang.errors import ArgumentError, user_facing
 from tensorlang.ir.arrays import Array
 from tensorlang.ir.expr import Buffer
 from tensorlang.ir.printer import label, show_shape
-from tensorlang.ir.stmt import Function
 from tensorlang.runtime.call import Caller
-from tensorlang.runtime.compiled import Compiled, compile_function
+from tensorlang.runtime.code import LoadedCode
+from tensorlang.runtime.compiled import Compiled
 from tensorlang.runtime.fast_call import native_call
-from tensorlang.runtime.host import require_runnable
-from tensorlang.runtime.unwrap import Unwrapper
-from tensorlang.target import Target
 
 
 class LoadedKernel:
@@ -30,10 +27,9 @@ class LoadedKernel:
 
     def __init__(self, compiled: Compiled, arrays: Sequence[Array] = ()) -> None:
         self._compiled = compiled
-        self._caller = Caller(compiled, arrays)
+        self._caller = Caller(LoadedCode(compiled, arrays))
         takes_plain_arrays = not any(buffer.dtype.is_quantized for buffer in compiled.arguments)
-        unwrapper = Unwrapper(self._caller)
-        self.__call__ = native_call(self._caller, unwrapper) if takes_plain_arrays else unwrapper
+        self.__call__ = native_call(self._caller.code, self._caller) if takes_plain_arrays else self._caller
         self.__signature__ = inspect.signature(self._caller)
 
     @property
@@ -69,8 +65,3 @@ class LoadedKernel:
         compiled = self._compiled
         signature = f"{label(compiled.name)}({listed(compiled.inputs)}) -> ({listed(compiled.outputs)})"
         return f"<Kernel {signature} for {compiled.target.cpu}>"
-
-
-def compile_kernel(function: Function, target: Target) -> LoadedKernel:
-    require_runnable(target)
-    return LoadedKernel(compile_function(function, target))

@@ -29,7 +29,7 @@ class Library:
     _dropped: ClassVar[list[weakref.ref[Library]]] = []
 
     @signals_held()
-    def __init__(self, code: bytes, imports: Mapping[str, int]) -> None:
+    def __init__(self, objects: Iterable[bytes], imports: Mapping[str, int]) -> None:
         with contextlib.suppress(IndexError):  # other threads may be emptying the list too
             while True:
                 del self._engines[self._dropped.pop()]
@@ -41,7 +41,8 @@ class Library:
             llvm.parse_assembly(""), target_machine(host_target(), optimize=False), use_lmm=True
         )
         self._engines[weakref.ref(self, self._dropped.append)] = self._engine
-        self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+        for code in objects:
+            self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         self._engine.finalize_object()
 
     def address(self, name: str) -> int:

@@ -19,19 +19,17 @@ class Plan(ctypes.Structure):
     _fields_ = (
         ("check", ctypes.c_void_p),
         ("run", ctypes.c_void_p),
-        ("inputs", ctypes.c_int64),  # these seven are counts
+        ("context", ctypes.c_void_p),
+        ("inputs", ctypes.c_int64),  # these six are counts
         ("most_by_position", ctypes.c_int64),
         ("arguments", ctypes.c_int64),
-        ("buffers", ctypes.c_int64),
         ("sizes", ctypes.c_int64),
         ("axes", ctypes.c_int64),
         ("report_length", ctypes.c_int64),
-        ("largest_size", ctypes.c_int64),  # beyond it, an extent might wrap
         ("can_fail", ctypes.c_int64),
         ("argument_table", ctypes.POINTER(Argument)),  # one more entry marks the end of the axes
         ("size_of_axis", ctypes.POINTER(ctypes.c_int64)),  # the size that each axis is, or `sizes` for none
-        ("in_place", ctypes.POINTER(ctypes.c_int64)),  # a flag for each pair of arguments
-        ("constants", ctypes.POINTER(ctypes.c_void_p)),
+        ("in_place", ctypes.c_char_p),  # a flag for each pair of arguments
         ("general_call", ctypes.py_object),
         ("fail", ctypes.py_object),  # raises the error for the bytes of a report
         ("out_keyword", ctypes.py_object),

@@ -47,12 +47,12 @@ def load_source(description: str, write: Callable[[Target], str], given: Mapping
         return tuple(declared), compile_object(text, host_target(), optimize=False)
 
     declared, code = cached(description, host_target(), compile_source)
-    return Library(code, process_symbols(name for name in declared if name not in given) | dict(given))
+    return Library([code], process_symbols(name for name in declared if name not in given) | dict(given))
 
 
 def support_text(target: Target, *more_files: str) -> str:
     """The whole runtime of a kernel, which needs the C library and no Python."""
-    names = "x86.ll" if target.is_x86 else "aarch64.ll", "threads.ll", "scratch.ll", *more_files
+    names = "x86.ll" if target.is_x86 else "aarch64.ll", "threads.ll", "scratch.ll", "overlap.ll", *more_files
     return "".join(Path(__file__).with_name(name).read_text(encoding="utf-8") for name in names)
 
 

@@ -13,6 +13,7 @@ from tensorlang.ir.printer import label
 from tensorlang.lang.expression import Variable
 from tensorlang.lang.tensor import Tensor, as_tensors
 from tensorlang.schedule import restructure
+from tensorlang.schedule.arguments import result_buffers
 from tensorlang.schedule.body import Body, split_into_bodies
 from tensorlang.schedule.legality import listed
 from tensorlang.schedule.safety import Precondition, insert_checks, shape_preconditions
@@ -48,12 +49,10 @@ class Schedule(StageGraph[Stage]):
                 self._add_formula(
                     buffer, buffer.source, inlined=buffer.source.starts_inlined and buffer not in wanted
                 )
-        for buffer in wanted:
-            result = buffer
-            if buffer in self.results or buffer not in self.stages:  # named twice, or an input itself
-                result = Buffer(f"{buffer.name}_copy", buffer.dtype, buffer.shape)
+        self.results = result_buffers(wanted)
+        for buffer, result in zip(wanted, self.results, strict=True):
+            if result is not buffer:
                 self.add(Stage(self, Body.copy(buffer, result, restructure.fresh_axes(len(buffer.shape)))))
-            self.results.append(result)
         self.note_variables(self.stages.values())
 
     def _add_formula(self, buffer: Buffer, written: Formula, inlined: bool) -> None:

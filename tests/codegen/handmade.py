@@ -6,13 +6,14 @@ import mmap
 import numpy as np
 import pytest
 
+from tensorlang.codegen.nest import compile_nest
+from tensorlang.compiler.compile import load_function
 from tensorlang.errors import ArgumentError
 from tensorlang.ir import make
 from tensorlang.ir.expr import FALSE, TRUE, Buffer, Int, Load, Ramp, Var
 from tensorlang.ir.stmt import Block, For, Function, LoopKind, Store
 from tensorlang.ir.types import FLOAT32
 from tensorlang.runtime.host import require_runnable, resolve_target
-from tensorlang.runtime.kernel import compile_kernel
 
 N = Var.size("N")
 
@@ -54,9 +55,8 @@ def function(inputs, outputs, body, name="f", constants=(), sizes=None, **fields
     if sizes is None:
         sizes = {var for argument in (*inputs, *outputs) for size in argument.shape for var in size.variables}
     ordered = tuple(sorted(sizes, key=lambda var: var.name))
-    return Function(
-        name, tuple(inputs), tuple(outputs), tuple(constants), ordered, body, inputs_listed=True, **fields
-    )
+    fields |= {"inputs_listed": True, "last_pass": "memory"}
+    return Function(name, tuple(inputs), tuple(outputs), tuple(constants), ordered, body, **fields)
 
 
 def elementwise(formula, dtypes, lanes=1, kind=LoopKind.SERIAL, streaming=False, tail=True, **fields):
@@ -102,4 +102,10 @@ def kernel(lowered, target=None):
         require_runnable(resolved)
     except ArgumentError as error:
         pytest.skip(str(error))
-    return compile_kernel(lowered, resolved)
+    return load_function(lowered, resolved)
+
+
+def llvm_ir(lowered, target):
+    """Of the whole body as one nest, for any target."""
+    parameters = (*lowered.inputs, *lowered.outputs, *lowered.sizes)
+    return compile_nest("nest", parameters, lowered.body, (), target).llvm_ir

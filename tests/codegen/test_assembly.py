@@ -6,7 +6,6 @@ import pytest
 
 from tensorlang.codegen import abi
 from tensorlang.codegen.compiler import compile_assembly, compile_object
-from tensorlang.codegen.module import emit_module
 from tensorlang.ir import make
 from tensorlang.ir.expr import PRIMITIVES, Call, Cast
 from tensorlang.ir.stmt import Allocate, LoopKind
@@ -20,6 +19,7 @@ from tests.codegen.handmade import (
     dense,
     elementwise,
     function,
+    llvm_ir,
     load,
     loop,
     store,
@@ -31,7 +31,7 @@ TARGETS = ["x86-64", "x86-64-v2", "avx2", "avx512", "aarch64"]
 
 def assembly(lowered, name):
     target = resolve_target(name)
-    return compile_assembly(emit_module(lowered, target)[0], target)
+    return compile_assembly(llvm_ir(lowered, target), target)
 
 
 @pytest.mark.parametrize(

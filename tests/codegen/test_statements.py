@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 
-from tensorlang.codegen.module import emit_module
 from tensorlang.errors import BoundsError
 from tensorlang.ir import make
 from tensorlang.ir.expr import Binary, Cast, Failure, Int, Op, Select, Var
@@ -16,6 +15,7 @@ from tests.codegen.handmade import (
     elementwise,
     function,
     kernel,
+    llvm_ir,
     load,
     loop,
     parallel,
@@ -164,7 +164,7 @@ def test_shared_values_are_emitted_once_across_stores():
     value = load(A, 0)
     for _ in range(200):
         value = Binary(Op.MUL, value, value)
-    text, _ = emit_module(function([A], [B], block(*[store(B, n, value) for n in range(50)])), host_target())
+    text = llvm_ir(function([A], [B], block(*[store(B, n, value) for n in range(50)])), host_target())
     assert text.count("= mul ") == 200
 
 
@@ -175,5 +175,5 @@ def test_chains_of_rare_selects_do_not_explode():
             Select(make.eq(N, 2 * n + side), make.add(value, 1), number(0), rare=True) for side in (0, 1)
         ]
         value = make.add(*sides)
-    text, _ = emit_module(function([A], [B], store(B, 0, value)), host_target())
+    text = llvm_ir(function([A], [B], store(B, 0, value)), host_target())
     assert text.count("\n") < 20_000

@@ -5,15 +5,16 @@ import numpy as np
 import pytest
 
 import tensorlang as tl
-from tensorlang import ops, recipe
+from tensorlang import ops
+from tensorlang.compiler import regions
 from tensorlang.runtime.support import scratch_in_use, take_peak_scratch
 from tests.graph.support import assert_close, graph_of, normal, operators
 
 
 @pytest.fixture
 def compiles(monkeypatch):
-    seen, original = [], recipe.compile_function
-    monkeypatch.setattr(recipe, "compile_function", lambda *given: seen.append(1) or original(*given))
+    seen, original = [], regions.lower_recipe
+    monkeypatch.setattr(regions, "lower_recipe", lambda *given: seen.append(1) or original(*given))
     return seen
 
 

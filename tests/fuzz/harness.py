@@ -18,7 +18,9 @@ import ml_dtypes  # noqa: F401 (it teaches NumPy the name "bfloat16")
 import numpy as np
 
 import tensorlang as tl
+from tensorlang.codegen import nest
 from tensorlang.codegen.compiler import compile_object
+from tensorlang.compiler.compile import load_function
 from tensorlang.ir import make
 from tensorlang.ir.expr import Checked, Failure, Load, Var
 from tensorlang.ir.stmt import Allocate, Assert, Block, For, LoopKind, Stmt, Store, block, statements_of
@@ -28,9 +30,7 @@ from tensorlang.lowering.checks import raise_certain_failure
 from tensorlang.lowering.pipeline import PASSES, after_each_pass
 from tensorlang.lowering.signature import with_free_names
 from tensorlang.lowering.statements import operands
-from tensorlang.runtime import compiled
 from tensorlang.runtime.host import resolve_target
-from tensorlang.runtime.kernel import compile_kernel
 from tensorlang.schedule.guards import scope_nodes
 
 
@@ -118,13 +118,14 @@ def _compile(function, case):
         for later in after_each_pass(function, target):
             if (later.setup, later.body) != (function.setup, function.body):
                 verify(function := with_free_names(later))
+    function = dataclasses.replace(function, last_pass=later.last_pass)
     if not case.watch:
-        return compile_kernel(function, target)
+        return load_function(function, target)
     poisoned = {part: _expanding(getattr(function, part), _with_poison) for part in ("setup", "body")}
     # Without LLVM's optimizer, every access and check stays, and the compile takes far less time.
     _avoid_fast_selection()
-    with mock.patch.object(compiled, "compile_object", functools.partial(compile_object, optimize=False)):
-        return compile_kernel(dataclasses.replace(function, **poisoned), target)
+    with mock.patch.object(nest, "compile_object", functools.partial(compile_object, optimize=False)):
+        return load_function(dataclasses.replace(function, **poisoned), target)
 
 
 @functools.cache

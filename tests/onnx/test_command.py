@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import pytest
 
-from tensorlang.command import main
+from tensorlang.cli.command import main
 from tests.disk import contents, full_disk
 from tests.onnx.models import model, normal
 

@@ -12,9 +12,9 @@ import numpy as np
 import pytest
 
 import tensorlang as tl
-from tensorlang import recipe, version
+from tensorlang.compiler import link
 from tensorlang.ir import plain
-from tensorlang.runtime import cache
+from tensorlang.runtime import cache, sources
 from tensorlang.runtime.host import host_target
 from tests.stored.programs import packed_layer, whole_numbers
 
@@ -26,14 +26,14 @@ def folder(tmp_path, monkeypatch):
     tl.build(packed_layer(WEIGHTS).s)  # the runtime's own entries go elsewhere
     monkeypatch.setenv("TENSORLANG_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setattr(cache, "_memory", {})
-    monkeypatch.setattr(version, "source_digest", lambda: version.SOURCE_DIGEST)
+    monkeypatch.setattr(sources, "are_unchanged", lambda: True)
     return tmp_path / "cache"
 
 
 @pytest.fixture
 def compiles(monkeypatch):
-    seen, original = [], recipe.compile_function
-    monkeypatch.setattr(recipe, "compile_function", lambda *given: seen.append(1) or original(*given))
+    seen, original = [], link.link
+    monkeypatch.setattr(link, "link", lambda *given: seen.append(1) or original(*given))
     return seen
 
 
@@ -170,7 +170,7 @@ def test_both_limits_hold_and_spare_what_is_in_use(folder, monkeypatch):
 
 
 def test_nothing_is_written_once_the_source_has_changed(folder, monkeypatch):
-    monkeypatch.setattr(version, "source_digest", lambda: "edited")
+    monkeypatch.setattr(sources, "are_unchanged", lambda: False)
     assert [is_hit(), is_hit()] == [False, False]
 
 

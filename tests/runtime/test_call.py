@@ -17,8 +17,6 @@ from tensorlang.ir.definition import Data
 from tensorlang.ir.expr import Buffer, Failure, Int, Var
 from tensorlang.ir.stmt import Assert
 from tensorlang.ir.types import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, INT8, INT64, UINT64
-from tensorlang.runtime.compiled import compile_function
-from tensorlang.runtime.host import host_target
 from tensorlang.runtime.kernel import LoadedKernel
 from tests.codegen.handmade import N, block, buffer, elementwise, function, kernel, load, loop, store
 
@@ -306,10 +304,10 @@ def test_inputs_of_one_name_go_by_position():
         kernel(function([buffer("A"), buffer("A")], [b], block()))(A=ramp())
 
 
-def test_compiled_data_is_stored_with_its_own_tables():
+def test_compiled_code_is_stored_without_its_constants():
     table, b = Buffer("T", FLOAT32, (Int(3),), Data(ramp(3) + 5)), buffer("B", FLOAT32, 3)
     lowered = function([], [b], loop(3, lambda i: store(b, i, load(table, i))), constants=[table])
-    loaded = LoadedKernel(plain.load(plain.dump(compile_function(lowered, host_target())).text))
+    loaded = LoadedKernel(plain.load(plain.dump(kernel(lowered)._compiled).text), [table.source.array])
     assert loaded().tolist() == loaded(sizes={}).tolist() == copy.copy(loaded)().tolist() == [5, 6, 7]
 
 

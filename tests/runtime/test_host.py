@@ -2,12 +2,12 @@ from dataclasses import replace
 
 import pytest
 
+from tensorlang.compiler.compile import load_function
 from tensorlang.errors import ArgumentError
 from tensorlang.ir import make
 from tensorlang.ir.types import FLOAT32
 from tensorlang.runtime import host
 from tensorlang.runtime.host import host_target, require_runnable, resolve_target
-from tensorlang.runtime.kernel import compile_kernel
 from tests.codegen.handmade import elementwise
 
 
@@ -40,7 +40,7 @@ def test_unknown_targets_list_the_choices(target):
 def test_another_architecture_is_refused():
     foreign = resolve_target("aarch64" if host_target().is_x86 else "x86-64")
     with pytest.raises(ArgumentError, match="cannot run code for the target"):
-        compile_kernel(elementwise(make.add, [FLOAT32] * 2), foreign)
+        load_function(elementwise(make.add, [FLOAT32] * 2), foreign)
 
 
 def test_missing_features_are_named(monkeypatch):

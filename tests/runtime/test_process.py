@@ -13,13 +13,12 @@ import pytest
 
 import tensorlang as tl
 from tensorlang.codegen.compiler import compile_assembly
-from tensorlang.codegen.module import emit_module
 from tensorlang.codegen.signals import signals_held
 from tensorlang.ir.expr import Call
 from tensorlang.ir.types import INT64
 from tensorlang.runtime.host import resolve_target
 from tensorlang.runtime.support import get_num_threads
-from tests.codegen.handmade import elementwise
+from tests.codegen.handmade import elementwise, llvm_ir
 
 on_x86_linux = pytest.mark.skipif(
     (platform.system(), platform.machine()) != ("Linux", "x86_64"), reason="it knows x86's registers"
@@ -163,5 +162,5 @@ print(kernel(np.ones((70, 70), "f"), np.ones((70, 70), "f")).min())
 def test_the_clock_of_a_profile_reads_a_counter_on_aarch64():
 
     target = resolve_target("aarch64")
-    text, _ = emit_module(elementwise(lambda a: Call("clock", (a,)), [INT64]), target)
+    text = llvm_ir(elementwise(lambda a: Call("clock", (a,)), [INT64]), target)
     assert "CNTVCT_EL0" in compile_assembly(text, target)

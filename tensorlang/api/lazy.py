@@ -6,9 +6,6 @@ import importlib
 import sys
 from collections.abc import Mapping, Sequence
 from types import ModuleType
-from typing import Any, TypeVar
-
-Class = TypeVar("Class", bound=type)
 
 
 def import_on_use(package: str, modules: Sequence[str], names: Mapping[str, str]) -> None:
@@ -22,7 +19,7 @@ def import_on_use(package: str, modules: Sequence[str], names: Mapping[str, str]
             return vars(self).setdefault(name, getattr(module, name) if name in names else module)
 
         def __setattr__(self, name: str, value: object) -> None:
-            """Importing the module `tune` must not hide the function `tune`."""
+            """Importing the module `jit` must not hide the function `jit`."""
             if name not in names or not isinstance(value, ModuleType):
                 super().__setattr__(name, value)
 
@@ -34,13 +31,3 @@ def import_on_use(package: str, modules: Sequence[str], names: Mapping[str, str]
             return sorted({*super().__dir__(), *modules, *names})
 
     sys.modules[package].__class__ = Package
-
-
-def displayed(cls: Class) -> Class:
-    """A notebook shows its instances with `tl.show`."""
-
-    def default_view(self: object, **_: object) -> Any:
-        return sys.modules["tensorlang"].show(self)._repr_mimebundle_()
-
-    cls._repr_mimebundle_ = default_view  # type: ignore[attr-defined]
-    return cls

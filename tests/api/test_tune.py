@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import tensorlang as tl
-from tensorlang import measure
+from tensorlang.compiler import measure
 from tests.disk import contents, full_disk
 
 tuning = sys.modules[tl.tune.__module__]
@@ -58,7 +58,7 @@ def test_only_a_module_that_tune_wrote_is_replaced(normalize, monkeypatch, tmp_p
     for _ in range(2):
         best = tl.tune(Y, {X: x}, 0, save=path, progress=False)
     assert str(runpy.run_path(str(path))["schedule"](Y)) == str(best)
-    monkeypatch.setattr("tensorlang.tune._Search", None)  # the refusal comes first
+    monkeypatch.setattr("tensorlang.api.tune._Search", None)  # the refusal comes first
     for text in ("import os\n", released + "print(1)\n", released.replace("(ni)", "(ni)  # mine (8)")):
         path.write_text(text)
         with pytest.raises(tl.ArgumentError, match="will not overwrite"):

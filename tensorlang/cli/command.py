@@ -16,7 +16,8 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from tensorlang.entry import build
+from tensorlang import __version__
+from tensorlang.api.build import build
 from tensorlang.errors import ArgumentError, TensorlangError
 from tensorlang.graph.graph import Graph
 from tensorlang.ir.printer import label, show_shape
@@ -24,7 +25,6 @@ from tensorlang.onnx import load
 from tensorlang.passes.manager import run as run_passes
 from tensorlang.runtime.saving import replacing, writing_to
 from tensorlang.runtime.support import set_num_threads
-from tensorlang.version import __version__
 
 _Array = npt.NDArray[Any]
 

@@ -1,21 +1,21 @@
-"""The entry point that takes a definition or a graph."""
+"""From a definition to its loops, and from a definition, loops or a graph to native code."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+import functools
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, overload
 
-from tensorlang.build import build as build_kernel
-from tensorlang.build import target_by_keyword
-from tensorlang.errors import ArgumentError, DefinitionError, user_facing
+from tensorlang.compiler.recipe import Tensors, lower_recipe, program_of, recipe_of
+from tensorlang.errors import ArgumentError, DefinitionError, Parameters, Result, user_facing
 from tensorlang.ir.float_mode import in_default_float_mode
 from tensorlang.ir.stmt import Function
 from tensorlang.kernel import Kernel
 from tensorlang.lang.arguments import as_fast_math
 from tensorlang.lang.expression import as_name
 from tensorlang.lang.tensor import Tensor
-from tensorlang.recipe import Tensors
-from tensorlang.runtime.host import resolve_target
+from tensorlang.runtime.host import TARGET_NAMES, resolve_target
 from tensorlang.schedule.schedule import Schedule
 from tensorlang.target import Target
 
@@ -23,6 +23,60 @@ if TYPE_CHECKING:
     from tensorlang.executor.model import Model
     from tensorlang.graph.graph import Graph
     from tensorlang.passes.checked import Pass
+
+# Of other compilers. Options may follow, as in "llvm -mcpu=skylake", "cuda:0" or "nvidia/nvidia-a100".
+_FOREIGN_TARGET = re.compile(
+    r"(llvm|c|cpu|arm_cpu|native|gpu|cuda|nvptx|rocm|opencl|metal|vulkan|webgpu|hexagon|stackvm)(\s+-.*|:\d+)?"
+    r"|(nvidia|apple|aws|raspberry-pi)/.*",
+    re.IGNORECASE,
+)
+
+
+def target_by_keyword(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
+    """TVM's users pass a target by position, where it would be taken for the inputs or for a name."""
+
+    @functools.wraps(function)
+    def call(*arguments: Parameters.args, **named: Parameters.kwargs) -> Result:
+        for given in arguments[1:]:
+            text = given.strip() if isinstance(given, str) else ""
+            if isinstance(given, Target) or text in TARGET_NAMES or _FOREIGN_TARGET.fullmatch(text):
+                raise ArgumentError(
+                    f"{function.__name__} takes a target only as target=, found {given!r} by position. The "
+                    f"targets are CPUs: {', '.join(map(repr, TARGET_NAMES))}. Leave it out for this one, or "
+                    "write name= if it is the kernel's name."
+                )
+        return function(*arguments, **named)
+
+    return call
+
+
+@user_facing
+@target_by_keyword
+@in_default_float_mode
+def lower(
+    what: Schedule | Tensors,
+    inputs: Tensors | None = None,
+    name: str | None = None,
+    fast_math: bool = False,
+    *,
+    sizes: Mapping[Any, int] | None = None,
+    target: Target | str | None = None,
+    after: str | None = None,
+) -> Function:
+    """The loops of a schedule, or of the automatic schedule of some outputs. Bounds are not checked.
+
+    `after` names a later pass, to show the loops as it leaves them.
+    """
+    from tensorlang.lowering.pipeline import PASS_NAMES, after_each_pass  # a cached kernel needs no pass
+
+    if after is not None and after not in PASS_NAMES:
+        raise ArgumentError(f"there is no pass named {after!r}. In order, they are: {', '.join(PASS_NAMES)}.")
+    machine = resolve_target(target)
+    recipe = recipe_of(what, inputs, name, fast_math, sizes)
+    function = lower_recipe(recipe, machine, what if isinstance(what, Schedule) else None)
+    if after is None:
+        return function
+    return next(f for f in after_each_pass(function, machine) if f.last_pass == after)
 
 
 @overload
@@ -67,7 +121,8 @@ def build(
     if isinstance(what, Schedule | Tensor | Sequence | Function):
         if passes is not None:
             raise ArgumentError(f"passes= applies only to a Graph, found {type(what).__name__}.")
-        return build_kernel(what, inputs, name, fast_math, sizes=sizes, target=target)
+        program = program_of(recipe_of(what, inputs, name, fast_math, sizes))
+        return Kernel(program, resolve_target(target), what if isinstance(what, Schedule) else None)
 
     from tensorlang.executor.model import Model  # a program with no graph never pays for these
     from tensorlang.graph.graph import Graph

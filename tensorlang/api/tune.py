@@ -15,9 +15,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tensorlang.api.build import build
 from tensorlang.auto.model import Knobs
-from tensorlang.auto.scheduler import schedule_with
-from tensorlang.build import build
+from tensorlang.auto.scheduler import choose_steps
+from tensorlang.compiler.measure import check_seconds, median_seconds
 from tensorlang.errors import ArgumentError, ScheduleError, user_facing
 from tensorlang.ir.definition import Input
 from tensorlang.lang.arguments import as_argument
@@ -73,9 +74,7 @@ def tune(
     It starts from the automatic schedule, and moves only to one that gives the same result and is measurably
     faster. Ctrl-C returns the best so far. `save` names a file for the Python that rebuilds it.
     """
-    from tqdm import tqdm  # most programs never pay for these imports
-
-    from tensorlang.measure import check_seconds
+    from tqdm import tqdm  # most programs never pay for this import
 
     start = time.perf_counter()
     if save is not None:
@@ -143,7 +142,7 @@ class _Search:
         self.results = plain.results
         reductions = [stage.body.reduction for stage in plain.all_stages() if stage.body.reduction]
         self.may_round = fast_math or any(start.dtype.is_float for r in reductions for start in r.initial)
-        self.best = schedule_with(Knobs(), outputs, self.hints, host_target())
+        self.best = choose_steps(plain, self.hints, host_target())
         self.speedup = 1.0
 
     def run(self, deadline: float) -> Iterator[int]:
@@ -159,7 +158,7 @@ class _Search:
                 value = getattr(leader.knobs, name) * change if name in _SCALED else change
                 knobs = dataclasses.replace(leader.knobs, **{name: value})
                 try:
-                    schedule = schedule_with(knobs, self.outputs, self.hints, host_target())
+                    schedule = choose_steps(Schedule(self.outputs), self.hints, host_target(), knobs)
                     if tuple(schedule.steps) in seen:
                         continue
                     seen.add(tuple(schedule.steps))
@@ -191,8 +190,6 @@ class _Search:
 
 def _gain(candidate: _Candidate, leader: _Candidate) -> float | None:
     """How many times faster it is, if it wins every bout. Taking turns cancels the machine's drift."""
-    from tensorlang.measure import median_seconds
-
     ratios = []
     for bout in range(_BOUTS):
         pair = (candidate, leader)[:: 1 if bout % 2 else -1]

@@ -7,7 +7,7 @@ import tensorlang as tl
 
 
 def test_every_public_name_can_be_listed_and_had():
-    importlib.import_module("tensorlang.tune")
+    importlib.import_module("tensorlang.api.tune")
     assert set(tl.__all__) <= set(dir(tl))
     assert all(getattr(tl, name) is not None for name in tl.__all__)
     assert pickle.loads(pickle.dumps(tl.tune)).__name__ == "tune"

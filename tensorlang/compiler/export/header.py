@@ -8,9 +8,8 @@ from collections.abc import Iterable
 
 from tensorlang.ir.expr import Buffer
 from tensorlang.ir.printer import label, show_shape
-from tensorlang.ir.stmt import Function
 from tensorlang.ir.types import DType
-from tensorlang.target import Target
+from tensorlang.runtime.compiled import Compiled
 
 # Of the runtime that the objects in one program share. Raise it when old and new ones could not.
 ABI_VERSION = 1
@@ -46,27 +45,28 @@ def symbol(name: str) -> str:
     return _identifier("tl_", name)
 
 
-def by_value(buffer: Buffer, function: Function) -> bool:
-    return not buffer.shape and buffer in function.inputs
+def by_value(buffer: Buffer, compiled: Compiled) -> bool:
+    return not buffer.shape and buffer in compiled.inputs
 
 
-def header_text(function: Function, target: Target) -> str:
-    name, arguments = symbol(function.name), (*function.inputs, *function.outputs)
+def header_text(compiled: Compiled) -> str:
+    target = compiled.target
+    name, arguments = symbol(compiled.name), (*compiled.inputs, *compiled.outputs)
     names = _distinct(
-        [_identifier("in_", buffer.name) for buffer in function.inputs]
-        + [_identifier("out_", buffer.name) for buffer in function.outputs]
-        + [_identifier("dim_", size.name) for size in function.sizes]
+        [_identifier("in_", buffer.name) for buffer in compiled.inputs]
+        + [_identifier("out_", buffer.name) for buffer in compiled.outputs]
+        + [_identifier("dim_", size.name) for size in compiled.sizes]
     )
     sizes = [f"int64_t {each}" for each in names[len(arguments) :]]
-    arrays = [_parameter(buffer, each, function) for buffer, each in zip(arguments, names, strict=False)]
+    arrays = [_parameter(buffer, each, compiled) for buffer, each in zip(arguments, names, strict=False)]
     shapes = [show_shape(buffer.shape).replace("\n", "; ") for buffer in arguments]
     legend = [
         f"//   {each}: {label(buffer.name)}, {buffer.dtype} of shape {shape}"
         for buffer, each, shape in zip(arguments, names, shapes, strict=False)
     ]
-    rank = sum(len(buffer.shape) for buffer in function.outputs)
+    rank = sum(len(buffer.shape) for buffer in compiled.outputs)
     lines = [
-        f"// {label(function.name)}, exported by tensorlang for {target.cpu} on {target.triple}.",
+        f"// {label(compiled.name)}, exported by tensorlang for {target.cpu} on {target.triple}.",
         "// Link its object file with -pthread -lm.",
         f"#ifndef TENSORLANG_HEADER_{name}",
         f"#define TENSORLANG_HEADER_{name}",
@@ -111,11 +111,11 @@ def _distinct(names: Iterable[str]) -> list[str]:
     return list(taken)
 
 
-def _parameter(buffer: Buffer, name: str, function: Function) -> str:
+def _parameter(buffer: Buffer, name: str, compiled: Compiled) -> str:
     element = _c_type(buffer.dtype)
-    if by_value(buffer, function):
+    if by_value(buffer, compiled):
         return f"{element} {name}"
-    return f"{'const ' if buffer in function.inputs else ''}{element} *{name}"
+    return f"{'const ' if buffer in compiled.inputs else ''}{element} *{name}"
 
 
 def _c_type(dtype: DType) -> str:

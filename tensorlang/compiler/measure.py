@@ -3,27 +3,36 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
 import statistics
 import time
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from tensorlang.arith.numeric import is_index_arithmetic, value_at
 from tensorlang.auto.model import Knobs, Profile, Setting
+from tensorlang.auto.regions import join_regions
+from tensorlang.compiler.compile import load_function
+from tensorlang.compiler.link import link
+from tensorlang.compiler.recipe import schedule_of
 from tensorlang.errors import ArgumentError
-from tensorlang.ir import make
-from tensorlang.ir.expr import Binary, Buffer, Call, Expr, Int, Load, Op, Var
+from tensorlang.ir import plain
+from tensorlang.ir.definition import Data
+from tensorlang.ir.expr import Binary, Buffer, Call, Int, Load, Op, Var
+from tensorlang.ir.float_mode import in_default_float_mode
 from tensorlang.ir.node import IRNode
-from tensorlang.ir.printer import label
+from tensorlang.ir.printer import brief_label, label
+from tensorlang.ir.program import Program, Recipe
 from tensorlang.ir.stmt import For, LoopKind, Stmt, Store, block, statements_of
 from tensorlang.ir.traverse import rewrite
 from tensorlang.ir.types import INDEX, INT64
-from tensorlang.lowering.pipeline import for_code_generation, lower_schedule
-from tensorlang.recipe import Recipe
-from tensorlang.runtime.kernel import compile_kernel
+from tensorlang.lang.arguments import as_argument
+from tensorlang.lang.tensor import Tensor
+from tensorlang.lowering.pipeline import lower_schedule
+from tensorlang.reference.sizes import bind_sizes, shape_at, size_at
+from tensorlang.runtime.kernel import LoadedKernel
 from tensorlang.schedule.guards import scope_nodes
 from tensorlang.schedule.schedule import Schedule
 from tensorlang.schedule.stage import Stage
@@ -96,6 +105,32 @@ def median_seconds(call: Callable[[], object], seconds: float) -> float:
     return statistics.median(times)
 
 
+def time_calls(
+    kernel: LoadedKernel, program: Program, inputs: Sequence[object], sizes: object, seconds: float
+) -> Timing:
+    call, compiled = _repeatable(kernel, inputs, sizes), kernel._compiled
+    shapes = [(b, as_argument(x, b, "input").shape) for b, x in zip(compiled.inputs, inputs, strict=True)]
+    bound = bind_sizes(shapes, compiled.sizes, sizes)
+    constants = [x for x in plain.identities(program) if isinstance(x, Buffer) and isinstance(x.source, Data)]
+    size = sum(math.prod(shape_at(x, bound)) * x.dtype.itemsize for x in (*compiled.arguments, *constants))
+    total: int | None = 0
+    for region in program.regions:
+        what, own = region.recipe.what, bound | {var: size_at(value, bound) for var, value in region.sizes}
+        count = (
+            count_operations(Schedule([*map(Tensor, what)]), own, compiled.target)
+            if isinstance(what, tuple)
+            else None
+        )
+        total = None if total is None or count is None else total + count
+    return Timing(median_seconds(call, seconds), total, size)
+
+
+def _repeatable(kernel: LoadedKernel, inputs: Sequence[object], sizes: object) -> Callable[[], Any]:
+    """A call that fills the same outputs each time."""
+    call = functools.partial(kernel, *inputs, **({} if sizes is None else {"sizes": sizes}))
+    return functools.partial(call, out=call())
+
+
 def count_operations(schedule: Schedule, sizes: Mapping[Var, int], target: Target) -> int | None:
     """The arithmetic on data in plain loops, unless data says how long they are.
 
@@ -127,9 +162,11 @@ def count_operations(schedule: Schedule, sizes: Mapping[Var, int], target: Targe
     return total
 
 
-def profile_stages(recipe: Recipe, target: Target, run: Callable[[Any], Any], seconds: float) -> StageTimes:
-    """Build the kernel again on one thread, with a clock around each stage. `run` calls a kernel."""
-    if (schedule := recipe.schedule(target)) is None:
+def profile_stages(
+    recipe: Recipe, target: Target, inputs: Sequence[object], sizes: object, seconds: float
+) -> StageTimes:
+    """Build the kernel again on one thread, with a clock around each stage."""
+    if (schedule := schedule_of(recipe, target)) is None:
         raise ArgumentError("a kernel that was built from loops has no stages. Build its schedule instead.")
     prepared = schedule.constants()
     timed = [
@@ -140,43 +177,60 @@ def profile_stages(recipe: Recipe, target: Target, run: Callable[[Any], Any], se
     ticks = Buffer("ticks", INT64, (Int(len(timed)),))
 
     def with_clock(stage: Stage, loops: Stmt) -> Stmt:
-        if stage not in timed:
-            return loops
-        so_far = Load(ticks, (Int(timed.index(stage)),))
-        before, after = (
-            Store(ticks, so_far.indices, Binary(op, so_far, Call("clock", (so_far,))))
-            for op in (Op.SUB, Op.ADD)
-        )
-        return block([before, *statements_of(loops), after])
+        return block(_clocked(ticks, timed.index(stage), statements_of(loops))) if stage in timed else loops
 
     def serial(node: IRNode) -> IRNode:
-        return (
-            node.replace(kind=LoopKind.SERIAL)
-            if isinstance(node, For) and node.kind is LoopKind.PARALLEL
-            else node
-        )
+        is_parallel = isinstance(node, For) and node.kind is LoopKind.PARALLEL
+        return node.replace(kind=LoopKind.SERIAL) if is_parallel else node
 
     function = lower_schedule(schedule, recipe.inputs, recipe.name, recipe.fast_math, with_clock)
-    zero: Expr = make.const(0, INT64)
-    body = block(
-        [
-            *(Store(ticks, (Int(n),), zero) for n in range(len(timed))),
-            *statements_of(rewrite(function.body, serial)),
-        ]
-    )
     function = dataclasses.replace(
-        function, body=body, outputs=(*function.outputs, ticks), in_place=frozenset()
+        function,
+        body=rewrite(function.body, serial),
+        outputs=(*function.outputs, ticks),
+        in_place=frozenset(),
     )
-    kernel = compile_kernel(for_code_generation(function, target), target)
-    call = run(kernel)
-    totals: Counter[Stage] = Counter()
-
-    def record() -> None:
-        for stage, count in zip(timed, call()[-1].tolist(), strict=True):
-            totals[stage] += count
-            if stage.compute_level:  # its time lies within that stage's
-                totals[schedule[stage.compute_level.stage]] -= count
-
-    whole = median_seconds(record, seconds) / max(totals.total(), 1)
+    whole = dict(
+        zip(timed, _seconds_by_clock(load_function(function, target), inputs, sizes, seconds), strict=True)
+    )
+    own = whole.copy()
+    for stage in timed:
+        if stage.compute_level:  # its time lies within that stage's
+            own[schedule[stage.compute_level.stage]] -= whole[stage]
+    scale = sum(whole.values()) / (sum(own.values()) or 1)
     names = (", ".join(label(buffer.name) for buffer in stage.body.buffers) for stage in timed)
-    return StageTimes(tuple(zip(names, (totals[stage] * whole for stage in timed), strict=True)))
+    return StageTimes(tuple(zip(names, (own[stage] * scale for stage in timed), strict=True)))
+
+
+@in_default_float_mode
+def profile_regions(
+    program: Program, target: Target, inputs: Sequence[object], sizes: object, seconds: float
+) -> StageTimes:
+    """Link the program again with a clock around each region, which meets the caches as in a real call."""
+    program = join_regions(program, target)
+    ticks = Buffer("ticks", INT64, (Int(len(program.regions)),))
+    program = dataclasses.replace(program, outputs=(*program.outputs, ticks))
+    arrays = plain.dump(program).attachments
+    kernel = LoadedKernel(
+        link(program, target, arrays, instrument=functools.partial(_clocked, ticks)), arrays
+    )
+    names = (f"{n:3} {brief_label(region.recipe.name)}" for n, region in enumerate(program.regions))
+    return StageTimes(tuple(zip(names, _seconds_by_clock(kernel, inputs, sizes, seconds), strict=True)))
+
+
+def _clocked(ticks: Buffer, n: int, statements: Sequence[Stmt]) -> list[Stmt]:
+    so_far = Load(ticks, (Int(n),))
+    before, after = (
+        Store(ticks, so_far.indices, Binary(op, so_far, Call("clock", (so_far,)))) for op in (Op.SUB, Op.ADD)
+    )
+    return [before, *statements, after]
+
+
+def _seconds_by_clock(
+    kernel: LoadedKernel, inputs: Sequence[object], sizes: object, seconds: float
+) -> list[float]:
+    """A call's time, shared out by the ticks that it adds to its last output."""
+    call = _repeatable(kernel, inputs, sizes)
+    ticks = call()[-1]
+    ticks[:] = 0
+    return list((median_seconds(call, seconds) * ticks / max(ticks.sum(), 1)).tolist())

@@ -1,0 +1,1 @@
+"""What users call to compile: `build`, `lower`, `simplify` and `tune`."""

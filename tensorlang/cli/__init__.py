@@ -1,0 +1,1 @@
+"""The `tensorlang` command."""

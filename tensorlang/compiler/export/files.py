@@ -1,0 +1,69 @@
+"""One object file for a program: its code, its C interface and a copy of the runtime.
+
+The runtime's symbols are weak, so all the kernels in a program share one thread pool.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from tensorlang.codegen.compiler import compile_object
+from tensorlang.codegen.writer import merged_modules
+from tensorlang.compiler.compile import compile_program
+from tensorlang.compiler.export.header import header_text, is_our_header
+from tensorlang.compiler.export.wrapper import wrapper_text
+from tensorlang.errors import ArgumentError
+from tensorlang.ir.arrays import Array
+from tensorlang.ir.program import Program
+from tensorlang.lang.expression import as_name
+from tensorlang.runtime.compiled import Compiled
+from tensorlang.runtime.saving import refuse_foreign, replacing, writing_to
+from tensorlang.runtime.support import support_text
+from tensorlang.target import Target
+
+_UNNAMED = ("compute", "recurrence", "scatter", "graph", "<lambda>")  # two such would clash in one program
+
+
+def export_files(
+    program: Program, target: Target, path: str | os.PathLike[str], name: str | None
+) -> tuple[Path, Path]:
+    if not isinstance(path, str | os.PathLike) or Path(path).name in ("", ".."):
+        raise ArgumentError(f"export needs the name of a file, such as 'build/blur', found {path!r}.")
+    if "linux" not in target.triple:
+        raise ArgumentError(f"export writes objects for Linux, not {target.triple}. Name such a target.")
+    stem = re.sub(r"\.[oh]$", "", str(Path(path)))
+    object_file, header = Path(f"{stem}.o"), Path(f"{stem}.h")
+    name = as_name(name, header.stem if program.name in _UNNAMED else program.name)
+    compiled, arrays = compile_program(dataclasses.replace(program, name=name), target)
+    code = compile_object(_program_text(compiled, arrays), target)
+    declarations = header_text(compiled).encode()
+    with writing_to(path):
+        refuse_foreign(object_file, _is_our_object)
+        refuse_foreign(header, is_our_header)
+        object_file.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(object_file, header) as files:
+            for file, content in zip(files, (code, declarations), strict=True):
+                file.write(content)
+    return object_file, header
+
+
+def _is_our_object(content: bytes) -> bool:
+    """By a symbol of the runtime that no header declares, so that a caller's object does not hold it."""
+    return content.startswith(b"\x7fELF") and b"tensorlang_reset_scratch\0" in content
+
+
+def _program_text(compiled: Compiled, arrays: Sequence[Array]) -> str:
+    target = compiled.target
+    kernel = re.sub(r"^define (?!internal)", "define internal ", compiled.llvm_ir, flags=re.MULTILINE)
+    runtime = support_text(target, "standalone.ll")
+    runtime = re.sub(r"^(define|@\w+ =) (?!internal)", r"\1 weak ", runtime, flags=re.MULTILINE)
+    # The copy that the linker keeps may serve a kernel for a lesser CPU.
+    cpu, features = ("x86-64", "+sse2") if target.is_x86 else ("generic", "+neon")
+    runtime = runtime.replace(
+        " nounwind {", f' nounwind "target-cpu"="{cpu}" "target-features"="{features}" {{'
+    )
+    return merged_modules([kernel, runtime, wrapper_text(compiled, arrays)])

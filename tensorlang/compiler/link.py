@@ -1,0 +1,154 @@
+"""A program as one driver and the nests that it calls."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from typing import cast
+
+from tensorlang.auto.hints import usual_bytes, usual_sizes
+from tensorlang.auto.regions import join_regions
+from tensorlang.codegen import abi
+from tensorlang.codegen.driver import Workspace, compile_driver
+from tensorlang.compiler.nests import Nests
+from tensorlang.compiler.regions import lower_regions
+from tensorlang.ir import make
+from tensorlang.ir.arrays import Array
+from tensorlang.ir.definition import Data
+from tensorlang.ir.expr import Buffer, Expr, Failure, Var
+from tensorlang.ir.printer import label
+from tensorlang.ir.program import Program
+from tensorlang.ir.stmt import Allocate, Assert, Block, Function, Invoke, Stmt, statements_of
+from tensorlang.ir.types import MAX_SIZE
+from tensorlang.lowering.checks import size_checks
+from tensorlang.lowering.memory import STACK_BYTES, share_slots, static_bytes
+from tensorlang.lowering.statements import statements_in
+from tensorlang.runtime.compiled import Compiled
+from tensorlang.schedule.safety import shape_preconditions
+from tensorlang.schedule.schedule import Schedule
+from tensorlang.target import CACHE_LINE, Target
+
+Instrument = Callable[[int, Sequence[Stmt]], Sequence[Stmt]]  # adds to the calls of the region of that number
+
+
+def link(
+    program: Program,
+    target: Target,
+    arrays: Sequence[Array],
+    schedule: Schedule | None = None,
+    instrument: Instrument = lambda number, calls: calls,
+) -> Compiled:
+    """`arrays` hold the constants. `schedule` is that of a program's one region, if it is at hand."""
+    program, nests = join_regions(program, target), Nests(target)
+    function = _driver(program, list(lower_regions(program.regions, nests, schedule)), instrument)
+    arguments = [*function.inputs, *function.outputs]
+    usual = usual_sizes(function.sizes, [*arguments, *_scratch(function.body)], dict(program.sizes))
+    spare_stack = STACK_BYTES - max((each.stack_bytes for each in nests.code.values()), default=0)
+    setup = Block(tuple(each for step in statements_of(function.setup) for each in statements_of(step)))
+    workspaces = {
+        name: _workspace(body, functools.partial(usual_bytes, sizes=usual), spare_stack)
+        for name, body in ((abi.SETUP, setup), (abi.RUN, function.body))
+    }
+    places = {id(array): n for n, array in enumerate(arrays)}
+
+    def places_of(constants: Sequence[Buffer]) -> tuple[int, ...]:
+        return tuple(places[id(cast(Data, each.source).array)] for each in constants)
+
+    bare = tuple(Buffer(each.name, each.dtype, each.shape) for each in arguments)
+    return Compiled(
+        name=program.name,
+        target=target,
+        inputs=bare[: len(function.inputs)],
+        outputs=bare[len(function.inputs) :],
+        sizes=function.sizes,
+        constants=places_of(function.constants),
+        prepared=function.prepared,
+        setup_steps=tuple(places_of(_constants(step)) for step in statements_of(function.setup)),
+        driver=compile_driver(function, list(nests.code), workspaces, target),
+        nests=tuple(nests.code.values()),
+        in_place=function.in_place,
+        can_fail_midway=_can_fail_midway(function),
+        outputs_by_position=program.outputs_by_position,
+    )
+
+
+def _driver(program: Program, parts: Sequence[Function], instrument: Instrument) -> Function:
+    """The regions' calls, end to end."""
+    arguments = dict.fromkeys((*program.inputs, *program.outputs))
+    calls: list[Stmt] = []
+    for n, (region, part) in enumerate(zip(program.regions, parts, strict=True)):
+        calls += [Allocate(each) for each in region.outputs if each not in arguments]
+        calls += instrument(n, statements_of(part.body))
+    body = Block(tuple(calls))
+    setup = Block(tuple(Block(statements_of(part.setup)) for part in parts if part.prepared))
+    axes = [size for each in arguments for size in each.shape]
+    nodes = [*axes, *program.checks, *(size for each in _scratch(body) for size in each.shape)]
+    others = {
+        var for node in (*nodes, *(size for part in parts for size in part.sizes)) for var in node.variables
+    }
+    # In an order that no schedule changes, since an exported function takes them so.
+    sizes = dict.fromkeys(
+        [*(x for x in axes if isinstance(x, Var)), *sorted(others, key=lambda var: var.name)]
+    )
+    checks = [
+        *(_in_range(size, f"the size {size}") for size in sizes),
+        *program.checks,
+        *(check for part in parts for check in statements_of(part.checks)),
+        *_shape_checks(list(arguments)),
+    ]
+    (first, *later), region = parts, program.regions[0]
+    in_place = frozenset(
+        (program.inputs.index(region.inputs[i]), program.outputs.index(region.outputs[o]))
+        for i, o in first.in_place
+        if not later and region.inputs[i] in program.inputs and region.inputs.count(region.inputs[i]) == 1
+        if region.outputs[o] in program.outputs
+    )
+    return Function(
+        program.name,
+        program.inputs,
+        program.outputs,
+        tuple(_constants(Block((setup, body)))),
+        tuple(sizes),
+        body,
+        Block(tuple(dict.fromkeys(checks))),
+        in_place,
+        setup=setup,
+        prepared=tuple(each for part in parts for each in part.prepared),
+    )
+
+
+def _shape_checks(arguments: Sequence[Buffer]) -> Iterator[Stmt]:
+    """An axis that is worked out from the sizes might wrap, or be longer than any size."""
+    yield from statements_of(size_checks(each for x in arguments for each in shape_preconditions(x)))
+    for buffer in arguments:
+        for axis, size in enumerate(buffer.shape):
+            if size.variables and not isinstance(size, Var):
+                yield _in_range(size, f"axis {axis} of {label(buffer.name)}")
+
+
+def _in_range(size: Expr, role: str) -> Stmt:
+    failure = Failure("ArgumentError", (f"{role} must lie between 0 and 2**40, found ", "."), (size,))
+    return Assert(make.all_of([make.ge(size, 0), make.le(size, MAX_SIZE)]), failure)
+
+
+def _scratch(body: Stmt) -> list[Buffer]:
+    return [each.buffer for each in statements_of(body) if isinstance(each, Allocate)]
+
+
+def _constants(body: Stmt) -> list[Buffer]:
+    used = (buffer for each in statements_in(body) if isinstance(each, Invoke) for buffer in each.buffers)
+    return [buffer for buffer in dict.fromkeys(used) if isinstance(buffer.source, Data)]
+
+
+def _workspace(body: Stmt, usual_bytes: Callable[[Buffer], int], spare_stack: int) -> Workspace:
+    slots = share_slots(body, usual_bytes)
+    size = sum(max(map(static_bytes, slot)) + CACHE_LINE for slot in slots)
+    largest = max(_scratch(body), key=usual_bytes, default=None)
+    return Workspace(slots, largest, int(size) if size <= spare_stack else None)
+
+
+def _can_fail_midway(function: Function) -> bool:
+    calls = [each for each in statements_of(function.body) if isinstance(each, Invoke)]
+    outputs = set(function.outputs)
+    return any(each.failures for each in itertools.dropwhile(lambda x: outputs.isdisjoint(x.buffers), calls))

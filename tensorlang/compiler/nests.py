@@ -1,0 +1,69 @@
+"""Compile each root-level loop nest of a function, and leave a function that only invokes them."""
+
+from __future__ import annotations
+
+import dataclasses
+import hashlib
+
+from tensorlang.arith.facts import Facts
+from tensorlang.arith.simplify import Simplifier
+from tensorlang.codegen.abi import ObjectCode
+from tensorlang.codegen.nest import compile_nest
+from tensorlang.ir import plain
+from tensorlang.ir.expr import Buffer, Failure
+from tensorlang.ir.stmt import Allocate, For, Function, Invoke, Stmt, block
+from tensorlang.ir.types import BOOL
+from tensorlang.lowering.checks import raise_certain_failure
+from tensorlang.lowering.outline import Outlined, outline, root_nests
+from tensorlang.lowering.pipeline import PASSES, with_setup
+from tensorlang.lowering.statements import statements_in
+from tensorlang.runtime.cache import cached
+from tensorlang.target import Target
+
+
+class Nests:
+    """The distinct loop nests of one build."""
+
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.code: dict[str, ObjectCode] = {}  # by symbol
+
+    def invoked_by(self, function: Function) -> Function:
+        """It has been through no pass, or through them all."""
+        is_finished = bool(function.last_pass)
+        if not is_finished:
+            raise_certain_failure(function.checks)
+            function = with_setup(function)
+
+        def invoked(body: Stmt) -> Stmt:
+            return block(
+                each if isinstance(each, Allocate) else self._invoke(each, function, is_finished)
+                for each in root_nests(body)
+            )
+
+        checks = function.checks
+        if any(isinstance(each, For) for each in statements_in(checks)):
+            checks = self._invoke(checks, function, True)
+        return dataclasses.replace(
+            function, checks=checks, setup=invoked(function.setup), body=invoked(function.body)
+        )
+
+    def _invoke(self, nest: Stmt, function: Function, is_finished: bool) -> Invoke:
+        outlined, site = outline(nest, function, is_finished)
+        text = plain.dump(outlined).text
+        symbol = f"nest_{hashlib.sha256(text.encode()).hexdigest()[:24]}"
+        if symbol not in self.code:
+            self.code[symbol] = cached(text, self.target, lambda: self._compile(symbol, outlined))
+        failures = (
+            Failure(message.error, tuple(map(site.spelled_out, message.text)), ())
+            for message in self.code[symbol].messages
+        )
+        return Invoke(symbol, site.buffers, site.sizes, tuple(failures))
+
+    def _compile(self, symbol: str, nest: Outlined) -> ObjectCode:
+        body = nest.body
+        if not nest.is_finished:
+            known = Simplifier(Facts.about([Buffer("extents", BOOL, nest.extents)]))
+            for run in PASSES.values():
+                body = run(body, known, self.target)
+        return compile_nest(symbol, (*nest.buffers, *nest.sizes), body, nest.aliased, self.target)

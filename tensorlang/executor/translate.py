@@ -1,0 +1,94 @@
+"""A graph as a Program, with a region for each node. The scheduler decides which of those share loops."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from tensorlang.graph.custom import bound_sizes
+from tensorlang.graph.definitions import Views, as_tensor
+from tensorlang.graph.graph import Graph
+from tensorlang.graph.node import Node
+from tensorlang.ir.expr import Buffer, Var
+from tensorlang.ir.program import Program, Recipe, Region
+from tensorlang.ir.stmt import Assert
+from tensorlang.lang.tensor import Tensor
+from tensorlang.reference.sizes import size_at
+from tensorlang.schedule.schedule import Schedule
+
+
+def graph_program(
+    graph: Graph, name: str, output_names: Sequence[str], fast_math: bool, usual: Mapping[Var, int]
+) -> Program:
+    graph = _with_own_outputs(graph)
+    owners = _owners(graph)
+    hints = tuple(sorted((size.name, value) for size, value in usual.items()))
+    operands: dict[Node, Tensor] = {}  # each node as later ones read it
+    arrays = {
+        owners[node]: Buffer(own_name, node.type.element, node.type.sizes)
+        for node, own_name in zip(graph.outputs, output_names, strict=True)
+    }
+    views: Views = {}
+    regions = []
+    for node in graph.nodes:
+        is_constant = node.op == "constant"
+        operands[node] = node.as_constant(node.name) if is_constant else node.type.placeholder(node.name)
+        if node.op == "reshape":
+            continue
+        if node.op in ("input", "constant"):
+            arrays[node] = operands[node].buffer
+            continue
+        result = arrays.setdefault(node, Buffer(node.name, node.type.element, node.type.sizes))
+        if node.op == "compute":
+            regions.append(
+                _own_region(node, [arrays[owners[x]] for x in node.inputs], result, fast_math, usual)
+            )
+            continue
+        read = [each for each in dict.fromkeys(node.inputs) if each.op != "constant"]
+        what, inputs = as_tensor(node, operands, views).buffer, tuple(operands[x].buffer for x in read)
+        recipe = Recipe(node.name, (what,), inputs, None, fast_math, hints)
+        regions.append(Region(recipe, tuple(arrays[owners[x]] for x in read), (result,), joinable=True))
+    return Program(
+        name,
+        tuple(arrays[node] for node in graph.inputs),
+        tuple(arrays[owners[node]] for node in graph.outputs),
+        tuple(regions),
+        tuple(Assert(*each) for each in graph.requirements),
+        hints,
+    )
+
+
+def _own_region(
+    node: Node, inputs: Sequence[Buffer], result: Buffer, fast_math: bool, usual: Mapping[Var, int]
+) -> Region:
+    """Of a user's own Compute, which has Dims of its own and may have a schedule."""
+    what, placeholders = (node.attributes[key] for key in ("definition", "placeholders"))
+    steps = tuple(what.steps) if isinstance(what, Schedule) else None
+    output = what.outputs[0] if isinstance(what, Schedule) else what
+    bound = bound_sizes(placeholders, node.inputs)
+    known = {
+        var: max(size_at(size, usual), 0) for var, size in bound.items() if size.variables <= usual.keys()
+    }
+    hints = {var.name: value for var, value in usual.items() if var not in bound}
+    hints |= {var.name: value for var, value in known.items()}
+    buffers = tuple(each.buffer for each in placeholders)
+    recipe = Recipe(node.name, (output.buffer,), buffers, steps, fast_math, tuple(sorted(hints.items())))
+    return Region(recipe, tuple(inputs), (result,), tuple(bound.items()))
+
+
+def _owners(graph: Graph) -> dict[Node, Node]:
+    """The node whose memory each one is. A reshape of something stored needs no loops."""
+    owners: dict[Node, Node] = {}
+    for node in graph.nodes:
+        owners[node] = owners[node.inputs[0]] if node.op == "reshape" else node
+    return owners
+
+
+def _with_own_outputs(graph: Graph) -> Graph:
+    """Copy each output whose memory is an input's, a constant's or another output's."""
+    result, owners = graph.with_nodes(graph.nodes, []), _owners(graph)
+    taken = {node for node in graph.nodes if node.op in ("input", "constant")}
+    for node in graph.outputs:
+        copy = Node("broadcast_to", node.name, node.type._replace(weak=False), (node,), {"shape": node.shape})
+        result.outputs.append(result.add(copy).node if owners[node] in taken else node)
+        taken.add(owners[node])
+    return result

@@ -1,0 +1,85 @@
+"""A compiled program in this process: its nests loaded, and its constants set up."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import weakref
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+
+from tensorlang.codegen import abi
+from tensorlang.errors import ArgumentError, BoundsError, user_facing
+from tensorlang.ir.arrays import Array, aligned_empty, release_pages
+from tensorlang.ir.expr import Buffer
+from tensorlang.ir.float_mode import in_default_float_mode
+from tensorlang.ir.printer import label
+from tensorlang.reference.sizes import shape_at
+from tensorlang.runtime.call_stub import ALIGNED_FROM
+from tensorlang.runtime.compiled import Compiled
+from tensorlang.runtime.host import require_runnable
+from tensorlang.runtime.loader import Library, process_symbols
+from tensorlang.runtime.support import once, support
+
+_EntryPoint = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_void_p] * 4)
+_ERRORS = {"ArgumentError": ArgumentError, "BoundsError": BoundsError, "MemoryError": MemoryError}
+_loaded: weakref.WeakValueDictionary[tuple[bytes, ...], Library] = weakref.WeakValueDictionary()
+
+
+@once
+def _imports() -> dict[str, int]:
+    return process_symbols(abi.LIBRARY_SYMBOLS) | {
+        name: support().address(name) for name in abi.RUNTIME_SYMBOLS
+    }
+
+
+class LoadedCode:
+    """It owns all that its `context` points to."""
+
+    def __init__(self, compiled: Compiled, arrays: Sequence[Array]) -> None:
+        require_runnable(compiled.target)
+        self.compiled = compiled
+        objects = tuple(each.code for each in (compiled.driver, *compiled.nests))
+        self.library = _loaded.get(objects) or _loaded.setdefault(objects, Library(objects, _imports()))
+        self._arrays = [arrays[place] for place in compiled.constants]
+        self._arrays += [new_array(each, shape_at(each, {}), "storage") for each in compiled.prepared]
+        addresses = [self.library.address(nest.symbol) for nest in compiled.nests]
+        addresses += [array.ctypes.data for array in self._arrays]
+        self.context = (ctypes.c_void_p * len(addresses))(*addresses)
+        self._set_up(arrays)
+
+    @in_default_float_mode
+    def _set_up(self, arrays: Sequence[Array]) -> None:
+        for step, places in enumerate(self.compiled.setup_steps):
+            self._enter(abi.SETUP, None, [step])
+            for place in places:  # what was packed is seldom read again
+                release_pages(arrays[place])
+
+    def check(self, sizes: Sequence[int]) -> None:
+        """Raise what a call at these sizes would."""
+        axes = sum(len(buffer.shape) for buffer in self.compiled.arguments)
+        self._enter(abi.CHECK, (ctypes.c_int64 * axes)(), sizes)
+
+    def _enter(self, symbol: str, table: object, words: Sequence[int]) -> None:
+        report = (ctypes.c_int64 * self.compiled.report_length)()
+        given = (ctypes.c_int64 * len(words))(*words)
+        if _EntryPoint(self.library.address(symbol))(self.context, table, given, report):
+            self.fail(bytes(report))
+
+    @user_facing
+    def fail(self, report: bytes) -> None:
+        code, *values = memoryview(report).cast("q")
+        message = self.compiled.driver.messages[code - 1]
+        rest = [f"{value}{piece}" for value, piece in zip(values, message.text[1:], strict=False)]
+        raise _ERRORS[message.error](message.text[0] + "".join(rest))
+
+
+def new_array(buffer: Buffer, shape: tuple[int, ...], role: Literal["output", "storage"]) -> Array:
+    dtype = buffer.dtype.numpy
+    is_small_output = role == "output" and math.prod(shape) * dtype.itemsize < ALIGNED_FROM
+    try:
+        return np.empty(shape, dtype) if is_small_output else aligned_empty(shape, dtype)
+    except (MemoryError, ValueError):
+        raise MemoryError(f"cannot allocate {role} {label(buffer.name)}, {dtype} of shape {shape}.") from None
