@@ -52,7 +52,7 @@ def test_only_a_module_that_tune_wrote_is_replaced(normalize, monkeypatch, tmp_p
     X, Y, x = normalize
     path, released = (
         tmp_path / "tuned.py",
-        (Path(__file__).parent / "stored/format-1/tuned.py.txt").read_text(),
+        (Path(__file__).parents[1] / "stored/format-1/tuned.py.txt").read_text(),
     )
     path.write_text(released)
     for _ in range(2):
@@ -105,7 +105,7 @@ def test_a_candidate_with_a_wrong_result_is_never_timed(normalize, monkeypatch):
     ("seconds", "expected"), [([1, 1, 1, 1], 2), ([1, 1, 2.1, 1], None), ([1.98] * 4, None)]
 )
 def test_a_candidate_has_to_win_every_bout(monkeypatch, seconds, expected):
-    monkeypatch.setattr(measure, "median_seconds", lambda call, budget: call())
+    monkeypatch.setattr(tuning, "median_seconds", lambda call, budget: call())
     candidate, leader = (tuning._Candidate(None, None, call) for call in (iter(seconds).__next__, lambda: 2))
     assert tuning._gain(candidate, leader) == expected
 

@@ -62,18 +62,19 @@ def test_concurrent_callers(scanning):
 
 
 def test_equal_kernels_compile_once_whatever_their_weights(compiles):
-    weights = [normal(11, 11, seed=n) / 3 for n in range(4)]
+    weights = [normal(1100, 1100, seed=n) / 30 for n in range(4)]
 
     def network(xp, x):
         for w in weights:
             x = xp.maximum(x @ w + w[0], 0)
         return x
 
-    model = tl.build(graph_of(lambda x: network(ops, x), (3, 11)))
+    model = tl.build(graph_of(lambda x: network(ops, x), (3, 1100)))
     assert (len(model.kernels), len(compiles)) == (4, 1)
-    assert_close(model(normal(3, 11)), network(np, normal(3, 11)))
+    np.testing.assert_allclose(model(normal(3, 1100)), network(np, normal(3, 1100)), atol=1e-4)
     assert str(model.kernels[0]).startswith("function 'matmul:add:maximum' (x, ")
-    assert model.llvm_ir == model.kernels[0].kernel.llvm_ir and "tensorlang_run" in model.assembly
+    assert model.llvm_ir.count("@nest_") == model.kernels[0].kernel.llvm_ir.count("@nest_") > 0
+    assert "tensorlang_run" in model.assembly
 
 
 def test_the_builtin_keeps_all_that_it_points_to_alive():
@@ -149,7 +150,7 @@ def test_a_kernels_failure_names_the_node_and_frees_the_workspace():
 def test_a_workspace_too_large_is_a_memory_error():
     g = tl.Graph()
     g.output(g.arange("n", "float32").cumsum(0).cumsum(0)[:1])
-    with pytest.raises(MemoryError, match="workspace of graph, which is 8388608 MiB"):
+    with pytest.raises(MemoryError, match="workspace, which is 8388608 MiB"):
         tl.build(g)(sizes={"n": 1 << 40})
 
 

@@ -215,16 +215,14 @@ def start(root, prelude=""):
 def compiled_anything(process):
     result, modules = process.communicate(timeout=120)[0].splitlines()
     assert result == "[[0.0, 1.0], [2.0, 4.0]]"
-    slow = {
-        f"tensorlang.{name}" for name in ("auto", "lowering", "mathlib", "codegen.module", "ops", "graph")
-    }
+    slow = {f"tensorlang.{name}" for name in ("auto", "lowering", "mathlib", "codegen.nest", "ops", "graph")}
     return {"sympy", *slow} & set(modules.split())
 
 
 def test_a_second_process_compiles_nothing_until_the_compiler_changes(installed, folder):
     assert "sympy" in compiled_anything(start(installed))
     written = {entry: entry.stat().st_ino for entry in entries(folder)}
-    assert len(written) == 3  # the kernel, the pool and the call stub
+    assert len(written) == 5  # the kernel, its two nests, the pool and the call stub
     assert not compiled_anything(start(installed))
     assert {entry: entry.stat().st_ino for entry in entries(folder)} == written
     with open(installed / "tensorlang" / "lowering" / "unroll.py", "a") as source:

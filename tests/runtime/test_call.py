@@ -320,7 +320,7 @@ def test_a_kernel_describes_itself(add):
 
 def test_a_dropped_kernel_dies_at_once_and_its_call_outlives_it():
     double = kernel(elementwise(lambda a: make.add(a, a), [FLOAT32]))
-    call, library = double.__call__, weakref.ref(double._caller.library)
+    call, library = double.__call__, weakref.ref(double._caller.code.library)
     del double
     kernel(elementwise(lambda a: a, [FLOAT32]))
     assert call(ramp(2)).tolist() == [0, 2]

@@ -41,7 +41,7 @@ from tensorlang.runtime.loader import Library
 
 def work():
     code = compile_object("define i32 @f() { ret i32 1 }", host_target())
-    Library(code, {}).address("f")
+    Library([code], {}).address("f")
 
 def interrupt_at(point):
     left = point

@@ -25,7 +25,7 @@ def scale():
 
 @pytest.fixture
 def natively():
-    with mock.patch.object(Caller, "__call__", side_effect=AssertionError("the general call was used")):
+    with mock.patch.object(Caller, "bind", side_effect=AssertionError("the sizes were bound in Python")):
         yield
 
 
@@ -62,7 +62,7 @@ def test_quantized_arrays_are_unwrapped_only_when_their_type_is_right():
     Q = tl.Placeholder("N", QUARTERS, "Q")
     outputs = [tl.Compute("N", lambda i: (Q[i] + 1).astype(QUARTERS)), tl.Compute("N", lambda i: Q[i] * 4)]
     kernel, raw = tl.build(tl.Schedule(outputs)), np.int8([1, -2])
-    with mock.patch.object(Caller, "__call__", side_effect=AssertionError("the general call was used")):
+    with mock.patch.object(Caller, "bind", side_effect=AssertionError("the sizes were bound in Python")):
         quantized, real = kernel(tl.QuantizedArray(raw, QUARTERS))
     assert (quantized.dtype, quantized.data.tolist(), real.tolist()) == (QUARTERS, [5, 2], [1, -2])
     for wrong in (raw, Foreign(raw), tl.QuantizedArray(raw, tl.qint8(0.5))):
