@@ -2,6 +2,9 @@
 
 from typing import TYPE_CHECKING
 
+from tensorlang.runtime import sources as _sources  # noqa: F401  # first, to see the files as they are loaded
+
+# isort: split
 from tensorlang.api.build import build, lower
 from tensorlang.api.lazy import import_on_use
 from tensorlang.api.simplify import simplify
@@ -78,7 +81,6 @@ from tensorlang.lang.transcendental import (
     tanh,
 )
 from tensorlang.reference.evaluate import evaluate
-from tensorlang.runtime import sources as _  # noqa: F401  # isort: split
 from tensorlang.runtime.host import host_target
 from tensorlang.runtime.support import set_num_threads
 from tensorlang.schedule.schedule import Schedule
