@@ -123,7 +123,8 @@ def test_a_graph_pickles_with_its_names_and_requirements():
 def test_a_built_graph_pickles_with_its_options():
     model = tl.build(network(WEIGHTS), name="net", fast_math=True, sizes={"batch": 7})
     loaded = reloaded(model)
-    assert (repr(loaded), loaded.options, loaded.llvm_ir) == (repr(model), model.options, model.llvm_ir)
+    assert (repr(loaded), loaded.llvm_ir) == (repr(model), model.llvm_ir)
+    assert loaded.kernels[0].recipe.fast_math and ("batch", 7) in loaded.kernels[0].recipe.sizes
     assert_same_bits(loaded(x=ROWS), model(ROWS))
 
 
@@ -141,7 +142,7 @@ def shifted(x, *, by=2.0):
 @pytest.mark.parametrize("protocol", range(2, pickle.HIGHEST_PROTOCOL + 1))
 def test_a_jitted_function_pickles_by_name_and_is_compiled_once_where_it_arrives(protocol):
     loaded = pickle.loads(pickle.dumps(shifted, protocol))
-    assert (loaded.__name__, loaded.build(ROWS).options.fast_math) == ("shifted", True)
+    assert (loaded.__name__, loaded.build(ROWS).kernels[0].recipe.fast_math) == ("shifted", True)
     np.testing.assert_array_equal(loaded(ROWS), ROWS - ROWS.max(axis=-1, keepdims=True) + 2)
     assert pickle.loads(pickle.dumps(loaded, protocol)).build(ROWS) is loaded.build(ROWS)
 

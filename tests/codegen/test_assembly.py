@@ -149,4 +149,4 @@ def test_gathers_and_the_runtime_compile_for_every_target(target):
 
 @pytest.mark.parametrize("target", TARGETS)
 def test_three_narrowed_bytes_compile(target):
-    assert "tensorlang_run:" in assembly(elementwise(lambda a: Cast(INT8, a), [UINT64], 3), target)
+    assert "nest:" in assembly(elementwise(lambda a: Cast(INT8, a), [UINT64], 3), target)

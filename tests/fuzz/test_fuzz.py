@@ -88,8 +88,8 @@ s = tl.Schedule(T)"""
 
 
 def test_scratch_that_is_one_element_short_is_caught(monkeypatch):
-    sound = regions.Span
-    monkeypatch.setattr(regions, "Span", lambda low, high, size: sound(low, high, make.sub(size, 1)))
+    sound = regions.AxisBounds
+    monkeypatch.setattr(regions, "AxisBounds", lambda low, high, size: sound(low, high, make.sub(size, 1)))
     assert first_seed_with("scratch out of bounds") is not None
 
 

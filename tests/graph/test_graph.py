@@ -141,13 +141,13 @@ def test_subscripts_are_numpys(key):
     assert_close(Interpreter({})(graph_of(lambda v: v[key], x.shape), x), x[key], 0)
 
 
-def test_constants_are_copied_only_if_they_could_change():
+def test_constants_are_copied_even_if_read_only():
     g, writable = tl.Graph(), normal(8)
     view = writable[:]
     view.flags.writeable = False
     fixed = np.frombuffer(writable.tobytes(), np.float32).reshape(2, 4)
     shared = [np.shares_memory(g.constant(x).node.attrs["value"], x) for x in (writable, view, fixed)]
-    assert shared == [False, False, True]
+    assert shared == [False, False, False]
 
 
 def test_a_graph_takes_in_another():

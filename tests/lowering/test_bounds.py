@@ -32,7 +32,7 @@ def test_symbolic_sizes_fail_at_the_call_before_anything_is_written():
     check(kernel, [data(0), data(0)], data(0))
     out = np.full(20, 77, "f")
     with pytest.raises(tl.BoundsError, match=r"B reads A out of range: index 38 \(2 \* i\).* size is 38"):
-        kernel(data(38), data(20), out)
+        kernel(data(38), data(20), out=out)
     assert (out == 77).all()
     with pytest.raises(IndexError):
         kernel.output_shapes((38,), (20,))

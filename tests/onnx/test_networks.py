@@ -69,7 +69,8 @@ def test_primitives_fuse_and_size_arithmetic_leaves_nothing(encoder):
     graph = encoder[0].graph
     assert "concatenate" not in ops_of(graph)
     assert {"mean", "pow", "sqrt", "divide"} <= {each.op for each in operators_in(graph.outputs[0])}
-    assert any({"matmul", "softmax"} <= {x.op for x in operators_in(node)} for node in graph.nodes)
+    loops = [str(each) for each in encoder[0].kernels]
+    assert any("exp(" in each and "muladd(" in each for each in loops)  # a softmax in a product's loops
     assert "erf" not in [node.op for node in graph.nodes]
 
 
@@ -93,8 +94,7 @@ def test_usual_sizes_survive_a_pickle_and_yield_to_the_caller(encoder):
     graph = pickle.loads(pickle.dumps(tl.onnx.load(encoder[1])))
     assert graph.usual_sizes == {"batch": 1, "length": 128}
     small = tl.onnx.load(model("m (float[n, k] x) => (float[n, k] y) { y = Neg(x) }"))
-    chosen = tl.build(small, sizes={"k": 5}).options.sizes
-    assert {size.name: value for size, value in chosen.items()} == {"n": 1, "k": 5}
+    assert dict(tl.build(small, sizes={"k": 5}).kernels[0].recipe.sizes) == {"n": 1, "k": 5}
 
 
 def test_a_classifier_folds_its_batch_norm_and_turns_its_layout_once():

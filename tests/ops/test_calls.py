@@ -28,7 +28,7 @@ def test_sizes_scales_and_parameters_cause_no_compile(monkeypatch):
         assert (tl.ops.clip(x.astype(int), -n, n) == np.clip(x.astype(int), -n, n)).all()
 
     calls((5,), 1)
-    monkeypatch.setattr(elementwise, "build", lambda *_, **__: pytest.fail("compiled again"))
+    monkeypatch.setattr(elementwise, "host_kernel", lambda *_, **__: pytest.fail("compiled again"))
     for n, shape in enumerate([(), (0,), (1, 1), (3, 0, 2), (70, 3, 11)], 2):
         calls(shape, n)
 

@@ -88,7 +88,7 @@ def test_on_arrays(case):
 
 def test_on_arrays_one_kernel_serves_many_sizes_and_fills_out(monkeypatch):
     ops.sum(normal(3, 4), -1)
-    monkeypatch.setattr("tensorlang.ops.structured.build", None)
+    monkeypatch.setattr("tensorlang.ops.structured.host_kernel", None)
     x, out = normal(9, 70), np.empty(9, np.float32)
     assert ops.sum(x, axis=1, out=out) is out
     assert_close(out, x.sum(1))

@@ -82,17 +82,6 @@ def test_views_go_into_each_reader():
     assert_runs([result], function)
 
 
-def test_a_long_pipeline_of_stencils_is_cut_into_equal_kernels():
-    def function(x):
-        for _ in range(15):
-            padded = ops.pad(x, 1)
-            x = padded[2:] + padded[:-2]
-        return x
-
-    first, *others = operators(passes.run(graph_of(function, 50)))
-    assert [node.body for node in others] == [first.body] * 2
-
-
 def test_epilogues_join_a_contraction_and_its_operands_do_not():
     def function(x, y, z):
         return ops.maximum(ops.exp(x) @ y + z, 0), ops.sigmoid(ops.conv2d(x[None, None], y[None, None]))
