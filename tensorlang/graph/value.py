@@ -15,7 +15,8 @@ from tensorlang.ir.printer import label
 from tensorlang.ir.types import DType
 from tensorlang.lang.dtypes import DTypeLike
 from tensorlang.lang.expression import as_name
-from tensorlang.ops.operator import OPERATORS, Operator, Recorded
+from tensorlang.ops.elementwise import operator_of
+from tensorlang.ops.operator import Operator, Recorded
 from tensorlang.ops.sizes import Size, product
 
 if TYPE_CHECKING:
@@ -74,7 +75,7 @@ class Value(Recorded):
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         """`array * value` arrives here, and so does `np.exp(value)`."""
-        operator: Any = ops.pow if ufunc is np.power else OPERATORS.get(ufunc.__name__)
+        operator: Any = operator_of(ufunc)
         if operator is None or method != "__call__" or options:
             raise DefinitionError(
                 f"this call of np.{ufunc.__name__} cannot take {self!r}, a value of a graph. Use tl.ops, "

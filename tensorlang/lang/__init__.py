@@ -1,1 +1,1 @@
-"""What users write, and the evaluator that says what it means."""
+"""What users write."""

@@ -1,8 +1,11 @@
-"""Element functions that are exact or correctly rounded."""
+"""The functions of `mathlib`'s table, on the expressions that users write."""
 
 from __future__ import annotations
 
+import functools
+import inspect
 import math
+from collections.abc import Callable
 
 from tensorlang.errors import DefinitionError
 from tensorlang.ir.expr import Call, Op, Select
@@ -11,6 +14,65 @@ from tensorlang.lang import operators, promotion
 from tensorlang.lang.dtypes import DTypeLike, as_dtype
 from tensorlang.lang.expression import Expr, ExprLike, operand
 from tensorlang.lang.promotion import Operand, cast, common_type, float_type, stored_type
+from tensorlang.mathlib.table import TABLE, ElementFunction, TypeRule
+
+
+@functools.cache
+def element_function(name: str) -> Callable[..., Expr]:
+    """What users call as `tl.<name>`."""
+    row = TABLE[name]
+    function: Callable[..., Expr] = (
+        globals()[name] if row.type_rule is TypeRule.COMPOSED else _function_of(row)
+    )
+    return function
+
+
+def _function_of(row: ElementFunction) -> Callable[..., Expr]:
+    kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+    signature = inspect.Signature([inspect.Parameter(name, kind) for name in row.parameters])
+
+    def function(*given: ExprLike, **named: ExprLike) -> Expr:
+        if named or len(given) != len(row.parameters):
+            try:
+                given = signature.bind(*given, **named).args
+            except TypeError as error:
+                raise TypeError(f"{row.name}{signature}: {error}") from None
+        return _by_type_rule(row, *given)
+
+    function.__module__ = "tensorlang"  # where a pickle finds it
+    function.__name__ = function.__qualname__ = row.name
+    function.__doc__, vars(function)["__signature__"] = row.doc, signature
+    return function
+
+
+def _by_type_rule(row: ElementFunction, *arguments: ExprLike) -> Expr:
+    match row.type_rule, row.expansion:
+        case TypeRule.PROMOTED, Op() as op:
+            return Expr(operators.binary(op, *map(operand, arguments)))
+        case TypeRule.INTEGER, _:
+            return _integer_call(row.name, *map(operand, arguments))
+        case TypeRule.ROUNDING, _ if not (value := _in_arithmetic(*arguments)).node.dtype.is_float:
+            return value
+    return _float_call(row.name, *arguments)
+
+
+def _float_call(name: str, *arguments: ExprLike) -> Expr:
+    operands = [operand(argument) for argument in arguments]
+    dtype = float_type(*operands)
+    node = Call(name, tuple(promotion.convert(each, dtype) for each in operands))
+    return Expr(Operand(node, all(each.weak for each in operands)))
+
+
+def _integer_call(name: str, x: Operand) -> Expr:
+    if x.node.dtype == BOOL:
+        raise DefinitionError(f"{name} takes an integer, not a bool. Convert it with astype.")
+    _require_bits(name, x, "an integer")
+    return Expr(Operand(Call(name, (promotion.convert(x, stored_type(x)),)), x.weak))
+
+
+minimum, maximum = element_function("minimum"), element_function("maximum")
+
+# The rest are the table's composed rows.
 
 
 def where(condition: ExprLike, x: ExprLike, y: ExprLike) -> Expr:
@@ -20,16 +82,6 @@ def where(condition: ExprLike, x: ExprLike, y: ExprLike) -> Expr:
     dtype = common_type(as_bool, then, otherwise)
     node = Select(as_bool.node, promotion.convert(then, dtype), promotion.convert(otherwise, dtype))
     return Expr(Operand(node, test.weak and then.weak and otherwise.weak))
-
-
-def minimum(x: ExprLike, y: ExprLike) -> Expr:
-    """The lesser of two values, or NaN if either is."""
-    return Expr(operators.binary(Op.MIN, operand(x), operand(y)))
-
-
-def maximum(x: ExprLike, y: ExprLike) -> Expr:
-    """The greater of two values, or NaN if either is."""
-    return Expr(operators.binary(Op.MAX, operand(x), operand(y)))
 
 
 def clip(x: ExprLike, lo: ExprLike | None, hi: ExprLike | None) -> Expr:
@@ -53,9 +105,33 @@ def abs(x: ExprLike) -> Expr:
     return Expr(operators.absolute(operand(x)))
 
 
-def sqrt(x: ExprLike) -> Expr:
-    """The square root, correctly rounded."""
-    return float_call("sqrt", x)
+def fabs(x: ExprLike) -> Expr:
+    """The magnitude, as a float."""
+    return _float_call("abs", x)
+
+
+def fmin(x: ExprLike, y: ExprLike) -> Expr:
+    """The lesser of two values, which is NaN only if both are."""
+    return where(isnan(x), y, where(isnan(y), x, minimum(x, y)))
+
+
+def fmax(x: ExprLike, y: ExprLike) -> Expr:
+    """The greater of two values, which is NaN only if both are."""
+    return where(isnan(x), y, where(isnan(y), x, maximum(x, y)))
+
+
+def fmod(x: ExprLike, y: ExprLike) -> Expr:
+    """The remainder of a division that rounds toward zero, so it has the sign of `x`."""
+    a, b = Expr(operand(x)), Expr(operand(y))
+    if common_type(a.as_operand(), b.as_operand()).is_float:
+        return _float_call("fmod", a, b)
+    floored = a % b
+    return where((floored != 0) & ((a < 0) ^ (b < 0)), floored - b, floored)
+
+
+def pow(x: ExprLike, y: ExprLike) -> Expr:
+    """`x ** y`."""
+    return Expr(operators.power(operand(x), operand(y)))
 
 
 def fma(x: ExprLike, y: ExprLike, z: ExprLike) -> Expr:
@@ -63,22 +139,22 @@ def fma(x: ExprLike, y: ExprLike, z: ExprLike) -> Expr:
     operands = operand(x), operand(y), operand(z)
     dtype = common_type(*operands)
     if dtype.is_float:
-        return float_call("fma", x, y, z)
+        return _float_call("fma", x, y, z)
     weak = all(each.weak for each in operands)
     a, b, c = (Expr(Operand(promotion.convert(each, dtype), weak)) for each in operands)
     return a * b + c
 
 
-def float_call(name: str, *arguments: ExprLike) -> Expr:
-    operands = [operand(argument) for argument in arguments]
-    dtype = float_type(*operands)
-    node = Call(name, tuple(promotion.convert(each, dtype) for each in operands))
-    return Expr(Operand(node, all(each.weak for each in operands)))
-
-
 def negative(x: ExprLike) -> Expr:
     """`-x`."""
     return Expr(operators.negative(operand(x)))
+
+
+def reciprocal(x: ExprLike) -> Expr:
+    """`1 / x`, in the type of `x`, so an integer's is truncated."""
+    value = _in_arithmetic(x)
+    dtype = INT8 if value.node.dtype == BOOL else stored_type(value.as_operand())
+    return 1 / value if dtype.is_float else (1 / value).astype(dtype)
 
 
 def sign(x: ExprLike) -> Expr:
@@ -97,26 +173,6 @@ def square(x: ExprLike) -> Expr:
     if value.node.dtype == BOOL:
         value = value.astype(INT8)
     return value * value
-
-
-def rint(x: ExprLike) -> Expr:
-    """The nearest whole number, as a float. A tie goes to the even one."""
-    return float_call("rint", x)
-
-
-def floor(x: ExprLike) -> Expr:
-    """The greatest whole number that is not above `x`, in the type of `x`."""
-    return _rounded("floor", x)
-
-
-def ceil(x: ExprLike) -> Expr:
-    """The least whole number that is not below `x`, in the type of `x`."""
-    return _rounded("ceil", x)
-
-
-def trunc(x: ExprLike) -> Expr:
-    """`x` without its fraction, in the type of `x`."""
-    return _rounded("trunc", x)
 
 
 def isnan(x: ExprLike) -> Expr:
@@ -141,14 +197,24 @@ def bitwise_not(x: ExprLike) -> Expr:
     return Expr(operators.invert(operand(x)))
 
 
-def popcount(x: ExprLike) -> Expr:
-    """How many of an integer's two's-complement bits are set, in its own type."""
-    return _count_bits("popcount", operand(x))
+def logical_and(x: ExprLike, y: ExprLike) -> Expr:
+    """Whether neither is zero."""
+    return _truth(x) & _truth(y)
 
 
-def count_leading_zeros(x: ExprLike) -> Expr:
-    """How many zeros precede an integer's highest set bit, in its own type. For 0 it is the type's width."""
-    return _count_bits("count_leading_zeros", operand(x))
+def logical_or(x: ExprLike, y: ExprLike) -> Expr:
+    """Whether either is other than zero."""
+    return _truth(x) | _truth(y)
+
+
+def logical_xor(x: ExprLike, y: ExprLike) -> Expr:
+    """Whether just one is zero."""
+    return _truth(x) ^ _truth(y)
+
+
+def logical_not(x: ExprLike) -> Expr:
+    """Whether it is zero."""
+    return ~_truth(x)
 
 
 def convert(x: ExprLike, dtype: DTypeLike) -> Expr:
@@ -157,10 +223,37 @@ def convert(x: ExprLike, dtype: DTypeLike) -> Expr:
     if not wanted.is_integer or value.node.dtype == BOOL:
         return value.astype(wanted)
     if not value.node.dtype.is_integer:
-        return rint(value.astype(FLOAT64 if value.node.dtype == FLOAT64 else FLOAT32)).astype(wanted)
+        real = value.astype(FLOAT64 if value.node.dtype == FLOAT64 else FLOAT32)
+        return _float_call("rint", real).astype(wanted)
     own = value.node.dtype
     lo, hi = wanted.lowest if wanted.lowest > own.lowest else None, min(wanted.highest, own.highest)
     return clip(value, lo, hi if hi < own.highest else None).astype(wanted)
+
+
+def elu(x: ExprLike, alpha: ExprLike = 1.0) -> Expr:
+    """`x` where it is positive, else `alpha * expm1(x)`."""
+    return _rounded_once(
+        lambda x, alpha: where(x > 0, x, alpha * _float_call("expm1", where(x > 0, 0, x))), x, alpha
+    )
+
+
+def leaky_relu(x: ExprLike, slope: ExprLike = 0.01) -> Expr:
+    """`slope * x` where `x` is negative, else `x`."""
+    return _rounded_once(lambda x, slope: where(x < 0, slope * x, x), x, slope)
+
+
+def _rounded_once(formula: Callable[..., Expr], *arguments: ExprLike) -> Expr:
+    """A formula of several steps, which a narrow float takes in float32."""
+    operands = [operand(argument) for argument in arguments]
+    dtype, weak = float_type(*operands), all(each.weak for each in operands)
+    working = FLOAT32 if dtype.bits < 32 else dtype
+    result = formula(*(Expr(Operand(cast(each, working), False)) for each in operands))
+    return Expr(Operand(cast(result.as_operand(), dtype), weak))
+
+
+def _truth(x: ExprLike) -> Expr:
+    value = operand(x)
+    return Expr(Operand(cast(value, BOOL), value.weak))
 
 
 def _in_arithmetic(x: ExprLike) -> Expr:
@@ -169,20 +262,8 @@ def _in_arithmetic(x: ExprLike) -> Expr:
     return Expr(Operand(cast(value, common_type(value)), value.weak))
 
 
-def _rounded(name: str, x: ExprLike) -> Expr:
-    value = _in_arithmetic(x)
-    return float_call(name, value) if value.node.dtype.is_float else value
-
-
 def _require_bits(name: str, x: Operand, expected: str) -> None:
     if common_type(x).is_float:
         raise DefinitionError(
             f"{name} takes {expected}, not {x.node.dtype}. Use view for its bits, or astype for its value."
         )
-
-
-def _count_bits(name: str, x: Operand) -> Expr:
-    if x.node.dtype == BOOL:
-        raise DefinitionError(f"{name} takes an integer, not a bool. Convert it with astype.")
-    _require_bits(name, x, "an integer")
-    return Expr(Operand(Call(name, (promotion.convert(x, stored_type(x)),)), x.weak))

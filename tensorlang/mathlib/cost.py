@@ -1,4 +1,4 @@
-"""What each element function costs, for the automatic scheduler."""
+"""What each element function costs, counted from its expansion."""
 
 from __future__ import annotations
 
@@ -9,10 +9,11 @@ from tensorlang.ir.node import IRNode
 from tensorlang.ir.traverse import postorder
 from tensorlang.ir.types import DType
 from tensorlang.mathlib.expand import expand_node
+from tensorlang.mathlib.table import TABLE
 from tensorlang.target import Target
 
 _TYPICAL = Target("x86_64", "x86-64-v3", frozenset({"sse4.1", "avx2", "fma", "f16c"}))
-_ARGUMENTS = {"atan2": 2, "pow": 2, "copysign": 2, "fmod": 2, "fma": 3, "muladd": 3}
+_ROW_OF_PRIMITIVE = {"muladd": "fma", "invert": "bitwise_not"}
 _SLOW_PRIMITIVES = {"sqrt": 10, "popcount": 10, "count_leading_zeros": 20, "fmod": 200}
 _DIVISION = 6
 
@@ -20,7 +21,8 @@ _DIVISION = 6
 @functools.cache
 def cost(name: str, dtype: DType) -> int:
     """Roughly how many vector instructions one Call takes, on inputs that are not rare."""
-    arguments = tuple(Var.fresh("x", dtype) for _ in range(_ARGUMENTS.get(name, 1)))
+    row = TABLE[_ROW_OF_PRIMITIVE.get(name, name)]
+    arguments = tuple(Var.fresh(each, dtype) for each in row.parameters)
     return sum(map(_own_cost, postorder([expand_node(Call(name, arguments), _TYPICAL)], _usual_children)))
 
 

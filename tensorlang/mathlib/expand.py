@@ -18,34 +18,15 @@ from tensorlang.ir.node import IRNode
 from tensorlang.ir.stmt import Let, Stmt
 from tensorlang.ir.traverse import rewrite
 from tensorlang.ir.types import FLOAT64, INT32, UINT16, DType
-from tensorlang.mathlib import exponential, gaussian, logarithm, narrow, powers, rounding, trigonometric
-from tensorlang.mathlib.floats import Goal
+from tensorlang.mathlib import narrow, rounding
+from tensorlang.mathlib.floats import MathContext
 from tensorlang.mathlib.lane import Lane, call, constant
 from tensorlang.mathlib.narrow import is_narrow
 from tensorlang.mathlib.quantized import dequantize, quantize, raw_type
+from tensorlang.mathlib.table import TABLE
 from tensorlang.target import Target
 
-_ROUNDINGS = {f.__name__: f for f in (rounding.rint, rounding.floor, rounding.ceil, rounding.trunc)}
-_FUNCTIONS: dict[str, Callable[..., Lane]] = {
-    **_ROUNDINGS,
-    "exp": exponential.exp,
-    "exp2": exponential.exp2,
-    "expm1": exponential.expm1,
-    "tanh": exponential.tanh,
-    "sigmoid": exponential.sigmoid,
-    "log": logarithm.log,
-    "log2": logarithm.log2,
-    "log1p": logarithm.log1p,
-    "sin": trigonometric.sin,
-    "cos": trigonometric.cos,
-    "atan2": trigonometric.atan2,
-    "erf": gaussian.erf,
-    "gelu": gaussian.gelu,
-    "hardswish": gaussian.hardswish,
-    "rsqrt": powers.rsqrt,
-    "cbrt": powers.cbrt,
-    "pow": powers.power,
-}
+_ROUNDINGS = (rounding.rint, rounding.floor, rounding.ceil, rounding.trunc)
 _DIVISIONS = {Op.FLOORDIV: rounding.floor_divide, Op.MOD: rounding.remainder}
 
 _SIGN = 0x8000
@@ -64,9 +45,9 @@ def expand_node(node: IRNode, target: Target) -> IRNode:
     """Expand one node whose children are expanded already."""
     match node:
         case Call(name, arguments):
-            return _call(Goal(node.dtype, target), name, [Lane(each) for each in arguments]).node
+            return _call(MathContext(node.dtype, target), name, [Lane(each) for each in arguments]).node
         case Binary(op, a, b) if a.dtype.is_float:
-            return _arithmetic(Goal(a.dtype, target), op, Lane(a), Lane(b)).node
+            return _arithmetic(MathContext(a.dtype, target), op, Lane(a), Lane(b)).node
         case Cast(dtype, value) if _is_storage_only(dtype) or _is_storage_only(value.dtype):
             return _convert(Lane(value), dtype, target).node
         case Float(value, dtype) | Int(value, dtype) if _is_storage_only(dtype):
@@ -89,26 +70,27 @@ def _bits_type(dtype: DType) -> DType:
     return raw_type(dtype) if dtype.is_quantized else UINT16
 
 
-def _call(goal: Goal, name: str, arguments: list[Lane]) -> Lane:
-    dtype, target = goal.dtype, goal.target
+def _call(context: MathContext, name: str, arguments: list[Lane]) -> Lane:
+    dtype, target = context.dtype, context.target
     if is_narrow(dtype):
         if name in _ON_NARROW_BITS:
             return _ON_NARROW_BITS[name](*(each.view(UINT16) for each in arguments)).view(dtype)
         arguments = [narrow.widen(each, target) for each in arguments]
         if name in ("fma", "muladd"):
             return narrow.narrow_result(narrow.fused_multiply_add(*arguments), dtype, target)
-    result = _FUNCTIONS[name](goal, *arguments) if name in _FUNCTIONS else call(name, *arguments)
+    expansion = TABLE[name].expansion if name in TABLE else None
+    result = expansion(context, *arguments) if callable(expansion) else call(name, *arguments)
     if not is_narrow(dtype):
         return result
     # Of the rest, a square root is never a tie, and fmod is exact.
-    return (narrow.narrow_exact if name in _ROUNDINGS else narrow.narrow_estimate)(result, dtype, target)
+    return (narrow.narrow_exact if expansion in _ROUNDINGS else narrow.narrow_estimate)(result, dtype, target)
 
 
-def _arithmetic(goal: Goal, op: Op, a: Lane, b: Lane) -> Lane:
-    dtype, target = goal.dtype, goal.target
+def _arithmetic(context: MathContext, op: Op, a: Lane, b: Lane) -> Lane:
+    dtype, target = context.dtype, context.target
     if is_narrow(dtype):
         a, b = narrow.widen(a, target), narrow.widen(b, target)
-    result = _DIVISIONS[op](goal, a, b) if op in _DIVISIONS else Lane(Binary(op, a.node, b.node))
+    result = _DIVISIONS[op](context, a, b) if op in _DIVISIONS else Lane(Binary(op, a.node, b.node))
     if not is_narrow(dtype) or op in COMPARISONS:
         return result
     return (narrow.narrow_exact if op in (Op.MIN, Op.MAX) else narrow.narrow_result)(result, dtype, target)

@@ -10,14 +10,14 @@ import math
 from tensorlang.mathlib.coefficients import EXP, EXP2, EXP_RATIO, EXPM1
 from tensorlang.mathlib.floats import (
     LN2,
-    Goal,
+    MathContext,
     bits_of,
     exact_sum,
     exceeds,
+    exponent_factor,
     format_of,
     nearest_integer,
     power_of_two,
-    split,
     subtract_multiple,
 )
 from tensorlang.mathlib.lane import Lane, at_least, at_most, copysign, muladd, rarely, where
@@ -25,74 +25,85 @@ from tensorlang.mathlib.lane import Lane, at_least, at_most, copysign, muladd, r
 _LOG2_E = float(1 / LN2)
 
 
-def exp(goal: Goal, x: Lane) -> Lane:
+def exp(context: MathContext, x: Lane) -> Lane:
     n, n_bits = nearest_integer(x, _LOG2_E)
-    near_one = goal.polynomial(subtract_multiple(x, n, ln2_parts(goal, x)), EXP, leading=[1])
+    near_one = context.polynomial(subtract_multiple(x, n, ln2_parts(context, x)), EXP, leading=[1])
     return rarely(_is_far(x, math.log(2)), _scale_far(near_one, n), _scale(near_one, n_bits))
 
 
-def exp2(goal: Goal, x: Lane) -> Lane:
+def exp2(context: MathContext, x: Lane) -> Lane:
     n, _ = nearest_integer(x)
-    far = _scale_far(goal.polynomial(x - n, EXP2, leading=[1]), n)
-    return rarely(_is_far(x, 1), far, moderate_exp2(goal, x))
+    far = _scale_far(context.polynomial(x - n, EXP2, leading=[1]), n)
+    return rarely(_is_far(x, 1), far, moderate_exp2(context, x))
 
 
-def moderate_exp2(goal: Goal, x: Lane) -> Lane:
+def moderate_exp2(context: MathContext, x: Lane) -> Lane:
     """`2**x` where that is a normal number, and anything at all elsewhere."""
     n, n_bits = nearest_integer(x)
-    return _scale(goal.polynomial(x - n, EXP2, leading=[1]), n_bits)
+    return _scale(context.polynomial(x - n, EXP2, leading=[1]), n_bits)
 
 
-def exp_of_sum(goal: Goal, high: Lane, low: Lane) -> Lane:
+def exp_of_sum(context: MathContext, high: Lane, low: Lane) -> Lane:
     """`exp(high + low)` with little more than one rounding, so that a result that can be exact is."""
     n, n_bits = nearest_integer(high, _LOG2_E)
-    ln2_high, ln2_low = ln2_parts(goal, high)
+    ln2_high, ln2_low = ln2_parts(context, high)
     head, tail = muladd(n, -ln2_high, high), muladd(n, -ln2_low, low)
     r = head + tail
     total, lost = exact_sum(r.like(1), head)
-    near_one = total + muladd(r * r, goal.polynomial(r, EXPM1), tail + lost)
+    near_one = total + muladd(r * r, context.polynomial(r, EXPM1), tail + lost)
     return rarely(_is_far(high, math.log(2)), _scale_far(near_one, n), _scale(near_one, n_bits))
 
 
-def expm1(goal: Goal, x: Lane) -> Lane:
+def expm1(context: MathContext, x: Lane) -> Lane:
     bounded = at_least(x, -_vanishing(x))
-    n, scale, fraction = _expm1_terms(goal, bounded, ln2_parts(goal, x))
+    n, scale, fraction = _expm1_terms(context, bounded, ln2_parts(context, x))
     usual = copysign(muladd(scale, fraction, scale - 1), x)
     return rarely(x > (format_of(x).bias - 2) * math.log(2), _scale_far(fraction + 1, n), usual)
 
 
-def tanh(goal: Goal, x: Lane) -> Lane:
+def sinh(context: MathContext, x: Lane) -> Lane:
+    """`(t + t / (t + 1)) / 2` for `t = expm1(|x|)`, in which nothing cancels."""
+    n, scale, fraction = _expm1_terms(context, abs(x), ln2_parts(context, x))
+    t = muladd(scale, fraction, scale - 1)
+    usual = (t + t / (t + 1)) * 0.5
+    return copysign(rarely(_is_far(x, math.log(2)), _scale_far(fraction + 1, n - 1), usual), x)
+
+
+def cosh(context: MathContext, x: Lane) -> Lane:
+    n, scale, fraction = _expm1_terms(context, abs(x), ln2_parts(context, x))
+    grown = muladd(scale, fraction, scale)
+    return rarely(_is_far(x, math.log(2)), _scale_far(fraction + 1, n - 1), muladd(grown, 0.5, 0.5 / grown))
+
+
+def tanh(context: MathContext, x: Lane) -> Lane:
     """`t / (t + 2)` for `t = expm1(2 |x|)`. The larger `t` is, the less its error shows."""
     doubled = at_most(abs(x) * 2, _vanishing(x))
-    _, scale, fraction = _expm1_terms(goal, doubled, [float(LN2)])
+    _, scale, fraction = _expm1_terms(context, doubled, [float(LN2)])
     t = muladd(scale, fraction, scale - 1)
     sign = bits_of(x) ^ bits_of(abs(x))
     return (bits_of(t / (t + 2)) | sign).view(x.dtype)
 
 
-def sigmoid(goal: Goal, x: Lane) -> Lane:
+def sigmoid(context: MathContext, x: Lane) -> Lane:
     """With `exp(r)` as a ratio, which is shorter than a polynomial, one division serves both."""
     n, biased = nearest_integer(x, -_LOG2_E, format_of(x).bias)
-    r = subtract_multiple(x, n, [-part for part in ln2_parts(goal, x)])
-    even = goal.polynomial(r * r, EXP_RATIO, leading=[2])
+    r = subtract_multiple(x, n, [-part for part in ln2_parts(context, x)])
+    even = context.polynomial(r * r, EXP_RATIO, leading=[2])
     above, below = even + r, even - r
     far = where(x > 0, 1, _scale_far(above / below, -n))
     return rarely(_is_far(x, math.log(2)), far, above / muladd(power_of_two(biased, x), below, above))
 
 
-def ln2_parts(goal: Goal, like: Lane) -> list[float]:
-    """ln(2), in two parts where one is too coarse. The first times any exponent is exact."""
-    layout = format_of(like)
-    if goal.is_narrow:
-        return [float(LN2)]
-    return split(LN2, layout.precision - layout.bias.bit_length() - 1, layout.precision)
+def ln2_parts(context: MathContext, like: Lane) -> list[float]:
+    """ln(2), in two parts where one is too coarse."""
+    return [float(LN2)] if context.is_narrow else exponent_factor(LN2, like)
 
 
-def _expm1_terms(goal: Goal, x: Lane, ln2: list[float]) -> tuple[Lane, Lane, Lane]:
+def _expm1_terms(context: MathContext, x: Lane, ln2: list[float]) -> tuple[Lane, Lane, Lane]:
     """`n`, `2**n` and `expm1(r)`."""
     n, biased = nearest_integer(x, _LOG2_E, format_of(x).bias)
     r = subtract_multiple(x, n, ln2)
-    return n, power_of_two(biased, x), muladd(r * r, goal.polynomial(r, EXPM1), r)
+    return n, power_of_two(biased, x), muladd(r * r, context.polynomial(r, EXPM1), r)
 
 
 def _vanishing(like: Lane) -> float:

@@ -17,7 +17,7 @@ HALF_PI = Fraction(1 << coefficients.FRACTION_BITS, coefficients.TWO_OVER_PI)
 
 
 @dataclass(frozen=True)
-class Goal:
+class MathContext:
     """The type that a result ends in, which sets how many terms it needs, and the CPU that computes it."""
 
     dtype: DType
@@ -90,6 +90,12 @@ def split(value: Fraction, *widths: int) -> list[float]:
     return parts
 
 
+def exponent_factor(value: Fraction, like: Lane) -> list[float]:
+    """The value in two parts, of which the first times any exponent is exact."""
+    layout = format_of(like)
+    return split(value, layout.precision - layout.bias.bit_length() - 1, layout.precision)
+
+
 def subtract_multiple(x: Lane, count: Lane, parts: Sequence[float]) -> Lane:
     """`x - count * sum(parts)`, one part at a time, so that what cancels does so exactly."""
     for part in parts:
@@ -103,10 +109,10 @@ def exact_sum(larger: Lane, smaller: Lane) -> tuple[Lane, Lane]:
     return total, smaller - (total - larger)
 
 
-def exact_product(goal: Goal, a: Lane, b: Lane) -> tuple[Lane, Lane]:
+def exact_product(context: MathContext, a: Lane, b: Lane) -> tuple[Lane, Lane]:
     """The rounded product and what rounding took from it, far from overflow and underflow."""
     product = a * b
-    if goal.target.has_fma:
+    if context.target.has_fma:
         return product, call("fma", a, b, -product)
     (a_high, a_low), (b_high, b_low) = halves(a), halves(b)
     return product, a_high * b_high - product + a_high * b_low + a_low * b_high + a_low * b_low

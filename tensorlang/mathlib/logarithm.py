@@ -1,55 +1,104 @@
-"""Logarithms.
+"""Logarithms, and what is made of them.
 
-Each writes `x = 2**e (1 + f)` with `1 + f` between the square roots of 1/2 and 2. With `s = f / (2 + f)`,
-`log(1 + f)` is `2 s + 2/3 s**3 + ...`, in which `2 s` equals `f - s f`.
+A logarithm writes `x = 2**e (1 + f)` with `1 + f` between the square roots of 1/2 and 2. With
+`s = f / (2 + f)`, `log(1 + f)` is `2 s + 2/3 s**3 + ...`, in which `2 s` equals `f - s f`.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from decimal import Context
 from fractions import Fraction
 
 from tensorlang.ir.types import FLOAT32
 from tensorlang.mathlib.coefficients import LOG, LOG_EXTENDED
-from tensorlang.mathlib.exponential import ln2_parts
-from tensorlang.mathlib.floats import LN2, Goal, bits_of, exact_product, exact_sum, format_of, split
-from tensorlang.mathlib.lane import Lane, copysign, muladd, rarely, where
+from tensorlang.mathlib.exponential import exp, ln2_parts
+from tensorlang.mathlib.floats import (
+    LN2,
+    MathContext,
+    bits_of,
+    exact_product,
+    exact_sum,
+    exponent_factor,
+    format_of,
+    split,
+)
+from tensorlang.mathlib.lane import Lane, at_least, call, copysign, muladd, rarely, where
+
+_LN10 = Fraction(Context(prec=40).ln(10))
 
 
-def log(goal: Goal, x: Lane) -> Lane:
-    return _logarithm(x, lambda e, f: _add_doublings(goal, e, _log_near_one(goal, f)))
+def log(context: MathContext, x: Lane) -> Lane:
+    return _logarithm(x, lambda e, f: _add_doublings(context, e, _log_near_one(context, f)))
 
 
-def log2(goal: Goal, x: Lane) -> Lane:
-    return _logarithm(x, lambda e, f: muladd(_log_near_one(goal, f), float(1 / LN2), e))
+def log2(context: MathContext, x: Lane) -> Lane:
+    return _logarithm(x, lambda e, f: muladd(_log_near_one(context, f), float(1 / LN2), e))
 
 
-def log1p(goal: Goal, x: Lane) -> Lane:
+def log10(context: MathContext, x: Lane) -> Lane:
+    """The large term is exact and comes last, so that a power of ten gives a whole number."""
+    high, low = exponent_factor(LN2 / _LN10, x)
+
+    def combine(e: Lane, f: Lane) -> Lane:
+        return muladd(e, high, muladd(_log_near_one(context, f), float(1 / _LN10), e * low))
+
+    return _logarithm(x, combine)
+
+
+def log1p(context: MathContext, x: Lane) -> Lane:
     rounded = x + 1
     e, f = _decompose(rounded)
     correction = (x - (rounded - 1)) / rounded
-    usual = copysign(_add_doublings(goal, e, _log_near_one(goal, f) + correction), x)
+    usual = copysign(_add_doublings(context, e, _log_near_one(context, f) + correction), x)
     return rarely(_is_unusual(rounded), _at_the_ends(rounded, rounded), usual)
 
 
-def extended_log(goal: Goal, x: Lane) -> tuple[Lane, Lane]:
+def logaddexp(context: MathContext, x: Lane, y: Lane) -> Lane:
+    full = MathContext(x.dtype, context.target)  # the last sum may cancel, which would show a short series
+    gap = where(x.equals(y), 0, -abs(x - y))  # inf - inf is NaN
+    return at_least(x, y) + log1p(full, exp(full, gap))
+
+
+def arcsinh(context: MathContext, x: Lane) -> Lane:
+    size, square = abs(x), x * x
+    return copysign(_area(context, size, size + square / (1 + call("sqrt", square + 1))), x)
+
+
+def arccosh(context: MathContext, x: Lane) -> Lane:
+    t = x - 1
+    return where(t < 0, math.nan, _area(context, x, t + call("sqrt", muladd(t, t, t + t))))
+
+
+def arctanh(context: MathContext, x: Lane) -> Lane:
+    size = abs(x)
+    return copysign(log1p(context, 2 * size / (1 - size)) * 0.5, x)
+
+
+def _area(context: MathContext, size: Lane, excess: Lane) -> Lane:
+    """`log1p(excess)`, which is `log(2 size)` long before the square in `excess` overflows."""
+    is_huge = size > 2.0**30
+    return log1p(context, where(is_huge, size - 1, excess)) + where(is_huge, float(LN2), size.like(0))
+
+
+def extended_log(context: MathContext, x: Lane) -> tuple[Lane, Lane]:
     """The logarithm of a float64 as a sum of two, good to 64 bits."""
     e, f = _decompose_any(x)
     divisor, divisor_low = exact_sum(f.like(2), f)
     s = f / divisor
-    back, back_low = exact_product(goal, s, divisor)
+    back, back_low = exact_product(context, s, divisor)
     s_low = (f - back - back_low - s * divisor_low) / divisor
 
-    square, square_low = exact_product(goal, s, s)
-    cube, cube_low = exact_product(goal, square, s)
+    square, square_low = exact_product(context, s, s)
+    cube, cube_low = exact_product(context, square, s)
     two_thirds, two_thirds_low = split(Fraction(2, 3), 53, 53)
-    cubic, cubic_low = exact_product(goal, cube, s.like(two_thirds))
+    cubic, cubic_low = exact_product(context, cube, s.like(two_thirds))
     cubic_low += muladd(muladd(square_low, s, cube_low), two_thirds, cube * two_thirds_low)
-    rest = muladd(cube * square, goal.polynomial(square, LOG_EXTENDED), cubic_low)
+    rest = muladd(cube * square, context.polynomial(square, LOG_EXTENDED), cubic_low)
     rest = muladd(s_low * 2, muladd(square, square + 1, 1), rest)  # by the series' derivative
 
-    ln2_high, ln2_low = ln2_parts(goal, x)
+    ln2_high, ln2_low = ln2_parts(context, x)
     series, series_low = exact_sum(s * 2, cubic)
     total, total_low = exact_sum(e * ln2_high, series)
     high, low = exact_sum(total, muladd(e, ln2_low, series_low + rest + total_low))
@@ -91,13 +140,13 @@ def _decompose_any(x: Lane) -> tuple[Lane, Lane]:
     return where(is_subnormal, e - layout.precision, e), f
 
 
-def _log_near_one(goal: Goal, f: Lane) -> Lane:
+def _log_near_one(context: MathContext, f: Lane) -> Lane:
     s = f / (f + 2)
     square = s * s
-    return muladd(s, muladd(square, goal.polynomial(square, LOG), -f), f)
+    return muladd(s, muladd(square, context.polynomial(square, LOG), -f), f)
 
 
-def _add_doublings(goal: Goal, e: Lane, near_zero: Lane) -> Lane:
-    for part in [float(LN2)] if goal.target.has_fma else reversed(ln2_parts(goal, e)):
+def _add_doublings(context: MathContext, e: Lane, near_zero: Lane) -> Lane:
+    for part in [float(LN2)] if context.target.has_fma else reversed(ln2_parts(context, e)):
         near_zero = muladd(e, part, near_zero)
     return near_zero

@@ -6,7 +6,7 @@ import math
 
 from tensorlang.ir.types import FLOAT64, UINT32, DType
 from tensorlang.mathlib.exponential import exp2, exp_of_sum
-from tensorlang.mathlib.floats import Goal, exact_product, format_of, sign_is_set
+from tensorlang.mathlib.floats import MathContext, exact_product, format_of, sign_is_set
 from tensorlang.mathlib.lane import Lane, at_least, at_most, call, copysign, muladd, rarely, where
 from tensorlang.mathlib.logarithm import extended_log, log2
 from tensorlang.mathlib.rounding import rint
@@ -14,11 +14,11 @@ from tensorlang.mathlib.rounding import rint
 _SMALL_EXPONENT_BITS = 5
 
 
-def rsqrt(goal: Goal, x: Lane) -> Lane:
+def rsqrt(context: MathContext, x: Lane) -> Lane:
     return 1 / call("sqrt", x)
 
 
-def cbrt(goal: Goal, x: Lane) -> Lane:
+def cbrt(context: MathContext, x: Lane) -> Lane:
     layout, is_small = format_of(x), abs(x) < 1
     size = abs(x) * where(is_small, 2.0**60, x.like(2.0**-60))  # away from subnormals and from overflow
     # A float's bits are nearly its logarithm, so a third of them is within 3.3% of the root.
@@ -29,26 +29,26 @@ def cbrt(goal: Goal, x: Lane) -> Lane:
     for _ in range(2 if x.dtype == FLOAT64 else 1):  # Halley's step triples the digits
         cube = root * root * root
         root *= muladd(size, 2, cube) / muladd(cube, 2, size)
-    if not goal.is_narrow:  # Newton's adds a correction so small that its own rounding does not show
+    if not context.is_narrow:  # Newton's adds a correction so small that its own rounding does not show
         root = muladd(size / (root * root) - root, 1 / 3, root)
     root = copysign(root * where(is_small, 2.0**-20, x.like(2.0**20)), x)
     return where(x.equals(x + x), x, root)
 
 
-def power(goal: Goal, base: Lane, exponent: Lane) -> Lane:
+def power(context: MathContext, base: Lane, exponent: Lane) -> Lane:
     if base.dtype.is_integer:
         return _integer_power(base, exponent)
     # Any larger exponent overflows or underflows just the same, unless the base is 1.
     size, bounded = abs(base), at_least(at_most(exponent, 2.0**70), -(2.0**70))
     if base.dtype == FLOAT64:
-        logarithm, logarithm_low = extended_log(goal, size)
-        product, product_low = exact_product(goal, bounded, logarithm)
-        result = exp_of_sum(goal, product, muladd(bounded, logarithm_low, product_low))
+        logarithm, logarithm_low = extended_log(context, size)
+        product, product_low = exact_product(context, bounded, logarithm)
+        result = exp_of_sum(context, product, muladd(bounded, logarithm_low, product_low))
     else:
-        wide = Goal(FLOAT64, goal.target)
+        wide = MathContext(FLOAT64, context.target)
         result = exp2(wide, bounded.astype(FLOAT64) * log2(wide, size.astype(FLOAT64))).astype(base.dtype)
-    is_whole, half = rint(goal, exponent).equals(exponent), exponent * 0.5
-    result = where(sign_is_set(base) & is_whole & rint(goal, half).differs(half), -result, result)
+    is_whole, half = rint(context, exponent).equals(exponent), exponent * 0.5
+    result = where(sign_is_set(base) & is_whole & rint(context, half).differs(half), -result, result)
     result = where((base < 0) & (base > -math.inf) & ~is_whole, math.nan, result)
     return where(base.equals(1) | exponent.equals(0), 1, result)
 

@@ -2,46 +2,46 @@
 
 from __future__ import annotations
 
-from tensorlang.mathlib.floats import Goal, format_of
+from tensorlang.mathlib.floats import MathContext, format_of
 from tensorlang.mathlib.lane import Lane, call, copysign, where
 
 
-def _has_instruction(goal: Goal) -> bool:
-    return not goal.target.is_x86 or "sse4.1" in goal.target.features
+def _has_instruction(context: MathContext) -> bool:
+    return not context.target.is_x86 or "sse4.1" in context.target.features
 
 
-def rint(goal: Goal, x: Lane) -> Lane:
-    if _has_instruction(goal):
+def rint(context: MathContext, x: Lane) -> Lane:
+    if _has_instruction(context):
         return call("rint", x)
     all_whole = 2.0 ** format_of(x).fraction_bits
     return where(abs(x) < all_whole, copysign(abs(x) + all_whole - all_whole, x), x)
 
 
-def floor(goal: Goal, x: Lane) -> Lane:
-    if _has_instruction(goal):
+def floor(context: MathContext, x: Lane) -> Lane:
+    if _has_instruction(context):
         return call("floor", x)
-    nearest = rint(goal, x)
+    nearest = rint(context, x)
     return where(nearest > x, nearest - 1, nearest)
 
 
-def ceil(goal: Goal, x: Lane) -> Lane:
-    return call("ceil", x) if _has_instruction(goal) else -floor(goal, -x)
+def ceil(context: MathContext, x: Lane) -> Lane:
+    return call("ceil", x) if _has_instruction(context) else -floor(context, -x)
 
 
-def trunc(goal: Goal, x: Lane) -> Lane:
-    return call("trunc", x) if _has_instruction(goal) else copysign(floor(goal, abs(x)), x)
+def trunc(context: MathContext, x: Lane) -> Lane:
+    return call("trunc", x) if _has_instruction(context) else copysign(floor(context, abs(x)), x)
 
 
-def remainder(goal: Goal, a: Lane, b: Lane) -> Lane:
+def remainder(context: MathContext, a: Lane, b: Lane) -> Lane:
     rest = call("fmod", a, b)
     return where(rest.equals(0), copysign(0, b), where(_signs_differ(rest, b), rest + b, rest))
 
 
-def floor_divide(goal: Goal, a: Lane, b: Lane) -> Lane:
+def floor_divide(context: MathContext, a: Lane, b: Lane) -> Lane:
     rest = call("fmod", a, b)
     near = (a - rest) / b
     near = where(rest.differs(0) & _signs_differ(rest, b), near - 1, near)
-    whole = floor(goal, near)
+    whole = floor(context, near)
     whole = where(near - whole > 0.5, whole + 1, whole)
     return where(b.equals(0), a / b, where(near.equals(0), copysign(0, a / b), whole))
 

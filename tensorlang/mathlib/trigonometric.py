@@ -1,12 +1,13 @@
-"""Sine, cosine and the arctangent.
+"""Sine, cosine, tangent and their inverses.
 
-The first two write `|x| = n pi/2 + r` with `|r|` up to pi/4. The low bits of `n` pick a series and a sign.
+The first three write `|x| = n pi/2 + r` with `|r|` up to pi/4. The low bits of `n` pick a series and a sign.
 """
 
 from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from tensorlang.mathlib.coefficients import ATAN, COS, FRACTION_BITS, SIN, TWO_O
 from tensorlang.mathlib.floats import (
     HALF_PI,
     Format,
-    Goal,
+    MathContext,
     bits_of,
     exact_sum,
     exceeds,
@@ -27,7 +28,7 @@ from tensorlang.mathlib.floats import (
     split,
     subtract_multiple,
 )
-from tensorlang.mathlib.lane import Lane, copysign, muladd, rarely, where
+from tensorlang.mathlib.lane import Lane, call, copysign, muladd, rarely, where
 
 _HUGE_EXPONENT = {FLOAT32: 16, FLOAT64: 20}  # from 2 to that power on, a few parts of pi/2 are not enough
 _DIGIT_BITS = 26
@@ -35,29 +36,47 @@ _DIGIT_BITS = 26
 _DIGITS = {FLOAT32: 2, FLOAT64: 6}
 
 
-def sin(goal: Goal, x: Lane) -> Lane:
-    return _sine(goal, abs(x), 0, bits_of(x))
+def sin(context: MathContext, x: Lane) -> Lane:
+    return _sine(context, abs(x), 0, bits_of(x))
 
 
-def cos(goal: Goal, x: Lane) -> Lane:
-    return _sine(goal, abs(x), 1, bits_of(x).like(0))
+def cos(context: MathContext, x: Lane) -> Lane:
+    return _sine(context, abs(x), 1, bits_of(x).like(0))
 
 
-def _sine(goal: Goal, angle: Lane, quarter_turns: int, sign: Lane) -> Lane:
+def _sine(context: MathContext, angle: Lane, quarter_turns: int, sign: Lane) -> Lane:
     def finish(quadrant: Lane, r: Lane) -> Lane:
         quadrant, square, top = quadrant + quarter_turns, r * r, r.dtype.bits - 1
-        sine = muladd(r * square, goal.polynomial(square, SIN), r)
-        value = where(quadrant << top < 0, goal.polynomial(square, COS, leading=[1]), sine)
+        sine = muladd(r * square, context.polynomial(square, SIN), r)
+        value = where(quadrant << top < 0, context.polynomial(square, COS, leading=[1]), sine)
         return (bits_of(value) ^ ((quadrant << (top - 1)) ^ sign) & (1 << top)).view(r.dtype)
 
+    return _of_reduced(context, angle, finish)
+
+
+def tan(context: MathContext, x: Lane) -> Lane:
+    """`r` plus a correction, in which the rounding of the quotient hardly shows."""
+
+    def finish(quadrant: Lane, r: Lane) -> Lane:
+        square = r * r
+        sine_rest, cosine_rest = context.polynomial(square, SIN), context.polynomial(square, COS)
+        value = muladd(r * square, (sine_rest - cosine_rest) / muladd(square, cosine_rest, 1), r)
+        value = where(quadrant << (r.dtype.bits - 1) < 0, -1 / value, value)
+        return where(sign_is_set(x), -value, value)
+
+    return _of_reduced(context, abs(x), finish)
+
+
+def _of_reduced(context: MathContext, angle: Lane, finish: Callable[[Lane, Lane], Lane]) -> Lane:
+    """`finish(n, r)`."""
     is_huge = exceeds(angle, 2.0 ** _HUGE_EXPONENT[angle.dtype])
-    return rarely(is_huge, finish(*_reduce_huge(angle)), finish(*_reduce(goal, angle)))
+    return rarely(is_huge, finish(*_reduce_huge(angle)), finish(*_reduce(context, angle)))
 
 
-def _reduce(goal: Goal, angle: Lane) -> tuple[Lane, Lane]:
+def _reduce(context: MathContext, angle: Lane) -> tuple[Lane, Lane]:
     n, quadrant = nearest_integer(angle, float(1 / HALF_PI))
-    if goal.target.has_fma:
-        widths = [format_of(angle).precision] * (2 if goal.is_narrow else 3)
+    if context.target.has_fma:
+        widths = [format_of(angle).precision] * (2 if context.is_narrow else 3)
         return quadrant, subtract_multiple(angle, n, split(HALF_PI, *widths))
     widths = [33, 53] if angle.dtype == FLOAT32 else [33, 33, 33, 53]  # `n` times 33 bits is exact
     r = subtract_multiple(angle.astype(FLOAT64), n.astype(FLOAT64), split(HALF_PI, *widths))
@@ -113,15 +132,42 @@ def _digit_table(dtype: DType, layout: Format) -> Buffer:
     return Buffer(f"two_over_pi_{dtype}", FLOAT64, tuple(map(Int, array.shape)), Data(array))
 
 
-def atan2(goal: Goal, y: Lane, x: Lane) -> Lane:
+def atan2(context: MathContext, y: Lane, x: Lane) -> Lane:
     rise, run = abs(y), abs(x)
     is_steep, is_behind = rise > run, sign_is_set(x)
     slope = where(is_steep, run, rise) / where(is_steep, rise, run)
     slope = where(rise.equals(run), where(run > 0, 1, run), slope)  # 0/0 and inf/inf included
     square = slope * slope
-    angle = muladd(slope * square, goal.polynomial(square, ATAN), slope)
+    angle = muladd(slope * square, context.polynomial(square, ATAN), slope)
     angle = where(is_steep ^ is_behind, -angle, angle)
     quarter_turns = where(is_steep, 1, where(is_behind, 2, x.like(0)))
     for part in reversed(split(HALF_PI, *[format_of(x).precision] * 2)):
         angle = muladd(quarter_turns, part, angle)
     return copysign(angle, y)
+
+
+def arctan(context: MathContext, x: Lane) -> Lane:
+    return atan2(context, x, x.like(1))
+
+
+def arcsin(context: MathContext, x: Lane) -> Lane:
+    return atan2(context, x, _other_leg(context, x))
+
+
+def arccos(context: MathContext, x: Lane) -> Lane:
+    return atan2(context, _other_leg(context, x), x)
+
+
+def _other_leg(context: MathContext, x: Lane) -> Lane:
+    """`sqrt(1 - x**2)`, with no rounding of the square before it cancels."""
+    if context.target.has_fma:
+        return call("sqrt", call("fma", -x, x, 1))
+    return call("sqrt", where(abs(x) < 0.7, 1 - x * x, (1 - x) * (1 + x)))
+
+
+def radians(context: MathContext, x: Lane) -> Lane:
+    return x * (math.pi / 180)
+
+
+def degrees(context: MathContext, x: Lane) -> Lane:
+    return x * (180 / math.pi)

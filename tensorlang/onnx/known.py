@@ -108,7 +108,7 @@ class Known:
         return n
 
     def _unrounded(self, n: Size, element: DType) -> Size:
-        limit = 2 ** (ml_dtypes.finfo(element.numpy).nmant + 1)
+        limit = 2 ** (ml_dtypes.finfo(element.numpy).nmant + 1)  # type: ignore[no-untyped-call]
         text = f"the size {n} is {{}}, which {element} may round. Fix its names with load(..., sizes=)."
         for low, high in (-limit, n), (n, limit):
             self._sizes.require_at_most(low, high, text, n)

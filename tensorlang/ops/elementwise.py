@@ -13,11 +13,13 @@ from tensorlang.ir.types import UINT8, DType
 from tensorlang.kernel import host_kernel
 from tensorlang.lang.dtypes import DTypeLike, as_dtype
 from tensorlang.lang.expression import Expr, operand
+from tensorlang.lang.functions import element_function
 from tensorlang.lang.quantized import QuantizedArray, is_representable, public_array
 from tensorlang.lang.tensor import Compute, Tensor
+from tensorlang.mathlib.table import TABLE, row_of
 from tensorlang.ops.arguments import FLAT, Inputs, Slot, check_output, sort_operands
 from tensorlang.ops.broadcast import broadcast_read, broadcast_shapes
-from tensorlang.ops.operator import Operator
+from tensorlang.ops.operator import OPERATORS, Operator
 
 
 class _Built(NamedTuple):
@@ -199,3 +201,21 @@ def _quantization(value: object) -> DType | None:
 def astype(x: Expr, dtype: DTypeLike) -> Expr:
     """As NumPy's. From float to integer it truncates, saturates and gives 0 for NaN."""
     return Expr(operand(x)).astype(dtype)
+
+
+_SPECIAL: dict[str, type[Elementwise]] = {
+    "pow": Power,
+    "minimum": Selection,
+    "maximum": Selection,
+    "clip": Clipping,
+    "where": Choice,
+    "convert": Conversion,
+}
+ELEMENTWISE = {name: _SPECIAL.get(name, Elementwise)(element_function(name)) for name in TABLE}
+ELEMENTWISE["astype"] = Conversion(astype)
+
+
+def operator_of(ufunc: np.ufunc) -> Operator | None:
+    """The operator that does what a ufunc of NumPy or SciPy does."""
+    row = row_of(ufunc)
+    return OPERATORS["matmul"] if ufunc is np.matmul else row and ELEMENTWISE[row.name]

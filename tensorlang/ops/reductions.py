@@ -12,10 +12,10 @@ import numpy as np
 from tensorlang.errors import DefinitionError
 from tensorlang.ir.printer import show_shape
 from tensorlang.ir.types import FLOAT32, FLOAT64, INT64, UINT64, DType
-from tensorlang.lang import reductions, transcendental
+from tensorlang.lang import reductions
 from tensorlang.lang.dtypes import DTypeLike, as_dtype, public_dtype
 from tensorlang.lang.expression import Expr
-from tensorlang.lang.functions import maximum, sqrt, square
+from tensorlang.lang.functions import element_function, maximum, square
 from tensorlang.lang.promotion import Operand, cast, common_type, promote_types
 from tensorlang.lang.recurrence import Recurrence
 from tensorlang.lang.reductions import ReduceAxis
@@ -25,6 +25,8 @@ from tensorlang.ops.gather import flattened
 from tensorlang.ops.operator import Definition, Kind
 from tensorlang.ops.sizes import as_axes, as_axis, as_integer, product, same_size
 from tensorlang.ops.structured import operator, with_index
+
+_exp, _sqrt = element_function("exp"), element_function("sqrt")
 
 _Fold = Callable[[Expr, list[ReduceAxis]], Expr]
 
@@ -167,9 +169,7 @@ def softmax(x: Tensor, axis: Any = -1) -> Definition:
     peak = _folded(
         x, axes, True, "max", lambda v, k: reductions.extreme_from("max", v.astype(working), k, -math.inf)
     )
-    powers = Compute(
-        x.shape, lambda *i: transcendental.exp(x[i].astype(working) - broadcast_read(peak, i)), "exp"
-    )
+    powers = Compute(x.shape, lambda *i: _exp(x[i].astype(working) - broadcast_read(peak, i)), "exp")
     total = _folded(powers, axes, True, "sum", reductions.sum)
     result = Compute(x.shape, lambda *i: powers[i] / broadcast_read(total, i), "softmax", mean_type(x))
     return Definition(result, {"axes": axes})
@@ -188,7 +188,7 @@ def layer_norm(
             f"the weight and bias of layer_norm would stretch {show_shape(x.shape)} to {show_shape(shape)}."
         )
     centered, average = _centered(x, axes, working), _averaging(working, working)
-    scale = _folded(centered, axes, True, "scale", lambda v, k: 1 / sqrt(average(square(v), k) + eps))
+    scale = _folded(centered, axes, True, "scale", lambda v, k: 1 / _sqrt(average(square(v), k) + eps))
 
     def element(*i: Expr) -> Expr:
         value = centered[i] * broadcast_read(scale, i)

@@ -37,8 +37,8 @@ def test_numpy_on_a_value_records_or_is_refused():
     x, array = tl.Graph().input(3), normal(3)
     values = np.exp(x), array**x, array @ x, array / x, np.float32(2) - x, array < x
     assert [value.node.op for value in values] == ["exp", "pow", "matmul", "divide", "subtract", "less"]
-    with pytest.raises(tl.DefinitionError, match=r"np\.arccos"):
-        np.arccos(x)
+    with pytest.raises(tl.DefinitionError, match=r"np\.frexp"):
+        np.frexp(x)
     with pytest.raises(tl.DefinitionError, match="a = a"):
         array += x
     with pytest.raises(tl.DefinitionError, match="never changes"):
@@ -145,7 +145,7 @@ def test_constants_are_copied_even_if_read_only():
     g, writable = tl.Graph(), normal(8)
     view = writable[:]
     view.flags.writeable = False
-    fixed = np.frombuffer(writable.tobytes(), np.float32).reshape(2, 4)
+    fixed = g.constant(writable).node.attrs["value"].reshape(2, 4)
     shared = [np.shares_memory(g.constant(x).node.attrs["value"], x) for x in (writable, view, fixed)]
     assert shared == [False, False, False]
 

@@ -1,4 +1,4 @@
-"""Which arrays and sizes a call accepts."""
+"""Which arrays a call accepts."""
 
 import numpy as np
 import pytest
@@ -8,7 +8,6 @@ from tensorlang.lang.arguments import as_argument
 
 M, N = tl.Dim("M"), tl.Dim("N")
 A = tl.Placeholder((M, N), name="A").buffer
-B = tl.Placeholder((N, M - 2, 3), name="B").buffer
 MATRIX = np.arange(12, dtype=np.float32).reshape(3, 4)
 
 

@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 import tensorlang as tl
-from tensorlang import mathlib
 from tensorlang.ir.types import BFLOAT16, FLOAT32, FLOAT64
 from tensorlang.mathlib import coefficients
+from tensorlang.mathlib.cost import cost
 from tensorlang.runtime.host import host_target
 from tests.mathlib import kernels, truth
 from tests.mathlib.kernels import on_each_target
@@ -83,6 +83,8 @@ def test_round_arguments_give_round_results(dtype, target):
     whole = np.arange(-100, 101)
     assert result("exp2", whole) == (2.0**whole).tolist()
     assert result("log2", 2.0**whole) == result("cbrt", whole**3) == whole.tolist()
+    tens = range(309 if dtype == np.float64 else 39)
+    assert result("log10", [float(10**n) for n in tens]) == list(tens)
     assert result("exp", [0]) == result("cos", [0]) == result("sin", [math.pi / 2]) == [1]
     assert result("tanh", [-30, 30]) == result("erf", [-7, 7]) == [-1, 1]
     assert result("sigmoid", [0, 50]) == [0.5, 1]
@@ -123,6 +125,21 @@ def test_functions_of_two_arguments(dtype, target):
         rest = truth.in_mpmath(in_mpmath, nearest, x, y) if dtype == np.float64 else 0.0
         errors = truth.ulp_errors(found, nearest, np.where(x == 0, 0, rest))
         truth.assert_within(truth.bound("pow", dtype), errors, found, x, y, name=in_numpy.__name__)
+
+
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+def test_logaddexp_is_accurate_beside_its_larger_argument(dtype):
+    x, y = pairs_of(dtype)
+    (found,) = kernels.compute([tl.logaddexp], x, y)
+    nearest = truth.in_float64(np.logaddexp, x, y)
+    cancels = (np.maximum(x, y) < 0) & (nearest > -1)
+    errors = truth.ulp_errors(
+        found, nearest, absolute=cancels * np.finfo("f8" if dtype == "f8" else "f4").eps
+    )
+    # An error in `x - y` is multiplied by it, where the larger argument is too small to hide that.
+    gap = np.nan_to_num(abs(truth.in_float64(np.subtract, x, y))).clip(0, 750)
+    is_exposed = abs(nearest) < 1
+    truth.assert_within(3.5, errors - is_exposed * gap, found, x, y, name="logaddexp")
 
 
 @pytest.mark.parametrize("dtype", FLOATS[:2], ids=str)
@@ -167,7 +184,7 @@ def test_integer_powers_wrap(dtype):
 def test_a_number_to_the_power_of_an_index():
     powers = [tl.Compute(20, lambda i: 2**i), tl.Compute(20, lambda i: 0.5**i)]
     whole, halved = tl.build(powers, [])()
-    assert (whole.dtype, halved.dtype) == (np.int64, np.float32)
+    assert (whole.dtype, halved.dtype) == (np.int64, np.float64)
     assert whole.tolist() == (1 / halved).tolist() == [2**n for n in range(20)]
 
 
@@ -190,10 +207,10 @@ def test_an_online_softmax():
 
 
 def test_costs_follow_the_work():
-    assert mathlib.cost("abs", FLOAT32) == 1
-    assert 10 < mathlib.cost("exp", FLOAT32) < mathlib.cost("exp", FLOAT64) < mathlib.cost("pow", FLOAT64)
-    assert mathlib.cost("floor", FLOAT32) < mathlib.cost("floor", BFLOAT16)
-    assert mathlib.cost("sin", FLOAT32) < 40  # the reduction of huge arguments is rare
+    assert cost("abs", FLOAT32) == 1
+    assert 10 < cost("exp", FLOAT32) < cost("exp", FLOAT64) < cost("pow", FLOAT64)
+    assert cost("floor", FLOAT32) < cost("floor", BFLOAT16)
+    assert cost("sin", FLOAT32) < 40  # the reduction of huge arguments is rare
 
 
 @pytest.mark.parametrize("fit", derive_coefficients.FITS, ids=lambda fit: fit.name)

@@ -188,15 +188,3 @@ def test_local_functions_and_repeated_outputs():
     graph = tl.onnx.load(proto)
     assert [node.name for node in graph.outputs] == ["y", "z", "x"]
     assert_agrees(tl.build(graph), proto, normal(3))
-
-
-def test_formulas_hold_at_the_ends_of_their_range():
-    names = ["Sinh", "Cosh", "Asinh", "Acosh", "Atanh", "Asin", "Acos", "Atan"]
-    outputs, body = ", ".join(f"float[n] y{x}" for x in names), " ".join(f"y{x} = {x}(x)" for x in names)
-    built = tl.build(tl.onnx.load(model(f"m (float[n] x) => ({outputs}) {{ {body} }}")))
-    x = np.float32([0, 1e-30, 1e-4, 0.999, 1, 1.001, 25, 89, 1e30, np.inf, np.nan])
-    x = np.concatenate([x, -x])
-    for name, found in zip(names, built(x), strict=True):
-        with np.errstate(all="ignore"):
-            expected = getattr(np, name.lower())(x.astype(np.float64)).astype(np.float32)
-        np.testing.assert_allclose(found, expected, rtol=2e-6, err_msg=name)

@@ -1,3 +1,5 @@
+"""Which sizes a call accepts."""
+
 import numpy as np
 import pytest
 

@@ -215,7 +215,10 @@ def start(root, prelude=""):
 def compiled_anything(process):
     result, modules = process.communicate(timeout=120)[0].splitlines()
     assert result == "[[0.0, 1.0], [2.0, 4.0]]"
-    slow = {f"tensorlang.{name}" for name in ("auto", "lowering", "mathlib", "codegen.nest", "ops", "graph")}
+    slow = {
+        f"tensorlang.{name}"
+        for name in ("auto", "lowering", "mathlib.expand", "codegen.nest", "ops", "graph")
+    }
     return {"sympy", *slow} & set(modules.split())
 
 

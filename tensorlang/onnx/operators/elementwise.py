@@ -14,8 +14,6 @@ from tensorlang.graph.value import Value
 from tensorlang.onnx.context import Context, Converter, cast, require, rounded_once, widened
 from tensorlang.onnx.reader import element_type
 
-_HUGE = 2.0**30  # beyond this, x * x + 1 is x * x, and may overflow
-
 
 def _direct(function: Callable[..., Any]) -> Converter:
     return lambda c, *inputs: function(*c.sizes.agreeing(*inputs))
@@ -38,12 +36,7 @@ def _divide(a: Value, b: Value) -> Any:
 
 
 def _mod(c: Context, a: Value, b: Value, *, fmod: int = 0) -> Any:
-    a, b = c.sizes.agreeing(a, b)
-    if not fmod:
-        return a % b
-    if a.node.type.element.is_float:
-        return ops.where(a == 0, a * (abs(a) % abs(b) + 1), _with_sign_of(a, abs(a) % abs(b)))
-    return a - _divide(a, b) * b
+    return (ops.fmod if fmod else ops.remainder)(*c.sizes.agreeing(a, b))
 
 
 def _pow(x: Value, y: Value) -> Value:
@@ -69,34 +62,6 @@ def _is_constant_of(x: Value, dtype: np.dtype[Any]) -> bool:
 
 def _clip(c: Context, x: Value, low: Value | None = None, high: Value | None = None) -> Any:
     return ops.clip(x, *(None if each is None else c.sizes.fitted(each, x.shape) for each in (low, high)))
-
-
-def _with_sign_of(x: Value, magnitude: Value) -> Any:
-    return ops.where(x == 0, x, ops.where(x < 0, -magnitude, magnitude))
-
-
-def _sinh(x: Value) -> Any:
-    half, grown = ops.exp(abs(x) / 2), ops.expm1(abs(x))
-    return _with_sign_of(x, ops.where(abs(x) > 20, half / 2 * half, (grown + grown / (grown + 1)) / 2))
-
-
-def _cosh(x: Value) -> Any:
-    half = ops.exp(abs(x) / 2)
-    return half / 2 * half + 0.5 / half / half
-
-
-def _asinh(x: Value) -> Any:
-    near = ops.log1p(abs(x) + x * x / (1 + ops.sqrt(1 + x * x)))
-    return _with_sign_of(x, ops.where(abs(x) > _HUGE, ops.log(abs(x)) + math.log(2), near))
-
-
-def _acosh(x: Value) -> Any:
-    near = ops.log1p(x - 1 + ops.sqrt(x - 1) * ops.sqrt(x + 1))
-    return ops.where(x > _HUGE, ops.log(x) + math.log(2), near)
-
-
-def _softplus(x: Value) -> Any:
-    return ops.maximum(x, 0) + ops.log1p(ops.exp(-abs(x)))
 
 
 def _gelu(c: Context, x: Value, *, approximate: str = "none") -> Any:
@@ -144,14 +109,21 @@ def _cast_like(c: Context, x: Value, like: Value, *, saturate: int = 1, round_mo
 
 _DIRECT: dict[str, Callable[..., Any]] = {
     "Abs": ops.abs,
+    "Acos": ops.arccos,
+    "Acosh": ops.arccosh,
     "Add": ops.add,
     "And": ops.bitwise_and,
+    "Asin": ops.arcsin,
+    "Asinh": ops.arcsinh,
+    "Atan": ops.arctan,
+    "Atanh": ops.arctanh,
     "BitwiseAnd": ops.bitwise_and,
     "BitwiseNot": ops.bitwise_not,
     "BitwiseOr": ops.bitwise_or,
     "BitwiseXor": ops.bitwise_xor,
     "Ceil": ops.ceil,
     "Cos": ops.cos,
+    "Cosh": ops.cosh,
     "Div": _divide,
     "Equal": ops.equal,
     "Erf": lambda x: cast(ops.erf(x), x.dtype),
@@ -172,33 +144,26 @@ _DIRECT: dict[str, Callable[..., Any]] = {
     "Not": ops.bitwise_not,
     "Or": ops.bitwise_or,
     "Pow": _pow,
-    "Reciprocal": lambda x: 1 / x,
+    "Reciprocal": ops.reciprocal,
     "Relu": lambda x: ops.maximum(x, 0),
     "Round": ops.rint,
     "Sigmoid": ops.sigmoid,
     "Sign": ops.sign,
     "Sin": ops.sin,
+    "Sinh": ops.sinh,
+    "Softplus": lambda x: ops.logaddexp(x, 0),
     "Sqrt": ops.sqrt,
     "Sub": ops.subtract,
+    "Tan": ops.tan,
     "Tanh": ops.tanh,
     "Where": ops.where,
     "Xor": ops.bitwise_xor,
 }
 
 _FORMULAS: dict[str, Any] = {
-    "Acos": lambda x: ops.atan2(ops.sqrt((1 - x) * (1 + x)), x),
-    "Acosh": _acosh,
-    "Asin": lambda x: ops.atan2(x, ops.sqrt((1 - x) * (1 + x))),
-    "Asinh": _asinh,
-    "Atan": lambda x: ops.atan2(x, 1),
-    "Atanh": lambda x: _with_sign_of(x, ops.log1p(2 * abs(x) / (1 - abs(x))) / 2),
-    "Cosh": _cosh,
     "Mean": lambda *inputs: functools.reduce(ops.add, inputs) / len(inputs),
-    "Mish": lambda x: x * ops.tanh(_softplus(x)),
-    "Sinh": _sinh,
-    "Softplus": _softplus,
+    "Mish": lambda x: x * ops.tanh(ops.logaddexp(x, 0)),
     "Softsign": lambda x: x / (1 + abs(x)),
-    "Tan": lambda x: ops.sin(x) / ops.cos(x),
 }
 
 CONVERTERS: dict[str, Converter] = {

@@ -59,8 +59,10 @@ def _log_sum_exp(x: Value, axes: _Axes, keepdims: bool) -> Any:
 def _position(function: Callable[..., Any]) -> Converter:
     def convert(c: Context, x: Value, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Any:
         if not select_last_index:
-            return function(x, axis, keepdims)
-        return x.shape[as_axis(axis, x.ndim, "it")] - 1 - function(reversed_along(x, axis), axis, keepdims)
+            return function(x, axis, bool(keepdims))
+        return (
+            x.shape[as_axis(axis, x.ndim, "it")] - 1 - function(reversed_along(x, axis), axis, bool(keepdims))
+        )
 
     return convert
 

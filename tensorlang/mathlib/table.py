@@ -1,0 +1,138 @@
+"""Every element function, one to a row. `tl`, `tl.ops`, graphs and the front ends all read this table.
+
+A row's cost is counted from its expansion, in `cost.py`. The evaluator has its own arithmetic for each row.
+"""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensorlang.ir.expr import Op
+from tensorlang.mathlib import exponential, gaussian, logarithm, powers, rounding, trigonometric
+from tensorlang.mathlib.lane import Lane
+
+
+class TypeRule(enum.Enum):
+    FLOAT = enum.auto()  # an integer becomes the float that NumPy makes of it
+    ROUNDING = enum.auto()  # an integer is whole already, and stays as it is
+    INTEGER = enum.auto()  # of the bits of an integer, in its own type
+    PROMOTED = enum.auto()  # as Python's operators, by NumPy's promotion
+    COMPOSED = enum.auto()  # `lang/functions.py` writes and documents it by other rows, whose rules apply
+
+
+class ElementFunction(NamedTuple):
+    name: str
+    parameters: tuple[str, ...]
+    ufunc: np.ufunc | str | None  # by name where NumPy does not export it, as with SciPy's
+    type_rule: TypeRule
+    # An operator of the IR, or what a Call expands to. With neither, code generation knows the Call itself.
+    expansion: Op | Callable[..., Lane] | None = None
+    doc: str = ""
+
+
+FLOAT, ROUNDING, INTEGER = TypeRule.FLOAT, TypeRule.ROUNDING, TypeRule.INTEGER
+PROMOTED, COMPOSED = TypeRule.PROMOTED, TypeRule.COMPOSED
+X, XY = ("x",), ("x", "y")
+
+_ROWS: list[tuple[Any, ...]] = [
+    # Arithmetic
+    ("add", XY, np.add, PROMOTED, Op.ADD, "`x + y`."),
+    ("subtract", XY, np.subtract, PROMOTED, Op.SUB, "`x - y`."),
+    ("multiply", XY, np.multiply, PROMOTED, Op.MUL, "`x * y`."),
+    ("divide", XY, np.divide, PROMOTED, Op.DIV, "`x / y`."),
+    ("floor_divide", XY, np.floor_divide, PROMOTED, Op.FLOORDIV, "`x // y`."),
+    ("remainder", XY, np.remainder, PROMOTED, Op.MOD, "`x % y`."),
+    ("fmod", XY, np.fmod, COMPOSED),
+    ("fma", ("x", "y", "z"), None, COMPOSED),
+    ("negative", X, np.negative, COMPOSED),
+    ("reciprocal", X, np.reciprocal, COMPOSED),
+    ("abs", X, np.absolute, COMPOSED),
+    ("fabs", X, np.fabs, COMPOSED),
+    ("sign", X, np.sign, COMPOSED),
+    ("copysign", XY, np.copysign, FLOAT, None, "The magnitude of `x` with the sign of `y`."),
+    # Comparisons and choices
+    ("less", XY, np.less, PROMOTED, Op.LT, "`x < y`."),
+    ("less_equal", XY, np.less_equal, PROMOTED, Op.LE, "`x <= y`."),
+    ("greater", XY, np.greater, PROMOTED, Op.GT, "`x > y`."),
+    ("greater_equal", XY, np.greater_equal, PROMOTED, Op.GE, "`x >= y`."),
+    ("equal", XY, np.equal, PROMOTED, Op.EQ, "`x == y`."),
+    ("not_equal", XY, np.not_equal, PROMOTED, Op.NE, "`x != y`."),
+    ("isnan", X, np.isnan, COMPOSED),
+    ("isinf", X, np.isinf, COMPOSED),
+    ("isfinite", X, np.isfinite, COMPOSED),
+    ("minimum", XY, np.minimum, PROMOTED, Op.MIN, "The lesser of two values, or NaN if either is."),
+    ("maximum", XY, np.maximum, PROMOTED, Op.MAX, "The greater of two values, or NaN if either is."),
+    ("fmin", XY, np.fmin, COMPOSED),
+    ("fmax", XY, np.fmax, COMPOSED),
+    ("clip", ("x", "lo", "hi"), "clip", COMPOSED),
+    ("where", ("condition", "x", "y"), None, COMPOSED),
+    # Bits and logic
+    ("bitwise_and", XY, np.bitwise_and, PROMOTED, Op.AND, "`x & y`."),
+    ("bitwise_or", XY, np.bitwise_or, PROMOTED, Op.OR, "`x | y`."),
+    ("bitwise_xor", XY, np.bitwise_xor, PROMOTED, Op.XOR, "`x ^ y`."),
+    ("bitwise_not", X, np.invert, COMPOSED),
+    ("left_shift", XY, np.left_shift, PROMOTED, Op.SHL, "`x << y`."),
+    ("right_shift", XY, np.right_shift, PROMOTED, Op.SHR, "`x >> y`."),
+    ("popcount", X, None, INTEGER, None, "How many of an integer's two's-complement bits are set."),
+    ("count_leading_zeros", X, None, INTEGER, None, "The zeros above the highest set bit; for 0, the width."),
+    ("logical_and", XY, np.logical_and, COMPOSED),
+    ("logical_or", XY, np.logical_or, COMPOSED),
+    ("logical_xor", XY, np.logical_xor, COMPOSED),
+    ("logical_not", X, np.logical_not, COMPOSED),
+    # Rounding
+    ("rint", X, np.rint, FLOAT, rounding.rint, "The nearest whole number. A tie goes to the even one."),
+    ("floor", X, np.floor, ROUNDING, rounding.floor, "The greatest whole number that is not above `x`."),
+    ("ceil", X, np.ceil, ROUNDING, rounding.ceil, "The least whole number that is not below `x`."),
+    ("trunc", X, np.trunc, ROUNDING, rounding.trunc, "`x` without its fraction."),
+    ("convert", ("x", "dtype"), None, COMPOSED),
+    # Powers and logarithms
+    ("square", X, np.square, COMPOSED),
+    ("pow", XY, np.power, COMPOSED, powers.power),
+    ("sqrt", X, np.sqrt, FLOAT, None, "The square root, correctly rounded."),
+    ("rsqrt", X, None, FLOAT, powers.rsqrt, "`1 / sqrt(x)`."),
+    ("cbrt", X, np.cbrt, FLOAT, powers.cbrt, "The real cube root."),
+    ("exp", X, np.exp, FLOAT, exponential.exp, "`e ** x`."),
+    ("exp2", X, np.exp2, FLOAT, exponential.exp2, "`2 ** x`."),
+    ("expm1", X, np.expm1, FLOAT, exponential.expm1, "`exp(x) - 1`, accurate near 0 too."),
+    ("log", X, np.log, FLOAT, logarithm.log, "The natural logarithm."),
+    ("log2", X, np.log2, FLOAT, logarithm.log2, "The logarithm to base 2."),
+    ("log10", X, np.log10, FLOAT, logarithm.log10, "The logarithm to base 10."),
+    ("log1p", X, np.log1p, FLOAT, logarithm.log1p, "`log(1 + x)`, accurate near 0 too."),
+    ("logaddexp", XY, np.logaddexp, FLOAT, logarithm.logaddexp, "`log(exp(x) + exp(y))`, with no overflow."),
+    # Angles
+    ("sin", X, np.sin, FLOAT, trigonometric.sin, "The sine of an angle in radians, however large."),
+    ("cos", X, np.cos, FLOAT, trigonometric.cos, "The cosine of an angle in radians, however large."),
+    ("tan", X, np.tan, FLOAT, trigonometric.tan, "The tangent of an angle in radians, however large."),
+    ("arcsin", X, np.arcsin, FLOAT, trigonometric.arcsin, "The inverse of `sin`, from -pi/2 to pi/2."),
+    ("arccos", X, np.arccos, FLOAT, trigonometric.arccos, "The inverse of `cos`, from 0 to pi."),
+    ("arctan", X, np.arctan, FLOAT, trigonometric.arctan, "The inverse of `tan`, from -pi/2 to pi/2."),
+    ("atan2", ("y", "x"), np.arctan2, FLOAT, trigonometric.atan2, "The angle of (x, y), from -pi to pi."),
+    ("deg2rad", X, np.deg2rad, FLOAT, trigonometric.radians, "Degrees as radians."),
+    ("radians", X, np.radians, FLOAT, trigonometric.radians, "Degrees as radians."),
+    ("rad2deg", X, np.rad2deg, FLOAT, trigonometric.degrees, "Radians as degrees."),
+    ("degrees", X, np.degrees, FLOAT, trigonometric.degrees, "Radians as degrees."),
+    ("sinh", X, np.sinh, FLOAT, exponential.sinh, "The hyperbolic sine."),
+    ("cosh", X, np.cosh, FLOAT, exponential.cosh, "The hyperbolic cosine."),
+    ("tanh", X, np.tanh, FLOAT, exponential.tanh, "The hyperbolic tangent."),
+    ("arcsinh", X, np.arcsinh, FLOAT, logarithm.arcsinh, "The inverse of `sinh`."),
+    ("arccosh", X, np.arccosh, FLOAT, logarithm.arccosh, "The inverse of `cosh`."),
+    ("arctanh", X, np.arctanh, FLOAT, logarithm.arctanh, "The inverse of `tanh`."),
+    # Activations
+    ("erf", X, "erf", FLOAT, gaussian.erf, "The error function."),
+    ("sigmoid", X, "expit", FLOAT, exponential.sigmoid, "`1 / (1 + exp(-x))`."),
+    ("gelu", X, None, FLOAT, gaussian.gelu, "`x * (1 + erf(x / sqrt(2))) / 2`."),
+    ("hardswish", X, None, FLOAT, gaussian.hardswish, "`x * clip(x + 3, 0, 6) / 6`."),
+    ("elu", ("x", "alpha"), None, COMPOSED),
+    ("leaky_relu", ("x", "slope"), None, COMPOSED),
+]
+
+TABLE = {row[0]: ElementFunction(*row) for row in _ROWS}
+_BY_UFUNC = {row.ufunc: row for row in TABLE.values()}
+
+
+def row_of(ufunc: np.ufunc) -> ElementFunction | None:
+    return _BY_UFUNC.get(ufunc) or _BY_UFUNC.get(ufunc.__name__)
