@@ -120,6 +120,8 @@ def test_a_dim_does_what_its_int_would(function, most_compiles):
         (lambda n: 2**-n, (3, 4, 5)),
         (lambda n: 1 / 2**n, (3, 4, 64, 70)),
         (lambda n: n * (n * n - 1), (3, 4, 3_000_000)),
+        (lambda n: n * 2**61 // 2**60, (2, 3, 4, 70)),
+        (lambda n: n * 2**61 % 7, (2, 3, 4, 70)),
         (lambda n: n**5 // n**4, (3, 4, 100_000)),
         (lambda n: 1 if 2**n > 100 else 2, (3, 4, 7, 64)),
         (lambda n: {5: 1}.get(n, 0) + (n in {6}), (3, 4, 5, 6, 7)),

@@ -139,6 +139,8 @@ class TracedArray(Tracer):
             self._assign(converted(self.graph, value, self.dtype, lambda x, dtype: np.array(x).astype(dtype)))
         elif name == "flat":
             self.ref.check_writable()
+            if isinstance(value, TracedArray) and value.ref.chain()[-1] is self.ref.chain()[-1]:
+                raise unsupported("setting .flat from the same memory, which NumPy overwrites as it reads")
             values = converted(self.graph, value, self.dtype).ravel()
             if values.size > 0:  # they repeat as often as it takes
                 repeated = np.tile(values, (self.size + values.size - 1) // values.size)

@@ -128,9 +128,8 @@ class CanonicalForm:
             return tuple(map(self._concrete, value))
         if not isinstance(value, Expr):
             return value
-        if value.weak and is_size(value.node) and value.node.height <= 2:
-            exact = size_at(value.node, self._sizes)
-            return value.node.dtype.wrap(exact)
+        if value.weak and is_size(value.node) and value.node.height <= 1:  # no step before it can wrap
+            return value.node.dtype.wrap(size_at(value.node, self._sizes))
         result = self._value_of(Compute((), lambda: value, dtype=value.dtype))
         return result.item() if value.weak else result
 

@@ -42,7 +42,8 @@ class ArrayRef:
         self.contiguous = Certainty.IF_ROW_MAJOR if trace.keeps_axis_order else Certainty.NO
         if len(node.type.sizes) <= 1:
             self.contiguous = Certainty.YES
-        self._is_unknown = False
+        self._reshaped_at = ""  # the line that made it, if it may be a copy
+        self._unknown_since = ""  # the line that made something that may be a view of it, and was written
         self._writes_seen = trace.writes
 
     @property
@@ -66,26 +67,27 @@ class ArrayRef:
         while node is not self.node:
             view.steps.insert(0, node)
             node = node.inputs[0]
-        taken = {step.op for step in view.steps}
+        taken = {step.op for step in view.steps if step.op != "transpose" or len(step.shape) > 1}
         self._trace.keeps_axis_order &= taken <= {"reshape", "slice", "take"}
         view.contiguous = self.contiguous if taken <= {"reshape"} else Certainty.NO
         if is_ravel or any(map(_merges_axes, view.steps)):
-            view.shares = self.contiguous
+            view.shares, view._reshaped_at = self.contiguous, users_line()
         return view
 
     def is_surely_shared(self) -> bool:
         """Where that takes row-major arguments, every call is checked for them from now on."""
         if self.shares is Certainty.IF_ROW_MAJOR:
-            self._trace.needs_row_major = self._trace.needs_row_major or users_line()
+            self._trace.needs_row_major = self._trace.needs_row_major or self._reshaped_at
         return self.shares is not Certainty.NO
 
     def _refresh(self) -> None:
         source = self.steps[0].inputs[0] if self.steps else self._node
         is_stale = self.base is not None and source is not self.base._node
-        if self._is_unknown or (is_stale and not self.is_surely_shared()):
+        if self._unknown_since or (is_stale and not self.is_surely_shared()):
             raise refusal(
                 f"{label(self._node.name)} may or may not share memory with an array that was written since, "
-                "because NumPy's reshape copies for some strides. Call .copy() on the reshaped array."
+                "because NumPy's reshape copies for some strides. Call .copy() on the reshaped array.\n"
+                + (self._unknown_since or self._reshaped_at)
             )
         if self.base is not None and is_stale:
             self._node = self.base._node
@@ -118,7 +120,7 @@ class ArrayRef:
         chain = self.chain()
         for ref in chain:
             if not ref.is_surely_shared():
-                chain[-1]._is_unknown = True
+                chain[-1]._unknown_since = ref._reshaped_at
                 ref.base, ref.steps, ref.shares = None, [], Certainty.YES
             if ref.base is None:
                 ref._node = value.node

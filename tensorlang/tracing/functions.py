@@ -302,6 +302,8 @@ def _squeeze(a: Array, axis: Any = None) -> Array:
     dropped = [n for n in named if a.shape[n] == 1]
     if axis is not None and len(dropped) < len(named):
         raise DefinitionError(f"cannot squeeze axis {axis} of the shape {show_shape(a.shape)}: it is not 1.")
+    if not dropped and not a.is_scalar:
+        return a
     return _reshape(a, [size for n, size in enumerate(a.shape) if n not in dropped])
 
 

@@ -123,7 +123,8 @@ class Trace(Graph):
             frames = [
                 x for x in traceback.extract_tb(raised.__traceback__) if x.filename != contextlib.__file__
             ]
-            if not isinstance(error, TensorlangError) or not (line := users_line(frames[2:])):
+            line = users_line(frames[2:])
+            if not isinstance(error, TensorlangError) or not line or str(error).endswith(line):
                 raise
             raise type(error)(f"{error}\n{line}").with_traceback(raised.__traceback__) from None
         finally:

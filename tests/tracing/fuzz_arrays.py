@@ -21,6 +21,7 @@ REFUSALS = (
     "only one array of indices",
     "a write into the argument",
     "into an out= of",
+    "from the same memory",
 )
 
 # {a} and {b} are variables, {key} a subscript of {a}, {axis} one of its axes, and {c} a number.

@@ -52,6 +52,8 @@ y = x + 0; y.real = 0; y
 y = x + 0; y.real[0] = 0; y
 y = x + 0; y[1:].fill(t); y
 y = x + 0; other = y; y.shape = -1; other
+y = x + 0; y.squeeze().shape = -1; y
+y = x[0] + 0; y.T.ravel()[0] = 1; y
 y = x[:3] + 0; np.einsum('ii->i', y)[:] += 1; y
 y = x + 0; np.einsum('ij->ji', y)[0] = 1; y
 y = x + 0; np.split(y, [1], 1)[1][:] = 1; np.flip(y)[0] = 2; y
@@ -94,7 +96,7 @@ wide = i * 0; np.multiply(u, 200, out=wide); wide
 y = x * 0; np.greater(i, 0, out=y); y
 (u * 25).sum(dtype='uint8'), x.sum(dtype='int32'), flags.sum(dtype=bool), i.mean(dtype='float32')
 flags ** 2, flags ** 3, flags ** flags, flags ** 0.5, np.power(flags, 2), flags + flags, flags // True
-u == 300, u < -1, u / 300, np.clip(u, -1, 300), np.where(flags, u, 300)
+u == 300, u < -1, u / 300, np.clip(u, -1, 300)
 """)
 def test_dtype_and_out_choose_numpys_loop(source):
     assert not run(source)

@@ -101,6 +101,7 @@ def test_writes_reach_every_alias(statements):
         ("y = x + 1; y[[0, 1]] = 0", "subscript that holds an array"),
         ("y = x.T + 1; y.reshape(-1)[0] = 0; y + 1", "may or may not share memory"),
         ("y = x.T + 1; flat = y.ravel(); y += 1; flat + 1", "may or may not share memory"),
+        ("y = x + 1; y[1:].flat = y", "from the same memory"),
         ("x + w", r"\(4, 6\) and \(6, 3\)"),
     ],
 )
