@@ -2,7 +2,7 @@
 
 No answer depends on earlier calls. A call with new sizes or new state runs the function itself, on real ints
 and the real state, and only the compiled code is shared. A later call skips that run if its arguments have
-the same shapes, and a guard finds the state as it was.
+the same shapes, or the function never asks for a shape, and a guard finds the state as it was.
 """
 
 from __future__ import annotations
@@ -69,6 +69,7 @@ class Jitted(Decorated):
         functools.update_wrapper(self, function, updated=())
         self._code = code
         self._guarded: dict[Hashable, tuple[Callable[..., Any], ...]] = {}
+        self._for_any_size: dict[Hashable, tuple[tuple[Variant, Callable[..., Any]], ...]] = {}
         self._lifter = Lifter()
         self._snapshots: dict[str, bytes] = {}
         self._runs_with_effects = 0
@@ -81,6 +82,11 @@ class Jitted(Decorated):
             key = (flatten((*given, named), leaves), None) if named else flatten(given, leaves)
             for guarded in self._guarded.get(key, ()):
                 if (result := guarded(leaves, given, named)) is not STALE:
+                    return result
+            for variant, guarded in self._for_any_size.get(without_sizes(key), ()):
+                fits = variant.has_dims_for([getattr(leaf, "shape", ()) for leaf in leaves])
+                if fits and (result := guarded(leaves, given, named)) is not STALE:
+                    _remember(self._guarded, key, guarded)
                     return result
             return self._trace_and_run(Invocation(self.__wrapped__, given, named), key)
         except BeingTraced:
@@ -114,9 +120,9 @@ class Jitted(Decorated):
                     return self._executable(first, first).run()
             executable = self._executable(first, self._lifter.best(first))
             guarded = executable.guarded(self._snapshots)
-            if len(self._guarded) >= _MOST_REMEMBERED:
-                self._guarded.clear()
-            self._guarded[key] = (guarded, *self._guarded.get(key, ())[: _MOST_STATES - 1])
+            if key not in self._guarded and executable.serves_other_sizes():
+                _remember(self._for_any_size, without_sizes(key), (executable.variant, guarded))
+            _remember(self._guarded, key, guarded)
         return executable.run()
 
     def _executable(self, first: TracedCall, best: TracedCall) -> Executable:
@@ -160,6 +166,12 @@ class Jitted(Decorated):
 
     def __repr__(self) -> str:
         return f"<jitted {self.__wrapped__!r}>"
+
+
+def _remember(table: dict[Hashable, tuple[Any, ...]], key: Hashable, entry: object) -> None:
+    if len(table) >= _MOST_REMEMBERED:
+        table.clear()
+    table[key] = (entry, *table.get(key, ())[: _MOST_STATES - 1])
 
 
 def _warn(message: str) -> None:

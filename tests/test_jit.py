@@ -83,6 +83,34 @@ def test_new_sizes_and_floats_need_no_new_compile():
     assert_close(jitted(strided, 0.5), function(strided, 0.5), 0)
 
 
+def test_a_function_that_never_asks_for_a_size_is_not_traced_for_each(counts):
+    state = {"w": normal(3), "by": 1}
+
+    def function(x):
+        return (x[2:] * state["w"]).mean(0) * state["by"]
+
+    jitted = tl.jit(function)
+    for state["by"] in (1, 2):
+        jitted(normal(3, 3)), jitted(normal(3 + state["by"], 3))
+        runs = counts["runs"]
+        for n in range(10, 20):
+            state["w"] += 1
+            assert_close(jitted(normal(n, 3)), function(normal(n, 3)))
+        assert counts["runs"] == runs
+
+
+@pytest.mark.filterwarnings("ignore:tl.jit compiles")
+def test_code_that_agrees_at_one_size_is_not_taken_for_all():
+    functions = [lambda x: x * x.shape[0], lambda x: x * 4, lambda x: x[:4] + 0, lambda x: x[:] + 0]
+    chosen = [None]
+    for order in (functions, functions[::-1]):
+        jitted = tl.jit(lambda x: chosen[0](x))
+        for chosen[0] in order:
+            for n in (4, 5, 6, 7):
+                jitted._guarded.clear()  # so that each size is new
+                assert_close(jitted(normal(n)), chosen[0](normal(n)))
+
+
 def test_static_arguments_and_types_trace_again():
     jitted = tl.jit(lambda x, how=None: x + 1)
     x = normal(3)

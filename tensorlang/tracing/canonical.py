@@ -56,6 +56,7 @@ class CanonicalForm:
     def __init__(self, trace: Trace, arguments: int, sizes: Mapping[Var, int]) -> None:
         self.steps: list[Hashable] = []
         self.literals: dict[Site, Literal] = {}
+        self.of_sizes: set[Site] = set()  # the operands that are computed from Dims alone
         self._sizes, self._fixed = sizes, set(trace.fixed.values())
         self._references: dict[Node, Hashable] = {
             x: ("argument", n) for n, x in enumerate(trace.inputs[:arguments])
@@ -87,9 +88,17 @@ class CanonicalForm:
 
     def _operand(self, user: Node | None, position: int, operand: Any) -> Hashable:
         if not isinstance(operand, Node):
+            if isinstance(operand, Expr):
+                self.of_sizes.add((user, position))
             return self._number(user, position, self._concrete(operand))
         node = self._same.get(operand, operand)
         if node in self._scalars:
+            if any(
+                isinstance(x, Expr)
+                for each in postorder([node], lambda x: x.inputs)
+                for x in (*each.operands, *each.attributes.values())
+            ):
+                self.of_sizes.add((user, position))
             value = self._evaluate(node)
             is_weak = node.type.weak and user is not None and user.kind is Kind.ELEMENTWISE
             return self._number(user, position, value.item() if is_weak else value)

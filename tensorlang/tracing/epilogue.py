@@ -34,9 +34,9 @@ class Epilogue:
         chains = {n: ref.chain() for n, ref in trace.returned.items()}
         sharers = Counter(chain[-1] for chain in chains.values())
         chains = {n: x for n, x in chains.items() if sharers[x[-1]] > 1 or x[-1].argument is not None}
-        self._aliases = {n: chain[0] for n, chain in chains.items()}
+        self.aliases = {n: chain[0] for n, chain in chains.items()}
         owners = dict.fromkeys(chain[-1] for chain in chains.values())
-        returned = {ref: n for n, ref in self._aliases.items()}
+        returned = {ref: n for n, ref in self.aliases.items()}
         self._inputs = {x: x.node for x in owners if x.argument is not None}
         self._outputs = {
             x: returned[x] if x in returned else position(x.node) for x in owners if x.argument is None
@@ -67,10 +67,10 @@ class Epilogue:
             for position, kind, message in self._checks:
                 if not outputs[position]:
                     raise kind(message)
-            results = self._shared(leaves, positions, outputs) if self._aliases else outputs[: self.count]
+            results = self._shared(leaves, positions, outputs) if self.aliases else outputs[: self.count]
             return results[0] if self.count == 1 else results
 
-        return finished if self._checks or self._aliases or self._lookups or self._needs_row_major else call
+        return finished if self._checks or self.aliases or self._lookups or self._needs_row_major else call
 
     def _shared(
         self, leaves: Sequence[Any], positions: dict[ArrayRef, int], outputs: Sequence[Any]
@@ -85,9 +85,7 @@ class Epilogue:
             if shares is Certainty.NO or (shares is Certainty.IF_ROW_MAJOR and not _are_row_major(leaves)):
                 array = array.copy()
             arrays[ref] = QuantizedArray(array, base.dtype) if isinstance(base, QuantizedArray) else array
-        return tuple(
-            arrays[self._aliases[n]] if n in self._aliases else outputs[n] for n in range(self.count)
-        )
+        return tuple(arrays[self.aliases[n]] if n in self.aliases else outputs[n] for n in range(self.count))
 
     def _replay(self, step: Node, array: Any, outputs: Sequence[Any]) -> Any:
         """Take one step of a view on a real array."""

@@ -35,6 +35,24 @@ class Executable:
             guard.check_identities(self._first.call.leaves)
         return guard.around(self._runner, self._passed, self._best.results.takes_arguments)
 
+    def serves_other_sizes(self) -> bool:
+        """Whether they need no trace of their own, since no size has reached the function's Python."""
+        first = self._first
+        if first.trace.shows_sizes or self._best.results.epilogue.aliases:
+            return False
+        if not self.variant.has_dims_for(first.call.shapes):
+            return False
+        try:
+            general = self._again(self.variant.pattern)
+        except Exception:  # such as from `len(x)`
+            return False
+        has_caught_error = first.reads.has_swallowed_error or general.reads.has_swallowed_error
+        return (
+            not has_caught_error
+            and not general.results.epilogue.aliases
+            and self.variant.is_same_at_all_sizes(general)
+        )
+
     def _again(self, pattern: SymbolicShapes) -> TracedCall:
         return TracedCall(self._first.call, Retrace(self._first, self._lifted, pattern, self._best))
 

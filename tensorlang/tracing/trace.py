@@ -59,6 +59,7 @@ class Trace(Graph):
         self.returned: dict[int, ArrayRef] = {}  # of each output that is an array
         self.fixed: dict[ir.Buffer, Node] = {}  # what the function reads through tl.Constant
         self.checks_its_sizes = True  # its requirements refuse every size that takes another branch
+        self.shows_sizes = False  # the function has asked for a shape
         self.printed_at = ""  # the first line that took the text of a tracer, which is not its value's
 
     def value(self, node: Node) -> Tracer:

@@ -113,6 +113,7 @@ class Tracer(Value):
             if kind not in (type(example), QuantizedArray) and not name.startswith("__"):
                 raise unsupported(f"the attribute .{name} of a {kind.__name__}")
             raise AttributeError(f"{kind.__name__!r} object has no attribute {name!r}")
+        self.graph.shows_sizes |= name in ("shape", "size", "nbytes")
         if name in _SAME_FOR_EVERY_VALUE:
             return getattr(example, name)
         if hasattr(type(self), name):
@@ -148,6 +149,7 @@ class Tracer(Value):
     def __array_function__(
         self, function: Callable[..., Any], types: object, given: Sequence[Any], named: dict[str, Any]
     ) -> Any:
+        self.graph.shows_sizes |= function in (np.shape, np.size)
         return functions.call(function, given, named)
 
     __add__, __radd__ = _both_ways(np.add)

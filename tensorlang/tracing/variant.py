@@ -71,6 +71,23 @@ class Variant:
         variant = replace(self, passed={**self.passed, **more}) if more else self
         return variant, [partners[site] for site in variant.passed]
 
+    def is_same_at_all_sizes(self, general: TracedCall) -> bool:
+        """Whether it computes that trace of its own pattern, given inputs that depend on no size."""
+        count, trace = len(self.pattern), general.trace
+        form = CanonicalForm(trace, count, trace.example)
+        variant, sites = self.match(form, general.call.shapes) or (None, [])
+        if variant is not self or not trace.checks_its_sizes or not form.of_sizes.isdisjoint(sites):
+            return False
+        graph = with_inputs(trace, count, {site: form.literals[site] for site in sites})
+        return (
+            graph == with_inputs(self.trace, count, self.passed)
+            and trace.requirements == self.trace.requirements
+        )
+
+    def has_dims_for(self, shapes: Shapes) -> bool:
+        """Sizes of 0 and 1 are left out, since NumPy has rules of their own for them."""
+        return min((bind(self.pattern, shapes) or {}).values(), default=0) > 1 and not self.mismatch(shapes)
+
     @functools.cached_property
     def graph(self) -> Graph:
         return run(with_inputs(self.trace, len(self.pattern), self.passed))

@@ -53,7 +53,8 @@ class Program:
         side = self.random.randint(2, 4)
         shape = [self.random.choice([side, side, side, 1, 2]) for _ in range(self.random.randint(0, 3))]
         dtypes = self.random.choices(DTYPES, k=2)
-        self.calls = [self.arguments([n + more * (n == side) for n in shape], dtypes) for more in (0, 1, 2)]
+        sides = [side, side + 1, side + 2, self.random.choice([1, 2, 2, 3, 7])]
+        self.calls = [self.arguments([new if n == side else n for n in shape], dtypes) for new in sides]
         if self.random.random() < 0.3:
             self.calls[-1][0] = self.calls[-1][0].copy("F")
         self.names, self.lines = ["x", "w", "t", "i"], []
@@ -64,7 +65,9 @@ class Program:
             forms = self.random.choice([VIEWS, VIEWS, COPIES, WRITES, WRITES, WRITES])
             if not self.add(self.statement(forms), is_new=forms is not WRITES) or len(self.lines) > length:
                 break
-        self.source = "\n".join([*self.lines, ", ".join(self.names[4:]) + ","])
+        # Where no results share memory, a trace with Dims may serve new sizes unchecked.
+        results = [f"np.copy({x})" for x in self.names[4:]] if seed % 2 else self.names[4:]
+        self.source = "\n".join([*self.lines, ", ".join(results) + ","])
 
     def arguments(self, shape, dtypes):
         x, w = (
@@ -127,7 +130,8 @@ def check(seed, compiles):
     try:
         return "raised" if agree(function, *program.calls, compiles=compiles, may_copy=may_copy) else "agreed"
     except Exception as error:
-        if isinstance(error, Refused) and any(words in str(error) for words in REFUSALS):
+        allowed = [*REFUSALS, *["is read-only"] * (".real =" in program.source)]  # NumPy may skip that write
+        if isinstance(error, Refused) and any(words in str(error) for words in allowed):
             return "refused"
         error.add_note(f"seed {seed}, first called with x, w, t, i = {program.calls[0]}:\n{program.source}")
         raise
