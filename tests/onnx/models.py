@@ -19,6 +19,10 @@ def normal(*shape, dtype=np.float32):
     return np.random.default_rng(shape).standard_normal(shape).astype(dtype)
 
 
+def integers(**values):
+    return {name: np.array(each, np.int64) for name, each in values.items()}
+
+
 def evaluator(graph):
     """Stands in for `tl.build(graph)`, with the same checks of sizes and no wait for a compile."""
     inputs = [node.type.placeholder(node.name) for node in graph.inputs]

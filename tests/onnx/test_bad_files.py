@@ -23,6 +23,28 @@ def test_external_weights(path):
     assert_agrees(tl.build(tl.onnx.load(path)), scaled(), normal(100))
 
 
+def test_external_weights_with_no_length(tmp_path):
+    proto = model(
+        "m (float[3] x) => (float[3] y) { y = Clip(x, a, b) }", a=np.array(1, "f4"), b=np.array(2, "f4")
+    )
+    onnx.save(proto, path := tmp_path / "m.onnx", save_as_external_data=True, location="w", size_threshold=0)
+    for tensor in (proto := onnx.load(path, load_external_data=False)).graph.initializer:
+        tensor.external_data.remove(next(each for each in tensor.external_data if each.key == "length"))
+    path.write_bytes(proto.SerializeToString())
+    assert tl.build(tl.onnx.load(path))(np.float32([0, 1.5, 3])).tolist() == [1, 1.5, 2]
+
+
+def test_external_weights_in_a_branch(tmp_path):
+    text = """m (float[2] x) => (float[2] y) {
+        y = If(yes) <then_branch = a () => (float[2] u) { u = Add(x, w) },
+                     else_branch = b () => (float[2] v) { v = Identity(x) }> }"""
+    proto = model(text, yes=np.array(True))
+    proto.graph.node[0].attribute[0].g.initializer.append(onnx.numpy_helper.from_array(normal(2), "w"))
+    onnx.save(proto, path := tmp_path / "m.onnx", save_as_external_data=True, location="w", size_threshold=0)
+    assert normal(2).tobytes() not in path.read_bytes()
+    assert tl.build(tl.onnx.load(path))(np.zeros(2, "f4")).tolist() == normal(2).tolist()
+
+
 def test_links_of_a_download_cache(path, tmp_path):
     (tmp_path / "snapshot").mkdir()
     for file in path.parent.iterdir():

@@ -1,5 +1,6 @@
 """A sample of ONNX's node tests, each beside the module that makes it."""
 
+import random
 import re
 
 import pytest
@@ -7,6 +8,7 @@ import pytest
 import tensorlang as tl
 from tensorlang.onnx.operators import CONVERTERS
 from tests.onnx.conformance import PAGE, cases_of, check, outcome
+from tests.onnx.models import evaluator
 
 PASSING = {
     "argmax": "test_argmax_negative_axis_keepdims_example_select_last_index",
@@ -44,9 +46,16 @@ def cases():
     return {case.name: case for case in cases_of([*PASSING, "det"])}
 
 
+@pytest.mark.parametrize("named", [False, True], ids=["static", "named"])
 @pytest.mark.parametrize("name", PASSING.values())
-def test_node(cases, name):
-    check(cases[name])
+def test_node(cases, name, named):
+    check(cases[name], named)
+
+
+def test_naming_the_sizes_of_a_random_sample_changes_no_outcome(cases):
+    for name in random.Random(0).sample(sorted(cases), 100):
+        static, named = (outcome(cases[name], named, evaluator) for named in (False, True))
+        assert static[0] == named[0] != "failed", (name, static, named)
 
 
 def test_a_refusal_is_told_from_a_wrong_result(cases, monkeypatch):

@@ -61,6 +61,8 @@ def _gather_elements(c: Context, x: Value, indices: Value, *, axis: int = 0) -> 
 
 
 def _gather_nd(c: Context, x: Value, indices: Value, *, batch_dims: int = 0) -> Any:
+    if not isinstance(indices.shape[-1], int) and c.declared is not None:  # whose rank then tells that size
+        indices = c.sizes.resized(indices, {-1: indices.ndim - 1 + x.ndim - batch_dims - len(c.declared)})
     if not isinstance(last := indices.shape[-1], int):
         raise DefinitionError(
             f"its rank depends on the size {last}. Fix that with load(..., sizes={{name: number}})."

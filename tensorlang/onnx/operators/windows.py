@@ -90,7 +90,7 @@ def _average_pool(c: Context, x: Value, *, count_include_pad: int = 0, **rest: A
         images, padding = ops.pad(images, [(0, 0), (0, 0), *w.padding]), [(0, more) for more in w.overhang]
         count_include_pad = 0
     return _like(
-        x, ops.avg_pool2d(images, w.extents, w.stride, padding, w.dilation, "NCHW", count_include_pad)
+        x, ops.avg_pool2d(images, w.extents, w.stride, padding, w.dilation, "NCHW", bool(count_include_pad))
     )
 
 
