@@ -30,13 +30,22 @@ UNBOUNDED = Interval(None, None)
 class Intervals:
     """Bounds that mention neither the ranging variables nor any data."""
 
-    def __init__(self, simplifier: Simplifier, ranging: Mapping[Var, Interval]) -> None:
+    def __init__(
+        self, simplifier: Simplifier, ranging: Mapping[Var, Interval], monotonic: bool = True
+    ) -> None:
         self.simplifier, self.facts = simplifier, simplifier.facts
+        self.ranges = dict(ranging)
         self.points = {var: low.expr() for var, (low, high) in ranging.items() if low and low == high}
         self.ranging = frozenset(ranging.keys() - self.points.keys())
         self.atoms: dict[Expr, Interval] = dict(ranging.items())
         # Whether narrower intervals for the variables are sure to give bounds that are no wider.
-        self.monotonic = True
+        self.monotonic = monotonic
+
+    def with_axis(self, axis: Var, extent: Expr) -> Intervals:
+        """With one more variable that ranges, from 0 to below an extent that may mention the others."""
+        most = self(extent).high
+        ranges = {**self.ranges, axis: Interval(Linear(), most and most - 1)}
+        return Intervals(self.simplifier, ranges, self.monotonic)
 
     def __call__(self, index: Expr) -> Interval:
         for atom in postorder(Linear.of(index).terms, self._inner_atoms):

@@ -9,7 +9,7 @@ import functools
 import math
 
 from tensorlang.arith.facts import Facts, leading_atom, least_of, memoized, tighten
-from tensorlang.arith.polynomial import split_multiples
+from tensorlang.arith.polynomial import cancelled, split_multiples
 from tensorlang.ir import make
 from tensorlang.ir.expr import FALSE, TRUE, Binary, Expr, Int, Op
 from tensorlang.ir.linear import Linear, age
@@ -19,13 +19,6 @@ _DEEPEST_DIVIDED = 8  # `min(64, x) // 16` becomes `min(4, x // 16)`, unless x i
 
 def _atom(op: Op, a: Linear, b: Linear) -> Linear:
     return Linear({Binary(op, a.expr(), b.expr()): 1})
-
-
-def _multiples(form: Linear, divisor: int) -> tuple[Linear, Linear]:
-    """A quotient and a rest, in which no term is a multiple of the divisor."""
-    whole = {atom: c // divisor for atom, c in form.terms.items() if c % divisor == 0}
-    rest = {atom: c for atom, c in form.terms.items() if c % divisor}
-    return Linear(whole, form.constant // divisor), Linear(rest, form.constant % divisor)
 
 
 def _one_quotient(facts: Facts, form: Linear, divisor: int) -> int | None:
@@ -38,7 +31,7 @@ def _one_quotient(facts: Facts, form: Linear, divisor: int) -> int | None:
 def _common_factor(facts: Facts, form: Linear, divisor: int) -> tuple[int, Linear, Linear] | None:
     """A factor `g` of the divisor, and the form as `g * coarse + fine` with `fine` from 0 to `g - 1`."""
     for factor in sorted({math.gcd(c, divisor) for c in form.terms.values()} - {1}, reverse=True):
-        coarse, fine = _multiples(form, factor)
+        coarse, fine = form.multiples(factor)
         if (carry := _one_quotient(facts, fine, factor)) is not None:
             return factor, coarse + carry, fine - carry * factor
     return None
@@ -55,7 +48,7 @@ def divmod_forms(facts: Facts, a: Linear, b: Linear) -> tuple[Linear, Linear]:
     if divisor < 0:
         quotient, remainder = divmod_forms(facts, -a, -b)
         return quotient, -remainder
-    whole, rest = _multiples(a, divisor)
+    whole, rest = a.multiples(divisor)
     if (carry := _one_quotient(facts, rest, divisor)) is not None:
         return whole + carry, rest - carry * divisor
     if found := _common_factor(facts, rest, divisor):
@@ -125,7 +118,7 @@ def tidy_sum(facts: Facts, form: Linear) -> Linear:
                 cancels = any(rest.terms.keys().isdisjoint(side.terms) for side in sides)
                 if cancels if rest.terms else rest.constant and not all(side.terms for side in sides):
                     return extreme(facts, Op.MIN if (op is Op.MIN) == (coefficient > 0) else Op.MAX, *sides)
-    return form
+    return cancelled(form)
 
 
 @memoized

@@ -1,97 +1,105 @@
-"""Products and exact quotients of index expressions, by sympy's polynomial normal form.
+"""Products and quotients of symbols, by sympy's polynomials over the integers.
 
 Atoms go in as plain symbols, since sympy's own `floor` and `Mod` give wrong answers. Affine arithmetic
-never comes here, so most kernels compile without importing sympy.
+never comes here, so a kernel of static sizes seldom imports sympy.
 """
 
 from __future__ import annotations
 
 import functools
-from typing import Any
+from typing import Any, Literal
 
 from tensorlang.ir.expr import Binary, Expr, Op
 from tensorlang.ir.linear import Linear, age
+from tensorlang.ir.polynomial import factors
 
 # Expansion is exponential at worst, so larger products stay as they are written.
 _MOST_TERMS = 64
 _HIGHEST_DEGREE = 8
+_TALLEST = 10
+
+_Terms = tuple[tuple[tuple[int, ...], int], ...]  # the exponent of each symbol, and the coefficient
 
 
 def product(a: Linear, b: Linear) -> Linear:
-    """`a * b` as a sum of monomials. A product of sizes alone stays factored, which keeps its sign plain."""
-    if not a.terms or not b.terms:
-        return a * b.constant if a.terms else b * a.constant
-    only_sizes = all(var.is_size for side in (a, b) for atom in side.terms for var in atom.variables)
-    too_large = (len(a.terms) + 1) * (len(b.terms) + 1) > _MOST_TERMS
-    if only_sizes or too_large or _degree(a) + _degree(b) > _HIGHEST_DEGREE:
-        return Linear({_monomial([a.expr(), b.expr()]): 1})
-    symbols = _Symbols()
-    return symbols.linear(symbols.polynomial(a) * symbols.polynomial(b))
+    """`a * b` as a sum of monomials. Sums of sizes alone stay factored, which keeps their sign plain."""
+    expansion = _multiplied_out(a, b)
+    is_sum = len(expansion.terms) + bool(expansion.constant) > 1
+    if a.terms and b.terms and is_sum and all(map(_is_of_sizes, expansion.terms)):
+        return _monomial([a.expr(), b.expr()])
+    return expansion
+
+
+def cancelled(form: Linear) -> Linear:
+    """With its factored sizes multiplied out, if terms then cancel: `(N + 1) * M - N * M` is `M`."""
+    if len(form.terms) < 2:
+        return form
+    expansion = _expanded(form)
+    return expansion if len(expansion.terms) < len(form.terms) else form
 
 
 def split_multiples(dividend: Linear, divisor: Linear) -> tuple[Linear, Linear]:
     """A quotient and a rest, with `dividend == quotient * divisor + rest` and integer coefficients."""
-    wanted = {factor for atom in divisor.terms for factor in _factors(atom)}
-    if not any(factor in wanted for atom in dividend.terms for factor in _factors(atom)):
-        return Linear(), dividend
+    quotient, rest = _by_sympy("div", dividend, divisor)
+    if rest.terms:
+        expanded_quotient, expanded_rest = _by_sympy("div", _expanded(dividend), _expanded(divisor))
+        if len(expanded_rest.terms) < len(rest.terms):
+            return expanded_quotient, expanded_rest
+    return quotient, rest
+
+
+def _is_of_sizes(atom: Expr) -> bool:
+    return all(var.is_size for var in atom.variables)
+
+
+def _expanded(form: Linear) -> Linear:
+    total = form
+    for atom, coefficient in form.terms.items():
+        if isinstance(atom, Binary) and atom.op is Op.MUL and atom.height <= _TALLEST and _is_of_sizes(atom):
+            expansion = _multiplied_out(_expanded(Linear.of(atom.a)), _expanded(Linear.of(atom.b)))
+            total = total.plus(expansion - Linear({atom: 1}), coefficient)
+    return total
+
+
+def _multiplied_out(a: Linear, b: Linear) -> Linear:
+    if not a.terms or not b.terms:
+        return a * b.constant if a.terms else b * a.constant
+    degree = sum(max(len(factors(atom, _HIGHEST_DEGREE)) for atom in side.terms) for side in (a, b))
+    if (len(a.terms) + 1) * (len(b.terms) + 1) > _MOST_TERMS or degree > _HIGHEST_DEGREE:
+        return _monomial([a.expr(), b.expr()])
+    return _by_sympy("mul", a, b)[0]
+
+
+def _monomial(parts: list[Expr]) -> Linear:
+    ordered = sorted(parts, key=lambda part: (age(part), part.height))
+    return Linear({functools.reduce(functools.partial(Binary, Op.MUL), ordered): 1})
+
+
+def _by_sympy(operation: Literal["mul", "div"], a: Linear, b: Linear) -> list[Linear]:
+    first, second = (a, b) if operation == "mul" else (b, a)  # a divisor's symbols lead
+    monomials = {atom: factors(atom, _HIGHEST_DEGREE) for atom in (*first.terms, *second.terms)}
+    symbols = list(dict.fromkeys(factor for each in monomials.values() for factor in each))
+
+    def encode(form: Linear) -> _Terms:
+        terms = [(tuple(map(monomials[atom].count, symbols)), c) for atom, c in form.terms.items()]
+        return (*terms, ((0,) * len(symbols), form.constant))
+
+    def decode(terms: _Terms) -> Linear:
+        total = Linear()
+        for exponents, coefficient in terms:
+            parts = [symbol for symbol, n in zip(symbols, exponents, strict=True) for _ in range(n)]
+            total = total.plus(_monomial(parts), coefficient) if parts else total + coefficient
+        return total
+
+    return list(map(decode, _operate(operation, encode(a), encode(b))))
+
+
+@functools.lru_cache(1 << 12)
+def _operate(operation: Literal["mul", "div"], a: _Terms, b: _Terms) -> list[_Terms]:
+    """Its key holds numbers alone, so stages that differ only in their variables share an answer."""
     import sympy
 
-    symbols = _Symbols()
-    below, above = symbols.polynomial(divisor), symbols.polynomial(dividend)
-    quotient, rest = sympy.div(above, below, *symbols.atoms, domain="ZZ", auto=False)
-    return symbols.linear(quotient), symbols.linear(rest)
-
-
-def _factors(atom: Expr) -> list[Expr]:
-    """The factors of a monomial, each one an atom; past the highest degree, the rest is one factor."""
-    factors: list[Expr] = []
-    while len(factors) < _HIGHEST_DEGREE and isinstance(atom, Binary) and atom.op is Op.MUL:
-        if not (_is_atom(atom.a) and _is_atom(atom.b)):
-            break
-        factors.append(atom.b)
-        atom = atom.a
-    return [*factors, atom]
-
-
-def _is_atom(expr: Expr) -> bool:
-    return expr in Linear.of(expr).terms
-
-
-def _degree(linear: Linear) -> int:
-    return max(len(_factors(atom)) for atom in linear.terms)
-
-
-def _monomial(factors: list[Expr]) -> Expr:
-    ordered = sorted(factors, key=lambda factor: (age(factor), factor.height))
-    return functools.reduce(lambda a, b: Binary(Op.MUL, a, b), ordered)
-
-
-class _Symbols:
-    """A translation to sympy and back."""
-
-    def __init__(self) -> None:
-        self.symbols: dict[Expr, Any] = {}
-        self.atoms: dict[Any, Expr] = {}
-
-    def polynomial(self, linear: Linear) -> Any:
-        import sympy
-
-        terms = [sympy.Mul(c, *map(self._symbol, _factors(atom))) for atom, c in linear.terms.items()]
-        return sympy.Add(linear.constant, *terms)
-
-    def _symbol(self, atom: Expr) -> Any:
-        import sympy
-
-        if atom not in self.symbols:
-            self.symbols[atom] = symbol = sympy.Symbol(f"x{len(self.symbols)}")
-            self.atoms[symbol] = atom
-        return self.symbols[atom]
-
-    def linear(self, polynomial: Any) -> Linear:
-        import sympy
-
-        total = Linear()
-        for powers, coefficient in sympy.Poly(polynomial, *self.atoms).terms():
-            factors = [atom for atom, n in zip(self.atoms.values(), powers, strict=True) for _ in range(n)]
-            total += (Linear({_monomial(factors): 1}) if factors else Linear(None, 1)) * int(coefficient)
-        return total
+    symbols = sympy.symbols(f"x:{len(a[0][0])}")
+    x, y = (sympy.Poly.from_dict(dict(terms), *symbols, domain=sympy.ZZ) for terms in (a, b))
+    results: Any = [x * y] if operation == "mul" else x.div(y, auto=False)
+    return [tuple((exponents, int(c)) for exponents, c in result.terms()) for result in results]

@@ -1,16 +1,25 @@
-"""What types and operations alone say about integer data, such as `clip(x, 0, 255)` or `x >> 4`."""
+"""What types and operations alone say about integer data, such as `clip(x, 0, 255)` or `x >> 4`.
+
+A clamped float converts to a clamped integer, since no conversion changes the order of two numbers:
+
+    int32(floor(min(f, 9.5)))    is    where(isnan(f), 0, min(int32(floor(f)), 9))
+"""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
+from typing import cast
 
 from tensorlang.ir import make
-from tensorlang.ir.expr import Binary, Call, Cast, Checked, Expr, Float, Int, Op, Select
+from tensorlang.ir.expr import ROUNDINGS, Binary, Call, Cast, Checked, Expr, Float, Int, Op, Select
 from tensorlang.ir.traverse import postorder
-from tensorlang.ir.types import BOOL, INDEX
+from tensorlang.ir.types import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, INDEX
 
 Range = tuple[int, int]  # both ends included
+
+_EXACT_UP_TO = {BFLOAT16: 1 << 8, FLOAT16: 1 << 11, FLOAT32: 1 << 24, FLOAT64: 1 << 53}  # every integer
+_DEEPEST_FLOAT = 6  # operations between a conversion and the ends of its clamp
+_TALLEST_FLOAT = 16  # that is tested for being an integer, which recurses through its conversions
 
 
 class DataRanges:
@@ -19,6 +28,7 @@ class DataRanges:
     def __init__(self, of_index: Callable[[Expr], Range]) -> None:
         self.of_index = of_index
         self.ranges: dict[Expr, Range] = {}
+        self.conversions: dict[Expr, Expr | None] = {}
         self.exact: set[Expr] = set()  # the operations that cannot wrap
 
     def __call__(self, expr: Expr) -> Range:
@@ -43,6 +53,8 @@ class DataRanges:
         match data:
             case Cast(_, inner) if inner.dtype.is_integer:
                 return make.cast(INDEX, inner)
+            case Cast() if same := self._in_integers(data):
+                return make.cast(INDEX, same)
             case Binary(Op.ADD | Op.SUB | Op.MUL | Op.MIN | Op.MAX | Op.MOD | Op.FLOORDIV as op, a, b):
                 return (
                     make.binary(op, make.cast(INDEX, a), make.cast(INDEX, b)) if fits(a) and fits(b) else None
@@ -54,6 +66,8 @@ class DataRanges:
     def _operands(self, node: Expr) -> list[Expr]:
         if node in self.ranges or node.dtype in (INDEX, BOOL):
             return []
+        if same := self._in_integers(node):
+            return [same]
         return [c for c in node.children if isinstance(c, Expr) and (c.dtype.is_integer or c.dtype == BOOL)]
 
     def _unwrapped(self, node: Expr) -> Range | None:
@@ -67,9 +81,8 @@ class DataRanges:
                 return binary_range(op, ranges[a], ranges[b])
             case Select(_, a, b):
                 return min(ranges[a][0], ranges[b][0]), max(ranges[a][1], ranges[b][1])
-            case Cast(dtype, inner) if inner.dtype.is_float:
-                low, high = (int(min(max(end, dtype.lowest), dtype.highest)) for end in _float_range(inner))
-                return min(low, 0), max(high, 0)  # NaN gives 0
+            case Cast() if same := self._in_integers(node):
+                return ranges[same]
             case Cast(_, inner) | Checked(inner):
                 return ranges.get(inner)
             case Call("abs", (inner,)):
@@ -79,6 +92,36 @@ class DataRanges:
             case Call("popcount" | "count_leading_zeros"):
                 return 0, node.dtype.bits
         return None
+
+    def _in_integers(self, node: Expr) -> Expr | None:
+        """A conversion from a float as operations on integers, if those say more about it."""
+        if not (isinstance(node, Cast) and node.value.dtype.is_float and node.dtype.is_integer):
+            return None
+        if node not in self.conversions:
+            value, dtype, largest = node.value, node.dtype, _EXACT_UP_TO[FLOAT64]
+            if value.height <= _TALLEST_FLOAT and (whole := self._as_integer(value, _DEEPEST_FLOAT)):
+                raised = make.maximum(whole, max(dtype.lowest, -largest))
+                self.conversions[node] = make.cast(dtype, make.minimum(raised, min(dtype.highest, largest)))
+            elif (moved := _moved_inward(lambda x: make.cast(dtype, x), value, _DEEPEST_FLOAT)) is not node:
+                self.conversions[node] = make.select(make.ne(value, value), make.const(0, dtype), moved)
+        return self.conversions.setdefault(node, None)
+
+    def _as_integer(self, value: Expr, depth: int) -> Expr | None:
+        """The index that a float equals, where it is made of integers and nothing has rounded them."""
+        whole: Expr | None = None
+        match value:
+            case Float(number) if number.is_integer() and abs(number) <= _EXACT_UP_TO[FLOAT64]:
+                return Int(int(number))
+            case Cast(_, inner) if inner.dtype.is_integer and self(inner)[1] <= INDEX.highest:
+                whole = make.cast(INDEX, inner)
+            case Cast(_, inner) if inner.dtype.is_float and depth:
+                whole = self._as_integer(inner, depth - 1)
+            case Call(name, (inner,)) if name in ROUNDINGS and depth:
+                return self._as_integer(inner, depth - 1)
+            case Binary(Op.ADD | Op.SUB as op, a, b) if depth:
+                if (x := self._as_integer(a, depth - 1)) and (y := self._as_integer(b, depth - 1)):
+                    whole = make.binary(op, x, y)
+        return whole if whole and max(map(abs, self(whole))) <= _EXACT_UP_TO[value.dtype] else None
 
 
 def binary_range(op: Op, a: Range, b: Range) -> Range | None:
@@ -102,17 +145,16 @@ def binary_range(op: Op, a: Range, b: Range) -> Range | None:
     return None
 
 
-def _float_range(value: Expr, depth: int = 4) -> tuple[float, float]:
-    """Bounds on a clipped float, NaN aside."""
+def _moved_inward(convert: Callable[[Expr], Expr], value: Expr, depth: int) -> Expr:
+    """`convert(value)`, unless the value is NaN, for a conversion that never decreases."""
     match value:
-        case Float(number) if not math.isnan(number):
-            return number, number
         case Binary(Op.MIN | Op.MAX as op, a, b) if depth:
-            pick = min if op is Op.MIN else max
-            (a_low, a_high), (b_low, b_high) = _float_range(a, depth - 1), _float_range(b, depth - 1)
-            return pick(a_low, b_low), pick(a_high, b_high)
-        case Call("floor" | "ceil" | "rint" | "trunc", (inner,)) if depth:
-            low, high = _float_range(inner, depth - 1)
-            if math.isfinite(low) and math.isfinite(high):
-                return math.floor(low), math.ceil(high)
-    return -math.inf, math.inf
+            return make.binary(op, _moved_inward(convert, a, depth - 1), _moved_inward(convert, b, depth - 1))
+        case Select(condition, a, b) if depth:
+            then, otherwise = (_moved_inward(convert, side, depth - 1) for side in (a, b))
+            return make.select(condition, then, otherwise)
+        case Cast(dtype, inner) if depth and inner.dtype.is_float:
+            return _moved_inward(lambda x: convert(make.cast(dtype, x)), inner, depth - 1)
+        case Call(name, (inner,)) if depth and name in ROUNDINGS:
+            return _moved_inward(lambda x: convert(cast(Expr, make.fold(Call(name, (x,))))), inner, depth - 1)
+    return convert(value)

@@ -10,7 +10,7 @@ from typing import TypeVar, cast
 
 from tensorlang.arith.facts import Facts
 from tensorlang.arith.normal import at_least_zero, divmod_forms, extreme, is_zero, tidy_sum
-from tensorlang.arith.polynomial import product
+from tensorlang.arith.polynomial import cancelled, product
 from tensorlang.ir import make
 from tensorlang.ir.expr import COMPARISONS, FALSE, TRUE, Binary, Call, Checked, Expr, Op, Var
 from tensorlang.ir.linear import Linear
@@ -142,7 +142,7 @@ class Simplifier:
 
     def _value(self, node: IRNode) -> IRNode:
         if isinstance(node, Binary) and node.op in COMPARISONS and node.a in self._forms and node.lanes == 1:
-            return self._compare(node.op, self._forms[node.b] - self._forms[node.a])
+            return self._compare(node.op, cancelled(self._forms[node.b] - self._forms[node.a]))
         children = tuple([self._result(child) for child in node.children])
         node = make.fold(node if children == node.children else node.with_children(children))
         match node:

@@ -8,10 +8,10 @@ from tensorlang.errors import DefinitionError
 from tensorlang.graph.node import Node, Type
 from tensorlang.ir import expr as ir
 from tensorlang.ir.definition import Input, tensors_behind
+from tensorlang.ir.polynomial import canonical
 from tensorlang.ir.printer import label
 from tensorlang.ir.traverse import substitute
 from tensorlang.lang.tensor import Tensor
-from tensorlang.ops.sizes import canonical
 from tensorlang.schedule.schedule import Schedule
 
 

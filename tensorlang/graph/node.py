@@ -13,13 +13,13 @@ import numpy.typing as npt
 
 from tensorlang.ir import expr as ir
 from tensorlang.ir.definition import Data, Input
+from tensorlang.ir.polynomial import canonical
 from tensorlang.ir.printer import label, show_shape
 from tensorlang.ir.types import DType
 from tensorlang.lang.dtypes import public_dtype
 from tensorlang.lang.expression import Expr, public_size
 from tensorlang.lang.tensor import Tensor
 from tensorlang.ops.operator import OPERATORS, Definition, Kind, Operator, frozen
-from tensorlang.ops.sizes import canonical
 
 if TYPE_CHECKING:
     from tensorlang.graph.graph import Graph

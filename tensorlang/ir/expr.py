@@ -41,6 +41,7 @@ class Op(enum.StrEnum):
 
 
 COMPARISONS = frozenset({Op.LT, Op.LE, Op.GT, Op.GE, Op.EQ, Op.NE})
+ROUNDINGS = frozenset({"floor", "ceil", "rint", "trunc"})
 
 # The functions that code generation knows. `mathlib` expands every other Call into these.
 # `muladd` is `fma` where the CPU has that instruction, and a product and a sum elsewhere.

@@ -74,6 +74,12 @@ class Linear:
     def without(self, atom: Expr) -> Linear:
         return Linear({other: c for other, c in self.terms.items() if other is not atom}, self.constant)
 
+    def multiples(self, divisor: int) -> tuple[Linear, Linear]:
+        """A quotient and a rest, in which no term is a multiple of the divisor."""
+        whole = {atom: c // divisor for atom, c in self.terms.items() if c % divisor == 0}
+        rest = {atom: c for atom, c in self.terms.items() if c % divisor}
+        return Linear(whole, self.constant // divisor), Linear(rest, self.constant % divisor)
+
     def mentions(self, variables: Iterable[Var]) -> bool:
         wanted = frozenset(variables)
         return any(not wanted.isdisjoint(atom.variables) for atom in self.terms)

@@ -13,6 +13,7 @@ import numpy as np
 from tensorlang.ir.expr import (
     COMPARISONS,
     FALSE,
+    ROUNDINGS,
     TRUE,
     Binary,
     Call,
@@ -232,6 +233,8 @@ def fold(node: IRNode) -> IRNode:
             return const(abs(number), node.dtype)
         case Call("sqrt", (Float(number),)) if number >= 0:
             return const(math.sqrt(number), node.dtype)
+        case Call(name, (Float(number),)) if name in ROUNDINGS:
+            return const(getattr(np, name)(number), node.dtype)
         case Checked(value, ok) if ok is TRUE:
             return value
     return node

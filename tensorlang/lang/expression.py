@@ -14,6 +14,7 @@ from tensorlang.ir import expr as ir
 from tensorlang.ir import make
 from tensorlang.ir.expr import Op
 from tensorlang.ir.linear import Linear, normal_form
+from tensorlang.ir.polynomial import shortened
 from tensorlang.ir.traverse import rewrite
 from tensorlang.ir.types import BOOL, FLOAT64, INDEX, MAX_SIZE, UINT8, DType
 from tensorlang.lang import operators
@@ -330,6 +331,7 @@ def as_extent(value: object, role: str) -> ir.Expr:
     """A number of elements or steps, folded, so that a static one is an Int."""
     node = ir.Var.size(value) if isinstance(value, str) else as_index(value, role)
     node = normal_form(rewrite(node, make.fold))
+    node = shortened(node) if is_size(node) else node
     if isinstance(node, ir.Int) and not 0 <= node.value <= MAX_SIZE:
         raise DefinitionError(f"{role} must lie between 0 and 2**40, found {node.value}.")
     return node

@@ -1,15 +1,24 @@
 """Turn checks inside expressions into statements before them.
 
 B[i] = A[checked(I[i])]    becomes    check (0 <= I[i] < N); B[i] = A[I[i]]
+
+A clamped index may need its check only at unusual sizes: where a tensor is nearly empty, or where float32
+rounds `N - 1` up to `N`. Such a check goes under a test of the sizes, and other calls skip it.
 """
 
 from __future__ import annotations
 
+from tensorlang.arith.facts import Facts
+from tensorlang.arith.simplify import Simplifier
+from tensorlang.ir import make
 from tensorlang.ir.expr import Checked
+from tensorlang.ir.linear import age
 from tensorlang.ir.node import IRNode
-from tensorlang.ir.stmt import Assert, Block, Stmt, block
+from tensorlang.ir.stmt import Assert, Block, If, Stmt, block
 from tensorlang.ir.traverse import rewrite, walk
 from tensorlang.lowering.statements import map_operands
+
+_USUAL_SIZES = 2, 1 << 24  # room for a pair of neighbours, and exact in float32
 
 
 def hoist_checks(body: Stmt) -> Stmt:
@@ -22,13 +31,23 @@ def _hoist(statement: Stmt) -> Stmt:
     return block(_with_checks(statement))
 
 
+def _assertion(check: Checked) -> Stmt:
+    assertion, (least, most) = Assert(check.ok, check.failure), _USUAL_SIZES
+    sizes = sorted((var for var in check.ok.variables if var.is_size), key=age)
+    usual = make.all_of(end for size in sizes for end in (make.ge(size, least), make.le(size, most)))
+    varies = check.ok.reads_memory or len(sizes) < len(check.ok.variables)
+    if sizes and varies and Simplifier(Facts()).assuming(usual).proves(check.ok):
+        return If(make.negate(usual), assertion)
+    return assertion
+
+
 def _with_checks(statement: Stmt) -> list[Stmt]:
     checks: dict[Stmt, None] = {}
     done: dict[IRNode, IRNode] = {}
 
     def take(node: IRNode) -> IRNode:
         if isinstance(node, Checked):
-            checks[Assert(node.ok, node.failure)] = None
+            checks[_assertion(node)] = None
             return node.value
         return node
 

@@ -15,12 +15,11 @@ import numpy as np
 
 from tensorlang import errors
 from tensorlang.arith.facts import Facts, inequalities
-from tensorlang.arith.interval import Interval, Intervals
+from tensorlang.arith.interval import Intervals
 from tensorlang.arith.numeric import value_at
 from tensorlang.arith.simplify import Simplifier
 from tensorlang.ir import make
 from tensorlang.ir.expr import FALSE, Expr, Int, Var
-from tensorlang.ir.linear import Linear
 from tensorlang.ir.stmt import NOTHING, Assert, For, If, LoopKind, Stmt, block, statements_of
 from tensorlang.ir.traverse import substitute
 from tensorlang.schedule.safety import Domain, Precondition
@@ -116,11 +115,9 @@ def _search(broken: Expr, domain: Domain) -> tuple[dict[Var, Expr] | None, bool]
 
 
 def _holds_at_the_ends(ok: Expr, domain: Domain, known: Simplifier) -> Expr:
-    ranges: dict[Var, Interval] = {}
+    bounds = Intervals(known, {})
     for var, extent in domain:
-        most = Intervals(known, ranges)(extent).high
-        ranges[var] = Interval(Linear(), most and most - 1)
-    bounds = Intervals(known, ranges)
+        bounds = bounds.with_axis(var, extent)
     enough: list[Expr] = []
     for part in make.conjuncts(known(ok)):
         lows = [bounds(form.expr()).low for form in inequalities(part) or []] or [None]

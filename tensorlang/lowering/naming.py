@@ -1,21 +1,21 @@
-"""Name the intricate bounds of a region, so that they do not grow with each stage placed inside another.
+"""Name the complex bounds of a region, so that they do not grow with each stage placed inside another.
 
     for (x, max(...), min(...) - max(...) + 1)    becomes
     let P_first = max(...);  let P_count = ...;  for (x, P_first, P_count)
 
-The prover keeps only the outline of a named bound, so the simple ones, where it does well, stay as they are.
+The prover knows only the range of a named bound, so the simple ones, where it does well, stay as they are.
 """
 
 from __future__ import annotations
 
 import math
 
+from tensorlang.arith.regions import Box
 from tensorlang.arith.simplify import Simplifier
 from tensorlang.ir.expr import Binary, Buffer, Expr, Int, Op, Var
 from tensorlang.ir.linear import Linear
 from tensorlang.ir.stmt import Let
 from tensorlang.ir.traverse import substitute, walk
-from tensorlang.lowering.nest import Box
 
 _MOST_ATOMS = 4  # minima, maxima, quotients and remainders in a bound that is left as it is
 
@@ -33,7 +33,7 @@ class BoundNames:
         facts: list[Linear] = []
 
         def named(role: str, bound: Linear, most: float = math.inf) -> Linear:
-            if not _is_intricate(bound):
+            if not _is_complex(bound):
                 return bound
             lets.append(Let(Var.fresh(f"{buffer.name}_{role}"), bound.expr()))
             self._meanings[lets[-1].var] = self.spelled_out(bound)
@@ -56,7 +56,7 @@ class BoundNames:
         return tuple(spans), lets, Simplifier(known.facts.given(facts)) if lets else known
 
 
-def _is_intricate(bound: Linear) -> bool:
+def _is_complex(bound: Linear) -> bool:
     """One in sizes alone cannot grow, and an accumulator's shape may need it."""
     nodes = walk(*bound.terms, enter=lambda node: not all(var.is_size for var in node.variables))
     operations = [node.op for node in nodes if isinstance(node, Binary)]

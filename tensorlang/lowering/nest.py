@@ -8,13 +8,13 @@ it mentions, it becomes that loop's extent:
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from tensorlang.arith.facts import inequalities
 from tensorlang.arith.interval import Interval, Intervals
 from tensorlang.arith.normal import extreme
+from tensorlang.arith.regions import LARGEST_TILE, Box
 from tensorlang.arith.simplify import Simplifier
 from tensorlang.errors import ScheduleError
 from tensorlang.ir import make
@@ -27,23 +27,6 @@ from tensorlang.schedule.body import Body
 from tensorlang.schedule.legality import check_width
 from tensorlang.schedule.loops import Fuse, Split
 from tensorlang.schedule.stage import Stage
-
-LARGEST_TILE = 4096  # a constant bound beyond this may be far larger than the tensor
-
-
-class AxisBounds(NamedTuple):
-    """Part of one dimension, both ends included. It never has more than `capacity` elements."""
-
-    low: Linear
-    high: Linear
-    capacity: Expr  # in sizes alone
-
-
-Box = tuple[AxisBounds, ...]
-
-
-def whole(shape: Sequence[Expr]) -> Box:
-    return tuple(AxisBounds(Linear(), Linear.of(size) - 1, size) for size in shape)
 
 
 @dataclass
@@ -130,12 +113,12 @@ class Nest:
         return make.sub(span.high.expr(), position) if backward else make.add(span.low.expr(), position)
 
     def _largest_reduction_extents(self) -> dict[Var, Expr]:
-        ranges = {axis: Interval(span.low, span.high) for axis, span in self.spans.items()}
+        bounds = Intervals(self.outside, {axis: span.interval for axis, span in self.spans.items()})
         largest = {}
         for axis in self.body.reduce_axes:
-            high = Intervals(self.outside, ranges)(self.body.extents[axis]).high or Linear(None, MAX_SIZE)
-            largest[axis] = self.outside(high.expr())
-            ranges[axis] = Interval(Linear(), high - 1)
+            extent = self.body.extents[axis]
+            most = (bounds(extent).high or Linear(None, MAX_SIZE)).expr()
+            largest[axis], bounds = self.outside(most), bounds.with_axis(axis, most)
         return largest
 
     def _is_known_on_entry(self, axis: Var) -> bool:
@@ -192,8 +175,8 @@ class Nest:
                 of_elements = _enter(of_elements, header, header.guards) if entered else within
             self.inside.append(within)
 
-    def ranges_within(self, depth: int) -> tuple[dict[Var, Interval], bool]:
-        """The range of each axis in one step of loop number `depth`, and `Intervals.monotonic` for them."""
+    def bounds_within(self, depth: int) -> Intervals:
+        """With the range of each axis in one step of loop number `depth`."""
         known = self.inside[depth]
         counts = {loop: known.form(count) for loop, count in self.loops.expand(self.most).extents.items()}
         partial = {h.loop: Interval(*[Linear.of(h.position)] * 2) for h in self.headers[: depth + 1]}
@@ -215,10 +198,10 @@ class Nest:
                 partial[outer] = bounds(make.floordiv(relation.whole, row))
                 partial[inner] = bounds(make.mod(relation.whole, row))
                 monotonic &= bounds.monotonic
-        ranges = {axis: Interval(span.low, span.high) for axis, span in self.spans.items()}
+        ranges = {axis: span.interval for axis, span in self.spans.items()}
         for axis in self.body.loop_axes + self.body.reduce_axes:
             ranges[axis] = Intervals(known, {axis: steps(axis)})(self._value(axis, axis))
-        return ranges, monotonic
+        return Intervals(known, ranges, monotonic)
 
 
 def _enter(known: Simplifier, header: LoopHeader, guards: list[Expr]) -> Simplifier:

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
+from tensorlang.arith.regions import Box, intersect, whole
 from tensorlang.arith.simplify import Simplifier
 from tensorlang.errors import ScheduleError
 from tensorlang.ir import make
@@ -15,10 +16,10 @@ from tensorlang.ir.node import IRNode
 from tensorlang.ir.printer import label
 from tensorlang.ir.stmt import Allocate, For, LoopKind, Prefetch, Stmt, Store, block, statements_of
 from tensorlang.ir.traverse import rewrite, substitute
+from tensorlang.lowering.bounds_inference import BoundsInference
 from tensorlang.lowering.naming import BoundNames
-from tensorlang.lowering.nest import Box, Nest, whole
+from tensorlang.lowering.nest import Nest
 from tensorlang.lowering.produce import Marker, produce
-from tensorlang.lowering.regions import BoundsInference, cut
 from tensorlang.lowering.sliding import SlidingWindow, find_window
 from tensorlang.lowering.specialize import specialize
 from tensorlang.schedule.body import Body
@@ -175,9 +176,11 @@ class _Realizer:
         producer = self.schedule.stages.get(buffer)
         if producer is level.stage:
             nest = self.regions.nests[producer]
-            ranges, _ = nest.ranges_within(producer.loops.nest.index(level.loop))
+            ranges = nest.bounds_within(producer.loops.nest.index(level.loop)).ranges
             known = self.regions.known_at(level)
-            return tuple(cut(ranges[axis], span, span.capacity, known) for axis, span in nest.spans.items())
+            return tuple(
+                intersect(ranges[axis], span, span.capacity, known) for axis, span in nest.spans.items()
+            )
         refusal = f"cannot prefetch {label(buffer.name)} at {level}"
         inside = [stage for stage in placement.bodies if level in placement.around(stage)]
         readers = [stage for stage in inside if buffer in placement.bodies[stage].reads]

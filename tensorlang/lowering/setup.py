@@ -13,7 +13,6 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from tensorlang.arith.simplify import Simplifier
-from tensorlang.ir import make
 from tensorlang.ir.definition import Data
 from tensorlang.ir.expr import Buffer, Load, Var
 from tensorlang.ir.stmt import (
@@ -30,6 +29,7 @@ from tensorlang.ir.stmt import (
 )
 from tensorlang.ir.traverse import walk
 from tensorlang.lowering.statements import map_nested, operands, statements_in
+from tensorlang.schedule.safety import in_range
 
 
 def split_setup(function: Function, known: Simplifier) -> Function:
@@ -97,10 +97,9 @@ def _reads_in_range(root: Stmt, outside: Simplifier) -> bool:
 
     def visit(statement: Stmt, known: Simplifier) -> Stmt:
         proofs.extend(
-            known.assuming(node.mask).proves(make.all_of([make.ge(index, 0), make.lt(index, size)]))
+            known.assuming(node.mask).proves(in_range(node.indices, node.buffer.shape))
             for node in walk(*operands(statement), enter=lambda node: node.reads_memory)
             if isinstance(node, Load)
-            for index, size in zip(node.indices, node.buffer.shape, strict=True)
         )
         return map_nested(statement, known, visit)
 

@@ -3,7 +3,7 @@
     A[ramp(x, -1, 4)]    becomes    shuffle(A[ramp(x - 3, 1, 4)], [3, 2, 1, 0])
 
 Accesses to neighbouring elements, which unrolling puts side by side, are served together: the channels of
-interleaved pixels by one wide access, and the columns of a tile by turning its rows in registers.
+interleaved pixels by one wide access, and the columns of a tile by transposing its rows in registers.
 """
 
 from __future__ import annotations

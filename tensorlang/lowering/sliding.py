@@ -14,13 +14,13 @@ from dataclasses import dataclass
 
 from tensorlang.arith.facts import least_of
 from tensorlang.arith.numeric import is_index_arithmetic, value_at
+from tensorlang.arith.regions import AxisBounds, Box
 from tensorlang.ir import make
 from tensorlang.ir.expr import Buffer, Expr, Int, Load, Var
 from tensorlang.ir.linear import Linear
 from tensorlang.ir.stmt import Allocate, Let, Stmt, Store
 from tensorlang.ir.types import INDEX, MAX_SIZE
 from tensorlang.lowering.naming import BoundNames
-from tensorlang.lowering.nest import AxisBounds, Box
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,8 @@ class SlidingWindow:
         return [Allocate(self.held), *(Store(self.held, (Int(n),), make.ZERO) for n in (0, 1))]
 
     def advance(self) -> list[Stmt]:
-        first, last = (end * self.step for end in self.needed[:2][:: self.step])
+        low, high, _ = self.needed
+        first, last = (low, high) if self.step > 0 else (-high, -low)  # in the order of the sweep
         begin, end = Load(self.held, (Int(0),)), Load(self.held, (Int(1),))
         further = make.maximum(first.expr(), end)
         return [

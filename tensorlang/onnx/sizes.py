@@ -15,10 +15,11 @@ from tensorlang.graph.value import Value
 from tensorlang.ir import make
 from tensorlang.ir.expr import FALSE, TRUE, Binary, Expr, Failure, Int, Op
 from tensorlang.ir.linear import Linear
+from tensorlang.ir.polynomial import canonical
 from tensorlang.ir.traverse import walk
 from tensorlang.lang.expression import public_size
 from tensorlang.ops.operator import Requirement
-from tensorlang.ops.sizes import Size, canonical, is_never_negative, is_one, same_size, size, size_node
+from tensorlang.ops.sizes import Size, is_never_negative, is_one, same_size, size, size_node
 
 _MOST_CLAMPS = 6  # in one proof, which takes twice as long for each
 

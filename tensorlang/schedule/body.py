@@ -156,14 +156,18 @@ def _size_of(axis: Var, extents: Mapping[Var, Expr], buffer: Buffer) -> Expr:
 
 def largest_extent(axis: Var, extents: Mapping[Var, Expr]) -> Expr | None:
     """A bound in sizes alone on an extent that may depend on other axes; None if data decides it."""
-    ranges: dict[Var, Interval] = {}
+    extent = extents[axis]
+    if not extent.reads_memory and extent.variables.isdisjoint(extents):
+        return extent
+    bounds = Intervals(Simplifier(Facts()), {})
     for var in postorder([axis], lambda var: extents[var].variables & extents.keys()):
         extent = extents[var]
-        if var is axis and not extent.reads_memory and extent.variables.isdisjoint(extents):
-            return extent
-        high = None if extent.reads_memory else Intervals(Simplifier(Facts()), ranges)(extent).high
-        ranges[var] = Interval(Linear(), high and high - 1)
-    last = ranges[axis].high
+        if extent.reads_memory or extent.variables.isdisjoint(extents):  # unsimplified, so without sympy
+            steps = Interval(Linear(), None if extent.reads_memory else Linear.of(extent) - 1)
+            bounds = Intervals(bounds.simplifier, {**bounds.ranges, var: steps})
+        else:
+            bounds = bounds.with_axis(var, extent)
+    last = bounds.ranges[axis].high
     return make.maximum((last + 1).expr(), 0) if last else None
 
 

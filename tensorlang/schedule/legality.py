@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import TypeGuard
 
 from tensorlang.arith.numeric import is_index_arithmetic
+from tensorlang.arith.overflow import MODEST_SIZE, Magnitudes
 from tensorlang.errors import ScheduleError
 from tensorlang.ir.expr import Expr, Var
 from tensorlang.ir.linear import age
@@ -16,7 +17,6 @@ from tensorlang.ir.traverse import walk
 from tensorlang.ir.types import BOOL, INDEX
 from tensorlang.schedule.body import Body
 from tensorlang.schedule.loops import Fuse, Loops
-from tensorlang.schedule.overflow import MODEST_SIZE, Magnitudes
 
 MOST_COPIES = 256  # of the body of one unrolled loop
 MOST_LANES = 256

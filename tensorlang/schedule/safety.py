@@ -15,6 +15,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from tensorlang.arith.numeric import is_index_arithmetic
+from tensorlang.arith.overflow import LARGEST_INDEX, MODEST_SIZE, Magnitudes, wrapping
 from tensorlang.ir import make
 from tensorlang.ir.definition import Formula, buffers_read
 from tensorlang.ir.expr import (
@@ -38,7 +39,6 @@ from tensorlang.ir.traverse import postorder, walk
 from tensorlang.ir.types import INDEX, INT64, MAX_SIZE
 from tensorlang.schedule.guards import ALWAYS, Guards, also, as_condition, either, guards_within, keeping
 from tensorlang.schedule.guards import scope_nodes as nodes_of
-from tensorlang.schedule.overflow import LARGEST_INDEX, MODEST_SIZE, Magnitudes, wrapping
 
 Domain = tuple[tuple[Var, Expr], ...]  # axes with their extents, outermost first
 

@@ -1,0 +1,71 @@
+"""Bounds inference: the part of a tensor that one step of a loop reads.
+
+    for (yo) { for (yi, 0, 8) { out[8 * yo + yi] = P[8 * yo + yi] + P[8 * yo + yi + 2] } }
+
+One step of `yo` reads P from `8 * yo` to `8 * yo + 9`, cut to P's shape.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from tensorlang.arith.interval import Intervals
+from tensorlang.arith.regions import Box, intersect, region_read, whole
+from tensorlang.arith.simplify import Simplifier
+from tensorlang.ir.expr import Buffer
+from tensorlang.lowering.nest import Nest
+from tensorlang.schedule.placement import Placement
+from tensorlang.schedule.stage import LoopLevel, Stage
+
+
+class BoundsInference:
+    """Filled in from the outputs back, so that a stage's readers are known before it is."""
+
+    def __init__(self, placement: Placement, root: Simplifier) -> None:
+        self.placement, self.root = placement, root
+        self.nests: dict[Stage, Nest] = {}
+        self.boxes: dict[tuple[Stage, LoopLevel], Box] = {}  # what it computes in one step of that loop
+        self._readers: dict[tuple[Stage, LoopLevel], Intervals] = {}
+
+    def known_at(self, level: LoopLevel | None) -> Simplifier:
+        return (
+            self.nests[level.stage].inside[level.stage.loops.nest.index(level.loop)] if level else self.root
+        )
+
+    def infer(self, stage: Stage, levels: Sequence[LoopLevel]) -> Box:
+        """Find its region at each of these loops around it, outermost first, and return the last."""
+        body = self.placement.bodies[stage]
+        box = everything = whole(body.shape)
+        for level in levels:
+            needed = self.read_within(level, body.buffers, self.placement.readers[stage], box)
+            box = tuple(span if body.is_free(n) else everything[n] for n, span in enumerate(needed))
+            self.boxes[stage, level] = box
+        return box
+
+    def read_within(
+        self, level: LoopLevel, buffers: Sequence[Buffer], readers: Iterable[Stage], outer: Box
+    ) -> Box:
+        """What the readers read of the buffers in one step of the loop. It lies within `outer`."""
+        known, shape = self.known_at(level), buffers[0].shape
+        bounds = {reader: self._bounds(reader, level) for reader in readers}
+        loads = ((load, bounds[reader]) for reader in bounds for load in self.placement.bodies[reader].loads)
+        needed = region_read((read for read in loads if read[0].buffer in buffers), len(shape), known)
+        # Monotonic bounds lie within those of the outer loops by themselves.
+        limits = whole(shape) if all(each.monotonic for each in bounds.values()) else outer
+        return tuple(
+            intersect(interval, limit, around.capacity, known)
+            for interval, limit, around in zip(needed, limits, outer, strict=True)
+        )
+
+    def _bounds(self, reader: Stage, level: LoopLevel) -> Intervals:
+        if (reader, level) not in self._readers:
+            body = self.placement.bodies[reader]
+            if reader is level.stage:
+                bounds = self.nests[reader].bounds_within(reader.loops.nest.index(level.loop))
+            else:
+                spans = zip(body.axes, self.boxes[reader, level], strict=True)
+                bounds = Intervals(self.known_at(level), {axis: span.interval for axis, span in spans})
+                for axis in body.reduce_axes:
+                    bounds = bounds.with_axis(axis, body.extents[axis])
+            self._readers[reader, level] = bounds
+        return self._readers[reader, level]
