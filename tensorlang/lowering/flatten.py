@@ -8,8 +8,6 @@ sees one row address that all the columns share.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from tensorlang.arith.normal import divmod_forms, tidy_sum
 from tensorlang.arith.simplify import Simplifier
 from tensorlang.ir import make
@@ -24,7 +22,7 @@ from tensorlang.lowering.statements import map_nested, map_operands
 def flatten_accesses(statement: Stmt, known: Simplifier) -> Stmt:
     def flatten(node: IRNode) -> IRNode:
         if isinstance(node, Load | Store | Prefetch) and len(node.buffer.shape) != 1:
-            return node.replace(indices=(_offset(node.indices, node.buffer.shape, known),))
+            return node.replace(indices=(flat_offset(node, known),))
         return node
 
     done: dict[IRNode, IRNode] = {}
@@ -34,9 +32,9 @@ def flatten_accesses(statement: Stmt, known: Simplifier) -> Stmt:
     return flat
 
 
-def _offset(indices: Sequence[Expr], shape: Sequence[Expr], known: Simplifier) -> Expr:
+def flat_offset(access: Load | Store | Prefetch, known: Simplifier) -> Expr:
     offset = Linear()
-    for index, size in zip(indices, map(known, shape), strict=True):
+    for index, size in zip(access.indices, map(known, access.buffer.shape), strict=True):
         column = Linear.of(index)
         if isinstance(size, Int):
             offset = tidy_sum(known.facts, offset * size.value + column)

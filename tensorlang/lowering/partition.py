@@ -25,7 +25,16 @@ from tensorlang.ir.node import IRNode
 from tensorlang.ir.stmt import For, If, Let, LoopKind, Prefetch, Stmt, block
 from tensorlang.ir.traverse import postorder
 from tensorlang.ir.types import BOOL, INDEX
+from tensorlang.lowering.borders import (
+    has_costly_edges,
+    split_borders,
+    taps,
+    typical_tap_counts,
+    where_nonnegative,
+)
+from tensorlang.lowering.rows import as_row
 from tensorlang.lowering.statements import map_nested, operands, statements_in, unrolled_size
+from tensorlang.target import Target
 
 _SHORT = 8  # a serial loop of no more steps leaves its edges to the loop around it
 _LARGE_SIZE = 100_003
@@ -51,15 +60,17 @@ class _Sample(dict[Var, int]):
         return _Sample(self | {loop.var: self.of(loop.start) + int(self.of(loop.extent) * _MIDDLE)})
 
 
-def partition_loops(body: Stmt, known: Simplifier) -> Stmt:
-    return _partition(body, known, _Sample(), edges=0)
+def partition_loops(body: Stmt, known: Simplifier, target: Target) -> Stmt:
+    return _partition(body, known, _Sample(), 0, target)
 
 
-def _partition(statement: Stmt, known: Simplifier, sample: _Sample, edges: int) -> Stmt:
-    """`edges` counts the edges that the statement lies in."""
+def _partition(
+    statement: Stmt, known: Simplifier, sample: _Sample, edges: int, target: Target | None
+) -> Stmt:
+    """`edges` counts the edges that the statement lies in. Inside a split row there is no `target`."""
 
     def within(whole: Stmt, sample: _Sample, edges: int) -> Stmt:
-        return map_nested(whole, known, lambda inner, known: _partition(inner, known, sample, edges))
+        return map_nested(whole, known, lambda inner, known: _partition(inner, known, sample, edges, target))
 
     if isinstance(statement, Let) and is_index_arithmetic(statement.value):
         sample[statement.var] = sample.of(statement.value)
@@ -67,33 +78,42 @@ def _partition(statement: Stmt, known: Simplifier, sample: _Sample, edges: int) 
         return within(statement, sample, edges)
     loop, middle = statement, sample.inside(statement)
     inside = known.inside(loop.var, loop.start, loop.extent)
+    if target and has_costly_edges(loop, known, target) and (split := _split_row(loop, known, sample, edges)):
+        return split
     if edges and (edges > 1 or unrolled_size(loop) > _LARGEST_EDGE):
-        return loop
+        return within(loop, middle, 2)
     is_candidate = not loop.width and not (edges and _steps(loop, known))
     forms = _steady_conditions(loop, inside, middle) if is_candidate else []
     if not forms:
         return within(loop, middle, edges)
     holds = make.all_of(make.ge(form.expr(), 0) for form in forms)
     steady_facts = inside.assuming(holds)
-    steady = _partition(steady_facts.statement(loop.body), steady_facts, middle, edges)
-    is_innermost = all(_steps(s, inside) for s in statements_in(loop.body) if isinstance(s, For))
+    steady = _partition(steady_facts.statement(loop.body), steady_facts, middle, edges, target)
+    nested = [each for each in statements_in(loop.body) if isinstance(each, For)]
+    is_innermost = all(_steps(each, inside) for each in nested) and not (
+        target and any(has_costly_edges(each, inside, target) for each in nested)
+    )
     if loop.kind is LoopKind.SERIAL and is_innermost and all(form.slope(loop.var) for form in forms):
         return _cut(loop, forms, steady, known)
     holds = inside(holds)
     edge_facts = inside.assuming(make.negate(holds))
-    edge = _partition(edge_facts.statement(loop.body), edge_facts, middle, edges + 1)
+    edge = _partition(edge_facts.statement(loop.body), edge_facts, middle, edges + 1, target)
     return loop.replace(body=If(holds, steady, edge))
+
+
+def _split_row(loop: For, known: Simplifier, sample: _Sample, edges: int) -> Stmt | None:
+    if not (row := as_row(loop, known)):
+        return None
+    elements = For(row.element, make.ZERO, row.count, LoopKind.SERIAL, row.one_element(row.body))
+    middle = _Sample(sample | typical_tap_counts(row)).inside(elements)
+    inside = known.inside(row.element, make.ZERO, row.count)
+    forms = _steady_conditions(elements, inside, middle, frozenset(each.var for each in taps(row)))
+    return split_borders(row, forms, known, lambda part: _partition(part, known, sample, edges, None))
 
 
 def _cut(loop: For, forms: list[Linear], steady: Stmt, known: Simplifier) -> Stmt:
     first, end = loop.start, make.add(loop.start, loop.extent)
-    low, high = first, end
-    for form in forms:
-        slope, rest = form.terms[loop.var], form.without(loop.var)
-        if slope > 0:
-            low = make.maximum(low, make.ceildiv((-rest).expr(), slope))
-        else:
-            high = make.minimum(high, make.add(make.floordiv(rest.expr(), -slope), 1))
+    low, high = where_nonnegative(forms, loop.var, first, end)
     low = known(low if low is first else make.maximum(first, make.minimum(low, end)))
     high = known(high if high is end else make.maximum(low, high))
     before, middle, after = (
@@ -118,16 +138,17 @@ class _Place:
     short: Mapping[Var, Interval]  # the short loops in between
     hidden: frozenset[Var]  # the other variables that are bound in between
     hot: frozenset[Var]  # those that change in the innermost long loop
+    taps: frozenset[Var]  # loops that count as short, however long they are
 
 
-def _steady_conditions(loop: For, inside: Simplifier, sample: _Sample) -> list[Linear]:
+def _steady_conditions(
+    loop: For, inside: Simplifier, sample: _Sample, taps: frozenset[Var] = frozenset()
+) -> list[Linear]:
     """Forms in the loop's variable and outer ones, none of them negative in its steady part."""
     found: dict[Linear, None] = {}
-    top = _Place(inside, sample, {}, frozenset(), frozenset({loop.var}))
+    top = _Place(inside, sample, {}, frozenset(), frozenset({loop.var}), taps)
     for condition, place in _conditions_in(loop.body, top, loop.var):
-        if not condition.mentions(place.hidden) and (
-            low := Intervals(inside, place.short)(condition.expr()).low
-        ):
+        if not condition.mentions(place.hidden) and (low := _least(condition, inside, place.short)):
             found.update(dict.fromkeys(map(tighten, least_of(low))))
     forms: list[Linear] = []
     for form in found:
@@ -136,6 +157,15 @@ def _steady_conditions(loop: For, inside: Simplifier, sample: _Sample) -> list[L
             stronger = inside.facts.given([form])
             forms = [other for other in forms if not stronger.is_nonnegative(other)] + [form]
     return forms
+
+
+def _least(form: Linear, known: Simplifier, loops: Mapping[Var, Interval]) -> Linear | None:
+    """Over all steps of the loops. One whose extent depends on another goes first."""
+    low: Linear | None = form
+    for var, steps in reversed(list(loops.items())):
+        if low and steps.high and steps.high.mentions(loops):
+            low = Intervals(known, {var: steps})(low.expr()).low
+    return low and Intervals(known, loops)(low.expr()).low
 
 
 def _conditions_in(statement: Stmt, place: _Place, var: Var) -> Iterator[tuple[Linear, _Place]]:
@@ -167,19 +197,30 @@ def _enter(loop: For, place: _Place) -> _Place:
     place = replace(
         place, known=place.known.inside(loop.var, loop.start, loop.extent), sample=place.sample.inside(loop)
     )
-    if not steps:
+    if steps:
+        last = Linear(None, steps - 1)
+    elif (
+        loop.var in place.taps
+        and loop.start is make.ZERO
+        and all(var.is_size or var in place.short for var in loop.extent.variables)
+        and not loop.extent.reads_memory
+    ):
+        last = Linear.of(loop.extent) - 1
+    else:
         return replace(place, hidden=place.hidden | {loop.var}, hot=frozenset({loop.var}))
-    short = {**place.short, loop.var: Interval(Linear(), Linear(None, steps - 1))}
+    short = {**place.short, loop.var: Interval(Linear(), last)}
     return replace(place, short=short, hot=place.hot | {loop.var})
 
 
 def _likely_conditions(
     roots: list[IRNode], var: Var, sample: _Sample, hot: frozenset[Var] | None
 ) -> Iterator[Linear]:
-    """A minimum or maximum that mentions nothing `hot` is hoisted anyway, so it is left alone."""
+    """A choice between indices that mentions nothing `hot` is hoisted anyway, so it is left alone."""
 
     def likely_parts(node: IRNode) -> list[IRNode]:
         parts = node.children
+        if isinstance(node, Select) and node.dtype == INDEX and hot and hot.isdisjoint(node.variables):
+            return []
         if isinstance(node, Select) and is_index_arithmetic(node.condition):
             parts = (node.condition, node.then if sample.of(node.condition) else node.otherwise)
         return [part for part in parts if var in part.variables]
@@ -194,11 +235,13 @@ def _likely_conditions(
                 yield from inequalities(likely) or []
             elif gap.slope(var) and (value := sample.of(gap.expr())):
                 yield (gap if value > 0 else -gap) - 1
-        elif (
-            node.op in (Op.MIN, Op.MAX)
-            and (hot is None or hot & node.variables)
-            and is_index_arithmetic(node)
-        ):
+        elif (hot is not None and hot.isdisjoint(node.variables)) or not is_index_arithmetic(node):
+            continue
+        elif node.op is Op.MOD and Linear.of(node.a).slope(var):
+            whole, divisor = Linear.of(node.a), Linear.of(node.b)
+            if 0 <= sample.of(node.a) < sample.of(node.b):
+                yield from (whole, divisor - whole - 1)
+        elif node.op in (Op.MIN, Op.MAX):
             for a, b in itertools.combinations(
                 least_of(Linear.of(node) * (1 if node.op is Op.MIN else -1)), 2
             ):

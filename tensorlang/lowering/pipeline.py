@@ -64,7 +64,7 @@ def loosen_math(body: Stmt) -> Stmt:
 PASSES: dict[str, Callable[[Stmt, Simplifier, Target], Stmt]] = {
     "checks": lambda body, known, target: hoist_checks(body),
     "align": lambda body, known, target: align_streams(body, known),
-    "partition": lambda body, known, target: partition_loops(body, known),
+    "partition": lambda body, known, target: partition_loops(body, known, target),
     "unroll": lambda body, known, target: known.statement(unroll_loops(body)),
     "math": lambda body, known, target: expand_math(body, target),
     "flatten": lambda body, known, target: flatten_accesses(body, known),

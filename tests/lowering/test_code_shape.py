@@ -7,7 +7,7 @@ import pytest
 
 import tensorlang as tl
 from tensorlang.ir.expr import Binary, Load, Op, Select, Shuffle
-from tensorlang.ir.stmt import Assert, If, Store
+from tensorlang.ir.stmt import Assert, If, Let, Store, statements_of
 from tests.samples import (
     M,
     N,
@@ -120,8 +120,10 @@ def test_the_interior_of_a_pad_has_no_clamp_or_mask(mode):
     s = vectorized(tl.Compute((M, N), lambda y, x: P[y, x + 2] + P[y + 2, x] + P[y + 4, x + 4]))
 
     def is_bare(loop):
-        clamps = [node for node in nodes(loop.body, Binary) if node.op in (Op.MIN, Op.MAX, Op.MOD)]
-        moving = [node for node in clamps + nodes(loop.body, Select | If) if loop.var in node.variables]
+        *lets, store = statements_of(loop.body)
+        changing = {loop.var, *(let.var for let in lets if isinstance(let, Let))}
+        clamps = [node for node in nodes(store, Binary) if node.op in (Op.MIN, Op.MAX, Op.MOD)]
+        moving = [node for node in clamps + nodes(store, Select | If) if changing & node.variables]
         return all(map(is_plain, accesses(loop))) and not moving and len(nodes(loop, Load)) == 3
 
     assert any(map(is_bare, innermost_loops(final(s))))

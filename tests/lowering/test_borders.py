@@ -1,0 +1,178 @@
+"""Rows are dense vector code up to their borders, which are one scalar loop."""
+
+import numpy as np
+import pytest
+
+import tensorlang as tl
+from tensorlang.ir.expr import Load, Shuffle
+from tensorlang.ir.stmt import Store
+from tests.samples import K, M, N, accesses, check, data, final, is_plain, nodes
+
+WIDTHS = (1, 2, 5, 12, 13, 14, 34, 35, 36, 67)
+
+
+def fuse_row(stage, lanes, vectors=1):
+    y, x, c = stage.axes
+    steps, step = stage.split(stage.fuse(x, c), lanes * vectors)
+    vector, lane = stage.split(step, lanes)
+    stage.reorder(y, steps, *stage.reduce_axes, vector, lane).unroll(vector).vectorize(lane)
+
+
+def unroll_channels(stage, lanes):
+    y, x, c = stage.axes
+    steps, lane = stage.split(x, lanes)
+    stage.reorder(y, steps, *stage.reduce_axes, c, lane).unroll(c).vectorize(lane)
+
+
+LAYOUTS = {
+    "one vector": lambda stage: fuse_row(stage, 32),
+    "whole pixels": lambda stage: fuse_row(stage, 24),
+    "three vectors": lambda stage: fuse_row(stage, 8, 3),
+    "channels unrolled": lambda stage: unroll_channels(stage, 16),
+}
+
+
+def vector_accesses(schedule):
+    return [access for access in accesses(final(schedule)) if access.indices[0].lanes > 1]
+
+
+def is_dense(access):
+    """A mask that is the same in every lane only picks the row."""
+    return access.mask.lanes == 1 and access.indices[0].is_dense
+
+
+def box(a, radius, mode):
+    padded = np.pad(a, [(1, 1), (radius, radius), (0, 0)], mode=mode)
+    rows, columns, _ = a.shape
+    return sum(padded[dy : dy + rows, dx : dx + columns] for dy in range(3) for dx in range(2 * radius + 1))
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("mode", ["edge", "reflect", "wrap", "constant"])
+def test_a_padded_stencil_has_only_dense_vectors(mode, layout):
+    A = tl.Placeholder((M, N, 3), "uint8")
+    P = tl.pad(A, [(1, 1), (1, 1), (0, 0)], mode=mode)
+    B = tl.Compute(A.shape, lambda y, x, c: sum(P[y + n // 3, x + n % 3, c] for n in range(9)))
+    s = tl.Schedule(B)
+    LAYOUTS[layout](s[B])
+    assert (vectors := vector_accesses(s)) and all(map(is_dense, vectors))
+    kernel = tl.build(s)
+    for width in WIDTHS:
+        a = data(3, width, 3, dtype="uint8")
+        check(kernel, [a], box(a, 1, mode))
+
+
+@pytest.mark.parametrize("layout", ["three vectors", "channels unrolled"])
+@pytest.mark.parametrize(("radius", "columns"), [(2, 67), (6, N), (K, N)])
+def test_taps_may_be_a_loop_of_any_length(radius, columns, layout):
+    A, w = tl.Placeholder((M, columns, 3)), tl.Placeholder((radius,))
+    P = tl.pad(A, [(1, 1), (radius, radius), (0, 0)], mode="edge")
+    dy, dx = tl.ReduceAxis(3), tl.ReduceAxis(2 * radius + 1)
+    B = tl.Compute(A.shape, lambda y, x, c: tl.sum(P[y + dy, x + dx, c], axis=(dy, dx)) + w[0])
+    s = tl.Schedule(B)
+    LAYOUTS[layout](s[B])
+    assert (vectors := vector_accesses(s)) and all(map(is_plain, vectors))
+    kernel = tl.build(s, [A, w])
+    for width in WIDTHS if columns is N else [columns]:
+        for r in (1, 20) if radius is K else [radius]:
+            check(kernel, [data(2, width, 3), data(r)], box(data(2, width, 3), r, "edge") + data(r)[0])
+
+
+@pytest.mark.parametrize("place", ["row", "tile", "fused tile"])
+def test_a_producer_of_fused_rows_is_dense(place):
+    A = tl.Placeholder((M, N, 3), "uint8")
+    P = tl.pad(A, [(1, 1), (1, 1), (0, 0)], mode="edge")
+    B = tl.Compute((M + 2, N, 3), lambda y, x, c: P[y, x, c] + P[y, x + 1, c] + P[y, x + 2, c])
+    C = tl.Compute(A.shape, lambda y, x, c: B[y, x, c] + B[y + 1, x, c] + B[y + 2, x, c])
+    s = tl.Schedule(C)
+    y, x, c = s[C].axes
+    if place == "row":
+        level, row = y, s[C].fuse(x, c)
+    elif place == "tile":
+        _, level, _, xi = s[C].tile(y, x, 4, 128)
+        row = s[C].fuse(xi, c)
+    else:
+        _, level, _, row = s[C].tile(y, s[C].fuse(x, c), 4, 384)
+    s[C].vectorize(row, 32)
+    s[B].compute_at(C, level).vectorize(s[B].fuse(*s[B].axes[1:]), 32)
+    assert all(map(is_plain, vector_accesses(s)))
+    kernel = tl.build(s)
+    for width in (1, 13, 128, 129, 140, 300):
+        a = data(6, width, 3, dtype="uint8")
+        check(kernel, [a], box(a, 1, "edge"))
+
+
+def test_the_vector_code_exists_once():
+    A = tl.Placeholder((N,))
+    B = tl.Compute((N,), lambda x: A[tl.maximum(x - 1, 0)] + A[tl.minimum(x + 1, N - 1)])
+    s = tl.Schedule(B)
+    s[B].vectorize(s[B].axes[0], 8)
+    assert sorted(store.value.lanes for store in nodes(final(s), Store)) == [1, 8]
+
+
+def test_a_short_static_row_keeps_its_borders_in_vectors():
+    A = tl.Placeholder((M, 32))
+    B = tl.Compute(A.shape, lambda y, x: A[y, tl.maximum(x - 1, 0)])
+    s = tl.Schedule(B)
+    s[B].vectorize(s[B].axes[1], 8)
+    assert {store.value.lanes for store in nodes(final(s), Store)} == {8}
+
+
+def test_a_condition_that_divides_the_row_leaves_both_parts_in_vectors():
+    A, B = tl.Placeholder((M,), "uint8"), tl.Placeholder((N,), "uint8")
+    C = tl.Compute((M + N,), lambda x: tl.where(x < M, A[x], B[x - M]))
+    s = tl.Schedule(C)
+    s[C].vectorize(s[C].axes[0], 32)
+    assert {store.value.lanes for store in nodes(final(s), Store)} == {32}
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float32"])
+def test_a_pixel_and_a_channel_are_shuffles_even_in_place(dtype):
+    A, G, k = (tl.Placeholder(shape, dtype) for shape in [(M, N, 3), (M, N), (3,)])
+    B = tl.Compute(A.shape, lambda y, x, c: A[y, x, c] * k[c] + G[y, x])
+    s = tl.Schedule(B)
+    fuse_row(s[B], 24)
+    assert all(map(is_plain, vector_accesses(s)))
+    shuffled = {part.buffer for each in nodes(final(s), Shuffle) for part in nodes(each, Load)}
+    assert shuffled == {G.buffer, k.buffer}
+    kernel = tl.build(s, [A, G, k])
+    for width in WIDTHS:
+        a, g, gains = (data(*shape, dtype=dtype) for shape in [(2, width, 3), (2, width), (3,)])
+        expected = a * gains + g[..., None]
+        check(kernel, [a, g, gains], expected)
+        np.testing.assert_array_equal(kernel(a, g, gains, out=a), expected)
+
+
+def test_a_sum_around_the_row_adds_each_term_once():
+    A, k = tl.Placeholder((N,)), tl.ReduceAxis(5)
+    B = tl.Compute((N,), lambda x: tl.sum(A[tl.clip(x + k - 2, 0, N - 1)], axis=k))
+    s = tl.Schedule(B)
+    s[B].reorder(k, s[B].axes[0]).vectorize(s[B].axes[0], 8)
+    assert all(is_plain(load) for load in vector_accesses(s) if load.buffer is A.buffer)
+    kernel = tl.build(s)
+    for n in WIDTHS:
+        check(kernel, [data(n)], np.convolve(np.pad(data(n), 2, mode="edge"), np.ones(5, "f"), "valid"))
+
+
+def test_a_checked_index_is_read_before_it_is_replaced():
+    P, T = tl.Placeholder((N,), "int32"), tl.Placeholder((M,), "int32")
+    A = tl.Placeholder((N,), "int32")
+    B = tl.Compute((N,), lambda x: T[P[x]] + A[tl.maximum(x - 1, 0)])
+    s = tl.Schedule(B)
+    s[B].vectorize(s[B].axes[0], 8)
+    kernel = tl.build(s, [P, T, A])
+    for n in WIDTHS:
+        places, table, a = data(n, dtype="i"), np.arange(100, 110, dtype="i"), data(n, dtype="i")
+        expected = table[places] + a[np.maximum(np.arange(n) - 1, 0)]
+        np.testing.assert_array_equal(kernel(places, table, a, out=places), expected)
+
+
+def test_a_rolled_row_is_dense():
+    A = tl.Placeholder((N,))
+    B = tl.Compute((N,), lambda x: A[(x + 1) % N] - A[(x - 2) % N])
+    s = tl.Schedule(B)
+    s[B].vectorize(s[B].axes[0], 8)
+    assert (vectors := vector_accesses(s)) and all(map(is_plain, vectors))
+    kernel = tl.build(s)
+    for n in WIDTHS:
+        check(kernel, [data(n)], np.roll(data(n), -1) - np.roll(data(n), 2))
