@@ -5,6 +5,7 @@ Each function takes its constant arrays, if any, then sizes that are ints or Dim
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -26,7 +27,7 @@ Size = Any  # an int or a tl.Dim
 
 
 class Definition(NamedTuple):
-    output: tl.Tensor
+    output: Any  # a Tensor, or a list of several of one shape and type
     inputs: list[tl.Tensor]
     stages: Sequence[tl.Tensor] = ()  # the tensors between them that a hand schedule places
 
@@ -312,8 +313,10 @@ def column_sums(m: Size, n: Size) -> Definition:
 def define(workload: Workload, arrays: Sequence[Array], symbolic: bool = False) -> Definition:
     """`arrays` has one for each operand. Those that are constants go into the definition."""
     constants = [array for array, operand in zip(arrays, workload.operands, strict=True) if operand.constant]
-    sizes = {name: tl.Dim(name) if symbolic else size for name, size in workload.sizes.items()}
+    dims = workload.sizes if symbolic else workload.dims
+    sizes = workload.sizes | {name: tl.Dim(name) for name in dims}
     if workload.op in ULP_BOUNDS:
         return _elementwise(getattr(tl, workload.op), "x", **sizes)
-    definition: Definition = globals()[workload.op](*constants, **sizes, **workload.options)
+    function = getattr(importlib.import_module(workload.module), workload.op)
+    definition: Definition = function(*constants, **sizes, **workload.options)
     return definition

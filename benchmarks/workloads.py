@@ -11,6 +11,8 @@ HARRIS_K = 0.04
 GAUSSIAN = (0.0366, 0.1113, 0.2167, 0.2708, 0.2167, 0.1113, 0.0366)  # of the unsharp mask
 LUMA = (0.299, 0.587, 0.114)
 IIR_GAIN = 0.1
+COLOUR_MATRIX = ((420, -120, -44), (-60, 380, -64), (10, -150, 396))  # of the camera, in 256ths
+TONE_CURVE = tuple(round(255 * (level / 1023) ** (1 / 2.2)) for level in range(1024))
 SOFTENING = 0.01  # of the n-body potential
 QUANTUM = 1 / 32  # the scale of quantized data
 ZERO_POINTS = {"qint8": 0, "quint8": 128}
@@ -21,6 +23,7 @@ GELU_ABSOLUTE_BOUND = 5e-7
 # tensorlang builds these with `fast_math=True`, as the Numba and Halide peers that lead on them do.
 FAST_MATH = frozenset(
     {"harris", "unsharp", "iir_blur", "layer_norm", "rms_norm", "chain", "stencil_3d", "n_body"}
+    | {"local_laplacian", "bilateral_grid", "nl_means", "gravity", "gravity_by_power"}
 )
 
 
@@ -30,6 +33,7 @@ class Operand:
     dtype: str = "float32"
     span: tuple[float, float] | None = None  # uniform over this range, or else standard normal
     constant: bool = False  # known ahead of time, so a contender may repack it
+    pattern: str = ""  # what it holds in place of noise: a "photo", or "offsets" that rise evenly
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,9 @@ class Workload:
     flops: int = 0  # given where arithmetic, and not memory, sets the limit
     options: dict[str, int | str] = field(default_factory=dict)  # the definition's other arguments
     passes: tuple[str, ...] = ()  # for a graph that is built with only some
+    module: str = "benchmarks.definitions"  # where `op` is defined
+    dims: tuple[str, ...] = ()  # the sizes that are symbolic even in the static form
+    reference: str = ""  # "module:name" of what gives the expected result, if `formulas` does not
 
 
 def matmul(m: int, k: int, n: int, dtype: str = "float32") -> Workload:

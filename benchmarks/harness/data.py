@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import pkgutil
 from pathlib import Path
 from typing import Any
 
@@ -51,6 +52,10 @@ def make_inputs(workload: Workload) -> list[Array]:
     rng = np.random.default_rng(0)
 
     def draw(operand: Operand) -> Array:
+        if operand.pattern == "photo":
+            return _photo(operand, rng)
+        if operand.pattern == "offsets":
+            return np.linspace(*operand.span, *operand.shape).round().astype(storage(operand))
         if operand.span is None:
             return _stored(rng.standard_normal(operand.shape, np.float32), operand)
         if storage(operand).kind in "iu" and operand.dtype not in ZERO_POINTS:
@@ -62,6 +67,20 @@ def make_inputs(workload: Workload) -> list[Array]:
         return _stored(values, operand)
 
     return [draw(operand) for operand in workload.operands]
+
+
+def _photo(operand: Operand, rng: np.random.Generator) -> Array:
+    """Shading, edges and a little noise, since filters that look values up run slower on pure noise."""
+    h, w, *channels = operand.shape
+    y, x = (np.arange(size, dtype=np.float32) for size in (h, w))
+    low, high = operand.span
+    values = rng.random(operand.shape, np.float32)
+    values *= 0.1
+    for plane in np.moveaxis(values.reshape(h, w, math.prod(channels)), 2, 0):
+        a, b = rng.uniform(5, 15, 2).tolist()
+        plane += 0.3 + 0.3 * np.outer(np.sin(a * y / h), np.cos(b * x / w))
+        plane += np.float32(0.3) * np.not_equal.outer(np.sin(3 * b * y / h) > 0, np.sin(5 * a * x / w) > 0)
+    return _stored(low + np.clip(values, 0, 0.9999) * (high - low), operand)
 
 
 def _stored(values: Array, operand: Operand) -> Array:
@@ -89,6 +108,8 @@ def _iir_blur(image: Array) -> Array:
 def reference(workload: Workload, inputs: list[Array]) -> Array:
     if workload.op == "model":
         return with_onnxruntime(model_path(workload.options["model"]), threads=1)(*inputs)
+    if workload.reference:
+        return np.asarray(pkgutil.resolve_name(workload.reference)(*inputs, **workload.options))
     from scipy.special import erf  # slow to import, and most workers have no use for it
 
     known = formulas(np, erf) | programs(np) | {"iir_blur": _iir_blur, "peak": np.asarray, "copy": np.asarray}
