@@ -67,7 +67,7 @@ def divmod_forms(facts: Facts, a: Linear, b: Linear) -> tuple[Linear, Linear]:
                 if inner.height < _DEEPEST_DIVIDED:
                     quotient = extreme(facts, op, *sides)
             case Binary(Op.MIN | Op.MAX as op, x, y) if rest.terms == {atom: 1}:
-                ends = [_multiples(Linear.of(side) + rest.constant, divisor) for side in (x, y)]
+                ends = [(Linear.of(side) + rest.constant).multiples(divisor) for side in (x, y)]
                 if not any(left.terms for _, left in ends):  # the pixel at which a tile of a fused row ends
                     quotient = extreme(facts, op, *(end for end, _ in ends))
             case Binary(Op.MOD, inner, Int(first)) if first and coefficient * first % divisor == 0:
