@@ -49,7 +49,9 @@ def _separable(image: tl.Tensor, weights: Any, step: int = 1) -> Callable[..., A
     return lambda y, x, *c: tl.sum(across[step * y + k, x, *c] * W[k], k, dtype=dtype)
 
 
-def _filter(image: tl.Tensor, element: Callable[..., Any], shape: Any = None, dtype: Any = None) -> Definition:
+def _filter(
+    image: tl.Tensor, element: Callable[..., Any], shape: Any = None, dtype: Any = None
+) -> Definition:
     """The result has the image's shape and type unless they are given."""
     out = tl.Compute(shape or image.shape, element, name="out", dtype=dtype or image.dtype)
     return Definition(out, [image])
@@ -84,7 +86,9 @@ def gaussian5(h: Size, w: Size, rgb: bool = False) -> Definition:
     return _filter(image, lambda y, x, *c: (total(y, x, *c) + 128) >> 8)
 
 
-def gaussian(h: Size, w: Size, size: int, sigma: float, rgb: bool = False, dtype: str = "uint8") -> Definition:
+def gaussian(
+    h: Size, w: Size, size: int, sigma: float, rgb: bool = False, dtype: str = "uint8"
+) -> Definition:
     image, bell = _image(h, w, rgb, dtype), np.exp(-0.5 * ((np.arange(size) - size // 2) / sigma) ** 2)
     smooth = _separable(image, np.float32(bell / bell.sum()))
     return _filter(image, lambda y, x, *c: tl.convert(smooth(y, x, *c), dtype))
@@ -152,14 +156,19 @@ def _bilinear(image: tl.Tensor, y: Any, x: Any, *c: Any) -> Any:
     top, left = tl.floor(y), tl.floor(x)
 
     def at(dy: int, dx: int) -> Any:
-        row, column = tl.clip(top.astype("int32") + dy, 0, h - 1), tl.clip(left.astype("int32") + dx, 0, w - 1)
+        row, column = (
+            tl.clip(top.astype("int32") + dy, 0, h - 1),
+            tl.clip(left.astype("int32") + dx, 0, w - 1),
+        )
         return image[row, column, *c].astype("float32")
 
     upper, lower = (at(dy, 0) + (at(dy, 1) - at(dy, 0)) * (x - left) for dy in (0, 1))
     return tl.convert(upper + (lower - upper) * (y - top), image.dtype)
 
 
-def resize_linear(h: Size, w: Size, up: int, down: int, rgb: bool = False, dtype: str = "uint8") -> Definition:
+def resize_linear(
+    h: Size, w: Size, up: int, down: int, rgb: bool = False, dtype: str = "uint8"
+) -> Definition:
     image = _image(h, w, rgb, dtype)
 
     def source(index: Any) -> Any:
@@ -177,7 +186,9 @@ def double_nearest(h: Size, w: Size, rgb: bool = False) -> Definition:
 def halve_area(h: Size, w: Size, rgb: bool = False) -> Definition:
     image, (dy, dx) = _image(h, w, rgb), _window(2)
     shape = h // 2, w // 2, *image.shape[2:]
-    return _filter(image, lambda y, x, *c: (tl.sum(image[2 * y + dy, 2 * x + dx, *c], [dy, dx]) + 2) // 4, shape)
+    return _filter(
+        image, lambda y, x, *c: (tl.sum(image[2 * y + dy, 2 * x + dx, *c], [dy, dx]) + 2) // 4, shape
+    )
 
 
 def warp_affine(h: Size, w: Size, degrees: float, rgb: bool = False) -> Definition:
@@ -329,7 +340,9 @@ def adaptive_threshold(h: Size, w: Size) -> Definition:
 
 def look_up(h: Size, w: Size, rgb: bool = False) -> Definition:
     image, table = _image(h, w, rgb), tl.Placeholder((256,), "uint8", name="table")
-    return Definition(tl.Compute(image.shape, lambda y, x, *c: table[image[y, x, *c]], name="out"), [image, table])
+    return Definition(
+        tl.Compute(image.shape, lambda y, x, *c: table[image[y, x, *c]], name="out"), [image, table]
+    )
 
 
 def blend(h: Size, w: Size, rgb: bool = False) -> Definition:

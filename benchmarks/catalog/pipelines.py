@@ -28,7 +28,9 @@ def _down(T: tl.Tensor, name: str) -> tl.Tensor:
         return (read(0) + 3 * (read(1) + read(2)) + read(3)) * 0.125
 
     rows = tl.Compute(
-        (*planes, h // 2, w + 2), lambda *i: taps(lambda n: P[*i[:-2], 2 * i[-2] + n, i[-1]]), name=f"{name}_rows"
+        (*planes, h // 2, w + 2),
+        lambda *i: taps(lambda n: P[*i[:-2], 2 * i[-2] + n, i[-1]]),
+        name=f"{name}_rows",
     )
     return tl.Compute(
         (*planes, h // 2, w // 2), lambda *i: taps(lambda n: rows[*i[:-1], 2 * i[-1] + n]), name=name
@@ -69,7 +71,9 @@ def local_laplacian(h: Size, w: Size, depth: int, levels: int) -> Definition:
         stack, guide = stacks[j], guides[j]
         if coarser is not None:
             blurred = _up(stacks[j + 1], stack.shape, f"blurred{j}")
-            stack = tl.Compute(stack.shape, lambda k, y, x: stacks[j][k, y, x] - blurred[k, y, x], name=f"detail{j}")
+            stack = tl.Compute(
+                stack.shape, lambda k, y, x: stacks[j][k, y, x] - blurred[k, y, x], name=f"detail{j}"
+            )
             base = _up(coarser, guide.shape, f"base{j}")
 
         def element(y: Any, x: Any) -> Any:
@@ -98,7 +102,11 @@ def bilateral_grid(h: Size, w: Size, cell: int, bins: int) -> Definition:
     rows, columns, margin = h // cell + 5, w // cell + 5, 2 * cell + cell // 2
     P = tl.pad(image, margin, mode="edge")
     gy, gx = tl.ReduceAxis(rows, name="gy"), tl.ReduceAxis(columns, name="gx")
-    dy, dx, part = tl.ReduceAxis(cell, name="dy"), tl.ReduceAxis(cell, name="dx"), tl.ReduceAxis(2, name="part")
+    dy, dx, part = (
+        tl.ReduceAxis(cell, name="dy"),
+        tl.ReduceAxis(cell, name="dx"),
+        tl.ReduceAxis(2, name="part"),
+    )
     value = tl.clip(P[gy * cell + dy, gx * cell + dx], 0, 1)
     grid = tl.Scatter(
         (rows, columns, bins + 6, 2),
@@ -123,9 +131,14 @@ def bilateral_grid(h: Size, w: Size, cell: int, bins: int) -> Definition:
     def sliced(y: Any, x: Any, c: Any) -> Any:
         place = tl.clip(image[y, x], 0, 1) * bins
         z = place.astype("int32")
-        fy, fx, fz = (y % cell).astype("float32") / cell, (x % cell).astype("float32") / cell, place - tl.floor(place)
+        fy, fx, fz = (
+            (y % cell).astype("float32") / cell,
+            (x % cell).astype("float32") / cell,
+            place - tl.floor(place),
+        )
         return lerp(
-            lambda k: lerp(lambda j: lerp(lambda i: smooth[y // cell + j, x // cell + i, z + k, c], fx), fy), fz
+            lambda k: lerp(lambda j: lerp(lambda i: smooth[y // cell + j, x // cell + i, z + k, c], fx), fy),
+            fz,
         )
 
     both = tl.Compute((h, w, 2), sliced, name="sliced")
@@ -167,7 +180,10 @@ def camera(h: Size, w: Size) -> Definition:
     raw = tl.Placeholder((h, w), "uint16", name="image")
 
     def calmed(y: Any, x: Any) -> Any:
-        vertical, level = tl.maximum(raw[y, x + 2], raw[y + 4, x + 2]), tl.maximum(raw[y + 2, x], raw[y + 2, x + 4])
+        vertical, level = (
+            tl.maximum(raw[y, x + 2], raw[y + 4, x + 2]),
+            tl.maximum(raw[y + 2, x], raw[y + 2, x + 4]),
+        )
         return tl.minimum(raw[y + 2, x + 2], tl.maximum(vertical, level)).astype("int16")
 
     clean = tl.Compute((h - 4, w - 4), calmed, name="clean")
@@ -185,10 +201,14 @@ def camera(h: Size, w: Size) -> Definition:
 
     inner = h // 2 - 4, w // 2 - 4
     g_at_r = tl.Compute(
-        inner, lambda y, x: smoother(gr[y + 1, x + 1], gr[y + 1, x + 2], gb[y, x + 1], gb[y + 1, x + 1]), name="g_at_r"
+        inner,
+        lambda y, x: smoother(gr[y + 1, x + 1], gr[y + 1, x + 2], gb[y, x + 1], gb[y + 1, x + 1]),
+        name="g_at_r",
     )
     g_at_b = tl.Compute(
-        inner, lambda y, x: smoother(gb[y + 1, x], gb[y + 1, x + 1], gr[y + 1, x + 1], gr[y + 2, x + 1]), name="g_at_b"
+        inner,
+        lambda y, x: smoother(gb[y + 1, x], gb[y + 1, x + 1], gr[y + 1, x + 1], gr[y + 2, x + 1]),
+        name="g_at_b",
     )
 
     def demosaicked(y: Any, x: Any, c: Any) -> Any:
@@ -220,10 +240,15 @@ def camera(h: Size, w: Size) -> Definition:
         return tl.where(c == 0, green + reds, tl.where(c == 1, green, green + blues))
 
     rgb = tl.Compute((h - 12, w - 12, 3), demosaicked, name="rgb")
-    matrix, curve = tl.Constant(np.int32(COLOUR_MATRIX), name="matrix"), tl.Constant(np.uint8(TONE_CURVE), name="curve")
+    matrix, curve = (
+        tl.Constant(np.int32(COLOUR_MATRIX), name="matrix"),
+        tl.Constant(np.uint8(TONE_CURVE), name="curve"),
+    )
     k = tl.ReduceAxis(3, name="k")
     corrected = tl.Compute(
-        rgb.shape, lambda y, x, c: tl.sum(matrix[c, k] * rgb[y, x, k], k, dtype="int32") // 256, name="corrected"
+        rgb.shape,
+        lambda y, x, c: tl.sum(matrix[c, k] * rgb[y, x, k], k, dtype="int32") // 256,
+        name="corrected",
     )
     toned = tl.Compute(
         rgb.shape, lambda y, x, c: curve[tl.clip(corrected[y, x, c], 0, 1023)].astype("int16"), name="toned"

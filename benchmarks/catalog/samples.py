@@ -55,12 +55,20 @@ def rgb_stencil(h: Size, w: Size) -> Definition:
 
 
 def einsum_chain(n: Size) -> Definition:
-    A, B, v = tl.Placeholder((n, n), name="A"), tl.Placeholder((n, n), name="B"), tl.Placeholder((n,), name="v")
+    A, B, v = (
+        tl.Placeholder((n, n), name="A"),
+        tl.Placeholder((n, n), name="B"),
+        tl.Placeholder((n,), name="v"),
+    )
     return Definition(tl.ops.einsum("ij,jk,k->i", A, B, v), [A, B, v])
 
 
 def einsum_bilinear(n: Size, d: Size) -> Definition:
-    X, Y, M = tl.Placeholder((n, d), name="X"), tl.Placeholder((n, d), name="Y"), tl.Placeholder((d, d), name="M")
+    X, Y, M = (
+        tl.Placeholder((n, d), name="X"),
+        tl.Placeholder((n, d), name="Y"),
+        tl.Placeholder((d, d), name="M"),
+    )
     return Definition(tl.ops.einsum("ni,nj,ij->n", X, Y, M), [X, Y, M])
 
 
@@ -83,7 +91,14 @@ def heat(d: Size, h: Size, w: Size) -> Definition:
 
     def element(z: Any, y: Any, x: Any) -> Any:
         z, y, x = z + 1, y + 1, x + 1
-        around = P[z - 1, y, x] + P[z + 1, y, x] + P[z, y - 1, x] + P[z, y + 1, x] + P[z, y, x - 1] + P[z, y, x + 1]
+        around = (
+            P[z - 1, y, x]
+            + P[z + 1, y, x]
+            + P[z, y - 1, x]
+            + P[z, y + 1, x]
+            + P[z, y, x - 1]
+            + P[z, y, x + 1]
+        )
         return 0.4 * P[z, y, x] + 0.1 * around
 
     return Definition(tl.Compute(u.shape, element, name="next"), [u])
@@ -91,7 +106,10 @@ def heat(d: Size, h: Size, w: Size) -> Definition:
 
 def sparse_rows(n: Size, entries: Size) -> Definition:
     """A matrix in compressed rows, times a vector."""
-    offsets, columns = tl.Placeholder((n + 1,), "int32", name="offsets"), tl.Placeholder((entries,), "int32", name="columns")
+    offsets, columns = (
+        tl.Placeholder((n + 1,), "int32", name="offsets"),
+        tl.Placeholder((entries,), "int32", name="columns"),
+    )
     values, v = tl.Placeholder((entries,), name="values"), tl.Placeholder((n,), name="v")
 
     def row(i: Any) -> Any:
@@ -106,10 +124,14 @@ def wave(h: Size, w: Size) -> Definition:
     P = tl.pad(u, 1)
     speed = tl.Compute(
         (h, w),
-        lambda y, x: v[y, x] + 0.1 * (P[y, x + 1] + P[y + 2, x + 1] + P[y + 1, x] + P[y + 1, x + 2] - 4 * u[y, x]),
+        lambda y, x: (
+            v[y, x] + 0.1 * (P[y, x + 1] + P[y + 2, x + 1] + P[y + 1, x] + P[y + 1, x + 2] - 4 * u[y, x])
+        ),
         name="speed",
     )
-    return Definition([tl.Compute((h, w), lambda y, x: u[y, x] + 0.1 * speed[y, x], name="height"), speed], [u, v])
+    return Definition(
+        [tl.Compute((h, w), lambda y, x: u[y, x] + 0.1 * speed[y, x], name="height"), speed], [u, v]
+    )
 
 
 def delay_and_sum(beams: Size, sensors: Size, n: Size, longest: int, guarded: bool) -> Definition:
@@ -125,14 +147,19 @@ def delay_and_sum(beams: Size, sensors: Size, n: Size, longest: int, guarded: bo
 def running_minimum(n: Size) -> Definition:
     """A distance transform's sweep."""
     X = tl.Placeholder((n,), name="X")
-    return Definition(tl.Recurrence((n,), lambda S, i: tl.minimum(S[i - 1] + 0.125, X[i]), initial=np.inf), [X])
+    return Definition(
+        tl.Recurrence((n,), lambda S, i: tl.minimum(S[i - 1] + 0.125, X[i]), initial=np.inf), [X]
+    )
 
 
 def time_warp(m: Size, n: Size) -> Definition:
     """The table of dynamic time warping, with a free start."""
     a, b = tl.Placeholder((m,), name="a"), tl.Placeholder((n,), name="b")
     cost = tl.Recurrence(
-        (m, n), lambda S, i, j: tl.abs(a[i] - b[j]) + tl.minimum(tl.minimum(S[i - 1, j], S[i - 1, j - 1]), S[i, j - 1])
+        (m, n),
+        lambda S, i, j: (
+            tl.abs(a[i] - b[j]) + tl.minimum(tl.minimum(S[i - 1, j], S[i - 1, j - 1]), S[i, j - 1])
+        ),
     )
     return Definition(cost, [a, b])
 
@@ -177,7 +204,9 @@ CASES = {
     "gravity": _case(gravity, {"n": 2048}, spans={"mass": (0, 1)}, tolerance=1e-4),
     "gravity_by_power": _case(gravity_by_power, {"n": 2048}, spans={"mass": (0, 1)}, tolerance=1e-4),
     "symbolic_taps": _case(fir, {"n": 1 << 20, "taps": 5}, dims=("n", "taps")),
-    "symbolic_channels": _case(channel_gains, {"h": 768, "w": 1280, "channels": 3}, dims=("h", "w", "channels")),
+    "symbolic_channels": _case(
+        channel_gains, {"h": 768, "w": 1280, "channels": 3}, dims=("h", "w", "channels")
+    ),
     "symbolic_rgb_stencil": _case(rgb_stencil, IMAGE, dims=("h", "w"), tolerance=0),
     "einsum_chain": _case(einsum_chain, {"n": 1024}),
     "einsum_bilinear": _case(einsum_bilinear, {"n": 2048, "d": 128}),
@@ -197,7 +226,11 @@ CASES = {
     "wave": _case(wave, {"h": 2048, "w": 4096}),
     **{
         name: _case(
-            delay_and_sum, _BEAMS, options={"longest": 64, "guarded": guarded}, spans={"D": (0, 64)}, small={"n": 80}
+            delay_and_sum,
+            _BEAMS,
+            options={"longest": 64, "guarded": guarded},
+            spans={"D": (0, 64)},
+            small={"n": 80},
         )
         for name, guarded in (("delay_and_sum", False), ("guarded_delay_and_sum", True))
     },

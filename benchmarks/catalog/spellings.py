@@ -20,7 +20,9 @@ def transposed_conv(h: Size, w: Size, c: Size, f: Size, spelling: str) -> Defini
     shape, k = (2 * h + 2, 2 * w + 2, f), tl.ReduceAxis(c, name="k")
     if spelling == "scatter":
         y, x, dy, dx, o = (tl.ReduceAxis(extent) for extent in (h, w, 4, 4, f))
-        out = tl.Scatter(shape, (2 * y + dy, 2 * x + dx, o), X[y, x, k] * W[dy, dx, k, o], [y, x, dy, dx, k, o])
+        out = tl.Scatter(
+            shape, (2 * y + dy, 2 * x + dx, o), X[y, x, k] * W[dy, dx, k, o], [y, x, dy, dx, k, o]
+        )
     else:
         P, a, b = tl.pad(X, [(1, 1), (1, 1), (0, 0)]), tl.ReduceAxis(2), tl.ReduceAxis(2)
         out = tl.Compute(
@@ -59,7 +61,9 @@ def mean_square_gap(m: Size, n: Size, spelling: str) -> Definition:
         if spelling == "two_sums":
             first, second = (tl.sum(term, k) for term in terms)
         else:
-            first, second = tl.reduce(lambda a, b: (a[0] + b[0], a[1] + b[1]), terms, k, (zero, zero), associative=True)
+            first, second = tl.reduce(
+                lambda a, b: (a[0] + b[0], a[1] + b[1]), terms, k, (zero, zero), associative=True
+            )
         return second / n - (first / n) ** 2
 
     return Definition(tl.Compute((m,), element), [X])
@@ -89,7 +93,9 @@ def softmax_attention(heads: Size, n: Size, d: Size, spelling: str) -> Definitio
         return definitions.attention(heads, n, d)
     Q, K, V = (tl.Placeholder((heads, n, d), name=name) for name in "QKV")
     c, t = tl.ReduceAxis(d, name="c"), tl.ReduceAxis(n, name="t")
-    S = tl.Compute((heads, n, n), lambda h, i, j: tl.sum(Q[h, i, c] * K[h, j, c], c) / tl.sqrt(d), name="scores")
+    S = tl.Compute(
+        (heads, n, n), lambda h, i, j: tl.sum(Q[h, i, c] * K[h, j, c], c) / tl.sqrt(d), name="scores"
+    )
 
     def merge(a: Any, b: Any) -> Any:
         top = tl.maximum(a[0], b[0])
@@ -98,14 +104,18 @@ def softmax_attention(heads: Size, n: Size, d: Size, spelling: str) -> Definitio
 
     def element(h: Any, i: Any, j: Any) -> Any:
         start = np.float32(-1e30), np.float32(0), np.float32(0)
-        _, weight, value = tl.reduce(merge, (S[h, i, t], np.float32(1), V[h, t, j]), t, start, associative=True)
+        _, weight, value = tl.reduce(
+            merge, (S[h, i, t], np.float32(1), V[h, t, j]), t, start, associative=True
+        )
         return value / weight
 
     return Definition(tl.Compute(Q.shape, element, name="attention"), [Q, K, V])
 
 
 def matrix_chain(n: Size, m: Size, spelling: str) -> Definition:
-    A, B, C = (tl.Placeholder(shape, name=name) for name, shape in zip("ABC", ((n, n), (n, n), (n, m)), strict=True))
+    A, B, C = (
+        tl.Placeholder(shape, name=name) for name, shape in zip("ABC", ((n, n), (n, n), (n, m)), strict=True)
+    )
     if spelling == "einsum":
         return Definition(tl.ops.einsum("ij,jk,kl->il", A, B, C), [A, B, C])
     return Definition(tl.ops.matmul(A, tl.ops.matmul(B, C)), [A, B, C])
@@ -183,7 +193,9 @@ def pooling(h: Size, w: Size, spelling: str) -> Definition:
         y, x = tl.ReduceAxis(h), tl.ReduceAxis(w)
         return Definition(tl.Scatter((h // 2, w // 2), (y // 2, x // 2), X[y, x], [y, x]), [X])
     dy, dx = tl.ReduceAxis(2), tl.ReduceAxis(2)
-    return Definition(tl.Compute((h // 2, w // 2), lambda y, x: tl.sum(X[2 * y + dy, 2 * x + dx], [dy, dx])), [X])
+    return Definition(
+        tl.Compute((h // 2, w // 2), lambda y, x: tl.sum(X[2 * y + dy, 2 * x + dx], [dy, dx])), [X]
+    )
 
 
 def column_totals(m: Size, n: Size, spelling: str) -> Definition:
@@ -248,7 +260,8 @@ def _pair(
 ) -> tuple[str, dict[str, Case]]:
     reference = f"benchmarks.references.spellings:{define.__name__}"
     return define.__name__, {
-        spelling: Case(define, sizes, reference, {"spelling": spelling}, **rest) for spelling in spellings.split()
+        spelling: Case(define, sizes, reference, {"spelling": spelling}, **rest)
+        for spelling in spellings.split()
     }
 
 
@@ -256,7 +269,9 @@ _ROWS = {"m": 2048, "n": 1024}
 
 PAIRS = dict(
     [
-        _pair(transposed_conv, "gather scatter", {"h": 32, "w": 32, "c": 64, "f": 64}, small={"h": 3, "w": 4}),
+        _pair(
+            transposed_conv, "gather scatter", {"h": 32, "w": 32, "c": 64, "f": 64}, small={"h": 3, "w": 4}
+        ),
         _pair(row_range, "two_reductions tuple_reduce", _ROWS),
         _pair(mean_square_gap, "two_sums tuple_reduce", _ROWS),
         _pair(triangular_product, "mask short_axis", {"n": 512, "m": 512}),
