@@ -148,7 +148,7 @@ def _call_helper(out: Writer, access: Access, mask: Value, value: Value | None) 
     offsets = None if access.is_dense else access.offset_vector(out)
     vector = constant(0, access.element, access.lanes)
     verbs = ("load", "store") if access.is_dense else ("gather", "scatter")
-    name = f"masked_{verbs[value is not None]}.{vector.suffix}"
+    name = f"{out.module.name}.masked_{verbs[value is not None]}.{vector.suffix}"
     if name not in out.module.globals:
         _define_helper(Writer(out.module), name, access, value is not None)
     arguments = [given for given in (access.first, bits, offsets, value) if given is not None]

@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+import tensorlang as tl
 from tensorlang.codegen import abi
 from tensorlang.codegen.compiler import compile_assembly, compile_object
 from tensorlang.ir import make
@@ -61,7 +62,7 @@ def test_tails_use_masked_instructions(target, dtype, masked):
 
 def test_other_tails_share_one_helper():
     text = assembly(elementwise(make.add, [INT8] * 2, 64), "avx2")
-    assert len(re.findall(r"^masked_load\S*:", text, re.MULTILINE)) == 1
+    assert len(re.findall(r"^\S*masked_load\S*:", text, re.MULTILINE)) == 1
     assert text.count("\n") < 600
 
 
@@ -150,3 +151,11 @@ def test_gathers_and_the_runtime_compile_for_every_target(target):
 @pytest.mark.parametrize("target", TARGETS)
 def test_three_narrowed_bytes_compile(target):
     assert "nest:" in assembly(elementwise(lambda a: Cast(INT8, a), [UINT64], 3), target)
+
+
+def test_the_helpers_of_two_nests_fit_in_one_module():
+    X = tl.Placeholder("N", "int8")
+    s = tl.Schedule([tl.Compute("N", lambda i: X[i] + 1), tl.Compute("N", lambda i: X[i] * X[i])])
+    for output in s.outputs:
+        s[output].vectorize(s[output].axes[0], 32)
+    assert tl.build(s).assembly

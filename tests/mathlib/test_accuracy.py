@@ -61,8 +61,8 @@ def test_the_evaluator_meets_the_bounds_too(dtype):
 @on_each_target
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
 def test_no_function_calls_a_library(dtype, target):
-    called = set(re.findall(r"\b(?:callq?|bl)\s+\*?([\w.]+)", kernel_of(dtype, target).assembly))
-    assert {name for name in called if not name.startswith(("tensorlang", "masked_"))} <= {"memcpy"}
+    called = set(re.findall(r"\b(?:callq?|bl)\s+\*?([A-Za-z_][\w.]*)", kernel_of(dtype, target).assembly))
+    assert {name for name in called if not name.startswith(("tensorlang", "nest_"))} <= {"memcpy"}
 
 
 @pytest.mark.parametrize("dtype", FLOATS[:2], ids=str)
