@@ -73,18 +73,24 @@ def _polynomial(size: Expr, divides: bool) -> Linear:
     return forms[size]
 
 
+@functools.lru_cache(1 << 12)
+def _spelling(atom: Expr) -> str:
+    """A sort key that is the same in every process. A tall atom is slow to print, and is sorted often."""
+    return repr(atom)
+
+
 def _terms(polynomial: Linear) -> list[tuple[list[Expr], int]]:
     """The factors and the coefficient of each, in graded lexicographic order."""
     terms = [(factors(monomial), coefficient) for monomial, coefficient in polynomial.terms.items()]
     if len(terms) > 1:
-        terms.sort(key=lambda term: (-len(term[0]), list(map(repr, term[0]))))
+        terms.sort(key=lambda term: (-len(term[0]), list(map(_spelling, term[0]))))
     return [*terms, ([], polynomial.constant)] if polynomial.constant else terms
 
 
 def _term(atoms: Iterable[Expr], coefficient: int) -> Linear:
     ordered = list(atoms)
     if len(ordered) > 1:
-        ordered.sort(key=repr)
+        ordered.sort(key=_spelling)
     return Linear.of(functools.reduce(make.mul, ordered, make.ONE)) * coefficient
 
 
