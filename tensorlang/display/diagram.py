@@ -13,7 +13,7 @@ from typing import Any
 from tensorlang.display.code import Code
 from tensorlang.display.page import Note
 from tensorlang.graph.graph import Graph
-from tensorlang.graph.node import Node
+from tensorlang.graph.node import Dataflow, Node
 from tensorlang.ir.printer import brief_label
 
 _MOST_BOXES = 300
@@ -57,11 +57,11 @@ class Diagram:
         return _Drawing(whole).svg()
 
 
-def _count(graph: Graph) -> int:
+def _count(graph: Dataflow) -> int:
     return sum(_count(node.body) - len(node.inputs) if node.body else 1 for node in graph.nodes)
 
 
-def _add(graph: Graph, given: Mapping[Node, _Box], group: _Group, opened: bool) -> list[_Box]:
+def _add(graph: Dataflow, given: Mapping[Node, _Box], group: _Group, opened: bool) -> list[_Box]:
     """Give the group a box for each node that has none yet, and return those of the outputs."""
     boxes = dict(given)
     for node in graph.nodes:

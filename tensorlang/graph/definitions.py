@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
 
-from tensorlang.graph.graph import Graph
-from tensorlang.graph.node import Node, describe
+from tensorlang.graph.node import Dataflow, Node, describe
 from tensorlang.lang.tensor import Tensor
 from tensorlang.ops.operator import OPERATORS, Kind, frozen
 
@@ -25,7 +24,7 @@ def as_tensor(node: Node, tensors: Mapping[Node, Tensor], views: Views | None = 
     return views.setdefault((node.op, read, frozen(list(node.attributes.items()))), tensor)
 
 
-def as_tensors(graph: Graph, inputs: Sequence[Tensor], views: Views | None = None) -> list[Tensor]:
+def as_tensors(graph: Dataflow, inputs: Sequence[Tensor], views: Views | None = None) -> list[Tensor]:
     """The definitions of a graph's outputs."""
     tensors = dict(zip(graph.inputs, inputs, strict=True))
     for node in graph.nodes:

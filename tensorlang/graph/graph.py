@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 import textwrap
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,24 +14,23 @@ import numpy.typing as npt
 from tensorlang import ops
 from tensorlang.errors import DefinitionError, user_facing
 from tensorlang.graph.custom import compute_node
-from tensorlang.graph.node import Node, Numbering, Type, describe
+from tensorlang.graph.inference import infer, verify
+from tensorlang.graph.node import Dataflow, Node, Numbering, Type
 from tensorlang.graph.printer import show_graph
 from tensorlang.graph.value import Value
-from tensorlang.ir import make
 from tensorlang.ir.arrays import is_frozen
-from tensorlang.ir.expr import Failure, Int
+from tensorlang.ir.expr import Int
 from tensorlang.ir.notebook import displayed
 from tensorlang.ir.printer import label
 from tensorlang.lang.dtypes import DTypeLike, as_dtype
-from tensorlang.lang.expression import Expr, as_name, public_size
+from tensorlang.lang.expression import Expr, as_name
 from tensorlang.lang.quantized import QuantizedArray, public_array
 from tensorlang.lang.tensor import Constant, Placeholder, ShapeLike, Tensor
-from tensorlang.ops.operator import OPERATORS, Kind, Operator, Requirement, frozen
-from tensorlang.ops.sizes import is_never_negative
+from tensorlang.ops.operator import Kind, Operator, Requirement
 
 
 @displayed
-class Graph:
+class Graph(Dataflow):
     """A whole-array program. Operators on its values record nodes, and `tl.build` compiles it.
 
     Graphs are equal when they have the same structure, whatever their nodes are called.
@@ -42,16 +39,11 @@ class Graph:
     __hash__ = None  # type: ignore[assignment]
 
     def __init__(self) -> None:
-        self.nodes: list[Node] = []
-        self.outputs: list[Node] = []
+        super().__init__()
         self.requirements: dict[Requirement, None] = {}  # they outlive the nodes that brought them
         self.usual_sizes: dict[str, int] = {}  # what `build` schedules for, unless its `sizes=` says
         self.fixed_inputs: tuple[str, ...] = ()  # of an imported model, which became their defaults
         self._names: Counter[str] = Counter()
-
-    @property
-    def inputs(self) -> list[Node]:
-        return [node for node in self.nodes if node.op == "input"]
 
     def advice_on_inputs(self) -> str:
         """For a caller who may have tried to pass a fixed input."""
@@ -162,7 +154,7 @@ class Graph:
         count = len(self.nodes)
         try:
             kept = tuple(self._operand(each, operator) for each in operands)
-            result_type, attributes, requirements = _infer(_Application.of(operator, kept, attributes))
+            result_type, attributes, requirements = infer(operator, kept, attributes)
         except DefinitionError:
             del self.nodes[count:]
             raise
@@ -219,34 +211,9 @@ class Graph:
         )
         return new
 
-    def needed_for(self, roots: Iterable[Node]) -> list[Node]:
-        """Those nodes, all that they depend on, and the inputs, in order."""
-        live = {*roots, *self.inputs}
-        for node in reversed(self.nodes):
-            if node in live:
-                live.update(node.inputs)
-        return [node for node in self.nodes if node in live]
-
-    def users(self) -> dict[Node, list[Node]]:
-        """The nodes that read each node, once each and in order."""
-        users: dict[Node, list[Node]] = {node: [] for node in self.nodes}
-        for node in self.nodes:
-            for each in dict.fromkeys(node.inputs):
-                users[each].append(node)
-        return users
-
     def verify(self) -> None:
         """Raise DefinitionError unless each node follows its inputs and has the type that they give it."""
-        seen: set[Node] = set()
-        for node in self.nodes:
-            if node in seen or not seen.issuperset(node.inputs):
-                raise DefinitionError(f"{label(node.name)} is listed twice, or before one of its inputs.")
-            seen.add(node)
-            if (expected := inferred_type(node)) != node.type:
-                raise DefinitionError(f"{label(node.name)} claims to be {node.type}, but it is {expected}.")
-        for node in self.outputs:
-            if node not in seen:
-                raise DefinitionError(f"the output {label(node.name)} is not a node of this graph.")
+        verify(self)
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Graph):
@@ -254,63 +221,8 @@ class Graph:
         numbering = Numbering()
         return numbering.of_graph(self) == numbering.of_graph(other)
 
-    def __reduce__(self) -> tuple[object, ...]:
-        from tensorlang.graph.stored import dump_graph, load_graph
-
-        return load_graph, (*dump_graph(self),)
-
     def __copy__(self) -> Graph:
         return self.with_nodes(self.nodes, self.outputs)
 
     def __repr__(self) -> str:
         return show_graph(self)
-
-
-def inferred_type(node: Node) -> Type:
-    if node.body is not None:
-        node.body.verify()
-        if [x.type for x in node.body.inputs] != [x.type for x in node.inputs] or len(node.body.outputs) != 1:
-            raise DefinitionError(
-                f"the body of {label(node.name)} must take its inputs, and give one output."
-            )
-        return node.body.outputs[0].type
-    if node.op == "compute":
-        inputs = dict(zip(node.attributes["placeholders"], node.inputs, strict=True))
-        return compute_node(node.attributes["definition"], inputs).type
-    if node.op == "constant":
-        return Type(tuple(map(Int, node.array.shape)), as_dtype(node.attributes["value"].dtype))
-    if node.op != "input" and node.op not in OPERATORS:
-        raise DefinitionError(f"{label(node.name)} applies {node.op!r}, which is not in tl.ops.")
-    if node.op == "input":
-        return node.type
-    return _infer(_Application.of(OPERATORS[node.op], node.operands, node.attributes))[0]
-
-
-@dataclass(frozen=True)
-class _Application:
-    """An operator on operands of some types. Large graphs repeat a few of these many times."""
-
-    operator: Operator
-    key: Hashable
-    operands: tuple[Any, ...] = field(compare=False)
-    attributes: dict[str, Any] = field(compare=False)
-
-    @staticmethod
-    def of(operator: Operator, operands: Sequence[Any], attributes: dict[str, Any]) -> _Application:
-        bare = tuple(Node("input", "operand", x.type) if isinstance(x, Node) else x for x in operands)
-        types = tuple(x.type if isinstance(x, Node) else frozen(x) for x in operands)
-        return _Application(operator, (types, frozen(list(attributes.values()))), bare, attributes)
-
-
-@functools.lru_cache(1 << 10)
-def _infer(applied: _Application) -> tuple[Type, dict[str, Any], tuple[Requirement, ...]]:
-    tensors = {x: x.type.placeholder(x.name) for x in applied.operands if isinstance(x, Node)}
-    definition = describe(applied.operator, applied.operands, tensors, applied.attributes)
-    result = Type.of(definition.tensor)
-    inherited = {size for node in tensors for size in node.type.sizes}
-    requirements = list(definition.requirements)
-    for axis, size in enumerate(result.sizes):
-        if size not in inherited and not is_never_negative(public_size(size)):
-            text = f"axis {axis} of {applied.operator.name} has size {size} = ", ", which is negative."
-            requirements.append(Requirement(make.ge(size, 0), Failure("ArgumentError", text, (size,))))
-    return result, definition.attributes, tuple(requirements)

@@ -1,12 +1,12 @@
-"""A node, as plain data, and its definition as a Compute."""
+"""Nodes and lists of them, as plain data, and a node's definition as a Compute."""
 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import numpy.typing as npt
@@ -20,9 +20,6 @@ from tensorlang.lang.dtypes import public_dtype
 from tensorlang.lang.expression import Expr, public_size
 from tensorlang.lang.tensor import Tensor
 from tensorlang.ops.operator import OPERATORS, Definition, Kind, Operator, frozen
-
-if TYPE_CHECKING:
-    from tensorlang.graph.graph import Graph
 
 
 class Type(NamedTuple):
@@ -50,7 +47,7 @@ class Node:
     type: Type
     operands: tuple[Any, ...] = ()  # nodes, numbers, expressions of Dims, and None for one left out
     attributes: dict[str, Any] = field(default_factory=dict)
-    body: Graph | None = None  # of a fused node. It has an input for each of the node's, and one output.
+    body: Dataflow | None = None  # of a fused node. It has an input for each of the node's, and one output.
 
     @property
     def inputs(self) -> list[Node]:
@@ -94,6 +91,34 @@ class Node:
         return f"<Node {label(self.name)} = {self.op}: {self.type}>"
 
 
+class Dataflow:
+    """Nodes in order, and those that are returned. `Graph` adds the ways to build one."""
+
+    def __init__(self) -> None:
+        self.nodes: list[Node] = []
+        self.outputs: list[Node] = []
+
+    @property
+    def inputs(self) -> list[Node]:
+        return [node for node in self.nodes if node.op == "input"]
+
+    def needed_for(self, roots: Iterable[Node]) -> list[Node]:
+        """Those nodes, all that they depend on, and the inputs, in order."""
+        live = {*roots, *self.inputs}
+        for node in reversed(self.nodes):
+            if node in live:
+                live.update(node.inputs)
+        return [node for node in self.nodes if node in live]
+
+    def users(self) -> dict[Node, list[Node]]:
+        """The nodes that read each node, once each and in order."""
+        users: dict[Node, list[Node]] = {node: [] for node in self.nodes}
+        for node in self.nodes:
+            for each in dict.fromkeys(node.inputs):
+                users[each].append(node)
+        return users
+
+
 def describe(
     operator: Operator, operands: Sequence[Any], tensors: Mapping[Node, Tensor], attributes: Mapping[str, Any]
 ) -> Definition:
@@ -126,7 +151,7 @@ class Numbering:
     def __init__(self) -> None:
         self._numbers: dict[Hashable, int] = {}
 
-    def of_nodes(self, graph: Graph) -> dict[Node, int]:
+    def of_nodes(self, graph: Dataflow) -> dict[Node, int]:
         numbers = {node: self._number((n, node.type)) for n, node in enumerate(graph.inputs)}
         for node in graph.nodes:
             if node.op == "constant":
@@ -138,7 +163,7 @@ class Numbering:
                 numbers[node] = self._number((node.op, node.type, operands, attributes, body))
         return numbers
 
-    def of_graph(self, graph: Graph) -> int:
+    def of_graph(self, graph: Dataflow) -> int:
         numbers = self.of_nodes(graph)
         return self._number((tuple(sorted(numbers.values())), tuple(numbers[x] for x in graph.outputs)))
 

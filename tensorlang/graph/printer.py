@@ -4,20 +4,17 @@ from __future__ import annotations
 
 import textwrap
 from collections import Counter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from tensorlang.graph.node import Node
+from tensorlang.graph.node import Dataflow, Node
 from tensorlang.ir.printer import brief_label
-
-if TYPE_CHECKING:
-    from tensorlang.graph.graph import Graph
 
 _MOST_ELEMENTS = 8  # of a constant that is written out
 
 
-def show_graph(graph: Graph) -> str:
+def show_graph(graph: Dataflow) -> str:
     names: dict[Node, str] = {}
     counts: Counter[str] = Counter()
     for node in graph.nodes:

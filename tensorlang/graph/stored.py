@@ -6,14 +6,16 @@ tuple that starts with a tag.
 
 from __future__ import annotations
 
+import copyreg
 import dataclasses
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from tensorlang.graph.graph import Graph, inferred_type
+from tensorlang.graph.graph import Graph
+from tensorlang.graph.inference import inferred_type
 from tensorlang.graph.node import Node, Type
 from tensorlang.ir import plain
 from tensorlang.ir.arrays import Array
@@ -28,13 +30,12 @@ from tensorlang.schedule.schedule import Schedule
 from tensorlang.schedule.stage_graph import ScheduleStep
 
 
-def dump_graph(graph: Graph) -> plain.Plain:
-    return plain.dump(_flatten(graph))
-
-
 def load_graph(text: str, arrays: Sequence[Array]) -> Graph:
     """Pickles name this function, so it stays here."""
     return _restore(*plain.load(text, arrays))
+
+
+copyreg.pickle(Graph, lambda graph: (load_graph, (*plain.dump(_flatten(graph)),)))
 
 
 def _flatten(graph: Graph) -> tuple[Any, ...]:
@@ -46,7 +47,7 @@ def _flatten(graph: Graph) -> tuple[Any, ...]:
             node.type,
             tuple(_encode(each, places) for each in node.operands),
             tuple((name, _encode(each, places)) for name, each in node.attributes.items()),
-            node.body and _flatten(node.body),
+            node.body and _flatten(cast(Graph, node.body)),
         )
         for node in graph.nodes
     )

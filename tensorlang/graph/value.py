@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn, Protocol
 
 import numpy as np
 
@@ -19,8 +19,15 @@ from tensorlang.ops.elementwise import operator_of
 from tensorlang.ops.operator import Operator, Recorded
 from tensorlang.ops.sizes import Size, product
 
-if TYPE_CHECKING:
-    from tensorlang.graph.graph import Graph
+
+class Recorder(Protocol):
+    """What a value needs of its graph."""
+
+    def apply(self, operator: Operator, operands: Sequence[Any], attributes: dict[str, Any]) -> Value: ...
+
+    def constant(self, value: Any) -> Value: ...
+
+    def value(self, node: Node) -> Value: ...
 
 
 def _method(operator: Callable[..., Any]) -> Callable[..., Value]:
@@ -34,7 +41,7 @@ def _both_ways(operator: Callable[..., Any]) -> tuple[Callable[..., Value], Call
 class Value(Recorded):
     """A node of a graph, which stands where an array would."""
 
-    def __init__(self, graph: Graph, node: Node) -> None:
+    def __init__(self, graph: Recorder, node: Node) -> None:
         self.graph = graph
         self._node = node
 

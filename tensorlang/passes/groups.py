@@ -71,9 +71,11 @@ def _as_one(members: Sequence[Node]) -> Node:
     copies = {node: body.add(Node("input", node.name, node.type)).node for node in inputs}
     for node in members:
         copy = node.reading(copies)
-        copies[node] = (
-            body.call(copy.body, *map(body.value, copy.inputs)) if copy.body else body.add(copy)
-        ).node
+        inner = copy.body
+        added = (
+            body.call(inner, *map(body.value, copy.inputs)) if isinstance(inner, Graph) else body.add(copy)
+        )
+        copies[node] = added.node
     body.outputs = [copies[members[-1]]]
     name = ":".join(node.name for node in members)
     reducing = [node for node in body.nodes if node.kind in (Kind.REDUCTION, Kind.CONTRACTION)]

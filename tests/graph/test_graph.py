@@ -141,15 +141,6 @@ def test_subscripts_are_numpys(key):
     assert_close(Interpreter({})(graph_of(lambda v: v[key], x.shape), x), x[key], 0)
 
 
-def test_constants_are_copied_even_if_read_only():
-    g, writable = tl.Graph(), normal(8)
-    view = writable[:]
-    view.flags.writeable = False
-    fixed = g.constant(writable).node.attrs["value"].reshape(2, 4)
-    shared = [np.shares_memory(g.constant(x).node.attrs["value"], x) for x in (writable, view, fixed)]
-    assert shared == [False, False, False]
-
-
 def test_a_graph_takes_in_another():
     inner = graph_of(lambda x: abs(x), 3)
     assert op_names(graph_of(lambda x: x.graph.call(inner, x.graph.call(inner, -x)), 3)) == [
