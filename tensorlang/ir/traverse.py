@@ -62,7 +62,7 @@ def rewrite(
     def pending(node: IRNode) -> bool:
         return node not in results and (enter is None or enter(node))
 
-    for node in postorder([root], _children, pending):
+    for node in walk(root, enter=pending):
         children = tuple(map(results.get, node.children, node.children))
         results[node] = rule(node if children == node.children else node.with_children(children))
     return cast(AnyNode, results.get(root, root))

@@ -75,7 +75,7 @@ def as_row(loop: For, known: Simplifier) -> Row | None:
     strides, width = _strides(results[0], lane, widths, known)
     if not _continues(results[0], loop.var, lane, width, known):
         return None
-    position = Linear({loop.var: width} | strides)
+    position = Linear(dict([(loop.var, width), *strides.items()]))
     bound = {each.var for each in statements if isinstance(each, For | Let)} | {loop.var}
     ends = [limit + position.without(lane) for limit in least_of(Linear.of(extent))]
     counts = [end.expr() for end in ends if not end.mentions(bound)]

@@ -101,7 +101,7 @@ class Epilogue:
             case "reshape":
                 return array.reshape(step.shape)
             case "broadcast_to":
-                return np.broadcast_to(array, step.shape)
+                return np.broadcast_to(array, tuple(map(int, step.shape)))
             case "take":
                 return array[(slice(None),) * attributes["axis"] + (int(outputs[self._indices[step]]), ...)]
         return np.einsum(attributes["subscripts"], array)

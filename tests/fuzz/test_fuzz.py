@@ -5,11 +5,11 @@ import runpy
 import pytest
 
 import tensorlang as tl
+from tensorlang.arith import regions
 from tensorlang.ir import make
 from tensorlang.ir.expr import TRUE, Float, Int, Load
 from tensorlang.ir.stmt import NOTHING, Allocate, Assert, For, LoopKind, Store
 from tensorlang.ir.traverse import rewrite
-from tensorlang.lowering import regions
 from tensorlang.lowering.pipeline import PASSES
 from tensorlang.schedule.stage import Stage
 from tests.fuzz.__main__ import main
