@@ -12,7 +12,7 @@ from benchmarks.harness import results
 from benchmarks.harness.contenders import LIBRARIES, Entry, Row
 from benchmarks.harness.results import Measurement
 from benchmarks.harness.session import Session
-from benchmarks.suites import SUITES
+from benchmarks.suites import SUITES, generated
 from benchmarks.suites.tables import Outcome
 
 
@@ -22,6 +22,10 @@ def thread_count(text: str) -> int:
     if not 1 <= count <= cpus:
         raise argparse.ArgumentTypeError(f"expected 1 to {cpus} or 'all', found {text}")
     return count
+
+
+def rows_of(suite: str, arguments: argparse.Namespace) -> list[Row]:
+    return generated.rows(arguments.count) if suite == "generated" else SUITES[suite].rows()
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -35,6 +39,7 @@ def parse_arguments() -> argparse.Namespace:
     )
     add("--peers-only", action="store_true", help="leave tensorlang out, as when saving a baseline")
     add("--rounds", type=int, default=6, help="the turns that each contender gets (default: 6)")
+    add("--count", type=int, default=generated.COUNT, help="of generated pipelines (default: %(default)s)")
     add(
         "--baseline",
         type=Path,
@@ -44,15 +49,15 @@ def parse_arguments() -> argparse.Namespace:
     add("--save", type=Path, metavar="FILE", help="write the results, over those of the baseline, as JSON")
     add("--chart", action="store_true", help="redraw the README's chart from the auto suite, in docs/images/")
     arguments = parser.parse_args()
-    if arguments.rounds < 1:
-        parser.error("--rounds must be at least 1")
+    if min(arguments.rounds, arguments.count) < 1:
+        parser.error("--rounds and --count must be at least 1")
     if arguments.baseline and not arguments.baseline.is_file():
         parser.error(f"there is no file {arguments.baseline}; make one with --save")
     arguments.suites = arguments.suites or list(SUITES)
     for suite in arguments.suites:
         if suite not in SUITES:
             parser.error(f"there is no suite {suite}; choose from {', '.join(SUITES)}")
-    names = [row.name for suite in arguments.suites for row in SUITES[suite].rows()]
+    names = [row.name for suite in arguments.suites for row in rows_of(suite, arguments)]
     for pattern in arguments.only:
         if not fnmatch.filter(names, pattern):
             parser.error(f"no workload matches {pattern}; choose from {', '.join(names)}")
@@ -83,19 +88,28 @@ def main() -> int:
             ]
             for threads, have in saved.items()
         }
-        for threads, found in session.measure(row, wanted).items():
+        if suite == "generated":
+            measured = {threads: generated.measure(session, row, threads) for threads in thread_counts}
+            labels = list(measured[thread_counts[0]])
+        else:
+            measured, labels = session.measure(row, wanted), [entry.label for entry in chosen]
+        for threads, found in measured.items():
             saved[threads] |= found
         if arguments.save:
             results.save(known, arguments.save)
         return {
-            threads: Outcome(row, {e.label: have[e.label] for e in chosen}) for threads, have in saved.items()
+            threads: Outcome(row, {label: have[label] for label in labels}) for threads, have in saved.items()
         }
 
     failed = False
     with Session(arguments.rounds) as session:
         for name in arguments.suites:
+            if name == "generated" and arguments.peers_only:
+                continue
             suite = SUITES[name]
-            rows = [r for r in suite.rows() if any(fnmatch.fnmatch(r.name, p) for p in arguments.only)]
+            rows = [
+                r for r in rows_of(name, arguments) if any(fnmatch.fnmatch(r.name, p) for p in arguments.only)
+            ]
             measured = [measure(session, name, row) for row in rows]
             for threads in thread_counts if rows else ():
                 outcomes = [by_threads[threads] for by_threads in measured]

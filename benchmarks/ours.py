@@ -13,6 +13,7 @@ from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
 import tensorlang as tl
+from benchmarks.catalog.case import Program, program_of
 from benchmarks.definitions import define
 from benchmarks.harness import data
 from benchmarks.harness.contenders import Entry
@@ -21,16 +22,13 @@ from benchmarks.schedules import schedule
 from benchmarks.workloads import FAST_MATH, QUANTUM, ZERO_POINTS
 from tensorlang.runtime.support import get_num_threads, take_peak_scratch
 
+_TUNING_SECONDS = 60
 
-def _built(job: Job, symbolic: bool = False, by_hand: bool = False) -> Call:
-    workload = job.workload
-    definition = define(workload, job.inputs, symbolic)
-    what = schedule(workload.op, definition) if by_hand else definition.output
-    kernel = tl.build(what, definition.inputs, fast_math=workload.op in FAST_MATH)
-    arguments = [
-        array for array, operand in zip(job.inputs, workload.operands, strict=True) if not operand.constant
-    ]
-    return _with_scratch(ufunc_call(kernel, arguments, job.out))
+
+def _built(job: Job, program: Program, steps: tl.Schedule | None = None) -> Call:
+    kernel = tl.build(program.outputs if steps is None else steps, program.inputs, **program.options)
+    out = job.out if len(program.outputs) == 1 else tuple(job.out)
+    return _with_scratch(ufunc_call(kernel, program.arrays, out))
 
 
 def _with_scratch(run: Callable[[], Any]) -> Call:
@@ -47,15 +45,24 @@ def _with_scratch(run: Callable[[], Any]) -> Call:
 
 
 def automatic(job: Job) -> Call:
-    return _built(job)
+    return _built(job, program_of(job.workload, job.inputs))
 
 
 def symbolic(job: Job) -> Call:
-    return _built(job, symbolic=True)
+    return _built(job, program_of(job.workload, job.inputs, symbolic=True))
 
 
 def by_hand(job: Job) -> Call:
-    return _built(job, by_hand=True)
+    definition = define(job.workload, job.inputs)
+    options = {"fast_math": job.workload.op in FAST_MATH}
+    program = Program([definition.output], definition.inputs, job.inputs, options)
+    return _built(job, program, schedule(job.workload.op, definition))
+
+
+def tuned(job: Job) -> Call:
+    outputs, inputs, arrays, options = program = program_of(job.workload, job.inputs)
+    given = dict(zip(inputs, arrays, strict=True))
+    return _built(job, program, tl.tune(outputs, given, _TUNING_SECONDS, progress=False, **options))
 
 
 def operator(job: Job) -> Call:

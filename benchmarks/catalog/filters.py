@@ -276,7 +276,7 @@ def rgb_to_hsv(h: Size, w: Size) -> Definition:
 
 
 def median3(h: Size, w: Size, rgb: bool = False) -> Definition:
-    """Sort each column of three. The median is the middle of the greatest low, the middles and the least high."""
+    """With each column sorted, it is the middle of the greatest low, the middles and the least high."""
     image = _image(h, w, rgb)
     P = _bordered(image, 1, "edge")
 

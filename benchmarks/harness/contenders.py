@@ -40,6 +40,7 @@ class Row:
     name: str
     entries: list[Entry]
     time_build: Contender | None = None  # whose way from definition to callable is timed too
+    tunes: bool = False  # whether preparing an entry takes timings, so that nothing else may run
 
 
 def _peer(
@@ -64,6 +65,17 @@ PEERS = (
     _peer("Halide Mullapudi2016", "halide", "mullapudi", fast_math=True),
 )
 
+OPENCV = _peer("OpenCV", "opencv", "prepare")
+PIPELINE_PEERS = tuple(
+    Contender(f"Halide {label}", "halide", f"benchmarks.peers.halide_pipelines:{name}", fast_math=True)
+    for label, name in (("by hand", "by_hand"), ("Adams2019", "adams"), ("Mullapudi2016", "mullapudi"))
+)
+LOOP_PEERS = (
+    Contender("NumPy or SciPy", "numpy", "benchmarks.peers.numpy_calls:prepare"),
+    Contender("Numba serial", "numba", "benchmarks.peers.numba_loops:serial", fast_math=True),
+    Contender("Numba parallel", "numba", "benchmarks.peers.numba_loops:threaded", fast_math=True),
+)
+
 PEAK = Contender("peak", "limits", "benchmarks.peers.limits:peak")
 COPIES = (
     Contender("copy", "limits", "benchmarks.peers.limits:copy"),
@@ -73,6 +85,7 @@ COPIES = (
 AUTOMATIC = Contender("tensorlang", "tensorlang", "benchmarks.ours:automatic")
 SYMBOLIC = Contender("tensorlang symbolic", "tensorlang", "benchmarks.ours:symbolic")
 SCHEDULED = Contender("tensorlang by hand", "tensorlang", "benchmarks.ours:by_hand")
+TUNED = Contender("tl.tune", "tensorlang", "benchmarks.ours:tuned")
 OPERATOR = Contender("tl.ops", "tensorlang", "benchmarks.ours:operator")
 
-LIBRARIES = sorted({contender.library for contender in (*PEERS, PEAK)})
+LIBRARIES = sorted({contender.library for contender in (*PEERS, OPENCV, PEAK)})

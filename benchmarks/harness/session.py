@@ -108,7 +108,7 @@ class Session(contextlib.ExitStack):
                     except WorkerError as error:
                         found[threads][entry.label].failure = str(error)
 
-            with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+            with ThreadPoolExecutor(1 if row.tunes else len(os.sched_getaffinity(0))) as pool:
                 # Library by library, or the workers that share one CPU would all start together.
                 list(
                     pool.map(

@@ -56,6 +56,9 @@ class Service:
 
         return time_build(entry)
 
+    def call(self, function: str, *arguments: object) -> object:
+        return pkgutil.resolve_name(function)(*arguments)
+
     def release(self) -> None:
         self.calls.clear()
         gc.collect(1)

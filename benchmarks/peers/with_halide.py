@@ -255,12 +255,10 @@ _ALGORITHMS: dict[str, Callable[..., Algorithm]] = {
 }
 
 
-def _prepare(job: Job, autoscheduler: str | None = None) -> Call | None:
-    if job.workload.op not in (("blur", "harris") if autoscheduler else _ALGORITHMS):
-        return None
+def compiled(job: Job, algorithm: Callable[..., Algorithm], autoscheduler: str | None) -> Call:
     buffers = [hl.Buffer(array) for array in (*job.inputs, job.out)]
     parameters = [hl.ImageParam(buffer.type(), buffer.dimensions()) for buffer in buffers[:-1]]
-    out, schedule = _ALGORITHMS[job.workload.op](job, *parameters)
+    out, schedule = algorithm(job, *parameters)
     for parameter, buffer in zip([*parameters, out.output_buffer()], buffers, strict=True):
         parameter.set_host_alignment(64)
         for n in range(buffer.dimensions()):
@@ -278,6 +276,12 @@ def _prepare(job: Job, autoscheduler: str | None = None) -> Call | None:
     else:
         schedule()
     return Call(functools.partial(pipeline.compile_to_callable(parameters, TARGET), *buffers))
+
+
+def _prepare(job: Job, autoscheduler: str | None = None) -> Call | None:
+    if job.workload.op not in (("blur", "harris") if autoscheduler else _ALGORITHMS):
+        return None
+    return compiled(job, _ALGORITHMS[job.workload.op], autoscheduler)
 
 
 by_hand = _prepare

@@ -1,6 +1,21 @@
-"""A suite is a module with `rows()`, what to measure, and `report(outcomes, threads)`, its Markdown."""
+"""A suite has `rows()`, what to measure, and `report(outcomes, threads)`, its Markdown."""
 
-from benchmarks.suites import auto, jit, math, matmul, models, scaling, scheduled, unseen
+from benchmarks.catalog import filters, pipelines, samples
+from benchmarks.harness.contenders import LOOP_PEERS, ONNX_RUNTIME, OPENCV, PIPELINE_PEERS, TORCH
+from benchmarks.suites import (
+    auto,
+    generated,
+    jit,
+    math,
+    matmul,
+    models,
+    scaling,
+    scheduled,
+    spellings,
+    tuning,
+    unseen,
+)
+from benchmarks.suites.cases import CaseSuite
 
 SUITES = {
     "scheduled": scheduled,
@@ -8,6 +23,14 @@ SUITES = {
     "auto": auto,
     "matmul": matmul,
     "unseen": unseen,
+    "filters": CaseSuite(filters.CASES, [OPENCV]),
+    "pipelines": CaseSuite(pipelines.CASES, PIPELINE_PEERS),
+    "spellings": spellings,
+    "samples": CaseSuite(
+        samples.CASES, LOOP_PEERS, dict.fromkeys(("softmax", "layer_norm"), (TORCH, ONNX_RUNTIME))
+    ),
+    "generated": generated,
+    "tuning": tuning,
     "scaling": scaling,
     "models": models,
     "jit": jit,
