@@ -179,7 +179,7 @@ def camera(job: Job, image: Any) -> Algorithm:
     red, blue = stage((x, y), r[x, y] - g_at_r[x, y]), stage((x, y), b[x, y] - g_at_b[x, y])
 
     def by_site(*values: Any) -> Any:
-        at_gr, at_r, at_b, at_gb = (stage((x, y), value)[x / 2, y / 2] for value in values)
+        at_gr, at_r, at_b, at_gb = (hl.i16(stage((x, y), value)[x / 2, y / 2]) for value in values)
         return hl.select(y % 2 == 0, hl.select(x % 2 == 0, at_gr, at_r), hl.select(x % 2 == 0, at_b, at_gb))
 
     green = by_site(gr[x, y], g_at_r[x, y], g_at_b[x, y], gb[x, y])
