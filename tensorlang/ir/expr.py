@@ -149,14 +149,21 @@ class Binary(Expr):
     a: Expr
     b: Expr
 
-    def result_type(self) -> DType:
-        return BOOL if self.op in COMPARISONS else self.a.dtype
-
-    def result_lanes(self) -> int:
-        return max(self.a.lanes, self.b.lanes)
+    # Most nodes are of this kind, so these two do not search its fields.
+    def link(self, fields: tuple[Any, ...]) -> None:
+        op, a, b = fields
+        first, second = a.variables, b.variables
+        vars(self).update(
+            fields=fields,
+            children=(a, b),
+            variables=first if second <= first else second if first <= second else first | second,
+            reads_memory=a.reads_memory or b.reads_memory,
+            height=max(a.height, b.height) + 1,
+            dtype=BOOL if op in COMPARISONS else a.dtype,
+            lanes=max(a.lanes, b.lanes),
+        )
 
     def with_children(self, children: Iterable[IRNode]) -> Self:
-        """Most nodes are of this kind, so it does not search its fields."""
         a, b = children
         return type(self)(self.op, a, b)  # type: ignore[arg-type]
 

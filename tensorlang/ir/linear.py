@@ -5,6 +5,7 @@ An atom is whatever is not a sum or a constant multiple: a variable, a quotient,
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable
 
 from tensorlang.ir.expr import Binary, Call, Expr, Int, Op, Var
@@ -98,7 +99,7 @@ class Linear:
         constant = self.constant
         total: Expr | None = None
         if not terms or (terms[0][1] < 0 and constant > 0):
-            total, constant = const(constant, INDEX), 0
+            total, constant = _number(constant), 0
         for atom, coefficient in terms:
             if total is None:
                 total = Call("negative", (atom,)) if coefficient == -1 else _times(coefficient, atom)
@@ -106,7 +107,7 @@ class Linear:
                 total = Binary(Op.ADD if coefficient > 0 else Op.SUB, total, _times(abs(coefficient), atom))
         assert total is not None
         if constant:
-            total = Binary(Op.ADD if constant > 0 else Op.SUB, total, const(abs(constant), INDEX))
+            total = Binary(Op.ADD if constant > 0 else Op.SUB, total, _number(abs(constant)))
         if not total.reads_memory:
             self._expr = total
         return total
@@ -124,8 +125,13 @@ def normal_form(expr: Expr) -> Expr:
     return Linear.of(expr).expr()
 
 
+@functools.lru_cache(1 << 10)
+def _number(value: int) -> Expr:
+    return const(value, INDEX)
+
+
 def _times(coefficient: int, atom: Expr) -> Expr:
-    return atom if coefficient == 1 else Binary(Op.MUL, const(coefficient, INDEX), atom)
+    return atom if coefficient == 1 else Binary(Op.MUL, _number(coefficient), atom)
 
 
 def _linear_operands(expr: Expr) -> tuple[Expr, ...]:
