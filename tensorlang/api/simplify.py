@@ -8,7 +8,7 @@ from typing import TypeVar, cast
 from tensorlang.errors import ArgumentError, user_facing
 from tensorlang.ir.float_mode import in_default_float_mode
 from tensorlang.ir.stmt import Function, Stmt
-from tensorlang.lang.expression import Expr, Value, operand
+from tensorlang.lang.expression import Element, Expr, operand
 
 Simplified = TypeVar("Simplified", Expr, Stmt, Function)
 
@@ -27,7 +27,7 @@ def simplify(what: Simplified) -> Simplified:
         return dataclasses.replace(what, body=simplify(what.body))
     if isinstance(what, Stmt):
         return simplify_algebra(simplify_indices(what))
-    if not isinstance(cast(object, what), Value | int | float):
+    if not isinstance(cast(object, what), Element | int | float):
         raise ArgumentError(
             f"simplify takes an expression, a statement or a lowered function, found {type(what).__name__}."
         )

@@ -90,6 +90,14 @@ def from_dlpack(tensor: Any, to_fill: bool = False) -> Array:
     return np.asarray(types.SimpleNamespace(__array_interface__=interface, owner=array)).view(array.dtype)
 
 
+def readable_array(value: Any) -> Array:
+    """As `np.asarray`, which refuses a PyTorch tensor of bfloat16 or with its negative bit set."""
+    if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
+        with contextlib.suppress(*REFUSALS):
+            return from_dlpack(value)
+    return np.asarray(value)
+
+
 def _require_own_mutable_memory(tensor: Any, export: _Export) -> None:
     # Not every producer sets the flags. JAX, for one, says that it is immutable only to NumPy.
     flags, views = export.flags or 0, [_Export(tensor, copy=False).array]

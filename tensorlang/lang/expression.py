@@ -21,7 +21,7 @@ from tensorlang.lang import operators
 from tensorlang.lang.dtypes import DTypeLike, as_dtype, public_dtype
 from tensorlang.lang.promotion import Operand, cast, stored_type
 
-ExprLike: TypeAlias = "Value | float | np.generic"
+ExprLike: TypeAlias = "Element | float | np.generic"
 SizeLike: TypeAlias = "Expr | int | str | np.integer[Any]"
 
 # True while the function of a Compute runs.
@@ -66,8 +66,8 @@ class WholeArray:
     """A value of a graph. Where one meets an expression, as in `N * x`, its own operators take over."""
 
 
-def _operator(op: Op, reflected: bool = False) -> Callable[[Value, ExprLike], Expr]:
-    def apply(self: Value, other: ExprLike) -> Expr:
+def _operator(op: Op, reflected: bool = False) -> Callable[[Element, ExprLike], Expr]:
+    def apply(self: Element, other: ExprLike) -> Expr:
         if isinstance(other, WholeArray):
             return NotImplemented  # type: ignore[no-any-return]
         a, b = self.as_operand(), operand(other)
@@ -76,7 +76,7 @@ def _operator(op: Op, reflected: bool = False) -> Callable[[Value, ExprLike], Ex
     return apply
 
 
-class Value:
+class Element:
     """Whatever stands for one element in an expression."""
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: object, **options: object) -> Expr:
@@ -113,10 +113,10 @@ class Value:
         return self._equality(Op.NE, other)
 
     def _equality(self, op: Op, other: object) -> Any:
-        if not isinstance(other, Value | numbers.Number | np.generic):
+        if not isinstance(other, Element | numbers.Number | np.generic):
             return NotImplemented
         result = Expr(operators.binary(op, self.as_operand(), operand(other)))
-        if isinstance(other, Value) and (same := _are_same(self, other)) is not None:
+        if isinstance(other, Element) and (same := _are_same(self, other)) is not None:
             result.truth = same == (op is Op.EQ)
         return result
 
@@ -183,7 +183,7 @@ class Value:
     __index__ = __int__ = __float__ = __round__ = __trunc__ = _refuse_number
 
 
-class Expr(Value):
+class Expr(Element):
     """One element, computed when the kernel runs."""
 
     truth: bool | None = None  # what `bool` gives, for the few comparisons that are known already
@@ -262,7 +262,7 @@ class Var(Variable):
         super().__init__(ir.Var.fresh(as_name(name, "v")))
 
 
-def _are_same(a: Value, b: Value) -> bool | None:
+def _are_same(a: Element, b: Element) -> bool | None:
     """Let `shape == (M, N)` and `k in axes` work, while `if i == j` in a Compute stays an error."""
     x, y = a.as_operand().node, b.as_operand().node
     sizes = is_size(x) and is_size(y)
@@ -272,13 +272,13 @@ def _are_same(a: Value, b: Value) -> bool | None:
     return x is y if (sizes or handles) and not tracing.get() else None
 
 
-def _brief(value: Value) -> str:
+def _brief(value: Element) -> str:
     text = repr(value)
     return text if len(text) <= 80 and "\n" not in text else "this expression"
 
 
 def operand(value: object) -> Operand:
-    if isinstance(value, Value):
+    if isinstance(value, Element):
         return value.as_operand()
     if isinstance(value, np.generic) or (isinstance(value, np.ndarray) and value.ndim == 0):
         dtype = as_dtype(value.dtype)
@@ -311,7 +311,7 @@ def check_flag(value: object, name: str, function: str, is_named: bool = True) -
 
 def as_index(value: object, role: str) -> ir.Expr:
     """An integer expression in the type of subscripts."""
-    if not isinstance(value, Value | int | float | np.generic | np.ndarray):
+    if not isinstance(value, Element | int | float | np.generic | np.ndarray):
         raise DefinitionError(f"{role} must be an integer, found {type(value).__name__}.")
     found = operand(int(value) if isinstance(value, np.integer) else value)
     if not found.node.dtype.is_integer:

@@ -41,8 +41,8 @@ class Recurrence(Tensor):
         axes = axes_of(fn, len(sizes), name, skip=1)
         start, weak = operand(initial), False
         if dtype is None:  # the type of the first step
-            stand_in = _Itself(ir.Buffer(name, BOOL, sizes), axes, start, first_step=True)
-            first = trace(fn, name, stand_in, *map(Variable, axes))
+            itself = _Itself(ir.Buffer(name, BOOL, sizes), axes, start, first_step=True)
+            first = trace(fn, name, itself, *map(Variable, axes))
             dtype, weak = stored_type(first), first.weak
         element_type: DType = as_dtype(dtype)
         previous = ir.Buffer(name, element_type, sizes)

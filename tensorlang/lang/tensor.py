@@ -17,12 +17,13 @@ from tensorlang.ir.definition import Data, Formula, Input, buffers_read
 from tensorlang.ir.linear import age
 from tensorlang.ir.printer import label, show_shape
 from tensorlang.ir.types import DType
+from tensorlang.lang.dlpack import REFUSALS, readable_array
 from tensorlang.lang.dtypes import DTypeLike, as_dtype, public_dtype
 from tensorlang.lang.expression import (
+    Element,
     Expr,
     ExprLike,
     SizeLike,
-    Value,
     Variable,
     as_extent,
     as_index,
@@ -41,7 +42,7 @@ MAX_RANK = 32
 ShapeLike = Sequence[SizeLike] | int | str | Expr
 
 
-class Tensor(Value):
+class Tensor(Element):
     """An array in a definition. `T[i, j]` reads it; one of rank 0 also stands in expressions as it is."""
 
     weak = False  # like a Python scalar, an element takes the float type that it meets
@@ -127,13 +128,13 @@ class Constant(ArrayUnderJit, Tensor):
     @user_facing
     def __init__(self, array: npt.ArrayLike | QuantizedArray, name: str | None = None) -> None:
         name = as_name(name, "constant")
-        if isinstance(array, Value) or np.ma.isMaskedArray(array):
+        if isinstance(array, Element) or np.ma.isMaskedArray(array):
             raise DefinitionError(
                 f"the data of {label(name)} must be a plain array, found {type(array).__name__}."
             )
         try:
-            given = np.asarray(array.data if isinstance(array, QuantizedArray) else array)
-        except ValueError as error:
+            given = array.data if isinstance(array, QuantizedArray) else readable_array(array)
+        except REFUSALS as error:
             raise DefinitionError(f"the data of {label(name)} is not an array: {error}") from None
         dtype = array.dtype if isinstance(array, QuantizedArray) else as_dtype(given.dtype)
         data = frozen_copy(given)
@@ -217,7 +218,7 @@ def trace(fn: Callable[..., object], name: str, *arguments: object) -> Operand:
     finally:
         tracing.reset(tokens[0])
         defining.reset(tokens[1])
-    if not isinstance(result, Value | int | float | np.generic | np.ndarray):
+    if not isinstance(result, Element | int | float | np.generic | np.ndarray):
         raise DefinitionError(
             f"the function of {label(name)} must return one expression, found {type(result).__name__}."
         )

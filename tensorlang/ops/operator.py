@@ -12,7 +12,7 @@ import numpy as np
 
 from tensorlang.errors import ArgumentError, DefinitionError, user_facing
 from tensorlang.ir import expr as ir
-from tensorlang.lang.expression import Expr, Value, WholeArray
+from tensorlang.lang.expression import Element, Expr, WholeArray
 from tensorlang.lang.quantized import QuantizedArray
 from tensorlang.lang.tensor import Constant, Tensor
 
@@ -50,7 +50,7 @@ class Recorded(WholeArray):
         raise NotImplementedError
 
 
-_SYMBOLIC = (Value, Recorded)
+_SYMBOLIC = (Element, Recorded)
 
 
 def frozen(value: Any) -> Hashable:

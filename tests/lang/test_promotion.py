@@ -22,8 +22,8 @@ def assert_as_numpy(ours, numpys, *operands):
     arrays = [each for each in operands if isinstance(each, np.ndarray)]
     tensors = [tl.Placeholder(array.shape, array.dtype) for array in arrays]
 
-    def spliced(stand_ins):
-        remaining = iter(stand_ins)
+    def spliced(operands):
+        remaining = iter(operands)
         return [next(remaining) if isinstance(each, np.ndarray) else each for each in operands]
 
     def define():

@@ -140,6 +140,7 @@ def test_a_lazy_negation_is_read_with_its_sign_and_not_filled(scale):
     negated = Foreign(a)
     negated.is_neg, negated.resolve_neg = lambda: True, lambda: Foreign(-a)
     np.testing.assert_array_equal(scale(negated, 2.0), -2 * a)
+    np.testing.assert_array_equal(tl.evaluate(tl.Constant(negated)), -a)
     with pytest.raises(tl.ArgumentError, match="negative bit"):
         scale(a.copy(), 2.0, out=negated)
 
