@@ -95,7 +95,7 @@ def memoized(
 
 
 @dataclass(slots=True)
-class _Search:
+class _ProofEffort:
     """How far the proof under way has gone."""
 
     steps: int = 0
@@ -109,7 +109,7 @@ class Facts:
         self._known = known or {}  # by leading atom
         self._least: dict[frozenset[tuple[Expr, int]], float] = {}
         self.answers: dict[Hashable, Any] = {}
-        self._search = _Search()
+        self._effort = _ProofEffort()
         self._data: DataRanges | None = None
 
     @staticmethod
@@ -167,17 +167,17 @@ class Facts:
         terms = form.terms if common == 1 else {atom: c // common for atom, c in form.terms.items()}
         key = frozenset(terms.items())
         if (bound := self._least.get(key)) is None:
-            search = self._search
-            if search.depth == 0:
-                search.steps = 0
-            if search.steps > _MOST_STEPS or search.depth > _DEEPEST:
+            effort = self._effort
+            if effort.depth == 0:
+                effort.steps = 0
+            if effort.steps > _MOST_STEPS or effort.depth > _DEEPEST:
                 return -math.inf
-            search.steps += 1
-            search.depth += 1
+            effort.steps += 1
+            effort.depth += 1
             self._least[key] = -math.inf  # an argument that leads back here shows nothing
             bound = self._least[key] = self._eliminate(Linear(terms))
-            search.depth -= 1
-            if search.steps > _MOST_STEPS and search.depth:
+            effort.depth -= 1
+            if effort.steps > _MOST_STEPS and effort.depth:
                 del self._least[key]  # a search with steps to spare may do better
         return bound if bound == -math.inf else bound * common + form.constant
 
@@ -208,7 +208,7 @@ class Facts:
             case Select(condition, then, otherwise):
                 cases = [(self.assuming(condition), then), (self.assuming(make.negate(condition)), otherwise)]
                 for facts, _ in cases:
-                    facts._search = self._search
+                    facts._effort = self._effort
                 return cases
             case Checked(value):
                 return [(self, value)]

@@ -17,7 +17,7 @@ from tensorlang.graph.custom import compute_node
 from tensorlang.graph.inference import infer, verify
 from tensorlang.graph.node import Dataflow, Node, Numbering, Type
 from tensorlang.graph.printer import show_graph
-from tensorlang.graph.value import Value
+from tensorlang.graph.value import GraphValue
 from tensorlang.ir.arrays import is_frozen
 from tensorlang.ir.expr import Int
 from tensorlang.ir.notebook import displayed
@@ -56,13 +56,13 @@ class Graph(Dataflow):
         )
 
     @user_facing
-    def input(self, shape: ShapeLike, dtype: DTypeLike = "float32", name: str | None = None) -> Value:
+    def input(self, shape: ShapeLike, dtype: DTypeLike = "float32", name: str | None = None) -> GraphValue:
         """An argument of the built graph. A string in its shape is a Dim."""
         tensor = Placeholder(shape, dtype, self._fresh_name("input") if name is None else name)
         return self.add(Node("input", tensor.name, Type.of(tensor)))
 
     @user_facing
-    def constant(self, value: npt.ArrayLike | QuantizedArray | Expr, name: str | None = None) -> Value:
+    def constant(self, value: npt.ArrayLike | QuantizedArray | Expr, name: str | None = None) -> GraphValue:
         """Fixed data, which is copied. An expression of Dims is a value of rank 0."""
         if isinstance(value, Expr):
             return self.apply(ops.astype, [value], {"dtype": as_dtype(value.dtype)}, name)
@@ -81,12 +81,12 @@ class Graph(Dataflow):
         own_type = Type(tuple(map(Int, array.shape)), dtype)
         return self.add(Node("constant", name, own_type, attributes={"value": public_array(array, dtype)}))
 
-    def arange(self, stop: int | str | Expr, dtype: DTypeLike = "int64") -> Value:
+    def arange(self, stop: int | str | Expr, dtype: DTypeLike = "int64") -> GraphValue:
         """The integers from 0 up to `stop`, which may hold Dims."""
         return self.apply(ops.arange, [], {"stop": stop, "dtype": dtype})
 
     @user_facing
-    def compute(self, what: Any, inputs: Mapping[Tensor, Any]) -> Value:
+    def compute(self, what: Any, inputs: Mapping[Tensor, Any]) -> GraphValue:
         """A node for a Compute of your own, or for its Schedule: `g.compute(C, {A: x, B: y})`."""
         if not isinstance(inputs, Mapping):
             raise DefinitionError(f"compute takes {{placeholder: value}}, found {type(inputs).__name__}.")
@@ -123,15 +123,15 @@ class Graph(Dataflow):
         """Add one or several values to what the graph returns."""
         listed = [x for value in values for x in (value if isinstance(value, tuple | list) else [value])]
         for value in listed:
-            if not isinstance(value, Value):
+            if not isinstance(value, GraphValue):
                 raise DefinitionError(f"an output is a value of the graph, found {type(value).__name__}.")
         self.outputs += [self.node_of(value) for value in listed]
 
-    def value(self, node: Node) -> Value:
+    def value(self, node: Node) -> GraphValue:
         """One of this graph's nodes, for operators to take."""
-        return Value(self, node)
+        return GraphValue(self, node)
 
-    def add(self, node: Node) -> Value:
+    def add(self, node: Node) -> GraphValue:
         self.nodes.append(node)
         return self.value(node)
 
@@ -141,7 +141,7 @@ class Graph(Dataflow):
             raise DefinitionError(
                 f"{label(value.name)} is a Tensor, not a value of this graph. Add it with g.compute."
             )
-        if not isinstance(value, Value):
+        if not isinstance(value, GraphValue):
             return self.constant(value).node
         if value.graph is not self:
             raise DefinitionError(f"{label(value.name)} is a value of another graph.")
@@ -149,7 +149,7 @@ class Graph(Dataflow):
 
     def apply(
         self, operator: Operator, operands: Sequence[Any], attributes: dict[str, Any], name: str | None = None
-    ) -> Value:
+    ) -> GraphValue:
         """Record an operator, or raise its error and record nothing."""
         count = len(self.nodes)
         try:
@@ -177,14 +177,14 @@ class Graph(Dataflow):
         return stem if self._names[stem] == 1 else f"{stem}_{self._names[stem] - 1}"
 
     def with_nodes(self, nodes: Iterable[Node], outputs: Iterable[Node]) -> Graph:
-        """A graph that stands in for this one."""
+        """A graph of other nodes, with the requirements and hints of this one."""
         graph = Graph()
         graph.nodes, graph.outputs = list(nodes), list(outputs)
         graph.requirements, graph._names = self.requirements.copy(), self._names.copy()
         graph.usual_sizes, graph.fixed_inputs = self.usual_sizes.copy(), self.fixed_inputs
         return graph
 
-    def rewrite(self, rule: Callable[[Node, Graph], Value | Node | None]) -> Graph:
+    def rewrite(self, rule: Callable[[Node, Graph], GraphValue | Node | None]) -> Graph:
         """A pass from a rule. `rule(node, new)` returns None to keep a node, or else what replaces it.
 
         The node's inputs are already those of the new graph, and `new.value(input)` gives one to operators.

@@ -23,22 +23,24 @@ from tensorlang.ops.sizes import Size, product
 class Recorder(Protocol):
     """What a value needs of its graph."""
 
-    def apply(self, operator: Operator, operands: Sequence[Any], attributes: dict[str, Any]) -> Value: ...
+    def apply(
+        self, operator: Operator, operands: Sequence[Any], attributes: dict[str, Any]
+    ) -> GraphValue: ...
 
-    def constant(self, value: Any) -> Value: ...
+    def constant(self, value: Any) -> GraphValue: ...
 
-    def value(self, node: Node) -> Value: ...
+    def value(self, node: Node) -> GraphValue: ...
 
 
-def _method(operator: Callable[..., Any]) -> Callable[..., Value]:
+def _method(operator: Callable[..., Any]) -> Callable[..., GraphValue]:
     return lambda *given, **named: operator(*given, **named)
 
 
-def _both_ways(operator: Callable[..., Any]) -> tuple[Callable[..., Value], Callable[..., Value]]:
+def _both_ways(operator: Callable[..., Any]) -> tuple[Callable[..., GraphValue], Callable[..., GraphValue]]:
     return _method(operator), lambda self, other: operator(other, self)
 
 
-class Value(Recorded):
+class GraphValue(Recorded):
     """A node of a graph, which stands where an array would."""
 
     def __init__(self, graph: Recorder, node: Node) -> None:
@@ -74,10 +76,10 @@ class Value(Recorded):
         return product(self.shape)
 
     @property
-    def T(self) -> Value:
+    def T(self) -> GraphValue:
         return self.transpose()
 
-    def record(self, operator: Operator, operands: Sequence[Any], attributes: dict[str, Any]) -> Value:
+    def record(self, operator: Operator, operands: Sequence[Any], attributes: dict[str, Any]) -> GraphValue:
         return self.graph.apply(operator, operands, attributes)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
@@ -125,30 +127,30 @@ class Value(Recorded):
 
     __hash__ = object.__hash__
 
-    def __pos__(self) -> Value:
+    def __pos__(self) -> GraphValue:
         return self.graph.value(self.node)
 
-    def __divmod__(self, other: Any) -> tuple[Value, Value]:
+    def __divmod__(self, other: Any) -> tuple[GraphValue, GraphValue]:
         return self // other, self % other
 
-    def __rdivmod__(self, other: Any) -> tuple[Value, Value]:
+    def __rdivmod__(self, other: Any) -> tuple[GraphValue, GraphValue]:
         return other // self, other % self
 
     @user_facing
-    def __getitem__(self, key: Any) -> Value:
-        result: Value = select(self, key)
+    def __getitem__(self, key: Any) -> GraphValue:
+        result: GraphValue = select(self, key)
         return result
 
-    def astype(self, dtype: DTypeLike) -> Value:
-        result: Value = ops.astype(self, dtype)
+    def astype(self, dtype: DTypeLike) -> GraphValue:
+        result: GraphValue = ops.astype(self, dtype)
         return result
 
-    def reshape(self, *shape: Any) -> Value:
-        result: Value = ops.reshape(self, shape[0] if len(shape) == 1 else shape)
+    def reshape(self, *shape: Any) -> GraphValue:
+        result: GraphValue = ops.reshape(self, shape[0] if len(shape) == 1 else shape)
         return result
 
-    def transpose(self, *axes: Any) -> Value:
-        result: Value = ops.transpose(self, axes[0] if len(axes) == 1 else axes or None)
+    def transpose(self, *axes: Any) -> GraphValue:
+        result: GraphValue = ops.transpose(self, axes[0] if len(axes) == 1 else axes or None)
         return result
 
     def __len__(self) -> int:
@@ -156,7 +158,7 @@ class Value(Recorded):
             raise DefinitionError(f"{self!r} has no length that Python could use. Write .shape[0] for a Dim.")
         return length
 
-    def __iter__(self) -> Iterator[Value]:
+    def __iter__(self) -> Iterator[GraphValue]:
         return (self[n] for n in range(len(self)))
 
     def __bool__(self) -> bool:

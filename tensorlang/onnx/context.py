@@ -16,7 +16,7 @@ import numpy as np
 from tensorlang import ops
 from tensorlang.errors import DefinitionError
 from tensorlang.graph.graph import Graph
-from tensorlang.graph.value import Value
+from tensorlang.graph.value import GraphValue
 from tensorlang.onnx.known import Known
 from tensorlang.onnx.sizes import Sizes
 from tensorlang.ops.reductions import working_type
@@ -36,7 +36,7 @@ class Context:
 
     def numbers(self, given: Any) -> list[Any]:
         """An attribute or an input that must be known by now. Its integers may be expressions of Dims."""
-        if isinstance(given, Value):
+        if isinstance(given, GraphValue):
             return list(self.known.array(given.node).reshape(-1).tolist())
         return [] if given is None else list(given) if isinstance(given, list | tuple) else [given]
 
@@ -46,18 +46,18 @@ class Context:
             raise DefinitionError(f"expected one number, found {len(numbers)}.")
         return numbers[0]
 
-    def constant(self, value: Any, dtype: Any) -> Value:
+    def constant(self, value: Any, dtype: Any) -> GraphValue:
         return self.graph.constant(np.asarray(value, dtype))
 
-    def shape(self, sizes: Sequence[Size]) -> Value:
+    def shape(self, sizes: Sequence[Size]) -> GraphValue:
         """A vector of int64."""
         self.sizes.note(sizes)
         if all(isinstance(each, int) for each in sizes):
             return self.constant(sizes, np.int64)
-        vector: Value = ops.concatenate([self.size(each).reshape((1,)) for each in sizes])
+        vector: GraphValue = ops.concatenate([self.size(each).reshape((1,)) for each in sizes])
         return vector
 
-    def size(self, size: Size) -> Value:
+    def size(self, size: Size) -> GraphValue:
         return self.constant(size, np.int64) if isinstance(size, int) else self.graph.constant(size)
 
 
@@ -66,11 +66,11 @@ def require(condition: object, feature: str) -> None:
         raise DefinitionError(f"{feature} is not supported.")
 
 
-def cast(x: Value, dtype: Any) -> Value:
+def cast(x: GraphValue, dtype: Any) -> GraphValue:
     return x if x.dtype == dtype else x.astype(dtype)
 
 
-def widened(x: Value) -> Value:
+def widened(x: GraphValue) -> GraphValue:
     """A narrow float as float32."""
     return cast(x, working_type(x.node.type.element).numpy)
 
@@ -79,13 +79,13 @@ def rounded_once(converter: Converter) -> Converter:
     """A formula of several steps takes narrow floats in float32. Its result has its first input's type."""
 
     @functools.wraps(converter)
-    def convert(c: Context, *inputs: Any, **attributes: Any) -> Value:
+    def convert(c: Context, *inputs: Any, **attributes: Any) -> GraphValue:
         result = converter(c, *(None if x is None else widened(x) for x in inputs), **attributes)
         return cast(result, inputs[0].dtype)
 
     return convert
 
 
-def along(x: Value, axis: int, rank: int) -> Value:
+def along(x: GraphValue, axis: int, rank: int) -> GraphValue:
     """A vector, shaped to broadcast along one axis."""
     return x.reshape([-1 if n == axis % rank else 1 for n in range(rank)])

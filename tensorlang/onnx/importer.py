@@ -15,7 +15,7 @@ from tensorlang import ops
 from tensorlang.auto.hints import usual_model_shape
 from tensorlang.errors import ArgumentError, DefinitionError, TensorlangError
 from tensorlang.graph.graph import Graph
-from tensorlang.graph.value import Value
+from tensorlang.graph.value import GraphValue
 from tensorlang.ir.expr import Expr
 from tensorlang.ir.printer import show_shape
 from tensorlang.onnx.context import Context, cast, widened
@@ -29,7 +29,7 @@ from tensorlang.passes.manager import FOR_NETWORKS, run
 
 NEWEST_OPSET = 29  # an operator that changes after it may mean something else
 
-_Scope = MutableMapping[str, Value | None]  # None for what a refused node would have given
+_Scope = MutableMapping[str, GraphValue | None]  # None for what a refused node would have given
 
 
 def import_model(
@@ -143,7 +143,7 @@ class _Importer:
         self.problems: Counter[str] = Counter()
         self.needed: list[str] = []  # the inputs whose data decides a shape
 
-    def constant(self, array: npt.ArrayLike, name: str) -> Value:
+    def constant(self, array: npt.ArrayLike, name: str) -> GraphValue:
         try:
             return self.graph.constant(array, name)
         except DefinitionError as error:
@@ -151,7 +151,7 @@ class _Importer:
 
     def input(
         self, declared: onnx.ValueInfoProto, sizes: Mapping[str, int], constants: Mapping[str, npt.ArrayLike]
-    ) -> Value:
+    ) -> GraphValue:
         name, kind = declared.name, declared.type.WhichOneof("value")
         try:
             if kind != "tensor_type":
@@ -180,7 +180,7 @@ class _Importer:
                 self.graph.usual_sizes.setdefault(each, usual)
         return self.graph.input(shape, dtype, name)
 
-    def _branch(self, graph: onnx.GraphProto, outer: _Scope, opset: int) -> list[Value | None]:
+    def _branch(self, graph: onnx.GraphProto, outer: _Scope, opset: int) -> list[GraphValue | None]:
         own: _Scope = {x.name: self.constant(read_tensor(x, self.origin), x.name) for x in graph.initializer}
         scope = ChainMap(own, outer)
         self.nodes(graph.node, scope, opset)
@@ -191,7 +191,7 @@ class _Importer:
         for node in nodes:
             self.sizes.subject = within or f"{node.op_type} {node.name or next(iter(node.output), '')!r}"
             first = len(self.graph.nodes)
-            results: Sequence[Value | None] = []
+            results: Sequence[GraphValue | None] = []
             if unsupported := list(_unsupported([node], opset)):
                 self.problems.update(unsupported)
             elif all(scope[name] is not None for name in node.input if name):
@@ -214,7 +214,7 @@ class _Importer:
 
     def _convert(
         self, node: NodeProto, scope: _Scope, opset: int, declared: Sequence[int | str] | None
-    ) -> Sequence[Value | None]:
+    ) -> Sequence[GraphValue | None]:
         inputs = [scope[name] if name else None for name in node.input]
         count = max((n for n, name in enumerate(node.output, 1) if name), default=0)
         context = Context(self.graph, self.known, self.sizes, opset, count, declared)
@@ -228,7 +228,7 @@ class _Importer:
         if node.op_type not in CONVERTERS:
             return self._expand_widened(node, inputs, opset)
         made = CONVERTERS[node.op_type](context, *inputs, **attributes)
-        results = [made] if isinstance(made, Value) else list(made)
+        results = [made] if isinstance(made, GraphValue) else list(made)
         if len(results) < count:
             raise DefinitionError(f"it gives {len(results)} outputs, but the node lists {count}.")
         return results
@@ -241,8 +241,8 @@ class _Importer:
         return value.decode() if isinstance(value, bytes) else value
 
     def _expand_widened(
-        self, node: NodeProto, inputs: Sequence[Value | None], opset: int
-    ) -> list[Value | None]:
+        self, node: NodeProto, inputs: Sequence[GraphValue | None], opset: int
+    ) -> list[GraphValue | None]:
         """Narrow floats go through a definition as float32, so that no sum inside it overflows."""
         schema = defs.get_schema(node.op_type, opset)
         wide = [None if x is None else widened(x) for x in inputs]
@@ -255,7 +255,9 @@ class _Importer:
             for formal, y in zip(schema.outputs, self._expand(node, wide, opset), strict=False)
         ]
 
-    def _expand(self, node: NodeProto, inputs: Sequence[Value | None], opset: int) -> list[Value | None]:
+    def _expand(
+        self, node: NodeProto, inputs: Sequence[GraphValue | None], opset: int
+    ) -> list[GraphValue | None]:
         """Import the function that ONNX gives as the operator's definition."""
         schema: Any = defs.get_schema(node.op_type, opset)
         versions = _function_versions(schema)
@@ -280,7 +282,7 @@ class _Importer:
         return [scope.get(name) for name in function.output]
 
 
-def _type_proto(value: Value | None) -> onnx.TypeProto:
+def _type_proto(value: GraphValue | None) -> onnx.TypeProto:
     if value is None:
         return onnx.TypeProto()
     code = helper.np_dtype_to_tensor_dtype(value.node.type.element.numpy)

@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from tensorlang import ops
 from tensorlang.errors import DefinitionError
 from tensorlang.graph.graph import Graph
-from tensorlang.graph.value import Value
+from tensorlang.graph.value import GraphValue
 from tensorlang.ir import make
 from tensorlang.ir.expr import FALSE, TRUE, Binary, Expr, Failure, Int, Op
 from tensorlang.ir.linear import Linear
@@ -137,7 +137,7 @@ class Sizes:
         if new := [margin for margin in margins if margin not in self._margins]:
             raise NeedlessClamps([*self._margins, *new])
 
-    def resized(self, x: Value, sizes: Mapping[int, Size]) -> Value:
+    def resized(self, x: GraphValue, sizes: Mapping[int, Size]) -> GraphValue:
         """The same value, with other names for some sizes. Each call checks that they are equal."""
         for axis, wanted in sizes.items():
             self.require_equal(x.shape[axis], wanted)
@@ -168,7 +168,7 @@ class Sizes:
         reaches = public_size(make.minimum(size_node(whole), up_to))
         return self.is_at_most(part, whole) and self.is_at_most(reaches, part)
 
-    def stretched(self, x: Value, sizes: Mapping[int, Size]) -> Value:
+    def stretched(self, x: GraphValue, sizes: Mapping[int, Size]) -> GraphValue:
         """Broadcast along some axes. A size that is always 1 stays, since operators stretch it themselves."""
         shape = list(x.shape)
         for axis, wanted in sizes.items():
@@ -179,7 +179,7 @@ class Sizes:
                 shape[axis] = wanted
         return x if all(map(same_size, shape, x.shape)) else ops.stretch(x, shape)
 
-    def fitted(self, x: Value, shape: Sequence[Size]) -> Value:
+    def fitted(self, x: GraphValue, shape: Sequence[Size]) -> GraphValue:
         """Ready to broadcast to a shape."""
         return self.stretched(x, {-n: shape[-n] for n in range(1, min(x.ndim, len(shape)) + 1)})
 
@@ -187,7 +187,7 @@ class Sizes:
         rank = max(map(len, shapes))
         return [self.broadcast([each[-n] for each in shapes if n <= len(each)]) for n in range(rank, 0, -1)]
 
-    def agreeing(self, *values: Value) -> list[Value]:
+    def agreeing(self, *values: GraphValue) -> list[GraphValue]:
         """Ready to broadcast together. Where their sizes have the same names, they are left as they are."""
         shape = self.broadcast_shape(*(x.shape for x in values))
         return [self.fitted(x, shape) for x in values]

@@ -12,7 +12,7 @@ import numpy as np
 from tensorlang.graph.definitions import as_tensor
 from tensorlang.graph.graph import Graph
 from tensorlang.graph.node import Node
-from tensorlang.graph.value import Value
+from tensorlang.graph.value import GraphValue
 from tensorlang.ir.arrays import freeze
 from tensorlang.ir.definition import Formula, tensors_behind
 from tensorlang.ir.expr import PRIMITIVES, Call, Int
@@ -35,7 +35,7 @@ def static_count(node: Node) -> float:
     return math.prod(sizes) if len(sizes) == len(node.type.sizes) else math.inf
 
 
-def adopted(graph: Graph, result: Any, name: str) -> Value:
+def adopted(graph: Graph, result: Any, name: str) -> GraphValue:
     """A constant for an array that nobody else holds, without a copy."""
     freeze(result.data if isinstance(result, QuantizedArray) else result)
     return graph.constant(result, name)
@@ -46,7 +46,7 @@ def adopted(graph: Graph, result: Any, name: str) -> Value:
 def fold_constants(graph: Graph) -> Graph:
     """Replace a node that reads only constants by its value, unless that is much larger than they are."""
 
-    def fold(node: Node, new: Graph) -> Value | None:
+    def fold(node: Node, new: Graph) -> GraphValue | None:
         if (
             node.op in ("constant", "compute")
             or node.type.weak
@@ -79,7 +79,7 @@ def inline_scalars(graph: Graph) -> Graph:
         element = node.type.element
         return node.op == "constant" and not node.shape and element.numpy.kind == "f"
 
-    def inline(node: Node, new: Graph) -> Value | None:
+    def inline(node: Node, new: Graph) -> GraphValue | None:
         scalars = list(filter(is_scalar, node.inputs))
         if node.kind is not Kind.ELEMENTWISE or not 0 < len(scalars) < len(node.inputs):
             return None
@@ -111,7 +111,7 @@ def expand_where_it_pays(graph: Graph) -> Graph:
 
 
 def _expand(graph: Graph, is_wanted: Callable[[Node, Node], bool]) -> Graph:
-    def expand(node: Node, new: Graph) -> Value | None:
+    def expand(node: Node, new: Graph) -> GraphValue | None:
         if node.kind is not Kind.ELEMENTWISE or len(node.operands) != 2 or static_count(node) == math.inf:
             return None
         shape: Any = node.shape

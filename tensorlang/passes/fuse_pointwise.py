@@ -11,11 +11,11 @@ from tensorlang.graph.graph import Graph
 from tensorlang.graph.node import Node
 from tensorlang.ops.operator import Kind
 from tensorlang.passes.checked import public_pass
-from tensorlang.passes.groups import Group, fuse, grow, has_kind, is_pointwise
+from tensorlang.passes.groups import FusionGroup, fuse, grow, has_kind, is_pointwise
 
 
-def _start(node: Node) -> Group | None:
-    return Group([node]) if is_pointwise(node) else None
+def _start(node: Node) -> FusionGroup | None:
+    return FusionGroup([node]) if is_pointwise(node) else None
 
 
 @public_pass
@@ -32,7 +32,7 @@ def fuse_epilogues(graph: Graph) -> Graph:
     The result is a `fused_reduce` node with no `axes`, since the axes that it sums are not its inputs' own.
     """
 
-    def joins(node: Node, users: list[Node], group: Group) -> bool:
+    def joins(node: Node, users: list[Node], group: FusionGroup) -> bool:
         if is_pointwise(node):  # an operand of the contraction is read many times, so it is stored
             return all(map(is_pointwise, users))
         if "winograd" in node.attributes:  # it is slow to compile, and alone it is one kernel for many layers

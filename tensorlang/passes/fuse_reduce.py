@@ -17,7 +17,7 @@ from tensorlang.ir import make
 from tensorlang.ir.expr import Expr
 from tensorlang.ops.operator import Kind
 from tensorlang.passes.checked import public_pass
-from tensorlang.passes.groups import Group, fuse, grow, is_pointwise, operators_in
+from tensorlang.passes.groups import FusionGroup, fuse, grow, is_pointwise, operators_in
 
 _Sizes = tuple[Expr, ...]
 _MOST_CANDIDATES = 4
@@ -70,10 +70,10 @@ def fuse_reduce(graph: Graph) -> Graph:
         reaching = dict.fromkeys(each for x in inputs for each in upstream[x] if each.are_kept_by(x, node))
         upstream[node] = [rows] if rows else list(itertools.islice(reaching, _MOST_CANDIDATES))
 
-    def starts(node: Node) -> Group | None:
-        return Group([node], own[node]) if upstream[node] else None
+    def starts(node: Node) -> FusionGroup | None:
+        return FusionGroup([node], own[node]) if upstream[node] else None
 
-    def joins(node: Node, users: list[Node], group: Group) -> bool:
+    def joins(node: Node, users: list[Node], group: FusionGroup) -> bool:
         if not own[node] and not _is_between(node):
             return False
         is_level = all(is_pointwise(user) and user.type.sizes == node.type.sizes for user in users)

@@ -15,7 +15,7 @@ from tensorlang.ops.operator import Kind
 
 
 @dataclass(eq=False)
-class Group:
+class FusionGroup:
     members: list[Node]  # the result first
     purpose: Hashable = None  # whatever the pass has settled about it
 
@@ -34,12 +34,14 @@ def is_pointwise(node: Node) -> bool:
 
 
 def grow(
-    graph: Graph, starts: Callable[[Node], Group | None], joins: Callable[[Node, list[Node], Group], bool]
-) -> list[Group]:
+    graph: Graph,
+    starts: Callable[[Node], FusionGroup | None],
+    joins: Callable[[Node, list[Node], FusionGroup], bool],
+) -> list[FusionGroup]:
     """One sweep from the outputs back, in which each node is asked after all its users."""
     users, outputs = graph.users(), set(graph.outputs)
-    groups: list[Group] = []
-    group_of: dict[Node, Group | None] = {}
+    groups: list[FusionGroup] = []
+    group_of: dict[Node, FusionGroup | None] = {}
     for node in reversed(graph.nodes):
         group, *others = {group_of[user] for user in users[node]} or {None}
         is_inside = group and not others and node not in outputs and node.op not in ("input", "constant")
@@ -51,7 +53,7 @@ def grow(
     return groups
 
 
-def fuse(graph: Graph, groups: Sequence[Group]) -> Graph:
+def fuse(graph: Graph, groups: Sequence[FusionGroup]) -> Graph:
     """A group that is one fused node already stays as it is."""
     fused = {group.members[0]: group for group in groups if group.members[1:] or not group.members[0].body}
     if not fused:

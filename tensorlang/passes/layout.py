@@ -12,7 +12,7 @@ from typing import Any
 from tensorlang import ops
 from tensorlang.graph.graph import Graph
 from tensorlang.graph.node import Node
-from tensorlang.graph.value import Value
+from tensorlang.graph.value import GraphValue
 from tensorlang.ops.operator import OPERATORS, Kind
 from tensorlang.ops.sizes import is_one
 from tensorlang.passes.checked import public_pass
@@ -25,7 +25,7 @@ _TO_HWIO = (2, 3, 1, 0)
 def channels_last(graph: Graph) -> Graph:
     """Turn each NCHW convolution to NHWC, and all that follows it as far as the layout does not matter."""
 
-    def turn(node: Node, new: Graph) -> Value | None:
+    def turn(node: Node, new: Graph) -> GraphValue | None:
         is_window = node.attributes.get("layout") == "NCHW"
         if not (node.op == "conv2d" and is_window) and not any(map(_is_turned, node.inputs)):
             return None
@@ -36,7 +36,7 @@ def channels_last(graph: Graph) -> Graph:
         if node.op == "conv2d":
             operands[:2] = _turned(operands[0]), operands[1].transpose(_TO_HWIO)
         else:
-            operands = [_turned(x) if isinstance(x, Value) else x for x in operands]
+            operands = [_turned(x) if isinstance(x, GraphValue) else x for x in operands]
         return new.apply(OPERATORS[node.op], operands, attributes, node.name).transpose(_TO_FIRST)
 
     return graph.rewrite(turn)
@@ -68,7 +68,7 @@ def _turned_attributes(node: Node) -> dict[str, Any] | None:
     return None
 
 
-def _turned(x: Value) -> Any:
+def _turned(x: GraphValue) -> Any:
     if _is_turned(x.node):
         return x.graph.value(x.node.inputs[0])
     if all(map(is_one, x.shape)) and x.ndim < 4:

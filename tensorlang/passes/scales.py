@@ -16,7 +16,7 @@ import numpy.typing as npt
 from tensorlang import ops
 from tensorlang.graph.graph import Graph
 from tensorlang.graph.node import Node
-from tensorlang.graph.value import Value
+from tensorlang.graph.value import GraphValue
 from tensorlang.passes.checked import public_pass
 from tensorlang.passes.constants import adopted
 
@@ -37,7 +37,7 @@ def fold_batch_norm(graph: Graph) -> Graph:
     # `rewrite` meets these in the same order.
     originals = (node for node in graph.nodes if node.op != "input")
 
-    def fold(node: Node, new: Graph) -> Value | None:
+    def fold(node: Node, new: Graph) -> GraphValue | None:
         original = next(originals)
         if node.op not in _STEPS:
             return None
@@ -69,7 +69,7 @@ def _by_channel(operand: Any, conv: Node) -> _Array | None:
     return operand.array.reshape(-1) if is_by_channel else None
 
 
-def _folded(node: Node, conv: Node, amounts: _Array, new: Graph) -> Value | None:
+def _folded(node: Node, conv: Node, amounts: _Array, new: Graph) -> GraphValue | None:
     (x, weights, bias), step = conv.operands, _STEPS[node.op]
     is_first = conv.attributes["layout"] == "NCHW"
     old = weights.array

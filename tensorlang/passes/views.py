@@ -7,11 +7,11 @@ import dataclasses
 from tensorlang import ops
 from tensorlang.graph.graph import Graph
 from tensorlang.graph.node import Node
-from tensorlang.graph.value import Value
+from tensorlang.graph.value import GraphValue
 from tensorlang.ops.operator import Kind
 from tensorlang.ops.views import matching_axes
 from tensorlang.passes.checked import public_pass
-from tensorlang.passes.groups import Group, fuse, grow, has_kind, is_pointwise
+from tensorlang.passes.groups import FusionGroup, fuse, grow, has_kind, is_pointwise
 
 _LONGEST_COPIED_CHAIN = 8  # so that a graph grows by a bounded factor
 
@@ -20,7 +20,7 @@ _LONGEST_COPIED_CHAIN = 8  # so that a graph grows by a bounded factor
 def remove_redundant_transpose(graph: Graph) -> Graph:
     """A transpose of a transpose is one transpose, or none. The first stays while something else uses it."""
 
-    def compose(node: Node, new: Graph) -> Value | Node | None:
+    def compose(node: Node, new: Graph) -> GraphValue | Node | None:
         if node.op != "transpose":
             return None
         (source,), axes = node.inputs, node.attributes["axes"]
@@ -41,7 +41,7 @@ def remove_redundant_transpose(graph: Graph) -> Graph:
 def remove_redundant_reshape(graph: Graph) -> Graph:
     """A reshape of a reshape is one reshape. A view or a conversion that changes nothing goes."""
 
-    def shorten(node: Node, new: Graph) -> Value | Node | None:
+    def shorten(node: Node, new: Graph) -> GraphValue | Node | None:
         if node.op not in ("reshape", "broadcast_to", "slice", "astype", "convert") or not node.inputs:
             return None
         (source,) = node.inputs
@@ -76,12 +76,14 @@ def fold_views(graph: Graph) -> Graph:
     def is_map(node: Node) -> bool:
         return node in views or is_pointwise(node) or node.kind is Kind.GATHER
 
-    def starts(node: Node) -> Group | None:
+    def starts(node: Node) -> FusionGroup | None:
         return (
-            Group([node], has_kind(node, Kind.CONTRACTION)) if node in views or _folds_views(node) else None
+            FusionGroup([node], has_kind(node, Kind.CONTRACTION))
+            if node in views or _folds_views(node)
+            else None
         )
 
-    def joins(node: Node, users: list[Node], group: Group) -> bool:
+    def joins(node: Node, users: list[Node], group: FusionGroup) -> bool:
         is_read_many_times = group.purpose
         return node in views or (is_map(node) and not is_read_many_times)
 

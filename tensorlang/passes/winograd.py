@@ -10,7 +10,7 @@ import numpy as np
 from tensorlang import ops
 from tensorlang.graph.graph import Graph
 from tensorlang.graph.node import Node
-from tensorlang.graph.value import Value
+from tensorlang.graph.value import GraphValue
 from tensorlang.ops.winograd import can_use_winograd
 
 _FEWEST_CHANNELS = 32  # under this, the transforms cost more than the products save
@@ -18,7 +18,7 @@ _FEWEST_OUTPUTS = 128  # in one image; under this, reading the larger weights do
 
 
 def use_winograd(graph: Graph) -> Graph:
-    def choose(node: Node, new: Graph) -> Value | None:
+    def choose(node: Node, new: Graph) -> GraphValue | None:
         if node.op != "conv2d" or "winograd" in node.attributes or not _pays(node):
             return None
         operands = [each and new.value(each) for each in node.operands]

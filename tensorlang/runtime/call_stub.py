@@ -1,4 +1,4 @@
-"""The native function behind every kernel's `__call__`. It is compiled once, and follows a kernel's Plan.
+"""The native function behind every kernel's `__call__`. It is compiled once, and follows a kernel's CallPlan.
 
 It serves calls that hold no mistake and need at most a copy of small inputs, and hands the rest to Python.
 """
@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager
 
 from tensorlang.codegen import abi
 from tensorlang.codegen.writer import ModuleWriter, Value, Writer, constant
-from tensorlang.runtime.plan import Argument, NumPyArray, Plan, PythonObject
+from tensorlang.runtime.plan import Argument, CallPlan, NumPyArray, PythonObject
 from tensorlang.target import CACHE_LINE, Target
 
 ENTRY_POINT = "tensorlang_call"
@@ -37,7 +37,7 @@ def stub_text(target: Target) -> str:
 
 
 class _Stub(Writer):
-    """`PyObject *(PyObject *self, PyObject *args, PyObject *keywords)`; self is an array over the Plan."""
+    """`PyObject *(PyObject *self, PyObject *args, PyObject *keywords)`; self is an array over a CallPlan."""
 
     def write(self) -> None:
         this, args, keywords = parameters = [self.fresh("ptr") for _ in range(3)]
@@ -323,7 +323,7 @@ class _Stub(Writer):
         return self.load(self.offset(pointer, "i8", getattr(layout, name).offset), element)
 
     def setting(self, name: str) -> Value:
-        return self.field(self.plan, Plan, name)
+        return self.field(self.plan, CallPlan, name)
 
     def argument(self, n: Value) -> Value:
         return self.offset(self.setting("argument_table"), f"[{ctypes.sizeof(Argument)} x i8]", n)

@@ -1,4 +1,4 @@
-"""A kernel as a builtin function: the call stub, bound to a Plan that describes the kernel."""
+"""A kernel as a builtin function: the call stub, bound to a CallPlan that describes the kernel."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from tensorlang.ir.expr import Buffer, Expr
 from tensorlang.ir.types import FLOAT32, FLOAT64, INDEX
 from tensorlang.runtime.call_stub import ENTRY_POINT, NUMPY_FUNCTIONS, stub_text
 from tensorlang.runtime.code import LoadedCode
-from tensorlang.runtime.plan import Argument, Plan
+from tensorlang.runtime.plan import Argument, CallPlan
 from tensorlang.runtime.support import load_source, once, support
 
 _METH_VARARGS_KEYWORDS = 0x3
@@ -58,7 +58,7 @@ def native_call(code: LoadedCode, otherwise: Callable[..., Any]) -> Callable[...
     table = [_describe(buffer, first_axes[n], n < inputs) for n, buffer in enumerate(arguments)]
     positions: dict[Expr, int] = {size: n for n, size in enumerate(compiled.sizes)}
     pairs = () if compiled.can_fail_midway else compiled.in_place
-    plan = Plan(
+    plan = CallPlan(
         check=code.library.address(abi.CHECK),
         run=code.library.address(abi.RUN),
         context=ctypes.addressof(code.context),

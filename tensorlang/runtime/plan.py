@@ -15,7 +15,7 @@ class Argument(ctypes.Structure):
     )
 
 
-class Plan(ctypes.Structure):
+class CallPlan(ctypes.Structure):
     _fields_ = (
         ("check", ctypes.c_void_p),
         ("run", ctypes.c_void_p),

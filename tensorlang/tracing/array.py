@@ -11,7 +11,7 @@ from tensorlang import ops
 from tensorlang.errors import ArgumentError, DefinitionError
 from tensorlang.graph.indexing import select
 from tensorlang.graph.node import Node
-from tensorlang.graph.value import Value
+from tensorlang.graph.value import GraphValue
 from tensorlang.ir.printer import show_shape
 from tensorlang.ops.sizes import is_one
 from tensorlang.tracing.functionalization import ArrayRef
@@ -52,7 +52,7 @@ class TracedArray(Tracer):
     def python_type(self) -> type:
         return np.memmap if self.is_mapped else super().python_type
 
-    def shared(self, result: Value, is_ravel: bool = False) -> TracedArray:
+    def shared(self, result: GraphValue, is_ravel: bool = False) -> TracedArray:
         """What operators that only pick elements have made of this array, sharing its memory."""
         view = TracedArray(self.graph, result.node)
         view.ref = self.ref.view(result.node, is_ravel)
@@ -63,8 +63,8 @@ class TracedArray(Tracer):
             raise ArgumentError(f"{self!r} has no length, since its rank is 0.")
         return super().__len__()
 
-    def __iter__(self) -> Iterator[Value]:
-        def rows() -> Iterator[Value]:  # np.iterable asks for none, and so needs no length
+    def __iter__(self) -> Iterator[GraphValue]:
+        def rows() -> Iterator[GraphValue]:  # np.iterable asks for none, and so needs no length
             yield from (self[n] for n in range(len(self)))
 
         if not self.ndim:
@@ -114,7 +114,7 @@ class TracedArray(Tracer):
         raise DefinitionError("the elements of an array cannot be deleted.")
 
     @staticmethod
-    def _is_element(selected: Value, key: Any) -> bool:
+    def _is_element(selected: GraphValue, key: Any) -> bool:
         return not selected.ndim and not any(entry is ... for entry in _entries(key))
 
     def _assign(self, value: Any) -> None:

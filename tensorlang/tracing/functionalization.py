@@ -14,7 +14,7 @@ import numpy as np
 from tensorlang import ops
 from tensorlang.errors import BoundsError, DefinitionError
 from tensorlang.graph.node import Node
-from tensorlang.graph.value import Value
+from tensorlang.graph.value import GraphValue
 from tensorlang.ir.printer import label, show_shape
 from tensorlang.ops.views import matching_axes
 from tensorlang.tracing.refusals import refusal, users_line
@@ -112,7 +112,7 @@ class ArrayRef:
                 f"leaves its arguments alone: write `a = a + b` for `a += b`, or start from a .copy()."
             )
 
-    def write(self, value: Value) -> None:
+    def write(self, value: GraphValue) -> None:
         """Replace every element. The value has this ref's dtype, and broadcasts to its shape."""
         self.check_writable()
         if value.node.type != self.node.type:

@@ -14,7 +14,7 @@ import numpy as np
 
 from tensorlang import ops
 from tensorlang.errors import DefinitionError
-from tensorlang.graph.value import Value
+from tensorlang.graph.value import GraphValue
 from tensorlang.ir.printer import show_shape
 from tensorlang.lang.dtypes import as_dtype, public_dtype
 from tensorlang.lang.expression import Expr
@@ -62,7 +62,7 @@ def _implements(*functions: Callable[..., Any]) -> Callable[[Callable[..., Any]]
 
 
 def _trace_of(given: Sequence[Any]) -> Any:
-    found = next((each.graph for each in given if isinstance(each, Value)), None)
+    found = next((each.graph for each in given if isinstance(each, GraphValue)), None)
     if found is None:
         raise unsupported("a traced value in this place of the call")
     return found
@@ -89,7 +89,7 @@ def _view(a: Array, result: Array, is_ravel: bool = False) -> Array:
 def _into(out: Array, result: Array) -> Array:
     if out is None:
         return _returned(result)
-    if not isinstance(out, Value):
+    if not isinstance(out, GraphValue):
         raise unsupported("an out= that the function did not compute from its arguments")
     if not same_shape(result.shape, out.shape):
         raise DefinitionError(f"the result is {show_shape(result.shape)}, which is not the shape of {out!r}.")
@@ -167,7 +167,7 @@ def _std(
 
 @_implements(np.linalg.norm)
 def _norm(x: Array, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Array:
-    if isinstance(ord, Value):
+    if isinstance(ord, GraphValue):
         raise unsupported("np.linalg.norm with an ord= that is data")
     on_samples(np.linalg.norm, x, ord, axis)
     x = as_type(x, np.float64 if x.dtype.kind in tuple("biu") else x.dtype)
@@ -215,7 +215,9 @@ def _clip(
         info = np.iinfo(dtype)
         low = None if isinstance(low, int | Expr) and is_weak(low) and low <= info.min else low
         high = None if isinstance(high, int | Expr) and is_weak(high) and high >= info.max else high
-        low, high = (converted(trace, b, dtype) if isinstance(b, Value | Expr) else b for b in (low, high))
+        low, high = (
+            converted(trace, b, dtype) if isinstance(b, GraphValue | Expr) else b for b in (low, high)
+        )
     result = ops.clip(x, low, high)
     result = as_type(result, dtype) if all(map(has_numpy_type, (x, low, high))) else result
     return _into(out, result if out is None else ops.broadcast_to(result, out.shape))
@@ -362,7 +364,7 @@ def _hstack(tup: Sequence[Array]) -> Array:
 @_implements(np.split)
 def _split(ary: Array, indices_or_sections: Any, axis: int = 0) -> list[Array]:
     cuts = indices_or_sections
-    if not isinstance(cuts, Value) and not np.ndim(cuts):
+    if not isinstance(cuts, GraphValue) and not np.ndim(cuts):
         length, count = (
             ary.shape[as_axis(axis, ary.ndim, "split")],
             as_integer(int(cuts), "the sections of split", 1),

@@ -9,7 +9,7 @@ import numpy as np
 
 from tensorlang import ops
 from tensorlang.errors import DefinitionError
-from tensorlang.graph.value import Value
+from tensorlang.graph.value import GraphValue
 from tensorlang.lang.expression import Expr
 from tensorlang.lang.quantized import QuantizedArray
 from tensorlang.lang.tensor import Constant
@@ -24,17 +24,17 @@ def is_weak(operand: Any) -> bool:
     """Whether it is a Python scalar, or stands for one."""
     if isinstance(operand, Expr):
         return operand.weak
-    return operand.node.type.weak if isinstance(operand, Value) else type(operand) in (bool, int, float)
+    return operand.node.type.weak if isinstance(operand, GraphValue) else type(operand) in (bool, int, float)
 
 
 def has_numpy_type(operand: Any) -> bool:
     """Quantized types and bfloat16 follow our own rules."""
-    return not isinstance(operand, Value | np.generic) or operand.dtype.kind in tuple("biuf")
+    return not isinstance(operand, GraphValue | np.generic) or operand.dtype.kind in tuple("biuf")
 
 
 def as_operand(trace: Any, x: Any) -> Any:
     """A traced value, a size, or a scalar of Python or NumPy."""
-    if isinstance(x, Value | Expr) or is_weak(x):
+    if isinstance(x, GraphValue | Expr) or is_weak(x):
         return x
     if isinstance(x, np.ndarray | QuantizedArray | Constant):
         return trace.constant(x)
@@ -52,7 +52,7 @@ def plain_array(x: Any) -> Any:
 
 def as_traced(trace: Any, x: Any) -> Any:
     """A traced value that is not weak, as `np.asarray` would make one."""
-    if isinstance(x, Value):
+    if isinstance(x, GraphValue):
         return ops.astype(x, x.dtype) if is_weak(x) else x
     return trace.constant(
         x if isinstance(x, np.ndarray | QuantizedArray | Expr | Constant) else plain_array(x)
@@ -71,7 +71,7 @@ def without_leading_ones(x: Any, rank: int) -> Any:
 
 def sample(x: Any, value: Any = 1) -> Any:
     """Something of the class, dtype and rank that a traced value stands for, with one element."""
-    if not isinstance(x, Value | Expr):
+    if not isinstance(x, GraphValue | Expr):
         return x
     dtype: Any = x.dtype if isinstance(x.dtype, np.dtype) else np.float32
     array = np.full((1,) * getattr(x, "ndim", 0), value, dtype)
@@ -98,7 +98,7 @@ def converted(trace: Any, x: Any, dtype: Any, conversion: Conversion = np.array)
     """A traced value of that dtype. NumPy wraps some numbers that do not fit it, and refuses others."""
     if not isinstance(dtype, np.dtype) or isinstance(x, np.ndarray | QuantizedArray | Constant):
         return as_type(as_traced(trace, x), dtype)
-    if not isinstance(x, Value | Expr):
+    if not isinstance(x, GraphValue | Expr):
         plain_array(x)
         with asking_numpy():
             return trace.constant(conversion(x, dtype))

@@ -9,7 +9,7 @@ import numpy as np
 
 from tensorlang import ops
 from tensorlang.errors import DefinitionError
-from tensorlang.graph.value import Value
+from tensorlang.graph.value import GraphValue
 from tensorlang.ir.printer import show_shape
 from tensorlang.lang.expression import Expr
 from tensorlang.tracing.operands import (
@@ -45,7 +45,7 @@ def apply_ufunc(
     (out,) = options.pop("out", None) or (None,)
     if others := sorted(options.keys() - _OPTIONS[method]):
         raise unsupported(name + "".join(f" with {option}=" for option in others))
-    if not isinstance(out, Value | None):
+    if not isinstance(out, GraphValue | None):
         raise refusal(
             f"a write by {name} into an array that the function did not compute from its arguments. "
             "Write `a = a + b` for `a += b`, or start from np.zeros_like of a traced array."
@@ -101,13 +101,13 @@ def _called(trace: Any, ufunc: np.ufunc, operands: list[Any], out: Any, options:
         if not is_weak(x):
             return x
         if has_array and (wanted.kind == "f" or (wanted.kind in "iu" and _is_integer(x))):
-            is_checked = isinstance(x, Value | Expr) and wanted.kind in "iu" and wanted != np.int64
+            is_checked = isinstance(x, GraphValue | Expr) and wanted.kind in "iu" and wanted != np.int64
             if ufunc.__name__ in COMPARISONS or not is_checked:
                 return x
         return converted(trace, x, wanted)
 
     operands = list(map(in_loop, operands, loop))
-    if not any(isinstance(x, Value) for x in operands):
+    if not any(isinstance(x, GraphValue) for x in operands):
         operands = [as_traced(trace, x) if not is_weak(x) else x for x in operands]
     result = as_type(implementation(ufunc)(*operands), expected)
     if ufunc is np.power and expected.kind == "i":
@@ -129,13 +129,13 @@ def _loop(ufunc: np.ufunc, operands: Sequence[Any], dtype: Any, casting: Any) ->
 
 def _require_no_negative(trace: Any, exponent: Any, result: Any) -> None:
     problem = "NumPy refuses a negative power of an integer. Make one side a float."
-    if isinstance(exponent, Value) and exponent.dtype.kind != "i":
+    if isinstance(exponent, GraphValue) and exponent.dtype.kind != "i":
         return
-    if isinstance(exponent, Value) and exponent.node.op != "constant":
+    if isinstance(exponent, GraphValue) and exponent.node.op != "constant":
         if result.size > 0:
             trace.require(ops.all(ops.greater_equal(exponent, 0)), problem)
         return
-    is_negative = (exponent.node.array < 0).any() if isinstance(exponent, Value) else exponent < 0
+    is_negative = (exponent.node.array < 0).any() if isinstance(exponent, GraphValue) else exponent < 0
     if is_negative and result.size > 0:
         raise DefinitionError(problem)
 

@@ -18,7 +18,7 @@ from tensorlang import ops
 from tensorlang.errors import ArgumentError, BoundsError, DefinitionError, TensorlangError
 from tensorlang.graph.graph import Graph
 from tensorlang.graph.node import Node, Type
-from tensorlang.graph.value import Value
+from tensorlang.graph.value import GraphValue
 from tensorlang.ir import expr as ir
 from tensorlang.ir import make
 from tensorlang.ir.traverse import walk
@@ -65,14 +65,14 @@ class Trace(Graph):
     def value(self, node: Node) -> Tracer:
         return TracedScalar(self, node) if node.type.weak else TracedArray(self, node)
 
-    def array(self, value: Value, is_contiguous: bool = False) -> TracedArray:
+    def array(self, value: GraphValue, is_contiguous: bool = False) -> TracedArray:
         """A new array of those elements, whatever their rank."""
         array = TracedArray(self, (ops.astype(value, value.dtype) if value.node.type.weak else value).node)
         if is_contiguous:
             array.ref.contiguous = Certainty.YES
         return array
 
-    def scalar_or_array(self, value: Value) -> Tracer:
+    def scalar_or_array(self, value: GraphValue) -> Tracer:
         """As most of NumPy's functions return them: a scalar where the rank is 0."""
         is_array = value.ndim or value.node.type.element.is_quantized
         return self.array(value) if is_array else TracedScalar(self, value.node)
@@ -88,7 +88,7 @@ class Trace(Graph):
         array.is_mapped = kind is np.memmap
         return array
 
-    def constant(self, value: Any, name: str | None = None) -> Value:
+    def constant(self, value: Any, name: str | None = None) -> GraphValue:
         if isinstance(value, Constant):
             return self._fixed(value)
         check_array(value)
@@ -133,7 +133,7 @@ class Trace(Graph):
             tracing.reset(tokens[1])
             self.is_open = False
 
-    def require(self, ok: Value, problem: str, error: type[TensorlangError] = ArgumentError) -> None:
+    def require(self, ok: GraphValue, problem: str, error: type[TensorlangError] = ArgumentError) -> None:
         """A call in which `ok` comes out false raises, and names the line that is running now."""
         self.checks.append(DataCheck(ok.node, error, f"{problem}\n{users_line()}"))
 
@@ -162,7 +162,7 @@ class Trace(Graph):
         if operator.kind is Kind.ELEMENTWISE and operator.name not in ("divide", *COMPARISONS):
             operands = self._sizes_as_python_integers(operands)
         if operator.kind is not Kind.ELEMENTWISE:
-            operands = [as_traced(self, x) if isinstance(x, Value) else x for x in operands]
+            operands = [as_traced(self, x) if isinstance(x, GraphValue) else x for x in operands]
         self.keeps_axis_order &= operator is not ops.einsum
         try:
             node = self.apply(operator, operands, attributes).node
@@ -190,7 +190,7 @@ class Trace(Graph):
 
     def _sizes_as_python_integers(self, operands: Sequence[Any]) -> list[Any]:
         """A Dim would widen the integers that it meets, where the int that it stands for takes their type."""
-        strong = [x.node.type.element for x in operands if isinstance(x, Value) and not x.node.type.weak]
+        strong = [x.node.type.element for x in operands if isinstance(x, GraphValue) and not x.node.type.weak]
         met = functools.reduce(promote_types, strong, BOOL)
 
         def narrowed(size: Expr) -> Expr:
@@ -205,12 +205,12 @@ class Trace(Graph):
 
     def _with_unified_sizes(self, operands: Sequence[Any], wanted: Sequence[Any]) -> list[Any]:
         """Sizes such as `n // 2` and `(n + 1) // 2` that are equal in this call, as one size."""
-        arrays = [x if isinstance(x, Value) or np.ndim(x) == 0 else self.constant(x) for x in operands]
-        sizes = [size for x in arrays if isinstance(x, Value) for size in x.node.type.sizes]
+        arrays = [x if isinstance(x, GraphValue) or np.ndim(x) == 0 else self.constant(x) for x in operands]
+        sizes = [size for x in arrays if isinstance(x, GraphValue) for size in x.node.type.sizes]
         ranked = list(map(size_node, wanted)) + sorted(sizes, key=lambda n: n.height + len(n.variables))
         unified = {size_at(size, self.example): size for size in reversed(ranked)} | {1: make.ONE}
 
-        def resized(x: Value) -> Any:
+        def resized(x: GraphValue) -> Any:
             new = [unified[size_at(size, self.example)] for size in x.node.type.sizes]
             axes = [n for n, old in enumerate(x.node.type.sizes) if new[n] is not old]
             for axis in axes:
@@ -219,7 +219,7 @@ class Trace(Graph):
                 ops.slice(x, [0] * len(axes), [public_size(new[n]) for n in axes], None, axes) if axes else x
             )
 
-        return [resized(x) if isinstance(x, Value) else x for x in arrays]
+        return [resized(x) if isinstance(x, GraphValue) else x for x in arrays]
 
     def apply_ufunc(
         self, ufunc: np.ufunc, method: str, inputs: Sequence[Any], options: dict[str, Any]

@@ -14,7 +14,7 @@ import numpy as np
 
 from tensorlang.errors import ArgumentError, DefinitionError
 from tensorlang.graph.node import Node, Type
-from tensorlang.graph.value import Value
+from tensorlang.graph.value import GraphValue
 from tensorlang.ir.expr import Int, Var
 from tensorlang.lang.expression import Expr
 from tensorlang.lang.quantized import QuantizedArray
@@ -172,7 +172,7 @@ class TracedCall:
         return summary
 
     def _tracers(self) -> tuple[Any, ...]:
-        remaining, made = iter(self.pattern), dict[int, Value]()
+        remaining, made = iter(self.pattern), dict[int, GraphValue]()
 
         def tracer(value: Any, name: str) -> Any:
             if is_static(value):
@@ -193,7 +193,7 @@ class TracedCall:
         self.outside = {value.node: found for found, value in tracers.items()}
         return Cloner(retrace.first.reads, tracers).of(self.call.function)
 
-    def _input(self, value: Any, shape: Sequence[int | Var], name: str) -> Value:
+    def _input(self, value: Any, shape: Sequence[int | Var], name: str) -> GraphValue:
         leaves: list[Any] = []
         flatten([value], leaves)
         (leaf,) = leaves
@@ -211,13 +211,13 @@ class TracedCall:
         own = {
             id(part): ArgumentRef(n)
             for n, part in enumerate(before)
-            if issubclass(type(part), list | dict | Value)
+            if issubclass(type(part), list | dict | GraphValue)
         }
         outputs: dict[int, Output] = {}
         places, exact = itertools.count(), retrace.exact if retrace else None
 
         def output(result: Any, is_stored: bool) -> Any:
-            if id(result) in own and (is_stored or not isinstance(result, Value)):
+            if id(result) in own and (is_stored or not isinstance(result, GraphValue)):
                 return own[id(result)]
             place = next(places)
             if is_stored and id(result) in outputs:
@@ -238,12 +238,12 @@ class TracedCall:
         return nested, writes, nest([] if retrace else self.escaped.values, True)
 
     def _output(self, result: Any, verb: str) -> Output:
-        if not isinstance(result, Value | Expr | np.ndarray | QuantizedArray | Constant):
+        if not isinstance(result, GraphValue | Expr | np.ndarray | QuantizedArray | Constant):
             raise DefinitionError(
                 f"a jitted function {verb} arrays, numbers, and tuples of them. "
                 f"Found {type(result).__name__}."
             )
-        value = result if isinstance(result, Value) else self.trace.constant(result)
+        value = result if isinstance(result, GraphValue) else self.trace.constant(result)
         self.trace.output(value)
         position = len(self.trace.outputs) - 1
         if not isinstance(result, TracedScalar | Expr):

@@ -12,7 +12,7 @@ import numpy as np
 from tensorlang import ops
 from tensorlang.errors import DefinitionError
 from tensorlang.graph.node import Node
-from tensorlang.graph.value import Value
+from tensorlang.graph.value import GraphValue
 from tensorlang.lang.expression import Expr
 from tensorlang.lang.quantized import QuantizedArray
 from tensorlang.ops.operator import Operator
@@ -39,7 +39,7 @@ def _operator(ufunc: np.ufunc, reflected: bool = False) -> Callable[..., Any]:
             return NotImplemented
         operands = (*others, self) if reflected else (self, *others)
         if is_weak(self) and not any(
-            isinstance(x, np.ndarray | np.generic | Value) and not is_weak(x) for x in others
+            isinstance(x, np.ndarray | np.generic | GraphValue) and not is_weak(x) for x in others
         ):
             return _between_python_numbers(self.graph, ufunc, operands)
         return self.graph.apply_ufunc(ufunc, "__call__", operands, {})
@@ -55,7 +55,7 @@ def _between_python_numbers(trace: Any, ufunc: np.ufunc, given: Sequence[Any]) -
     """Python's own arithmetic, in which a bool is an int, and a division by zero is an error."""
 
     def number(x: Any) -> Any:
-        if isinstance(x, Value | Expr) or is_weak(x):
+        if isinstance(x, GraphValue | Expr) or is_weak(x):
             return x
         if not isinstance(x, enum.IntEnum):
             raise unsupported(f"arithmetic between a float argument and a {type(x).__name__}")
@@ -64,11 +64,11 @@ def _between_python_numbers(trace: Any, ufunc: np.ufunc, given: Sequence[Any]) -
     operands = list(map(number, given))
     if ufunc not in (np.bitwise_and, np.bitwise_or, np.bitwise_xor):
         operands = [
-            ops.multiply(x, 1) if isinstance(x, Value) and x.dtype == np.bool_ else x for x in operands
+            ops.multiply(x, 1) if isinstance(x, GraphValue) and x.dtype == np.bool_ else x for x in operands
         ]
     result, last = implementation(ufunc)(*operands), operands[-1]
     if ufunc in (np.divide, np.floor_divide, np.remainder):
-        if isinstance(last, Value):
+        if isinstance(last, GraphValue):
             trace.require(ops.not_equal(last, 0), "a Python number is divided by zero.")
         elif last == 0:
             raise DefinitionError("a Python number is divided by zero.")
@@ -79,7 +79,7 @@ def _between_python_numbers(trace: Any, ufunc: np.ufunc, given: Sequence[Any]) -
     return result
 
 
-class Tracer(Value):
+class Tracer(GraphValue):
     """To code that is not ours it has the class and the attributes of what it stands for, and no others."""
 
     graph: Any
@@ -212,7 +212,7 @@ class Tracer(Value):
     def __deepcopy__(self, _: object) -> Any:
         return self._like(self, "K")
 
-    def _like(self, value: Value, order: str) -> Any:
+    def _like(self, value: GraphValue, order: str) -> Any:
         """A new scalar or array, as this is one or the other."""
         on_samples(np.copy, self, order)
         if self.is_scalar:

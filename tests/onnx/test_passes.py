@@ -62,11 +62,11 @@ def test_what_must_not_fold(function):
 )
 def test_one_layout_runs_through(function):
     g, x = after_conv(function), normal(1, 2, 4, 4)
-    turned = tl.passes.fold_constants(tl.passes.channels_last(g))
-    assert sum(node.op == "transpose" for node in turned.nodes) == 2
-    assert turned.outputs[0].op == "transpose"
-    assert tl.passes.channels_last(turned) is turned
-    np.testing.assert_allclose(evaluated(turned, x), evaluated(g, x), rtol=1e-5, atol=1e-5)
+    transposed = tl.passes.fold_constants(tl.passes.channels_last(g))
+    assert sum(node.op == "transpose" for node in transposed.nodes) == 2
+    assert transposed.outputs[0].op == "transpose"
+    assert tl.passes.channels_last(transposed) is transposed
+    np.testing.assert_allclose(evaluated(transposed, x), evaluated(g, x), rtol=1e-5, atol=1e-5)
 
 
 @pytest.mark.parametrize("fast_math", [False, True])

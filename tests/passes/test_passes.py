@@ -15,7 +15,7 @@ def bodies(graph):
 
 @pytest.mark.parametrize("name", [name for name in passes.__all__ if name != "DEFAULT"])
 def test_a_pass_takes_only_a_graph(name):
-    with pytest.raises(tl.ArgumentError, match="Graph, found Value"):
+    with pytest.raises(tl.ArgumentError, match="Graph, found GraphValue"):
         getattr(passes, name)(tl.Graph().input(3))
 
 
@@ -73,8 +73,8 @@ def test_what_is_large_or_holds_a_dim_is_not_folded():
 
 def test_views_go_into_each_reader():
     def function(x, y):
-        turned = x.T[1:]
-        return turned @ y, turned.sum(0), (turned + 1)[:, None] * 2
+        transposed = x.T[1:]
+        return transposed @ y, transposed.sum(0), (transposed + 1)[:, None] * 2
 
     result = passes.run(graph_of(function, (5, 4), (5, 2)))
     view = ["transpose", "slice"]

@@ -104,8 +104,8 @@ def test_a_producer_that_something_else_needs_stays_outside():
 )
 def test_remove_redundant_transpose(first, branches, left):
     def function(x):
-        turned = x.transpose(first)
-        return [turned.transpose(axes) if axes else turned for axes in branches]
+        transposed = x.transpose(first)
+        return [transposed.transpose(axes) if axes else transposed for axes in branches]
 
     graph = graph_of(function, (2, 3, 4, 5))
     result = passes.remove_redundant_transpose(graph)

@@ -39,7 +39,7 @@ def _pointers(module: ModuleWriter, entries: Sequence[Value]) -> Value:
     return module.variable(f"constant [{len(entries)} x ptr] [{', '.join(map(str, entries))}]")
 
 
-class _Entry(Writer):
+class _EntryWriter(Writer):
     """A function that takes the sizes last, and returns a status."""
 
     def __init__(self, module: ModuleWriter, compiled: Compiled, context: Value) -> None:
@@ -107,7 +107,7 @@ class _Entry(Writer):
         self.define(name, "i32", [*parameters, *self.given_sizes])
 
 
-class _Shapes(_Entry):
+class _Shapes(_EntryWriter):
     def write(self) -> None:
         shapes = self.fresh("ptr")
         self.checked_byte_counts()
@@ -117,7 +117,7 @@ class _Shapes(_Entry):
         self.finish(f"{symbol(self.compiled.name)}_shapes", [shapes])
 
 
-class _Call(_Entry):
+class _Call(_EntryWriter):
     def write(self) -> None:
         compiled = self.compiled
         given = [self.fresh(memory_type(b.dtype) if by_value(b, compiled) else "ptr") for b in self.arguments]

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tensorlang import ops
-from tensorlang.graph.value import Value
+from tensorlang.graph.value import GraphValue
 from tensorlang.onnx.context import Context, Converter, cast, require, rounded_once, widened
 from tensorlang.onnx.reader import element_type
 
@@ -27,7 +27,7 @@ def _folding(function: Callable[..., Any]) -> Converter:
     return _direct(lambda *inputs: functools.reduce(function, inputs))
 
 
-def _divide(a: Value, b: Value) -> Any:
+def _divide(a: GraphValue, b: GraphValue) -> Any:
     """Integers round toward zero."""
     if a.node.type.element.is_float:
         return a / b
@@ -35,11 +35,11 @@ def _divide(a: Value, b: Value) -> Any:
     return ops.where((a < 0) == (b < 0), floored, floored + (a % b != 0).astype(a.dtype))
 
 
-def _mod(c: Context, a: Value, b: Value, *, fmod: int = 0) -> Any:
+def _mod(c: Context, a: GraphValue, b: GraphValue, *, fmod: int = 0) -> Any:
     return (ops.fmod if fmod else ops.remainder)(*c.sizes.agreeing(a, b))
 
 
-def _pow(x: Value, y: Value) -> Value:
+def _pow(x: GraphValue, y: GraphValue) -> GraphValue:
     """The result has the base's type, which may not hold the exponent."""
     if not x.node.type.element.is_float:
         return cast(ops.pow(x, cast(y, np.int64) if y.dtype == np.uint64 else y), x.dtype)
@@ -54,17 +54,17 @@ def _pow(x: Value, y: Value) -> Value:
     return cast(ops.where(is_negative, -magnitude, magnitude), x.dtype)
 
 
-def _is_constant_of(x: Value, dtype: np.dtype[Any]) -> bool:
+def _is_constant_of(x: GraphValue, dtype: np.dtype[Any]) -> bool:
     """Whether it is fixed at values that the type holds exactly. Python compares them without rounding."""
     with np.errstate(all="ignore"):
         return x.node.op == "constant" and bool(x.node.array.astype(dtype).tolist() == x.node.array.tolist())
 
 
-def _clip(c: Context, x: Value, low: Value | None = None, high: Value | None = None) -> Any:
+def _clip(c: Context, x: GraphValue, low: GraphValue | None = None, high: GraphValue | None = None) -> Any:
     return ops.clip(x, *(None if each is None else c.sizes.fitted(each, x.shape) for each in (low, high)))
 
 
-def _gelu(c: Context, x: Value, *, approximate: str = "none") -> Any:
+def _gelu(c: Context, x: GraphValue, *, approximate: str = "none") -> Any:
     if approximate == "none":
         return ops.gelu(x)
     require(approximate == "tanh", f"approximate={approximate!r}")
@@ -72,26 +72,26 @@ def _gelu(c: Context, x: Value, *, approximate: str = "none") -> Any:
 
 
 def _selu(
-    c: Context, x: Value, *, alpha: float = 1.6732631921768188, gamma: float = 1.0507010221481323
+    c: Context, x: GraphValue, *, alpha: float = 1.6732631921768188, gamma: float = 1.0507010221481323
 ) -> Any:
     return gamma * ops.elu(x, alpha)
 
 
-def _shrink(c: Context, x: Value, *, bias: float = 0.0, lambd: float = 0.5) -> Any:
+def _shrink(c: Context, x: GraphValue, *, bias: float = 0.0, lambd: float = 0.5) -> Any:
     return ops.where(x < -lambd, x + bias, ops.where(x > lambd, x - bias, 0))
 
 
-def _is_inf(c: Context, x: Value, *, detect_negative: int = 1, detect_positive: int = 1) -> Any:
+def _is_inf(c: Context, x: GraphValue, *, detect_negative: int = 1, detect_positive: int = 1) -> Any:
     return ((x == -math.inf) & bool(detect_negative)) | ((x == math.inf) & bool(detect_positive))
 
 
-def _bit_shift(c: Context, x: Value, y: Value, *, direction: str) -> Any:
+def _bit_shift(c: Context, x: GraphValue, y: GraphValue, *, direction: str) -> Any:
     require(direction in ("LEFT", "RIGHT"), f"direction={direction!r}")
     return (ops.left_shift if direction == "LEFT" else ops.right_shift)(*c.sizes.agreeing(x, y))
 
 
 def _dropout(
-    c: Context, x: Value, ratio: Any = 0.5, training_mode: Value | None = None, *, seed: int = 0
+    c: Context, x: GraphValue, ratio: Any = 0.5, training_mode: GraphValue | None = None, *, seed: int = 0
 ) -> Any:
     is_training = training_mode is not None and c.number(training_mode)
     require(not is_training or (ratio is not None and c.number(ratio) == 0), "training mode")
@@ -99,11 +99,13 @@ def _dropout(
 
 
 # `saturate` and `round_mode` apply only to 8-bit floats, which are refused.
-def _cast(c: Context, x: Value, *, to: int, saturate: int = 1, round_mode: str = "up") -> Value:
+def _cast(c: Context, x: GraphValue, *, to: int, saturate: int = 1, round_mode: str = "up") -> GraphValue:
     return cast(x, element_type(to))
 
 
-def _cast_like(c: Context, x: Value, like: Value, *, saturate: int = 1, round_mode: str = "up") -> Value:
+def _cast_like(
+    c: Context, x: GraphValue, like: GraphValue, *, saturate: int = 1, round_mode: str = "up"
+) -> GraphValue:
     return cast(x, like.dtype)
 
 

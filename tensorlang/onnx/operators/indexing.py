@@ -6,7 +6,7 @@ from typing import Any
 
 from tensorlang import ops
 from tensorlang.errors import DefinitionError
-from tensorlang.graph.value import Value
+from tensorlang.graph.value import GraphValue
 from tensorlang.ir.types import MAX_SIZE
 from tensorlang.onnx.context import Context, Converter, along, cast
 from tensorlang.ops.sizes import Size, as_axes, as_axis, as_integer, product, size
@@ -14,11 +14,13 @@ from tensorlang.ops.sizes import Size, as_axes, as_axis, as_integer, product, si
 _ENDLESS = 2**31 - 1  # exporters write this or more for "to the end"
 
 
-def reversed_along(x: Value, axis: int) -> Any:
+def reversed_along(x: GraphValue, axis: int) -> Any:
     return ops.slice(x, [None], [None], [-1], [axis])
 
 
-def _slice(c: Context, x: Value, starts: Value, ends: Value, axes: Any = None, steps: Any = None) -> Any:
+def _slice(
+    c: Context, x: GraphValue, starts: GraphValue, ends: GraphValue, axes: Any = None, steps: Any = None
+) -> Any:
     firsts = c.numbers(starts)
     chosen = as_axes(c.numbers(axes) or range(len(firsts)), x.ndim, "it")
     strides = [as_integer(step, "a step") for step in c.numbers(steps)] or [1] * len(firsts)
@@ -46,12 +48,12 @@ def _position(c: Context, bound: Size, length: Size) -> Size:
     return length if bound > 0 else -1
 
 
-def _checked(c: Context, indices: Value, length: Size) -> Any:
+def _checked(c: Context, indices: GraphValue, length: Size) -> Any:
     """From 0 up. One that is out of range is a BoundsError, so it cannot stray into another row."""
     return ops.take(c.graph.arange(length), indices, 0)
 
 
-def _gather_elements(c: Context, x: Value, indices: Value, *, axis: int = 0) -> Any:
+def _gather_elements(c: Context, x: GraphValue, indices: GraphValue, *, axis: int = 0) -> Any:
     flat: Any = 0
     for n, (length, count) in enumerate(zip(x.shape, indices.shape, strict=True)):
         is_chosen = n == as_axis(axis, x.ndim, "it")
@@ -60,7 +62,7 @@ def _gather_elements(c: Context, x: Value, indices: Value, *, axis: int = 0) -> 
     return ops.take(x.reshape([x.size]), flat, 0)
 
 
-def _gather_nd(c: Context, x: Value, indices: Value, *, batch_dims: int = 0) -> Any:
+def _gather_nd(c: Context, x: GraphValue, indices: GraphValue, *, batch_dims: int = 0) -> Any:
     if not isinstance(indices.shape[-1], int) and c.declared is not None:  # whose rank then tells that size
         indices = c.sizes.resized(indices, {-1: indices.ndim - 1 + x.ndim - batch_dims - len(c.declared)})
     if not isinstance(last := indices.shape[-1], int):
@@ -78,7 +80,9 @@ def _gather_nd(c: Context, x: Value, indices: Value, *, batch_dims: int = 0) -> 
     return ops.take(x.reshape([product(x.shape[:depth]), *x.shape[depth:]]), flat, 0)
 
 
-def _one_hot(c: Context, indices: Value, depth: Value, values: Value, *, axis: int = -1) -> Any:
+def _one_hot(
+    c: Context, indices: GraphValue, depth: GraphValue, values: GraphValue, *, axis: int = -1
+) -> Any:
     count, place = c.number(depth), as_axis(axis, indices.ndim + 1, "it")
     count = int(count) if isinstance(count, float) else count
     chosen = cast(indices, "int64").reshape([*indices.shape[:place], 1, *indices.shape[place:]])
@@ -86,14 +90,14 @@ def _one_hot(c: Context, indices: Value, depth: Value, values: Value, *, axis: i
     return ops.where(is_on, values[1], values[0])
 
 
-def _trilu(c: Context, x: Value, k: Value | None = None, *, upper: int = 1) -> Any:
+def _trilu(c: Context, x: GraphValue, k: GraphValue | None = None, *, upper: int = 1) -> Any:
     rows, columns = map(c.graph.arange, x.shape[-2:])
     diagonal, edge = columns - rows[:, None], 0 if k is None else k.reshape(())
     return ops.where(diagonal >= edge if upper else diagonal <= edge, x, c.constant(0, x.dtype))
 
 
 def _reverse_sequence(
-    c: Context, x: Value, lengths: Value, *, batch_axis: int = 1, time_axis: int = 0
+    c: Context, x: GraphValue, lengths: GraphValue, *, batch_axis: int = 1, time_axis: int = 0
 ) -> Any:
     steps = along(c.graph.arange(x.shape[time_axis]), time_axis, x.ndim)
     ends = along(c.sizes.resized(lengths, {0: x.shape[batch_axis]}), batch_axis, x.ndim)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tensorlang import ops
-from tensorlang.graph.value import Value
+from tensorlang.graph.value import GraphValue
 from tensorlang.onnx.context import Context, Converter, along, cast, require, rounded_once, widened
 from tensorlang.onnx.reader import element_type
 from tensorlang.onnx.sizes import common_size
@@ -16,7 +16,7 @@ from tensorlang.ops.contractions import axis_labels
 from tensorlang.ops.sizes import Size, as_axes, as_axis, is_one, product
 
 
-def _matmul(c: Context, a: Value, b: Value) -> Any:
+def _matmul(c: Context, a: GraphValue, b: GraphValue) -> Any:
     rows = -min(b.ndim, 2)
     inner = common_size([a.shape[-1], b.shape[rows]])
     a, b = c.sizes.resized(a, {-1: inner}), c.sizes.resized(b, {rows: inner})
@@ -24,10 +24,10 @@ def _matmul(c: Context, a: Value, b: Value) -> Any:
     return c.sizes.fitted(a, [*stack, *a.shape[-2:]]) @ c.sizes.fitted(b, [*stack, *b.shape[-2:]])
 
 
-def _einsum(c: Context, *inputs: Value, equation: str) -> Any:
+def _einsum(c: Context, *inputs: GraphValue, equation: str) -> Any:
     """The axes of one letter are equal within an input, and broadcast between inputs."""
     terms = equation.replace(" ", "").partition("->")[0].split(",")
-    factors: list[tuple[Value, list[str | int]]] = []
+    factors: list[tuple[GraphValue, list[str | int]]] = []
     met: dict[str | int, list[Size]] = defaultdict(list)
     for x, term in zip(inputs, terms, strict=True):
         labels = axis_labels(term, x.ndim)
@@ -44,9 +44,9 @@ def _einsum(c: Context, *inputs: Value, equation: str) -> Any:
 
 def _gemm(
     c: Context,
-    a: Value,
-    b: Value,
-    addend: Value | None = None,
+    a: GraphValue,
+    b: GraphValue,
+    addend: GraphValue | None = None,
     *,
     alpha: float = 1.0,
     beta: float = 1.0,
@@ -61,7 +61,7 @@ def _gemm(
     return result + c.sizes.fitted(addend if beta == 1 else addend * beta, result.shape)
 
 
-def _centered(c: Context, x: Value, zero: Value | None, axis: int) -> Any:
+def _centered(c: Context, x: GraphValue, zero: GraphValue | None, axis: int) -> Any:
     """Quantized integers less their zero point, which is one number or one for each place on an axis."""
     if zero is None:
         return cast(x, np.int32)
@@ -70,12 +70,16 @@ def _centered(c: Context, x: Value, zero: Value | None, axis: int) -> Any:
 
 
 def _matmul_integer(
-    c: Context, a: Value, b: Value, a_zero: Value | None = None, b_zero: Value | None = None
+    c: Context,
+    a: GraphValue,
+    b: GraphValue,
+    a_zero: GraphValue | None = None,
+    b_zero: GraphValue | None = None,
 ) -> Any:
     return _matmul(c, _centered(c, a, a_zero, -2), _centered(c, b, b_zero, -1))
 
 
-def _by_channel(c: Context, x: Value, *vectors: Value) -> list[Value]:
+def _by_channel(c: Context, x: GraphValue, *vectors: GraphValue) -> list[GraphValue]:
     """The images, and then each vector shaped to broadcast along their channels."""
     if x.ndim == 1:  # which is one channel
         return [x, *(each.reshape(()) for each in vectors)]
@@ -86,11 +90,11 @@ def _by_channel(c: Context, x: Value, *vectors: Value) -> list[Value]:
 
 def _batch_norm(
     c: Context,
-    x: Value,
-    scale: Value,
-    bias: Value,
-    mean: Value,
-    variance: Value,
+    x: GraphValue,
+    scale: GraphValue,
+    bias: GraphValue,
+    mean: GraphValue,
+    variance: GraphValue,
     *,
     epsilon: float = 1e-5,
     momentum: float = 0.9,
@@ -101,15 +105,17 @@ def _batch_norm(
     return (x - mean) * (scale / ops.sqrt(variance + epsilon)) + bias
 
 
-def _instance_norm(c: Context, x: Value, scale: Value, bias: Value, *, epsilon: float = 1e-5) -> Any:
+def _instance_norm(
+    c: Context, x: GraphValue, scale: GraphValue, bias: GraphValue, *, epsilon: float = 1e-5
+) -> Any:
     return ops.layer_norm(*_by_channel(c, x, scale, bias), range(2, x.ndim), epsilon)
 
 
 def _group_norm(
     c: Context,
-    x: Value,
-    scale: Value,
-    bias: Value,
+    x: GraphValue,
+    scale: GraphValue,
+    bias: GraphValue,
     *,
     num_groups: int,
     epsilon: float = 1e-5,
@@ -125,7 +131,7 @@ def _group_norm(
     return ops.layer_norm(groups, scale, bias, (2, 3), epsilon).reshape(x.shape)
 
 
-def _mean_variance_norm(c: Context, x: Value, *, axes: Any = (0, 2, 3), epsilon: float = 1e-9) -> Any:
+def _mean_variance_norm(c: Context, x: GraphValue, *, axes: Any = (0, 2, 3), epsilon: float = 1e-9) -> Any:
     """Before opset 29, ONNX's own definition cancels in the same way."""
     over = as_axes(axes or None, x.ndim, "it")
     centered = x - ops.mean(x, over, True)
@@ -134,9 +140,9 @@ def _mean_variance_norm(c: Context, x: Value, *, axes: Any = (0, 2, 3), epsilon:
 
 def _layer_norm(
     c: Context,
-    x: Value,
-    scale: Value,
-    bias: Value | None = None,
+    x: GraphValue,
+    scale: GraphValue,
+    bias: GraphValue | None = None,
     *,
     axis: int = -1,
     epsilon: float = 1e-5,
@@ -151,14 +157,14 @@ def _layer_norm(
     return result, *(cast(each, element_type(stash_type)) for each in moments)
 
 
-def _lp_norm(c: Context, x: Value, *, axis: int = -1, p: int = 2) -> Any:
+def _lp_norm(c: Context, x: GraphValue, *, axis: int = -1, p: int = 2) -> Any:
     require(p in (1, 2), f"p={p}")
     norm = ops.sum(abs(x), axis, True) if p == 1 else ops.sqrt(ops.sum(x * x, axis, True))
     return ops.where(norm == 0, 0, x / norm)
 
 
 def _lrn(
-    c: Context, x: Value, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
+    c: Context, x: GraphValue, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
 ) -> Any:
     squares = (x * x).reshape(x.shape[0], 1, x.shape[1], product(x.shape[2:]))
     padding = (((size - 1) // 2, size // 2), (0, 0))
@@ -166,7 +172,7 @@ def _lrn(
     return x / (bias + alpha * means.reshape(x.shape)) ** beta
 
 
-def _spread(c: Context, parameter: Value, x: Value, axis: int, block_size: int) -> Any:
+def _spread(c: Context, parameter: GraphValue, x: GraphValue, axis: int, block_size: int) -> Any:
     """A scale or a zero point, for each element of `x`."""
     if block_size:
         return c.sizes.fitted(ops.take(parameter, c.graph.arange(x.shape[axis]) // block_size, axis), x.shape)
@@ -177,9 +183,9 @@ def _spread(c: Context, parameter: Value, x: Value, axis: int, block_size: int) 
 
 def _quantize(
     c: Context,
-    x: Value,
-    scale: Value,
-    zero: Value | None = None,
+    x: GraphValue,
+    scale: GraphValue,
+    zero: GraphValue | None = None,
     *,
     axis: int = 1,
     block_size: int = 0,
@@ -197,14 +203,14 @@ def _quantize(
 
 def _dequantize(
     c: Context,
-    x: Value,
-    scale: Value,
-    zero: Value | None = None,
+    x: GraphValue,
+    scale: GraphValue,
+    zero: GraphValue | None = None,
     *,
     axis: int = 1,
     block_size: int = 0,
     output_dtype: int = 0,
-) -> Value:
+) -> GraphValue:
     steps = cast(x, np.int32)
     if zero is not None:
         steps -= cast(_spread(c, zero, x, axis, block_size), np.int32)

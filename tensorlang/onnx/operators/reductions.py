@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tensorlang import ops
-from tensorlang.graph.value import Value
+from tensorlang.graph.value import GraphValue
 from tensorlang.onnx.context import Context, Converter, along, cast, rounded_once, widened
 from tensorlang.onnx.operators.indexing import reversed_along
 from tensorlang.ops.sizes import as_axes, as_axis, product
@@ -17,9 +17,9 @@ from tensorlang.ops.sizes import as_axes, as_axis, product
 _Axes = tuple[int, ...]
 
 
-def _reducing(function: Callable[[Value, _Axes, bool], Any]) -> Converter:
+def _reducing(function: Callable[[GraphValue, _Axes, bool], Any]) -> Converter:
     def convert(
-        c: Context, x: Value, axes: Any = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
+        c: Context, x: GraphValue, axes: Any = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
     ) -> Any:
         listed = c.numbers(axes) or ([] if noop_with_empty_axes else None)
         return cast(function(widened(x), as_axes(listed, x.ndim, "it"), bool(keepdims)), x.dtype)
@@ -27,7 +27,7 @@ def _reducing(function: Callable[[Value, _Axes, bool], Any]) -> Converter:
     return convert
 
 
-def _extreme(x: Value, axes: _Axes, keepdims: bool, greatest: bool = True) -> Any:
+def _extreme(x: GraphValue, axes: _Axes, keepdims: bool, greatest: bool = True) -> Any:
     """In ONNX that of nothing is the far end of the type."""
     element = x.node.type.element
     ends = (element.lowest, element.highest) if element.is_integer else (-math.inf, math.inf)
@@ -35,11 +35,11 @@ def _extreme(x: Value, axes: _Axes, keepdims: bool, greatest: bool = True) -> An
     return (ops.max if greatest else ops.min)(x, axes, keepdims, end)
 
 
-def _real(x: Value) -> Value:
+def _real(x: GraphValue) -> GraphValue:
     return x if x.node.type.element.is_float else x.astype(np.float64)
 
 
-def _mean(x: Value, axes: _Axes, keepdims: bool) -> Any:
+def _mean(x: GraphValue, axes: _Axes, keepdims: bool) -> Any:
     """That of integers is exact, and rounds toward zero."""
     if x.node.type.element.is_float:
         return ops.mean(x, axes, keepdims)
@@ -48,7 +48,7 @@ def _mean(x: Value, axes: _Axes, keepdims: bool) -> Any:
     return ops.where(total < 0, -(-total // count), total // count)
 
 
-def _log_sum_exp(x: Value, axes: _Axes, keepdims: bool) -> Any:
+def _log_sum_exp(x: GraphValue, axes: _Axes, keepdims: bool) -> Any:
     x = _real(x)
     peak = _extreme(x, axes, True)
     shift = ops.where(ops.isfinite(peak), peak, 0)
@@ -57,7 +57,9 @@ def _log_sum_exp(x: Value, axes: _Axes, keepdims: bool) -> Any:
 
 
 def _position(function: Callable[..., Any]) -> Converter:
-    def convert(c: Context, x: Value, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Any:
+    def convert(
+        c: Context, x: GraphValue, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0
+    ) -> Any:
         if not select_last_index:
             return function(x, axis, bool(keepdims))
         return (
@@ -67,7 +69,7 @@ def _position(function: Callable[..., Any]) -> Converter:
     return convert
 
 
-def _cumsum(c: Context, x: Value, axis: Value, *, exclusive: int = 0, reverse: int = 0) -> Any:
+def _cumsum(c: Context, x: GraphValue, axis: GraphValue, *, exclusive: int = 0, reverse: int = 0) -> Any:
     chosen = as_axis(c.number(axis), x.ndim, "it")
     terms = widened(reversed_along(x, chosen) if reverse else x)
     if exclusive:
@@ -77,17 +79,17 @@ def _cumsum(c: Context, x: Value, axis: Value, *, exclusive: int = 0, reverse: i
     return reversed_along(total, chosen) if reverse else total
 
 
-def _by_rows(function: Callable[[Context, Value, _Axes], Any]) -> Converter:
+def _by_rows(function: Callable[[Context, GraphValue, _Axes], Any]) -> Converter:
     """Before opset 13, a row was all the axes from `axis` on."""
 
-    def convert(c: Context, x: Value, *, axis: int | None = None) -> Any:
+    def convert(c: Context, x: GraphValue, *, axis: int | None = None) -> Any:
         first = as_axis((-1 if c.opset >= 13 else 1) if axis is None else axis, x.ndim, "it")
         return function(c, x, (first,) if c.opset >= 13 else tuple(range(first, x.ndim)))
 
     return convert
 
 
-def _log_softmax(c: Context, x: Value, axes: _Axes) -> Any:
+def _log_softmax(c: Context, x: GraphValue, axes: _Axes) -> Any:
     shifted = x - _extreme(x, axes, True)
     # The greatest term is 1, beside which the others would round away.
     others = ops.sum(ops.where(shifted == 0, 0, ops.exp(shifted)), axes, True)
@@ -95,7 +97,7 @@ def _log_softmax(c: Context, x: Value, axes: _Axes) -> Any:
     return shifted - ops.log1p(others + ties)
 
 
-def _hardmax(c: Context, x: Value, axes: _Axes) -> Any:
+def _hardmax(c: Context, x: GraphValue, axes: _Axes) -> Any:
     rows = x.reshape([*x.shape[: axes[0]], product(x.shape[n] for n in axes), *x.shape[axes[-1] + 1 :]])
     places = along(c.graph.arange(rows.shape[axes[0]]), axes[0], rows.ndim)
     never_empty = ops.pad(
@@ -104,7 +106,7 @@ def _hardmax(c: Context, x: Value, axes: _Axes) -> Any:
     return (places == ops.argmax(never_empty, axes[0], True)).reshape(x.shape)
 
 
-_REDUCTIONS: dict[str, Callable[[Value, _Axes, bool], Any]] = {
+_REDUCTIONS: dict[str, Callable[[GraphValue, _Axes, bool], Any]] = {
     "ReduceL1": lambda x, *over: ops.sum(abs(x), *over),
     "ReduceL2": lambda x, *over: ops.sqrt(ops.sum(ops.square(_real(x)), *over)),
     "ReduceLogSum": lambda x, *over: ops.log(ops.sum(_real(x), *over)),

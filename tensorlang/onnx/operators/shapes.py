@@ -10,7 +10,7 @@ import numpy as np
 
 from tensorlang import ops
 from tensorlang.errors import DefinitionError
-from tensorlang.graph.value import Value
+from tensorlang.graph.value import GraphValue
 from tensorlang.ir import make
 from tensorlang.onnx.context import Context, Converter, cast, require, widened
 from tensorlang.onnx.known import is_whole
@@ -19,7 +19,7 @@ from tensorlang.onnx.sizes import common_size
 from tensorlang.ops.sizes import as_axes, as_axis, as_integer, product, same_size, size, size_node
 
 
-def _constant(c: Context, **attributes: Any) -> Value:
+def _constant(c: Context, **attributes: Any) -> GraphValue:
     require(len(attributes) == 1, "a constant with several values")
     ((name, value),) = attributes.items()
     if name == "value":
@@ -28,12 +28,14 @@ def _constant(c: Context, **attributes: Any) -> Value:
     return c.constant(value, np.float32 if name.startswith("value_float") else np.int64)
 
 
-def _constant_of_shape(c: Context, shape: Value, *, value: Any = None) -> Any:
+def _constant_of_shape(c: Context, shape: GraphValue, *, value: Any = None) -> Any:
     filler = c.graph.constant(np.float32(0) if value is None else value)
     return ops.broadcast_to(filler.reshape(()), c.numbers(shape))
 
 
-def _range(c: Context, start: Value, limit: Value, delta: Value, *, stash_type: int = 1) -> Any:
+def _range(
+    c: Context, start: GraphValue, limit: GraphValue, delta: GraphValue, *, stash_type: int = 1
+) -> Any:
     first, end, step = numbers = list(map(c.number, (start, limit, delta)))
     require(isinstance(step, int | float) and step, f"a step of {step}")
     if all(isinstance(each, float) for each in numbers):
@@ -51,12 +53,12 @@ def _ceiling(distance: Any, step: int) -> Any:
     return (distance + step - 1) // step if step > 0 else (-distance - step - 1) // -step
 
 
-def _eye_like(c: Context, x: Value, *, dtype: int | None = None, k: int = 0) -> Value:
+def _eye_like(c: Context, x: GraphValue, *, dtype: int | None = None, k: int = 0) -> GraphValue:
     rows, columns = map(c.graph.arange, x.shape)
     return cast(rows[:, None] + k == columns, x.dtype if dtype is None else element_type(dtype))
 
 
-def _reshape(c: Context, x: Value, shape: Value, *, allowzero: int = 0) -> Value:
+def _reshape(c: Context, x: GraphValue, shape: GraphValue, *, allowzero: int = 0) -> GraphValue:
     wanted = c.numbers(shape)
     copied = [n for n, new in enumerate(wanted) if same_size(new, 0) and not allowzero]
     for axis, (own, new) in enumerate(zip(x.shape, wanted, strict=False)):
@@ -70,12 +72,12 @@ def _reshape(c: Context, x: Value, shape: Value, *, allowzero: int = 0) -> Value
     return x.reshape([x.shape[n] if n in copied else new for n, new in enumerate(wanted)])
 
 
-def _flatten(c: Context, x: Value, *, axis: int = 1) -> Value:
+def _flatten(c: Context, x: GraphValue, *, axis: int = 1) -> GraphValue:
     require(-x.ndim <= axis <= x.ndim, f"axis {axis} at rank {x.ndim}")
     return x.reshape([product(x.shape[:axis]), product(x.shape[axis:])])
 
 
-def _squeeze(c: Context, x: Value, axes: Any = None) -> Value:
+def _squeeze(c: Context, x: GraphValue, axes: Any = None) -> GraphValue:
     dropped = _axes_of_one(c, x) if axes is None else as_axes(c.numbers(axes), x.ndim, "it")
     for axis, own in enumerate(x.shape):
         if axis in dropped:
@@ -89,7 +91,7 @@ def _squeeze(c: Context, x: Value, axes: Any = None) -> Value:
     return x.reshape([own for n, own in enumerate(x.shape) if n not in dropped])
 
 
-def _axes_of_one(c: Context, x: Value) -> list[int]:
+def _axes_of_one(c: Context, x: GraphValue) -> list[int]:
     """A named size counts as 1 only where the declared shape of the result has no room for it."""
     ones = [n for n, each in enumerate(x.shape) if c.sizes.is_at_most(each, 1) and not same_size(each, 0)]
     named = [n for n, each in enumerate(x.shape) if n not in ones and not isinstance(each, int)]
@@ -100,13 +102,13 @@ def _axes_of_one(c: Context, x: Value) -> list[int]:
     return ones + sorted(named, key=lambda n: str(x.shape[n]) in declared)[:excess]
 
 
-def _unsqueeze(c: Context, x: Value, axes: Any) -> Value:
+def _unsqueeze(c: Context, x: GraphValue, axes: Any) -> GraphValue:
     listed, sizes = c.numbers(axes), iter(x.shape)
     added = as_axes(listed, x.ndim + len(listed), "it")
     return x.reshape([1 if n in added else next(sizes) for n in range(x.ndim + len(listed))])
 
 
-def _expand(c: Context, x: Value, shape: Value) -> Any:
+def _expand(c: Context, x: GraphValue, shape: GraphValue) -> Any:
     given = c.numbers(shape)
     wanted = c.sizes.broadcast_shape(x.shape, given)
     for own, whole in zip(reversed(given), reversed(wanted), strict=False):
@@ -114,20 +116,22 @@ def _expand(c: Context, x: Value, shape: Value) -> Any:
     return ops.broadcast_to(c.sizes.fitted(x, wanted), wanted)
 
 
-def _tile(c: Context, x: Value, repeats: Value) -> Any:
+def _tile(c: Context, x: GraphValue, repeats: GraphValue) -> Any:
     pairs = list(zip(c.numbers(repeats), x.shape, strict=True))
     spaced = x.reshape([n for _, own in pairs for n in (1, own)])
     return ops.broadcast_to(spaced, [n for pair in pairs for n in pair]).reshape(list(map(product, pairs)))
 
 
-def _concat(c: Context, *parts: Value, axis: int) -> Any:
+def _concat(c: Context, *parts: GraphValue, axis: int) -> Any:
     rank = parts[0].ndim
     others = [n for n in range(rank) if n != as_axis(axis, rank, "it")]
     common = {n: common_size([x.shape[n] for x in parts]) for n in others}
     return ops.concatenate([c.sizes.resized(x, common) for x in parts], axis)
 
 
-def _split(c: Context, x: Value, split: Any = None, *, axis: int = 0, num_outputs: int | None = None) -> Any:
+def _split(
+    c: Context, x: GraphValue, split: Any = None, *, axis: int = 0, num_outputs: int | None = None
+) -> Any:
     length, count = x.shape[as_axis(axis, x.ndim, "it")], num_outputs or c.outputs
     each = (length + count - 1) // count
     cuts = [*(c.sizes.least(each * n, length) for n in range(count)), length]
@@ -140,7 +144,13 @@ def _split(c: Context, x: Value, split: Any = None, *, axis: int = 0, num_output
 
 
 def _pad(
-    c: Context, x: Value, pads: Value, value: Value | None = None, axes: Any = None, *, mode: str = "constant"
+    c: Context,
+    x: GraphValue,
+    pads: GraphValue,
+    value: GraphValue | None = None,
+    axes: Any = None,
+    *,
+    mode: str = "constant",
 ) -> Any:
     chosen, amounts = as_axes(c.numbers(axes) or None, x.ndim, "it"), c.numbers(pads)
     widths: list[list[Any]] = [[0, 0]] * x.ndim
@@ -149,7 +159,7 @@ def _pad(
         widths[axis] = [c.sizes.greatest(n, 0) for n in pair]
         cuts[axis] = [width - n for n, width in zip(pair, widths[axis], strict=True)]
 
-    def cropped(y: Value) -> Any:
+    def cropped(y: GraphValue) -> Any:
         stops = [length - after for length, (_, after) in zip(y.shape, cuts, strict=True)]
         is_uncut = all(same_size(cut, 0) for pair in cuts for cut in pair)
         return y if is_uncut else ops.slice(y, [before for before, _ in cuts], stops)
@@ -164,7 +174,7 @@ def _pad(
     return cropped(ops.where(inside, ops.pad(x, widths), value.reshape(())))
 
 
-def _depth_to_space(c: Context, x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
+def _depth_to_space(c: Context, x: GraphValue, *, blocksize: int, mode: str = "DCR") -> GraphValue:
     (batch, channels, height, width), b = x.shape, as_integer(blocksize, "blocksize", 1)
     depth = channels // (b * b)
     if mode == "DCR":
@@ -174,7 +184,7 @@ def _depth_to_space(c: Context, x: Value, *, blocksize: int, mode: str = "DCR") 
     return blocks.reshape(batch, depth, height * b, width * b)
 
 
-def _space_to_depth(c: Context, x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
+def _space_to_depth(c: Context, x: GraphValue, *, blocksize: int, mode: str = "DCR") -> GraphValue:
     (batch, channels, height, width), b = x.shape, as_integer(blocksize, "blocksize", 1)
     blocks = x.reshape(batch, channels, height // b, b, width // b, b)
     order = (0, 3, 5, 1, 2, 4) if mode == "DCR" else (0, 1, 3, 5, 2, 4)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from tensorlang import ops
-from tensorlang.graph.value import Value
+from tensorlang.graph.value import GraphValue
 from tensorlang.onnx.context import Context, Converter, require, rounded_once
 from tensorlang.ops.sizes import Size, as_integer, is_one, same_size, size
 
@@ -26,7 +26,7 @@ class _Window(NamedTuple):
 
 def _window(
     c: Context,
-    x: Value,
+    x: GraphValue,
     *,
     kernel_shape: Sequence[Size],
     strides: Sequence[int] = (),
@@ -61,15 +61,17 @@ def _window(
     return window
 
 
-def _as_images(x: Value) -> Value:
+def _as_images(x: GraphValue) -> GraphValue:
     return x if x.ndim == 4 else x[:, :, None]
 
 
-def _like(x: Value, images: Value) -> Value:
+def _like(x: GraphValue, images: GraphValue) -> GraphValue:
     return images if x.ndim == 4 else images[:, :, 0]
 
 
-def _conv(c: Context, x: Value, w: Value, bias: Value | None = None, *, group: int = 1, **rest: Any) -> Value:
+def _conv(
+    c: Context, x: GraphValue, w: GraphValue, bias: GraphValue | None = None, *, group: int = 1, **rest: Any
+) -> GraphValue:
     window = _window(c, x, **{"kernel_shape": w.shape[2:], **rest})
     filters = size(w.shape[0] // as_integer(group, "group", 1) * group)
     images, w = _as_images(c.sizes.resized(x, {1: w.shape[1] * group})), c.sizes.resized(w, {0: filters})
@@ -77,13 +79,13 @@ def _conv(c: Context, x: Value, w: Value, bias: Value | None = None, *, group: i
     return _like(x, ops.conv2d(images, _as_images(w), bias, *window[1:4], group))
 
 
-def _max_pool(c: Context, x: Value, *, storage_order: int = 0, **rest: Any) -> Value:
+def _max_pool(c: Context, x: GraphValue, *, storage_order: int = 0, **rest: Any) -> GraphValue:
     require(c.outputs == 1, "the output of indices")
     w = _window(c, x, **rest)
     return _like(x, ops.max_pool2d(_as_images(x), w.extents, w.stride, w.whole_padding, w.dilation))
 
 
-def _average_pool(c: Context, x: Value, *, count_include_pad: int = 0, **rest: Any) -> Value:
+def _average_pool(c: Context, x: GraphValue, *, count_include_pad: int = 0, **rest: Any) -> GraphValue:
     w, images = _window(c, x, **rest), _as_images(x)
     padding = w.whole_padding
     if count_include_pad and not all(same_size(more, 0) for more in w.overhang):  # which never counts
@@ -94,7 +96,7 @@ def _average_pool(c: Context, x: Value, *, count_include_pad: int = 0, **rest: A
     )
 
 
-def _lp_pool(c: Context, x: Value, *, p: int = 2, **rest: Any) -> Any:
+def _lp_pool(c: Context, x: GraphValue, *, p: int = 2, **rest: Any) -> Any:
     w = _window(c, x, **rest)
     means = ops.avg_pool2d(
         _as_images(abs(x) ** p), w.extents, w.stride, w.whole_padding, w.dilation, "NCHW", True

@@ -8,7 +8,7 @@ import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from tensorlang.graph.value import Value
+from tensorlang.graph.value import GraphValue
 from tensorlang.lang.expression import Expr
 from tensorlang.tracing.state import kinds
 from tensorlang.tracing.state.read_set import MISSING, Capture, ReadSet, attribute, slots_of
@@ -21,14 +21,14 @@ class EscapedTracers:
         # A class's namespace is written through the class.
         classes = (each for each in reads.captures.values() if isinstance(each.value, type) and each.links)
         self._classes = {id(each.links[-1]): each.value for each in classes}
-        self.values: list[Value] = []
+        self.values: list[GraphValue] = []
         self._holders: list[Capture] = []
         for holder in reads.changed:
             count = len(self.values)
             self._replace(holder, self._collect)
             self._holders += [holder] * (len(self.values) > count)
 
-    def _collect(self, value: Value) -> Value:
+    def _collect(self, value: GraphValue) -> GraphValue:
         self.values.append(value)
         return value
 
@@ -75,14 +75,14 @@ class EscapedTracers:
         else:
             mapping[key] = item
 
-    def _replace(self, holder: Capture, change: Callable[[Value], Any]) -> None:
+    def _replace(self, holder: Capture, change: Callable[[GraphValue], Any]) -> None:
         seen: set[int] = set()
 
         def replaced(value: Any) -> Any:
             kind = type(value)
             if issubclass(kind, Expr):
                 return change(value) if self._trace.example else value
-            if issubclass(kind, Value):
+            if issubclass(kind, GraphValue):
                 return change(value) if value.graph is self._trace else value
             if kinds.is_atom(value) or id(value) in self._reads.captures or id(value) in seen:
                 return value

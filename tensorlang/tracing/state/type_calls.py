@@ -8,13 +8,13 @@ import threading
 from types import CodeType, FrameType
 from typing import Any
 
-from tensorlang.graph.value import Value
+from tensorlang.graph.value import GraphValue
 
 _lock = threading.RLock()  # two traces may have the same globals
 
 
 def _python_type(*given: Any, **named: Any) -> Any:
-    is_tracer = len(given) == 1 and issubclass(type(given[0]), Value)
+    is_tracer = len(given) == 1 and issubclass(type(given[0]), GraphValue)
     return getattr(given[0], "python_type", type(given[0])) if is_tracer else type(*given, **named)
 
 
