@@ -81,7 +81,7 @@ def _gather(out: Writer, access: Access) -> Value:
 def _gather_out_of_line(out: Writer, access: Access) -> Value:
     """A stencil has many wide gathers at its edges, and each would take longer to compile than its loop."""
     vector = constant(0, access.element, access.lanes)
-    name = f"gather.{vector.suffix}"
+    name = out.module.private(f"gather.{vector.suffix}")
     if name not in out.module.globals:
         helper = Writer(out.module)
         first, offsets = helper.fresh("ptr"), helper.fresh("i64", access.lanes)
@@ -124,7 +124,7 @@ def _gathers_natively(out: Writer, access: Access, mask: Value) -> bool:
 
 
 def _zeros(out: Writer, zero: Value) -> Value:
-    name = f"zeros.{zero.suffix}"
+    name = out.module.private(f"zeros.{zero.suffix}")
     out.module.globals.setdefault(name, f"@{name} = private constant {zero.type} zeroinitializer")
     return Value(f"@{name}", "ptr")
 
@@ -148,7 +148,7 @@ def _call_helper(out: Writer, access: Access, mask: Value, value: Value | None) 
     offsets = None if access.is_dense else access.offset_vector(out)
     vector = constant(0, access.element, access.lanes)
     verbs = ("load", "store") if access.is_dense else ("gather", "scatter")
-    name = f"{out.module.name}.masked_{verbs[value is not None]}.{vector.suffix}"
+    name = out.module.private(f"masked_{verbs[value is not None]}.{vector.suffix}")
     if name not in out.module.globals:
         _define_helper(Writer(out.module), name, access, value is not None)
     arguments = [given for given in (access.first, bits, offsets, value) if given is not None]

@@ -85,7 +85,7 @@ def integers(numbers: Sequence[int], element: str = "i64") -> Value:
 
 class ModuleWriter:
     def __init__(self, target: Target, name: str = "tensorlang") -> None:
-        self.target, self.name = target, name  # its private symbols start with the name
+        self.target, self.name = target, name
         self.globals: dict[str, str] = {}  # the declaration or definition of each symbol
 
     def text(self) -> str:
@@ -97,8 +97,12 @@ class ModuleWriter:
         head = f'target triple = "{self.target.triple}"', _ROOM_FOR_IMPORTS.format(self.name)
         return "\n\n".join([*head, *self.globals.values(), f"attributes #0 = {{ {attributes} }}\n"])
 
+    def private(self, stem: str) -> str:
+        """A symbol that no other module has, since they are merged for export."""
+        return f"{self.name}.{stem}"
+
     def variable(self, definition: str) -> Value:
-        name = f"@{self.name}.data{len(self.globals)}"
+        name = "@" + self.private(f"data{len(self.globals)}")
         self.globals[name] = f"{name} = internal {definition}"
         return Value(name, "ptr")
 

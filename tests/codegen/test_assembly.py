@@ -153,9 +153,19 @@ def test_three_narrowed_bytes_compile(target):
     assert "nest:" in assembly(elementwise(lambda a: Cast(INT8, a), [UINT64], 3), target)
 
 
-def test_the_helpers_of_two_nests_fit_in_one_module():
-    X = tl.Placeholder("N", "int8")
-    s = tl.Schedule([tl.Compute("N", lambda i: X[i] + 1), tl.Compute("N", lambda i: X[i] * X[i])])
+@pytest.mark.parametrize(
+    ("read", "helper"),
+    [
+        (lambda X, y, x: X[y, x], "masked_load"),
+        (lambda X, y, x: tl.where(y > X[y, 0], X[y - 1, x], 0), "zeros"),
+    ],
+)
+def test_the_helpers_of_two_nests_fit_in_one_module(read, helper):
+    shape = "H", "W" if helper == "masked_load" else 64
+    X = tl.Placeholder(shape, "int8")
+    s = tl.Schedule([tl.Compute(shape, lambda y, x, n=n: read(X, y, x) + n) for n in (1, 2)])
     for output in s.outputs:
-        s[output].vectorize(s[output].axes[0], 32)
-    assert tl.build(s).assembly
+        s[output].vectorize(s[output].axes[1], 32)
+    kernel = tl.build(s, target="x86-64")
+    assert len(set(re.findall(rf"@(nest_\w+)\.{helper}", kernel.llvm_ir))) == 2
+    assert kernel.assembly
