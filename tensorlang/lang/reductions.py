@@ -122,7 +122,7 @@ def standard_reduction(name: str, value: Operand, axes: Axes, dtype: DTypeLike =
     result = _stored(common_type(value)) if dtype is None else as_dtype(dtype)
     if dtype is None and name in ("sum", "prod") and not result.is_float:
         result = UINT64 if result.kind == "uint" else INT64
-    working = _working_type(result)
+    working = working_type(result)
     combiner = standard_combiner(name, working)
     element = cast(value if result.is_quantized else Operand(cast(value, result), False), working)
     total = Reduced(Reduction(combiner, (element,), combiner.identity, tuple(axes), tuple(axes.values())))
@@ -133,7 +133,7 @@ def extreme_from(name: str, expr: ExprLike, axis: AxisLike, initial: ExprLike) -
     """The "max" or "min" of `initial` and the values, so that an axis may be empty."""
     value, axes = operand(expr), as_axes(axis, name)
     result = _stored(common_type(value))
-    working = _working_type(result)
+    working = working_type(result)
     combiner = standard_combiner(name, working).replace(name="reduce")
     start = convert(operand(initial), working)
     found = Reduced(Reduction(combiner, (cast(value, working),), (start,), tuple(axes), tuple(axes.values())))
@@ -144,7 +144,8 @@ def _stored(dtype: DType) -> DType:
     return INT64 if dtype == INDEX else dtype
 
 
-def _working_type(dtype: DType) -> DType:
+def working_type(dtype: DType) -> DType:
+    """The type in which several steps of arithmetic are done before one rounding."""
     return FLOAT32 if dtype.is_quantized or (dtype.is_float and dtype.bits < 32) else dtype
 
 
@@ -169,7 +170,7 @@ def _position(extreme: str, beats: Op, value: Operand, axes: Axes) -> Expr:
         flat = make.add(make.mul(flat, extent), var)
     count = functools.reduce(make.mul, axes.values())
     position_type = INT32 if isinstance(count, ir.Int) and count.value < INT32.highest else INT64
-    dtype = _working_type(_stored(common_type(value)))
+    dtype = working_type(_stored(common_type(value)))
     best, new = ir.Var.fresh("best", dtype), ir.Var.fresh("value", dtype)
     best_at, new_at = ir.Var.fresh("best_at", position_type), ir.Var.fresh("at", position_type)
     better, tied = make.binary(beats, new, best), make.eq(new, best)

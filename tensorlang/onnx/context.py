@@ -17,9 +17,9 @@ from tensorlang import ops
 from tensorlang.errors import DefinitionError
 from tensorlang.graph.graph import Graph
 from tensorlang.graph.value import GraphValue
+from tensorlang.lang.reductions import working_type
 from tensorlang.onnx.known import Known
 from tensorlang.onnx.sizes import Sizes
-from tensorlang.ops.reductions import working_type
 from tensorlang.ops.sizes import Size
 
 Converter = Callable[..., Any]  # gives a value, or a sequence of them

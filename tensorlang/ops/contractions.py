@@ -14,11 +14,10 @@ from tensorlang.ir.types import DType
 from tensorlang.lang import reductions
 from tensorlang.lang.expression import Expr
 from tensorlang.lang.promotion import common_type
-from tensorlang.lang.reductions import ReduceAxis
+from tensorlang.lang.reductions import ReduceAxis, working_type
 from tensorlang.lang.tensor import Compute, Tensor
 from tensorlang.ops.broadcast import broadcast_shapes
 from tensorlang.ops.operator import Definition, Kind
-from tensorlang.ops.reductions import working_type
 from tensorlang.ops.sizes import Size, is_one, same_size
 from tensorlang.ops.structured import operator, variadic
 

@@ -11,14 +11,14 @@ import numpy as np
 
 from tensorlang.errors import DefinitionError
 from tensorlang.ir.printer import show_shape
-from tensorlang.ir.types import FLOAT32, FLOAT64, INT64, UINT64, DType
+from tensorlang.ir.types import FLOAT64, INT64, UINT64, DType
 from tensorlang.lang import reductions
 from tensorlang.lang.dtypes import DTypeLike, as_dtype, public_dtype
 from tensorlang.lang.expression import Expr
 from tensorlang.lang.functions import element_function, maximum, square
 from tensorlang.lang.promotion import Operand, cast, common_type, promote_types
 from tensorlang.lang.recurrence import Recurrence
-from tensorlang.lang.reductions import ReduceAxis
+from tensorlang.lang.reductions import ReduceAxis, working_type
 from tensorlang.lang.tensor import Compute, Tensor
 from tensorlang.ops.broadcast import broadcast_read, broadcast_shapes
 from tensorlang.ops.gather import flattened
@@ -29,11 +29,6 @@ from tensorlang.ops.structured import operator, with_index
 _exp, _sqrt = element_function("exp"), element_function("sqrt")
 
 _Fold = Callable[[Expr, list[ReduceAxis]], Expr]
-
-
-def working_type(dtype: DType) -> DType:
-    """The type in which several steps of arithmetic are done before one rounding."""
-    return FLOAT32 if dtype.is_quantized or (dtype.is_float and dtype.bits < 32) else dtype
 
 
 def mean_type(x: Tensor) -> DType:

@@ -19,11 +19,11 @@ from tensorlang.lang import reductions
 from tensorlang.lang.expression import Expr
 from tensorlang.lang.functions import maximum, minimum
 from tensorlang.lang.pad import pad
-from tensorlang.lang.reductions import ReduceAxis
+from tensorlang.lang.reductions import ReduceAxis, working_type
 from tensorlang.lang.tensor import Compute, Tensor
 from tensorlang.ops.contractions import product_type
 from tensorlang.ops.operator import Definition, Kind
-from tensorlang.ops.reductions import mean_type, working_type
+from tensorlang.ops.reductions import mean_type
 from tensorlang.ops.sizes import Size, as_integer, entries, same_size, size
 from tensorlang.ops.structured import operator, with_index
 from tensorlang.ops.winograd import by_winograd, can_use_winograd
