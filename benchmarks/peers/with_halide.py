@@ -20,6 +20,8 @@ TARGET = hl.get_host_target()
 LANES = TARGET.natural_vector_size(hl.Float(32))
 TILE_ROWS, TILE_COLUMNS = 6, LANES * (2 if LANES == 8 else 4)  # what the registers hold
 GUARD = hl.TailStrategy.GuardWithIf
+# With its usual beam of 32, Adams2019 searches these for minutes, or in many gigabytes.
+_NARROW_BEAMS = {"local_laplacian": 1, "bilateral_grid": 4, "nl_means": 8}
 
 x, y, c, xi, yi, ci, block = map(hl.Var, ("x", "y", "c", "xi", "yi", "ci", "block"))
 
@@ -270,9 +272,10 @@ def compiled(job: Job, algorithm: Callable[..., Algorithm], autoscheduler: str |
     if autoscheduler:
         (plugin,) = Path(hl.__file__).parent.rglob(f"*autoschedule_{autoscheduler.lower()}.*")
         hl.load_plugin(str(plugin))
-        pipeline.apply_autoscheduler(
-            TARGET, hl.AutoschedulerParams(autoscheduler, {"parallelism": str(job.threads)})
-        )
+        settings = {"parallelism": str(job.threads)}
+        if autoscheduler == "Adams2019" and job.workload.op in _NARROW_BEAMS:
+            settings["beam_size"] = str(_NARROW_BEAMS[job.workload.op])
+        pipeline.apply_autoscheduler(TARGET, hl.AutoschedulerParams(autoscheduler, settings))
     else:
         schedule()
     return Call(functools.partial(pipeline.compile_to_callable(parameters, TARGET), *buffers))
