@@ -5,6 +5,7 @@ import functools
 import inspect
 import itertools
 import pstats
+import re
 import sys
 
 import numpy as np
@@ -71,3 +72,25 @@ def test_stages_placed_inside_each_other_stop_at_the_limit_on_depth():
         s[producer].compute_at(reader, s[reader].axes[0])
     with pytest.raises(tl.ScheduleError, match="would be 101 loops deep; the limit is 100"):
         tl.lower(s)
+
+
+@pytest.mark.parametrize("slides", [False, True])
+def test_a_long_row_of_loops_makes_no_large_function(slides):
+    X, places = tl.Placeholder(300, "int32"), tl.Placeholder(300, "int32")
+    stages = [tl.Compute(300, lambda i: X[places[i]])]
+    for n in range(299, 259, -1):
+        stages.append(tl.Compute(n, lambda i, T=stages[-1]: T[i] + T[i + 1]))
+    *producers, out = stages
+    s = tl.Schedule(out)
+    band, rest = s[out].split(s[out].axes[0], 128)
+    step, _ = s[out].split(rest, 16)
+    s[out].parallel(band)
+    for each in producers:
+        s[each].compute_at(out, step).store_at(out, band if slides else step).vectorize(s[each].axes[0], 8)
+    kernel = tl.build(s, [X, places])
+    loops = [len(re.findall(r"= phi i64", body)) for body in kernel.llvm_ir.split("\ndefine ")]
+    assert max(loops) < 20 < sum(loops)
+    x = np.arange(300, dtype=np.int32)
+    np.testing.assert_array_equal(kernel(x, x[::-1]), tl.evaluate(out, {X: x, places: x[::-1]}))
+    with pytest.raises(tl.BoundsError, match="index 300"):
+        kernel(x, x + 1)

@@ -30,6 +30,8 @@ from tensorlang.target import CACHE_LINE
 
 REPORT = Value("%report", "ptr")
 _SLOTS = Value("%slots", "ptr")
+# In a row. LLVM's time grows faster than a function does, so each of a longer row gets a function of its own.
+_MOST_LOOPS = 32
 
 
 def scratch_text(opening: str, buffer: Buffer) -> list[str]:
@@ -48,10 +50,13 @@ class ModuleState:
     def __init__(self, module: ModuleWriter, bodies: Sequence[Stmt], aliased: Sequence[Buffer] = ()) -> None:
         self.module, self._aliased = module, aliased
         self.messages: list[Message] = []
-        self.task_numbers = itertools.count()
+        self.function_numbers = itertools.count()
         self.stack_bytes = 0
         self.stored: dict[object, frozenset[Buffer]] = {}  # the buffers that each statement writes
+        self.with_loops: set[object] = set()  # the statements that are or hold one
         for node in walk(*bodies, enter=lambda node: isinstance(node, Stmt)):
+            if isinstance(node, For) or not self.with_loops.isdisjoint(node.children):
+                self.with_loops.add(node)
             inner = [self.stored[child] for child in node.children if isinstance(child, Stmt)]
             self.stored[node] = frozenset([node.buffer] if isinstance(node, Store) else ()).union(*inner)
         self._codes: dict[Message, int] = {}
@@ -129,7 +134,8 @@ class Frame:
             case _:
                 raise AssertionError(f"this was not lowered:\n{statement}")
 
-    def _block(self, statements: Iterable[Stmt]) -> None:
+    def _block(self, statements: Sequence[Stmt]) -> None:
+        is_long = sum(each in self.shared.with_loops for each in statements) > _MOST_LOOPS
         hidden: list[tuple[Name, Value | None]] = []
         live: dict[Buffer, int | Value] = {}  # a slot, or a pointer into the stack
         for statement in statements:
@@ -141,6 +147,8 @@ class Frame:
                     hidden.append((buffer, self.expressions.bind(buffer, pointer)))
                 case Free(buffer) if buffer in live:
                     self._give_back(live.pop(buffer))
+                case _ if is_long and statement in self.shared.with_loops:
+                    self._out_of_line(statement)
                 case _:
                     self.statement(statement)
         for storage in live.values():
@@ -197,9 +205,8 @@ class Frame:
             self.expressions.bind(var, previous)
         self._loop_depth -= 1
 
-    def _parallel(self, var: Var, begin: Value, end: Value, body: Stmt) -> None:
-        out = self.out
-        name = f"{out.module.name}.task{next(self.shared.task_numbers)}"
+    def _outlined(self, name: str, bounds: int, write: Callable[[Frame, list[Value]], None]) -> list[Value]:
+        """Define a function of that many loop bounds, and return the arguments that follow them."""
         captures: dict[Name, tuple[Value, Value]] = {}  # the argument and the parameter
 
         def capture(used: Name) -> Value:
@@ -207,15 +214,27 @@ class Frame:
                 argument = self.expressions.look_up(used)
                 if argument.number is not None:
                     return argument
-                captures[used] = argument, task.out.fresh(argument.element, argument.lanes)
+                captures[used] = argument, frame.out.fresh(argument.element, argument.lanes)
             return captures[used][1]
 
-        task = Frame(self.shared, capture)
-        chunk = [task.out.fresh("i64"), task.out.fresh("i64")]
-        task.loop(var, chunk[0], chunk[1], body)
+        frame = Frame(self.shared, capture)
+        ends = [frame.out.fresh("i64") for _ in range(bounds)]
+        write(frame, ends)
         inner = [self.shared.parameter(used, parameter) for used, (_, parameter) in captures.items()]
-        task.define(f"{name}.loop", "internal i32", [*chunk, REPORT, *inner], "noinline")
-        captured = [REPORT, *(argument for argument, _ in captures.values())]
+        frame.define(name, "internal i32", [*ends, REPORT, *inner], "noinline")
+        return [REPORT, *(argument for argument, _ in captures.values())]
+
+    def _out_of_line(self, statement: Stmt) -> None:
+        name = self.out.module.private(f"stage{next(self.shared.function_numbers)}")
+        captured = self._outlined(name, 0, lambda frame, _: frame.statement(statement))
+        self._after_call(self.out.call(name, captured, "i32"), statement)
+
+    def _parallel(self, var: Var, begin: Value, end: Value, body: Stmt) -> None:
+        out = self.out
+        name = out.module.private(f"task{next(self.shared.function_numbers)}")
+        captured = self._outlined(
+            f"{name}.loop", 2, lambda task, ends: task.loop(var, ends[0], ends[1], body)
+        )
 
         layout = f"<{{{', '.join(value.type for value in captured)}}}>"
         closure = out.alloca(layout)
@@ -231,6 +250,10 @@ class Frame:
 
         self._fence()
         code = out.call(abi.PARALLEL, [Value(f"@{name}", "ptr"), closure, begin, end], "i32")
+        self._after_call(code, body)
+
+    def _after_call(self, code: Value, body: Stmt) -> None:
+        out = self.out
         self.expressions.forget(self.shared.stored[body])
         failed, after = out.label("failed"), out.label("after")
         out.branch(out.compare("ne", code, 0), failed, after, unlikely=True)
