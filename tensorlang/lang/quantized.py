@@ -75,3 +75,8 @@ class QuantizedArray:
 def public_array(data: npt.NDArray[Any], dtype: DType) -> npt.NDArray[Any] | QuantizedArray:
     """What a caller gets for an array that stores elements of that type."""
     return QuantizedArray(data, dtype) if dtype.is_quantized else data
+
+
+def stored_array(value: Any) -> npt.NDArray[Any]:
+    """What holds the elements, which for a quantized array is its raw integers."""
+    return value.data if isinstance(value, QuantizedArray) else np.asarray(value)

@@ -14,7 +14,7 @@ import numpy as np
 
 from tensorlang.errors import ArgumentError, BoundsError
 from tensorlang.graph.node import Node
-from tensorlang.lang.quantized import QuantizedArray
+from tensorlang.lang.quantized import QuantizedArray, stored_array
 from tensorlang.tracing.functionalization import ArrayRef, Certainty
 from tensorlang.tracing.trace import Trace
 
@@ -79,7 +79,7 @@ class Epilogue:
         arrays |= {ref: outputs[n] for ref, n in self._outputs.items()}
         for ref, shares in self._views.items():
             base = arrays[ref.base]
-            array = np.ravel(_stored(base)) if ref.is_ravel else _stored(base).view()
+            array = np.ravel(stored_array(base)) if ref.is_ravel else stored_array(base).view()
             for step in ref.steps:
                 array = self._replay(step, array, outputs)
             if shares is Certainty.NO or (shares is Certainty.IF_ROW_MAJOR and not _are_row_major(leaves)):
@@ -107,9 +107,5 @@ class Epilogue:
         return np.einsum(attributes["subscripts"], array)
 
 
-def _stored(leaf: Any) -> Any:
-    return leaf.data if isinstance(leaf, QuantizedArray) else np.asarray(leaf)
-
-
 def _are_row_major(leaves: Sequence[Any]) -> bool:
-    return all(_stored(leaf).flags.c_contiguous for leaf in leaves)
+    return all(stored_array(leaf).flags.c_contiguous for leaf in leaves)

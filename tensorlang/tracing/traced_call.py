@@ -17,11 +17,12 @@ from tensorlang.graph.node import Node, Type
 from tensorlang.graph.value import GraphValue
 from tensorlang.ir.expr import Int, Var
 from tensorlang.lang.expression import Expr
-from tensorlang.lang.quantized import QuantizedArray
+from tensorlang.lang.quantized import QuantizedArray, stored_array
 from tensorlang.lang.tensor import Constant
 from tensorlang.ops.arguments import element_type
 from tensorlang.tracing.epilogue import Epilogue
 from tensorlang.tracing.pytree import flatten, is_static, parts, tree_map
+from tensorlang.tracing.refusals import users_line
 from tensorlang.tracing.results import ArgumentRef, Output, Results, as_it_is
 from tensorlang.tracing.state.clone import Cloner
 from tensorlang.tracing.state.escapes import EscapedTracers
@@ -122,6 +123,7 @@ class TracedCall:
                     "a traced array has no value until the kernels run, so it cannot become text. Return it, "
                     f"and format it outside the jitted function.\n{self.trace.printed_at}"
                 )
+            self._check_arguments_unchanged()
             self.results = Results(*results, Epilogue(self.trace))
         except BaseException:
             self.escaped.undo()
@@ -144,6 +146,16 @@ class TracedCall:
                 "twice, in its arguments or from outside them. Pass it once, or pass a copy."
             )
         return TracedCall(replace(call, keeps_identity=True))
+
+    def _check_arguments_unchanged(self) -> None:
+        """The kernels run after the function, so they would read what it wrote, even at its last line."""
+        given = list(map(stored_array, self.call.leaves))
+        for found in (each for each in self.reads.captures.values() if each.checksum is not None):
+            if any(np.shares_memory(stored_array(found.value), x) for x in given) and found.has_changed():
+                raise DefinitionError(
+                    f"a write into {found.name}, which shares memory with an argument of {self.call.name}. "
+                    f"Pass a copy, or write it outside the jitted function.\n{users_line()}"
+                )
 
     @functools.cached_property
     def escaped(self) -> EscapedTracers:

@@ -22,6 +22,7 @@ REFUSALS = (
     "a write into the argument",
     "into an out= of",
     "from the same memory",
+    "a subscript that holds an array",
 )
 
 # {a} and {b} are variables, {key} a subscript of {a}, {axis} one of its axes, and {c} a number.

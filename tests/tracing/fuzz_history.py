@@ -68,6 +68,8 @@ module.w[:] += 1; layer.s = 7.0; Layer.s += 1; layer = Layer(); layer.w[2] = 0; 
 helper.__defaults__ = (w * 3,); helper.__closure__[0].cell_contents += 1; p['w'] = d['w'];
 p['w'] = p['w'] + 1
 """
+# Where an argument is also an array of the state.
+REFUSALS = ("compares objects by identity", "shares memory with an argument")
 
 
 class Program:
@@ -126,6 +128,9 @@ def check(seed, compiles):
                 if theirs is not None:
                     assert ours is not None, f"NumPy raises {theirs!r}, and tl.jit gives {found}"
                     return "raised"
+                is_shared = any(change == "p['w'] = d['w']" for change, _ in program.history[: step + 1])
+                if is_shared and any(words in str(ours) for words in REFUSALS):
+                    return "refused"
                 if ours is not None:
                     raise ours
                 assert_alike(found, expected, 1e-5)

@@ -272,6 +272,21 @@ def test_a_write_into_a_list_with_two_names_is_refused():
     assert len(shared) == 1
 
 
+@pytest.mark.parametrize("part", [np.s_[...], np.s_[::-2]])
+def test_a_write_into_an_argument_by_another_name_is_refused(part):
+    buffer = np.ones(4)
+
+    @tl.jit
+    def drain(x):
+        doubled = x * 2
+        buffer[:] -= 1
+        return doubled
+
+    assert drain(buffer.copy()).tolist() == [2] * 4
+    with pytest.raises(tl.DefinitionError, match=r"(?s)buffer, which shares memory.*test_state.py, line"):
+        drain(buffer[part])
+
+
 def test_a_hidden_array_is_not_kept_or_copied():
     w = np.ones(1 << 20, np.float32)
     function, x = tl.jit(lambda x: (x * w).sum()), np.float32(2)

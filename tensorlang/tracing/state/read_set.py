@@ -23,7 +23,7 @@ import numpy as np
 import numpy.random  # NumPy would import it in the middle of a line, unseen
 
 from tensorlang.errors import TensorlangError
-from tensorlang.lang.quantized import QuantizedArray
+from tensorlang.lang.quantized import stored_array
 from tensorlang.tracing.state import kinds
 from tensorlang.tracing.state.bytecode import ATTRIBUTE, REFLECTION, WHOLE, NameUse, Scope, names_by_line
 from tensorlang.tracing.state.type_calls import TypeCallPatch, calls_of_type
@@ -79,7 +79,7 @@ def attribute(owner: object, name: str) -> Any:
 
 def elements(array: Any) -> Any:
     """Contiguous, and copied only if they were not."""
-    return (array.data if type(array) is QuantizedArray else array).ravel("K").view(np.uint8)
+    return stored_array(array).ravel("K").view(np.uint8)
 
 
 def _checksum(array: Any) -> int:
