@@ -1,25 +1,24 @@
-"""Search around the automatic schedule by measuring."""
+"""Time the cost model's best few schedules."""
 
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import functools
 import os
 import re
 import textwrap
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tensorlang.api.build import build
-from tensorlang.auto.model import Knobs
 from tensorlang.auto.scheduler import choose_steps
+from tensorlang.auto.setting import Choices
 from tensorlang.compiler.measure import check_seconds, median_seconds
-from tensorlang.errors import ArgumentError, ScheduleError, user_facing
+from tensorlang.errors import ArgumentError, user_facing
 from tensorlang.ir.definition import Input
 from tensorlang.lang.arguments import as_argument
 from tensorlang.lang.tensor import Tensor
@@ -28,20 +27,6 @@ from tensorlang.runtime.host import host_target
 from tensorlang.runtime.saving import PathLike, check_writable, refuse_foreign, replacing, writing_to
 from tensorlang.schedule.schedule import Schedule
 
-# Each round tries these in turn, from the best so far. A number scales that knob.
-_MOVES: tuple[tuple[str, Any], ...] = (
-    *(("tile_rank", rank) for rank in (1, 2)),
-    *((knob, factor) for factor in (2, 0.5) for knob in ("vectors", "block", "rows", "depth")),
-    ("stream", True),
-    ("stream", False),
-    ("prefetch", False),
-    ("recompute", 4),
-    ("recompute", 0.25),
-    ("fuse", False),
-    ("threads", False),
-    *(("tile_rank", rank) for rank in (3, 4, 5, 6, 7)),
-)
-_SCALED = ("vectors", "block", "rows", "depth", "recompute")
 _GAIN = 0.97  # what a candidate must win by, in every bout, so that noise does not pass for speed
 _BOUTS = 4
 _BOUT_SECONDS = 0.02
@@ -53,7 +38,7 @@ _OUR_MODULE = re.compile(
 
 
 class _Candidate(NamedTuple):
-    knobs: Knobs
+    choices: Choices
     schedule: Schedule
     call: Callable[[], Any]
 
@@ -142,41 +127,38 @@ class _Search:
         self.results = plain.results
         reductions = [stage.body.reduction for stage in plain.all_stages() if stage.body.reduction]
         self.may_round = fast_math or any(start.dtype.is_float for r in reductions for start in r.initial)
-        self.best = choose_steps(plain, self.hints, host_target())
+        self.choices = Choices()
+        self.best = choose_steps(plain, self.hints, host_target(), self.choices)
         self.speedup = 1.0
 
     def run(self, deadline: float) -> Iterator[int]:
         """Counts the candidates, and keeps `best` current throughout."""
-        leader, expected = self._prepare(Knobs(), self.best)
-        seen = {tuple(self.best.steps)}
-        has_moved = True
-        while has_moved:
-            has_moved = False
-            for name, change in _MOVES:
-                if time.perf_counter() >= deadline:
-                    return
-                value = getattr(leader.knobs, name) * change if name in _SCALED else change
-                knobs = dataclasses.replace(leader.knobs, **{name: value})
-                try:
-                    schedule = choose_steps(Schedule(self.outputs), self.hints, host_target(), knobs)
-                    if tuple(schedule.steps) in seen:
-                        continue
-                    seen.add(tuple(schedule.steps))
-                    candidate, found = self._prepare(knobs, schedule)
-                except (ScheduleError, MemoryError):  # a knob can be turned past a limit
+        leader, expected = self._prepare(self.choices, self.best)
+        seen, tried = {tuple(self.best.steps)}, {frozenset(leader.choices.ranks.items())}
+        while time.perf_counter() < deadline:
+            if (ranks := next((r for r in _rivals(leader.choices) if frozenset(r.items()) not in tried), None)) is None:
+                return
+            tried.add(frozenset(ranks.items()))
+            choices = Choices(ranks)
+            try:
+                schedule = choose_steps(Schedule(self.outputs), self.hints, host_target(), choices)
+                if tuple(schedule.steps) in seen:
                     continue
-                if all(map(self._agree, found, expected)) and (gain := _gain(candidate, leader)):
-                    leader, has_moved = candidate, True
-                    self.best, self.speedup = schedule, self.speedup * gain
-                yield len(seen) - 1
+                seen.add(tuple(schedule.steps))
+                candidate, found = self._prepare(choices, schedule)
+            except MemoryError:
+                continue
+            if all(map(self._agree, found, expected)) and (gain := _gain(candidate, leader)):
+                leader, self.best, self.speedup = candidate, schedule, self.speedup * gain
+            yield len(seen) - 1
 
-    def _prepare(self, knobs: Knobs, schedule: Schedule) -> tuple[_Candidate, list[Any]]:
+    def _prepare(self, choices: Choices, schedule: Schedule) -> tuple[_Candidate, list[Any]]:
         kernel = build(schedule, list(self.inputs), fast_math=self.fast_math)
         call = functools.partial(kernel, *self.inputs.values(), **self.keywords)
         result = call()
         results = result if isinstance(result, tuple) else (result,)
         arrays = [as_argument(r, buffer, "output") for r, buffer in zip(results, self.results, strict=True)]
-        return _Candidate(knobs, schedule, functools.partial(call, out=result)), arrays
+        return _Candidate(choices, schedule, functools.partial(call, out=result)), arrays
 
     def _agree(self, found: Any, expected: Any) -> bool:
         """Exactly, unless a schedule is free to round differently."""
@@ -186,6 +168,16 @@ class _Search:
         found, expected = found.astype(np.float64), expected.astype(np.float64)
         scale = np.abs(expected[np.isfinite(expected)]).max(initial=0)
         return bool(np.allclose(found, expected, rtol=0, atol=slack * scale, equal_nan=True))
+
+
+def _rivals(choices: Choices) -> Iterator[dict[Hashable, int]]:
+    """Each differs in one decision. Second choices come before third ones, and the closest of them first."""
+    moves = [
+        (rank, regret, n, decision)
+        for n, (decision, regrets) in enumerate(choices.regrets.items())
+        for rank, regret in enumerate(regrets)
+    ]
+    return ({**choices.ranks, decision: rank} for rank, _, _, decision in sorted(moves))
 
 
 def _gain(candidate: _Candidate, leader: _Candidate) -> float | None:

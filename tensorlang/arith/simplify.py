@@ -12,7 +12,21 @@ from tensorlang.arith.facts import Facts
 from tensorlang.arith.normal import at_least_zero, divmod_forms, extreme, is_zero, tidy_sum
 from tensorlang.arith.polynomial import cancelled, product
 from tensorlang.ir import make
-from tensorlang.ir.expr import COMPARISONS, FALSE, TRUE, Binary, Call, Checked, Expr, Op, Var
+from tensorlang.ir.definition import Data
+from tensorlang.ir.expr import (
+    COMPARISONS,
+    FALSE,
+    TRUE,
+    Binary,
+    Buffer,
+    Call,
+    Checked,
+    Expr,
+    Int,
+    Load,
+    Op,
+    Var,
+)
 from tensorlang.ir.linear import Linear
 from tensorlang.ir.node import IRNode
 from tensorlang.ir.stmt import NOTHING, Assert, Block, For, If, LoopKind, Stmt, Store, block
@@ -27,6 +41,15 @@ _MOST_CONJUNCTS = 12  # each is simplified under those before it, which is quadr
 def simplify_indices(node: AnyNode, facts: Facts | None = None) -> AnyNode:
     simplifier = Simplifier(facts or Facts())
     return cast(AnyNode, simplifier.statement(node) if isinstance(node, Stmt) else simplifier(node))
+
+
+def _constant_offset(indices: tuple[Expr, ...], shape: tuple[Expr, ...]) -> int | None:
+    offset = 0
+    for index, size in zip(indices, shape, strict=False):
+        if not (isinstance(index, Int) and isinstance(size, Int) and 0 <= index.value < size.value):
+            return None
+        offset = offset * size.value + index.value
+    return offset
 
 
 class Simplifier:
@@ -150,6 +173,9 @@ class Simplifier:
                 return self._conjunction(node)
             case Checked(value, ok) if self.proves(ok):
                 return value
+            case Load(Buffer(source=Data(values=values)) as buffer, indices, mask) if values and mask is TRUE:
+                offset = _constant_offset(indices, buffer.shape)
+                return node if offset is None else Int(values[offset], node.dtype)
         return node
 
     def _compare(self, op: Op, gap: Linear) -> Expr:

@@ -1,193 +1,178 @@
-"""Which producers to compute inside a stage's loops, so that their values never leave the cache."""
+"""A root stage with the producers that are computed in its steps, and what each way to step costs."""
 
 from __future__ import annotations
 
 import functools
-import math
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from tensorlang.arith.facts import Facts
-from tensorlang.arith.interval import UNBOUNDED, Interval, Intervals
-from tensorlang.arith.numeric import is_index_arithmetic
-from tensorlang.arith.simplify import Simplifier
-from tensorlang.auto.blocks import panel_bytes
-from tensorlang.auto.contraction import Plan, plan_contraction
-from tensorlang.auto.model import TASK_WORK, Profile
-from tensorlang.ir.expr import Binary, Expr, Int, Op, Var
-from tensorlang.ir.linear import Linear
-from tensorlang.ir.traverse import substitute, walk
+import numpy as np
+
+from tensorlang.auto import machine
+from tensorlang.auto.core import Price
+from tensorlang.auto.steps import Array, Steps
+from tensorlang.auto.summary import Dimension, Role, Summary
+from tensorlang.auto.tiles import Box, ranked_tiles
+from tensorlang.auto.traffic import StageCost, capacities, missed, overlapped, stage_cost
+from tensorlang.ir.expr import Buffer, Var
 from tensorlang.schedule.stage import Stage
 
-CONTRACTION_ROWS = 48  # the fewest in a step that pay for reading the shared operand
-_MOST_MEMBERS = 16
-_SMALL_TABLE = 16  # times less work than its reader
-_WIDEST_HALO = 32
+_ONCE = 0.01  # the weight of work that is done as the kernel is loaded
 
 
-@dataclass(frozen=True)
-class Reach:
-    """How one dimension of a producer follows one axis of the group's last stage."""
+@dataclass(eq=False)
+class Candidate:
+    """A stage with some of its producers inlined."""
 
-    axis: Var  # the producer's own
-    extent: int  # how much of it one step reads
-    overlaps: bool  # whether neighbouring steps may read the same elements
+    stage: Stage
+    summary: Summary
+    tiles: list[tuple[float, Price]] = field(default_factory=list)  # ranked
+
+    def __post_init__(self) -> None:
+        self.tiles = self.tiles or ranked_tiles(self.summary)
+
+    @property
+    def price(self) -> Price:
+        return self.tiles[0][1]
 
 
-@dataclass
+class Bounds(NamedTuple):
+    """From `slopes · point + low` to `slopes · point + high`, for one point of the root."""
+
+    slopes: tuple[tuple[Var, float], ...]
+    low: float
+    high: float
+
+    def extent(self, sizes: Mapping[Var, Array], most: int) -> Array:
+        steps = sum(abs(slope) * (sizes[axis] - 1) for axis, slope in self.slopes)
+        return np.minimum(steps + self.high - self.low + 1, most)
+
+
+Region = tuple[tuple[Var, Bounds], ...]  # for each of a stage's axes
+
+
+class Member(NamedTuple):
+    candidate: Candidate
+    region: Region
+    step: Box  # what it computes in one, on average
+    held: Box  # and what it holds for it
+    cost: StageCost
+
+
+def whole(count: int) -> Bounds:
+    return Bounds((), 0, count - 1)
+
+
+def own_region(summary: Summary) -> Region:
+    return tuple((axis, Bounds(((axis, 1),), 0, 0)) for axis in summary.axes)
+
+
+def region_needed(summary: Summary, readers: Iterable[Member]) -> Region:
+    """What its readers need for one point of their root."""
+    body = summary.body
+    reads = [
+        (access, dict(reader.region))
+        for reader in readers
+        for access in reader.candidate.summary.accesses
+        if access.buffer in body.buffers and not access.is_store
+    ]
+    region = {axis: whole(each.count) for axis, each in summary.axes.items()}
+    for n, axis in enumerate(body.axes):
+        part = summary.parts.get(axis)
+        own = summary.axes.get(part.outer if part else axis)
+        found = [_through(access.dimensions[n], of_reader) for access, of_reader in reads]
+        bounds = [each for each in found if each and each.slopes == found[0].slopes] if found and found[0] else []
+        if own and own.role is Role.FREE and bounds and len(bounds) == len(found):
+            scale = 1 / part.period if part else 1
+            slopes = tuple((a, slope * scale) for a, slope in bounds[0].slopes)
+            low, high = min(each.low for each in bounds), max(each.high for each in bounds)
+            region[part.outer if part else axis] = Bounds(slopes, low * scale, high * scale)
+    return tuple(region.items())
+
+
+def _through(dimension: Dimension, reader: Mapping[Var, Bounds]) -> Bounds | None:
+    subscript = dimension.subscript
+    if subscript.irregular or subscript.wraps or dimension.span >= dimension.size > 1 and not subscript.slopes:
+        return None
+    slopes: dict[Var, float] = {}
+    low, high = dimension.low, dimension.low + dimension.span - 1
+    for axis, factor in subscript.slopes.items():
+        bounds = reader[axis]
+        for root, slope in bounds.slopes:
+            slopes[root] = slopes.get(root, 0) + factor * slope
+        ends = factor * bounds.low, factor * bounds.high
+        low, high = low + min(ends), high + max(ends)
+    return Bounds(tuple(sorted(slopes.items(), key=lambda pair: pair[0].serial)), low, high)
+
+
+def member_of(steps: Steps, candidate: Candidate, region: Region) -> Member:
+    summary = candidate.summary
+    held = {axis: bounds.extent(steps.step, summary.axes[axis].count) for axis, bounds in region}
+    step = task = held
+    if steps.task is not steps.step:
+        task = {axis: bounds.extent(steps.task, summary.axes[axis].count) for axis, bounds in region}
+        per_task = steps.count / steps.tasks
+        moves = {axis: task[axis] > held[axis] for axis in held}
+        slides = sum(moves.values()) == 1
+        step = {axis: np.where(moves[axis] & slides, task[axis] / per_task, held[axis]) for axis in held}
+    cost = stage_cost(summary, candidate.price, steps, step, task)
+    if task is not held:  # without a window, each step computes all that it needs
+        repeats = np.where(slides, 1, per_task)
+        for axis in held:
+            repeats = repeats * np.where(slides, 1, held[axis] / task[axis])
+        cost = cost._replace(core=cost.core * repeats)
+    return Member(candidate, region, step, held, cost)
+
+
+class Estimate(NamedTuple):
+    core: Array
+    traffic: Array
+    work: Array  # the two together, on one thread
+    elapsed: Array
+
+
+@dataclass(eq=False)
 class Group:
-    last: Stage
-    axes: list[Var]  # those of the last stage that every member follows
-    profiles: Mapping[Stage, Profile]  # these two are of the whole schedule
-    plans: Mapping[Stage, Plan | None]
-    members: dict[Stage, dict[Var, Reach]] = field(default_factory=dict)  # readers first
+    steps: Steps
+    members: Sequence[Member]  # the root, and then its producers, readers first
 
     @property
-    def stages(self) -> list[Stage]:
-        return [self.last, *self.members]
+    def root(self) -> Candidate:
+        return self.members[0].candidate
 
-    @property
-    def contractions(self) -> dict[Stage, Plan]:
-        return {stage: plan for stage in self.stages if (plan := self.plans[stage])}
+    @functools.cached_property
+    def estimate(self) -> Estimate:
+        steps, root = self.steps, self.root.summary
+        inside = {buffer for member in self.members[1:] for buffer in member.candidate.summary.body.buffers}
+        fetched: dict[Buffer, Array] = {}
+        touched: dict[Buffer, Array] = {}
+        core, traffic, scratch = steps.ones * 0, steps.ones * 0, steps.ones * 0
+        for member in self.members:
+            cost = member.cost
+            core, traffic = core + cost.core, traffic + cost.refetched
+            for buffer, size in cost.touched.items():
+                if buffer in inside:
+                    scratch = scratch + size
+                else:  # what one member has fetched, the next finds in the cache
+                    fetched[buffer] = np.maximum(fetched.get(buffer, 0), cost.fetched[buffer])
+                touched[buffer] = np.maximum(touched.get(buffer, 0), size)
+        traffic = traffic + sum(fetched.values())
+        if inside:
+            held = sum(touched.values())
+            for level, capacity in zip(machine.LEVELS, capacities(root.setting.target), strict=True):
+                traffic = traffic + missed(held, capacity) * scratch * steps.count * level.byte
+        work = overlapped(core, traffic)
+        elapsed = steps.elapsed(work)
+        if inside:  # partial results would need members of their own
+            elapsed = np.where(steps.parts > 1, np.inf, elapsed)
+        else:
+            partial = root.stored_elements * root.state_bytes * (3 * machine.LEVELS[1].byte)
+            elapsed = elapsed + (steps.parts > 1) * steps.parts * (partial + machine.LOOP_ENTRY)
+        return Estimate(core, traffic, work, elapsed)
 
-    @property
-    def work(self) -> int:
-        return sum(self.profiles[stage].work for stage in self.stages)
-
-    @property
-    def sliding(self) -> Var | None:
-        """The outermost axis along which steps share what they read."""
-        return next(filter(self.overlaps, self.axes), None)
-
-    def overlaps(self, axis: Var) -> bool:
-        return any(reaches[axis].overlaps for reaches in self.members.values())
-
-    def halo(self, axis: Var) -> int:
-        return max(reaches[axis].extent for reaches in self.members.values()) - 1
-
-
-def form_groups(profiles: Mapping[Stage, Profile]) -> list[Group]:
-    """`profiles` holds the stages that are not inlined, producers first."""
-    plans = {stage: plan_contraction(profile) for stage, profile in profiles.items()}
-    readers: dict[Stage, list[Stage]] = {stage: [] for stage in profiles}
-    for stage, profile in profiles.items():
-        for buffer in profile.body.reads:
-            if (producer := stage.schedule.stages.get(buffer)) and stage not in readers[producer]:
-                readers[producer].append(stage)
-    groups: list[Group] = []
-    home: dict[Stage, Group] = {}
-    boxes: dict[Stage, dict[Var, Interval]] = {}  # what one element of the last stage needs of each
-    for stage, profile in reversed(list(profiles.items())):
-        group = home[readers[stage][0]] if readers[stage] else None
-        if group and not stage.is_output and all(home[reader] is group for reader in readers[stage]):
-            boxes[stage] = _box(profile, [(profiles[reader], boxes[reader]) for reader in readers[stage]])
-            if _join(group, stage, _reaches(profile, boxes[stage], group, profiles[group.last])):
-                home[stage] = group
-                continue
-        home[stage] = Group(stage, _tileable_axes(profile, plans[stage]), profiles, plans)
-        boxes[stage] = {}
-        groups.append(home[stage])
-    return groups
-
-
-def _tileable_axes(profile: Profile, plan: Plan | None) -> list[Var]:
-    body = profile.body
-    if not profile.setting.knobs.fuse or (plan and not _shares_little(profile, plan)):
-        return []
-    return [
-        a
-        for n, a in enumerate(body.axes)
-        if a in profile.axes and body.is_free(n) and not (plan and a is plan.column)
-    ]
-
-
-def _shares_little(profile: Profile, plan: Plan) -> bool:
-    """Whether all that a contraction's rows share fits the cache, so that few rows at a time will do."""
-    depth = profile.points(profile.reduce_axes) * profile.setting.target.vector_bytes // plan.lanes
-    columns = profile.counts[plan.column]
-    return max(depth * columns, panel_bytes(profile, plan, columns)) <= profile.setting.target.l2_bytes // 2
-
-
-def _box(producer: Profile, readers: list[tuple[Profile, dict[Var, Interval]]]) -> dict[Var, Interval]:
-    known = Simplifier(Facts())
-    found: list[list[Interval]] = [[] for _ in producer.body.axes]
-    for reader, box in readers:
-        ranges = dict(box)
-        for axis in reader.body.reduce_axes:
-            is_static = reader.is_static(axis)
-            ranges[axis] = (
-                Interval(Linear(), Linear(None, reader.counts[axis] - 1)) if is_static else UNBOUNDED
-            )
-        ranges.update({a: UNBOUNDED for n, a in enumerate(reader.body.axes) if not reader.body.is_free(n)})
-        bounds = Intervals(known, ranges)
-        loads = [load for load in reader.body.loads if load.buffer in producer.body.buffers]
-        for n, intervals in enumerate(found):
-            intervals += map(bounds, dict.fromkeys(load.indices[n] for load in loads))
-    union = Intervals(known, {}).union
-    return {axis: functools.reduce(union, each) for axis, each in zip(producer.body.axes, found, strict=True)}
-
-
-def _reaches(producer: Profile, box: Mapping[Var, Interval], group: Group, last: Profile) -> dict[Var, Reach]:
-    """Measured in the middle of the last stage, where no edge clamps a read."""
-    reaches, revisiting = {}, set()
-    for n, (own, (low, high)) in enumerate(box.items()):
-        if not (low and high and producer.body.is_free(n)):
-            continue
-        first, width = low.expr(), (high - low + 1).expr()
-        followed = [var for var in (first.variables | high.expr().variables) if not var.is_size]
-        is_plain = is_index_arithmetic(first) and is_index_arithmetic(high.expr())
-        if not (is_plain and len(followed) == 1 and (axis := followed[0]) in group.axes):
-            continue
-        extent = last.in_the_middle(width)
-        if _revisits(last, axis, first, width):
-            revisiting.add(axis)
-        elif 0 < extent <= min(_WIDEST_HALO, max(producer.counts[own] // 2, 1)):
-            reaches[axis] = Reach(own, extent, extent > abs(last.slope(first, axis)))
-    return {axis: reach for axis, reach in reaches.items() if axis not in revisiting}
-
-
-def _revisits(last: Profile, axis: Var, first: Expr, width: Expr) -> bool:
-    """Whether steps would compute the same elements again and again: their region wraps, or it widens."""
-    wraps = any(isinstance(n, Binary) and n.op is Op.MOD and axis in n.variables for n in walk(first))
-    ends = (substitute(width, {axis: Int(end)}) for end in (0, last.counts[axis] - 1))
-    return wraps or max(map(last.in_the_middle, ends)) > max(last.in_the_middle(width), _WIDEST_HALO)
-
-
-def _join(group: Group, stage: Stage, reaches: dict[Var, Reach]) -> bool:
-    """Add the stage to the group, if that leaves the group loops that are worth having."""
-    profile, last = group.profiles[stage], group.profiles[group.last]
-    axes = [axis for axis in group.axes if axis in reaches]
-    if not axes or len(group.members) >= _MOST_MEMBERS or profile.is_constant(stage.body.buffers[0]):
-        return False
-    if axes != group.axes and profile.work * _SMALL_TABLE < last.work and not group.plans[group.last]:
-        return False  # it is better computed once than allowed to constrain the loops
-    joined = replace(group, axes=axes, members={**group.members, stage: reaches})
-    if joined.contractions and joined.sliding:
-        return False
-    steps = last.points(axes)
-    if joined.contractions and not _is_epilogue(joined):
-        axes = _row_axes(joined)
-        steps = last.points(axes) // CONTRACTION_ROWS
-    tasks_wanted = min(2 * last.setting.target.cores, math.ceil(joined.work / (8 * TASK_WORK)))
-    if not axes or steps < tasks_wanted:
-        return False
-    group.axes, group.members = axes, joined.members
-    return True
-
-
-def _is_epilogue(group: Group) -> bool:
-    """Whether it is a map over one contraction, so that the contraction's own blocks can be the steps."""
-    last = group.profiles[group.last]
-    is_map = not (last.body.reduction or last.body.sweep) and group.axes == last.axes
-    return is_map and len(group.members) == 1 and list(group.contractions) == list(group.members)
-
-
-def _row_axes(group: Group) -> list[Var]:
-    """The axes that leave each contraction's columns whole. None, if one of them needs blocks of its own."""
-    contractions = group.contractions
-    if not all(_shares_little(group.profiles[stage], plan) for stage, plan in contractions.items()):
-        return []
-    members = [
-        (group.members[stage], plan) for stage, plan in contractions.items() if stage is not group.last
-    ]
-    return [a for a in group.axes if all(reaches[a].axis is not plan.column for reaches, plan in members)]
+    @functools.cached_property
+    def cycles(self) -> float:
+        summary = self.root.summary
+        is_constant = summary.body.buffers[0] in summary.setting.constants
+        return float(self.estimate.elapsed.min()) * (_ONCE if is_constant else 1)

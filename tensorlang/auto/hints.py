@@ -12,6 +12,7 @@ from tensorlang.ir.expr import Buffer, Expr, Int, Var
 _USUAL_ELEMENTS = 1 << 20  # large enough to need threads and blocks, and small enough to stay in the caches
 _LEAST_SIZE = 64  # and also the extent of a loop that data decides
 _USUAL_INDEX = 256  # where an extent depends on an outer loop
+_SMALL = 16
 _IMAGE_SIDE, _SEQUENCE_LENGTH = 224, 128
 
 
@@ -25,6 +26,11 @@ def usual_sizes(sizes: Iterable[Var], tensors: Iterable[Buffer], hints: Mapping[
             share = round((_USUAL_ELEMENTS / known) ** (1 / len(unknown)))
             guesses[var] = min(guesses[var], max(share, _LEAST_SIZE))
     return {var: hints.get(var.name, guess) for var, guess in guesses.items()}
+
+
+def small_sizes(sizes: Iterable[Var], hints: Mapping[str, int]) -> frozenset[Var]:
+    """Those at which loops for any size would be mostly tails."""
+    return frozenset(var for var in sizes if 0 < hints.get(var.name, 0) <= _SMALL)
 
 
 def usual_model_shape(rank: int) -> Sequence[int]:

@@ -10,8 +10,8 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import cast
 
-from tensorlang.auto.model import Knobs
-from tensorlang.auto.scheduler import group_stages
+from tensorlang.auto.scheduler import choose_pipeline
+from tensorlang.auto.setting import Choices
 from tensorlang.ir.compose import Anonymous, merge_regions
 from tensorlang.ir.definition import tensors_behind
 from tensorlang.ir.expr import Buffer
@@ -74,7 +74,7 @@ def _nests(
     key = whole.key, tuple(order[each] for each in tensors)
     if key not in known:
         schedule = Schedule(list(map(Tensor, cast(tuple[Buffer, ...], whole.recipe.what))))
-        _, groups = group_stages(schedule, dict(whole.recipe.sizes), target, Knobs())
-        roots = {group.last: n for n, group in enumerate(groups)}
+        pipeline = choose_pipeline(schedule, dict(whole.recipe.sizes), target, Choices())
+        roots = {root: n for n, root in enumerate(pipeline.groups)}
         known[key] = [roots.get(schedule.stages[each]) for each in tensors]
     return known[key]

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from tensorlang.auto.groups import Group
 from tensorlang.ir.expr import Buffer
 from tensorlang.schedule.stage import Stage
 
@@ -13,26 +11,16 @@ _MOST_SIBLINGS = 4  # each is a stream of stores
 _LOOK_BACK = 8  # stages, so that the search stays linear
 
 
-def join_siblings(stages: Sequence[Stage]) -> list[Stage]:
-    """Returns the stages that are left."""
+def join_siblings(stages: Sequence[Stage], region: Callable[[Stage], object] = lambda stage: None) -> list[Stage]:
+    """Returns the stages that are left. Only those with equal regions are joined."""
     leaders: list[Stage] = []
     for stage in stages:
-        if leader := next((each for each in leaders[-_LOOK_BACK:] if _may_join(each, stage)), None):
+        alike = (each for each in leaders[-_LOOK_BACK:] if region(each) == region(stage))
+        if leader := next((each for each in alike if _may_join(each, stage)), None):
             stage.compute_with(leader)
         else:
             leaders.append(stage)
     return leaders
-
-
-def join_members(group: Group) -> list[Stage]:
-    """Join the neighbours of which a step needs the same region. Returns the members that are left."""
-
-    def footprint(stage: Stage) -> list[tuple[int, int, bool]]:
-        reaches = (group.members[stage][axis] for axis in group.axes)
-        return [(stage.body.axes.index(reach.axis), reach.extent, reach.overlaps) for reach in reaches]
-
-    alike = itertools.groupby(group.members, footprint)
-    return [stage for _, stages in alike for stage in join_siblings(list(stages))]
 
 
 def _sources(stage: Stage) -> set[Buffer]:

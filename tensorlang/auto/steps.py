@@ -1,108 +1,161 @@
-"""How much of its last stage a group computes in one step, and in one task.
+"""The ways to cut a group's last stage in tasks for the threads, and those in steps that a cache holds.
 
-task { step { each member's region;  the last stage's block } }
+    task { step { each member's region;  the last stage's block } }
+
+The candidates lie side by side in arrays, so that the model prices them all at once.
 """
 
 from __future__ import annotations
 
+import functools
 import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
 
-from tensorlang.auto.blocks import task_blocks
-from tensorlang.auto.elementwise import is_window, shared_rows, vector_axis
-from tensorlang.auto.groups import CONTRACTION_ROWS, Group
-from tensorlang.auto.model import TASK_WORK, even_block, power_of_two, scaled
+import numpy as np
+import numpy.typing as npt
+
+from tensorlang.auto import machine
+from tensorlang.auto.summary import TINY, Axis, Role, Summary
 from tensorlang.ir.expr import Var
 
-_STEP_ELEMENTS = 512  # a step does at least this much, to pay for entering its members' loops
-_STREAK_VECTORS = 48  # shorter pieces of rows come slowly from memory
-_MOST_SLIDING_ROWS = 16
-_TILE_ROWS = 6  # of the usual register tile
-_TASKS_PER_CORE = 4
-# Bytes of the L2 cache for each element of a step: room for about four float32 tensors of its size.
-_CACHE_PER_ELEMENT = 16
-_CACHE_PER_PRODUCT = 14
-# In halos, which are computed again by each task: the least width of a strip, and the heights of a band.
-_STRIP_HALOS = 16
-_BAND_HALOS = (8, 64)
+Array = npt.NDArray[Any]
+
+_MOST_CANDIDATES = 300
+_MOST_PARTIAL_RESULTS = 1 << 16  # elements in each
+_LONGEST_SLIDE = 16  # rows in a step; more gain nothing from sliding
+_TASKS_PER_CORE = (1, 4)  # of a stage that slides
+_UNEVEN = 0.05  # of a task, by which threads finish apart even on equal tasks
 
 
-def step_sizes(group: Group) -> dict[Var, int]:
-    """How much of the last stage's axes one step takes. Any other axis is taken whole."""
-    profile, axes = group.profiles[group.last], group.axes
-    (first, reaches), *others = group.members.items()
-    if (plan := group.plans[first]) and not others and axes == profile.axes and not profile.body.reduction:
-        most = profile.setting.target.l2_bytes // _CACHE_PER_PRODUCT
-        blocks = task_blocks(group.profiles[first], plan, True, most)  # an epilogue follows its contraction
-        return {axis: blocks.get(reaches[axis].axis, 1) for axis in axes}
-    along = vector_axis(profile) if is_window(profile) or not profile.reduce_axes else None
-    if (sliding := group.sliding) and sliding is not along:
-        return _sliding_rows(group, sliding)
-    wanted = _strip_points(group, along) if along in axes else _least_points(group)
-    return _trailing_block(group, wanted * profile.setting.knobs.block, along)
+@dataclass(eq=False)
+class Steps:
+    axes: Mapping[Var, Axis]
+    cores: int
+    step: dict[Var, Array]  # how much of each axis a step takes
+    task: dict[Var, Array]  # the same, but along the axis where windows slide from step to step
+
+    @functools.cached_property
+    def count(self) -> Array:
+        """With a short last one as a fraction."""
+        return self._count(self.step)
+
+    @functools.cached_property
+    def tasks(self) -> Array:
+        return self._count(self.task)
+
+    def _count(self, sizes: Mapping[Var, Array]) -> Array:
+        return functools.reduce(np.multiply, (self.axes[a].count / n for a, n in sizes.items()), self.ones)
+
+    @functools.cached_property
+    def ones(self) -> Array:
+        return np.ones(max(map(len, self.step.values()), default=1))
+
+    @functools.cached_property
+    def slides(self) -> Array:
+        return self.count > self.tasks
+
+    @functools.cached_property
+    def parts(self) -> Array:
+        """Into how many the reduction is factored."""
+        return self._count({a: n for a, n in self.step.items() if self.axes[a].role is Role.REDUCED})
+
+    @functools.cached_property
+    def longest_share(self) -> Array:
+        """Of all the work, for the thread that ends last."""
+        cores, begun = self.cores, self.ones
+        for axis, size in self.task.items():
+            begun = begun * np.ceil(self.axes[axis].count / size)
+        rounds = self.tasks / cores + (1 - 1 / cores) / 2
+        if all(axis.is_known for axis in self.axes.values()):
+            rounds = np.minimum(np.ceil(begun / cores), self.tasks / cores + 1 - 1 / cores)
+        return np.minimum((np.maximum(rounds, 1) + _UNEVEN) / self.tasks, 1)
+
+    def threaded(self, cycles: Array) -> Array:
+        handed = np.minimum(self.tasks, cycles / (20 * machine.TASK) + 1)  # small steps go several at a time
+        return cycles * self.longest_share + handed * machine.TASK / self.cores + machine.LAUNCH
+
+    def elapsed(self, cycles: Array) -> Array:
+        return np.minimum(cycles, self.threaded(cycles))
 
 
-def band_rows(group: Group, axis: Var, step: int) -> int:
-    """Rows for one task: enough that starting the windows is a small part, and a share for each core."""
-    profile, halo = group.profiles[group.last], group.halo(axis)
-    rows = profile.points(group.axes[: group.axes.index(axis) + 1])
-    fewest = max(_BAND_HALOS[0] * halo, TASK_WORK * rows / group.work)
-    share = rows / (_TASKS_PER_CORE * profile.setting.target.cores)
-    most = scaled(max(min(share, _BAND_HALOS[1] * max(halo, 1)), fewest), profile.setting.knobs.block)
-    if profile.is_static(axis):
-        return even_block(profile.counts[axis], most, step)
-    return math.ceil(most / step) * step
+def all_steps(summary: Summary, may_factor: bool) -> Steps:
+    """Sizes that grow by a ratio, which is larger where there are more axes."""
+    axes = _cut_axes(summary, may_factor)
+    ratio = 2
+    while True:
+        ladders = [_ladder(summary, axis, ratio) if axis in axes else [summary.axes[axis].count] for axis in summary.axes]
+        if math.prod(map(len, ladders)) <= _MOST_CANDIDATES:
+            return _steps(summary, ladders)
+        if ratio < 64:
+            ratio *= 2
+        else:
+            axes.pop()
 
 
-def _fitting_points(group: Group) -> float:
-    """The most points of the group's axes whose regions the cache holds."""
-    profile = group.profiles[group.last]
-    largest = max(profile.setting.elements(stage.body.buffers[0]) for stage in group.stages)
-    return profile.setting.target.l2_bytes / _CACHE_PER_ELEMENT / (largest / profile.points(group.axes))
+def steps_near(summary: Summary, steps: Steps, best: int, units: Mapping[Var, int]) -> Steps:
+    """Around one candidate: multiples of the tiles' sizes that divide each axis into nearly equal parts."""
+    ladders = []
+    for axis, (count, role, _) in summary.axes.items():
+        size, unit = int(steps.step[axis][best]), units.get(axis, 1)
+        if role not in (Role.FREE, Role.REDUCED) or (size == count and (role is Role.REDUCED or count <= TINY)):
+            ladders.append([count])
+            continue
+        factors = (0.34, 0.5, 0.7, 1, 1.4, 2, 3) if math.prod(map(len, ladders)) < 50 else (1,)
+        parts = {max(round(count / size / factor), 1) for factor in factors}
+        sizes = {math.ceil(count / n / unit) * unit for n in parts}
+        ladders.append(sorted({min(each, count) for each in sizes | {size} if each % unit == 0 or each >= count}))
+    return _steps(summary, ladders)
 
 
-def _least_points(group: Group) -> float:
-    """How many points of the group's axes make a step worth its overhead."""
-    profile = group.profiles[group.last]
-    points = profile.points(group.axes)
-    if group.contractions:
-        share = points / (2 * profile.setting.target.cores)
-        return max(min(_fitting_points(group), share, 4 * CONTRACTION_ROWS), CONTRACTION_ROWS)
-    members = (group.profiles[stage] for stage in group.stages)
-    longest = max(each.points(each.axes + each.reduce_axes) for each in members)
-    return _STEP_ELEMENTS / (longest / points)
+def _cut_axes(summary: Summary, may_factor: bool) -> list[Var]:
+    axes = summary.with_role(Role.FREE)
+    is_factorable = summary.is_associative and summary.has_plain_extents and not summary.body.sweep
+    if may_factor and is_factorable and summary.stored_elements <= _MOST_PARTIAL_RESULTS and summary.reduced:
+        axes.append(max(summary.reduced[:2], key=lambda axis: min(summary.axes[axis].count, 64)))
+    return axes
 
 
-def _strip_points(group: Group, along: Var) -> float:
-    """Where steps cut the vector axis: vectors need a run of it, and a cache line should be read once."""
-    profile = group.profiles[group.last]
-    share = profile.points(group.axes) / (_TASKS_PER_CORE * profile.setting.target.cores)
-    streak = min(_STREAK_VECTORS * profile.lanes, share)
-    return max(min(_fitting_points(group), 4 * _STEP_ELEMENTS), streak, _STRIP_HALOS * group.halo(along))
+def _ladder(summary: Summary, axis: Var, ratio: int) -> list[int]:
+    count, role, _ = summary.axes[axis]
+    if role is Role.REDUCED:  # the parts are few, so that their results stay small
+        return [*(math.ceil(count / n) for n in (64, 16, 4) if n <= count), count]
+    is_last = summary.points(summary.elements[summary.elements.index(axis) + 1 :]) <= TINY
+    if count <= TINY and is_last and len(summary.elements) > 1:
+        return [count]
+    sizes = [1] * (not is_last or bool(summary.reduced) or bool(summary.body.sweep))
+    size = 16 if is_last and not sizes else ratio
+    while 1.5 * size <= count:
+        sizes.append(size)
+        size *= ratio
+    halves = [math.ceil(count / 2)] * (ratio > 2 and count > 2 * TINY)
+    return sorted({*sizes, *halves, count})
 
 
-def _sliding_rows(group: Group, sliding: Var) -> dict[Var, int]:
-    """A few whole rows, or strips of rows that are too long for the cache to hold their windows."""
-    profile, at = group.profiles[group.last], group.axes.index(sliding)
-    within = group.axes[at + 1 :]
-    shared = shared_rows(profile, sliding) if profile.axes[-2:-1] == [sliding] else 1
-    wanted = _least_points(group) / profile.points(within)
-    rows = max(power_of_two(min(wanted, _MOST_SLIDING_ROWS)), shared)
-    sizes = dict.fromkeys(group.axes[:at], 1) | {sliding: rows}
-    if within and profile.points(within) > 2 * (fitting := _fitting_points(group)):
-        axis = within[0]
-        unit = 4 * profile.lanes if axis is vector_axis(profile) else 1
-        most = max(int(fitting / 4 / profile.points(within[1:])), _STRIP_HALOS * group.halo(axis), unit)
-        sizes[axis] = profile.block_size(axis, most, unit)
-    return sizes
+def _steps(summary: Summary, ladders: Sequence[Sequence[int]]) -> Steps:
+    """Every combination; and again, sliding along its innermost axis of short steps."""
+    axes, cores = summary.axes, summary.setting.target.cores
+    grids = np.meshgrid(*(np.array(ladder, float) for ladder in ladders), indexing="ij", copy=False)
+    step = {axis: grid.ravel() for axis, grid in zip(axes, grids, strict=True)}
+    plain = Steps(axes, cores, step, step)
+    steps, tasks = [step], [step]
+    for n, axis in enumerate(summary.elements):
+        count, role, _ = axes[axis]
+        if role is not Role.FREE or count < 8 or summary.points(summary.elements[n + 1 :]) <= TINY:
+            continue
+        chosen = (step[axis] <= min(_LONGEST_SLIDE, count / 2)) & (plain.parts == 1)
+        others = (plain.count * step[axis] / count)[chosen]
+        short = {a: sizes[chosen] for a, sizes in step.items()}
+        for per_core in _TASKS_PER_CORE:
+            bands = np.ceil(per_core * cores / others)
+            band = np.minimum(np.ceil(count / bands / short[axis]) * short[axis], count)
+            steps.append(short)
+            tasks.append(short | {axis: band})
+    joined = ({axis: np.concatenate([each[axis] for each in kind]) for axis in axes} for kind in (steps, tasks))
+    return Steps(axes, cores, *joined)
 
 
-def _trailing_block(group: Group, wanted: float, along: Var | None) -> dict[Var, int]:
-    """About `wanted` points: the last axes whole, a block of the one before, and one step of the others."""
-    profile, axes = group.profiles[group.last], group.axes
-    at = len(axes) - 1
-    while at > 0 and profile.is_static(axes[at]) and wanted >= profile.counts[axes[at]]:
-        wanted /= profile.counts[axes[at]]
-        at -= 1
-    axis = axes[at]
-    unit = 4 * profile.lanes if axis is along else _TILE_ROWS if group.contractions else 1
-    return dict.fromkeys(axes[:at], 1) | {axis: profile.block_size(axis, max(int(wanted), unit), unit)}
+def without_sliding(steps: Steps) -> Steps:
+    step = {axis: sizes[~steps.slides] for axis, sizes in steps.step.items()}
+    return Steps(steps.axes, steps.cores, step, step)

@@ -1,103 +1,266 @@
-"""For data that is larger than the caches: fetch inputs ahead, and write outputs past the caches."""
+"""What one stage costs in each candidate step: its core's cycles, and the traffic past each cache.
+
+Its loops make boxes within boxes, from the register tile to the task. Two turns of a loop share what both
+touch, if the cache holds all that one turn touches.
+"""
 
 from __future__ import annotations
 
+import itertools
 import math
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
-from tensorlang.auto.elementwise import is_window, shared_rows
-from tensorlang.auto.groups import Group
-from tensorlang.auto.model import Profile
-from tensorlang.ir.definition import Input
-from tensorlang.ir.expr import FALSE, Buffer, Int
-from tensorlang.ir.stmt import LoopKind
-from tensorlang.lang.expression import Variable
-from tensorlang.lang.tensor import Tensor
-from tensorlang.schedule.stage import Stage
-from tensorlang.target import CACHE_LINE
+import numpy as np
 
-_LIGHT = 60  # operations for each element, under which memory sets the pace
-_FARTHEST_BYTES = 8192
-_LONG_ROW_BYTES = 2048  # the ends of a row are plain stores, which are slow beside streamed ones
-_NEAR_BYTES = 1024
-_MOST_READS = 9  # of one buffer; a wider window would need more prefetches than they are worth
+from tensorlang.auto import machine
+from tensorlang.auto.core import Price, Tile, can_pack, loop_order, reduction_loops, reuse
+from tensorlang.auto.steps import Array, Steps
+from tensorlang.auto.summary import Access, Summary
+from tensorlang.auto.tiles import TRANSPOSED_COPY, Box, Count, core_cycles, tiles_in
+from tensorlang.ir.expr import Buffer, Var
+from tensorlang.target import CACHE_LINE, Target
+
+_DEPTHS = (8, 16, 32, 128, 256, 512)  # steps of a reduction in one pass
 
 
-def choose_streaming(group: Group) -> None:
-    """Stream an output that would only push the inputs out of the caches."""
-    last, profile = group.last, group.profiles[group.last]
-    setting = profile.setting
-    if not last.is_output or not is_window(profile) or profile.body.sweep or not profile.axes:
-        return
-    stages = [group.profiles[stage] for stage in group.stages]
-    inside = {buffer for each in stages for buffer in each.body.buffers}
-    read = {buffer for each in stages for buffer in each.body.reads} - inside
-    output = setting.bytes(profile.body.buffers[0])
-    traffic = sum(map(setting.bytes, read)) + output * len(profile.body.buffers)
-    # The size at which all the traffic takes three quarters of the last cache, and the output an eighth.
-    least = max(0.75 * output / traffic, 0.125) * setting.target.l3_bytes
-    # Rows that are written side by side cannot each start on a boundary, and arithmetic hides stores.
-    is_one_row = len(profile.axes) < 2 or shared_rows(profile, profile.axes[-2]) == 1
-    is_light = group.work <= _LIGHT * profile.points(profile.axes)
-    is_static = all(map(profile.is_static, profile.axes))
-    row_bytes = profile.counts[profile.axes[-1]] * profile.body.buffers[0].dtype.itemsize
-    is_one_run = len(last.loops.origins[last.loops.nest[-1]]) > 1  # its vectors run on from row to row
-    has_few_ends = (
-        is_one_run
-        or not is_static
-        or row_bytes % CACHE_LINE == 0
-        or row_bytes >= _LONG_ROW_BYTES
-        or len(profile.axes) == 1
+class Footprint(NamedTuple):
+    bytes: Count  # in whole cache lines
+    run: Count  # bytes that lie together
+    occupied: Count  # of a cache, where its runs share few of the sets
+
+
+class Passes(NamedTuple):
+    """How a reduction goes through memory."""
+
+    depth: int  # steps of its first loop, before the accumulators go back to memory
+    panels: Mapping[Buffer, Var]  # each operand that is copied, with the axis that its panels cut
+    hoisted: frozenset[Buffer]  # those that are copied once for all the steps
+
+
+class StageCost(NamedTuple):
+    core: Array
+    refetched: Array  # cycles for what it touches again in a step, too late
+    fetched: dict[Buffer, Array]  # cycles, for a buffer that lies outside its group
+    touched: dict[Buffer, Array]  # bytes in one step
+
+
+def missed(occupied: Count, capacity: float) -> Count:
+    """The share of reuses that come too late. No cache is ideal, so it rises before the cache is full."""
+    return np.minimum(np.maximum(occupied * (1.25 / capacity) - 0.625, 0), 1)
+
+
+def capacities(target: Target) -> tuple[float, ...]:
+    return target.l1_bytes, target.l2_bytes, target.l3_bytes
+
+
+def overlapped(core: Count, traffic: Count) -> Count:
+    """A core computes while it waits for memory, though never perfectly."""
+    return (core**1.5 + traffic**1.5) ** (1 / 1.5)
+
+
+def footprint(access: Access, box: Box) -> Footprint:
+    run: Count = access.itemsize
+    pieces: Count = 1
+    is_whole: Count = True
+    stride, alias = access.itemsize, 0
+    for n, (subscript, size, offsets, span, _) in enumerate(reversed(access.dimensions)):
+        points: Count = offsets
+        for axis in subscript.axes:
+            points = points * box.get(axis, 1)
+        spanned: Count = size if subscript.irregular else span
+        for axis, slope in subscript.slopes.items():
+            spanned = spanned + abs(slope) * (box.get(axis, 1) - 1)
+        spanned = np.minimum(spanned, size)
+        # Gaps within a cache line are fetched too.
+        taken = np.minimum(spanned, points * max(CACHE_LINE / stride, 1))
+        is_run = is_whole & (taken >= spanned)
+        run = run * np.where(is_run, taken, 1)
+        pieces = pieces * np.where(is_run, 1, np.minimum(taken, points))
+        is_whole = is_run & (taken >= size)
+        if n and not alias and size > 1:
+            alias = math.gcd(stride, machine.PAGE)
+        stride *= size
+    lines = np.maximum(run, CACHE_LINE)
+    total = pieces * lines
+    if alias <= CACHE_LINE:
+        return Footprint(total, run, total)
+    return Footprint(total, run, np.where(pieces > machine.WAYS, pieces * np.maximum(lines, alias), total))
+
+
+def stage_cost(summary: Summary, priced: Price, steps: Steps, step: Box, task: Box) -> StageCost:
+    """With the best passes for each candidate."""
+    options = [cost for _, cost in pass_costs(summary, priced, steps, step, task)]
+    if len(options) == 1 and options[0].core.ndim == 1:
+        return options[0]
+    shape = np.broadcast_shapes(options[0].core.shape, (1, len(steps.ones)))
+    best = np.concatenate([np.broadcast_to(total(cost), shape) for cost in options]).argmin(0)
+
+    def chosen(values: Iterator[Array]) -> Array:
+        stacked = np.concatenate([np.broadcast_to(each, shape) for each in values])
+        return stacked[best, np.arange(len(best))]
+
+    return StageCost(
+        chosen(cost.core for cost in options),
+        chosen(cost.refetched for cost in options),
+        {buffer: chosen(cost.fetched[buffer] for cost in options) for buffer in options[0].fetched},
+        {buffer: chosen(cost.touched[buffer] for cost in options) for buffer in options[0].touched},
     )
-    pays = is_one_row and is_light and has_few_ends and setting.knobs.stream is None
-    if setting.knobs.stream or (pays and is_static and output >= least):
-        last.stream()
-    elif pays and not is_static:
-        last.stream(int(least))
 
 
-def choose_prefetches(group: Group) -> None:
-    """Stages that take turns on each row leave memory idle in some turns, and wait for it in others."""
-    if group.members and group.profiles[group.last].setting.knobs.prefetch:
-        slides = any(stage.stored_apart for stage in group.stages)
-        (_fetch_along_rows if slides else _fetch_next_rows)(group)
+def total(cost: StageCost) -> Array:
+    return np.asarray(overlapped(cost.core, cost.refetched + sum(cost.fetched.values())))
 
 
-def _fetch_next_rows(group: Group) -> None:
-    """The first pass over a row would wait for it, so the busiest of the others fetches the next one."""
-    stages, profiles = group.stages[::-1], group.profiles
-    setting = profiles[group.last].setting
-    for buffer in dict.fromkeys(b for stage in stages for b in profiles[stage].body.reads):
-        readers = [stage for stage in stages if any(load.buffer is buffer for load in profiles[stage].loads)]
-        if isinstance(buffer.source, Input) and setting.is_large(buffer) and readers[1:]:
-            stage = max(readers[1:], key=lambda each: (not each.is_output, profiles[each].cost))
-            row = setting.usual(buffer.shape[-1]) * buffer.dtype.itemsize
-            _fetch(stage, profiles[stage], buffer, min(row, _FARTHEST_BYTES))
+def depths(summary: Summary, tile: Tile) -> tuple[Var | None, list[int]]:
+    """The axis that passes cut, and the steps of it that one may take. The last is all."""
+    loops = reduction_loops(summary, tile)
+    may_cut = summary.is_associative and summary.has_plain_extents and not summary.body.targets
+    if not (loops and may_cut and tile.along and tile.along[-1] in summary.elements) or summary.body.sweep:
+        return None, [1]
+    count, within = summary.axes[loops[0]].count, summary.points(summary.reduced) // summary.axes[loops[0]].count
+    sizes = {math.ceil(count / math.ceil(count / max(terms // within, 1))) for terms in _DEPTHS}
+    return loops[0], sorted(sizes | {count})
 
 
-def _fetch_along_rows(group: Group) -> None:
-    """A stencil's stages are too busy for the CPU to run far enough ahead by itself."""
-    last, profile = group.last, group.profiles[group.last]
-    output = last.body.buffers[0]
-    if last.streaming is not FALSE or not profile.setting.is_large(output):
-        return
-    _fetch(last, profile, output, _NEAR_BYTES)
-    for stage in group.members:
-        for buffer in stage.body.reads if stage.stored_apart else ():
-            if isinstance(buffer.source, Input) and profile.setting.is_large(buffer):
-                _fetch(stage, group.profiles[stage], buffer, _NEAR_BYTES)
+def pass_costs(
+    summary: Summary, priced: Price, steps: Steps, step: Box, task: Box
+) -> Iterator[tuple[dict[Buffer, Var], StageCost]]:
+    """For each set of operands to copy. A cost has a row for each depth."""
+    tile, constants = priced.tile, summary.setting.constants
+    transposed = {buffer: tile.along[0] for buffer in priced.packed}
+    scattered = {b: axis for b, axis in _scattered(summary, tile) if b not in transposed}
+    always = transposed | {buffer: axis for buffer, axis in scattered.items() if buffer in constants}
+    optional = [buffer for buffer in scattered if buffer not in constants][:2]
+    boxes = _boxes(summary, tile, step, task)
+    prints = {access: [footprint(access, box) for box, _ in boxes] for access in summary.accesses}
+    for count in range(len(optional) + 1):
+        for chosen in itertools.combinations(optional, count):
+            panels = always | {buffer: scattered[buffer] for buffer in chosen}
+            yield panels, _cost(summary, priced, steps, boxes, prints, panels)
 
 
-def _fetch(stage: Stage, profile: Profile, buffer: Buffer, distance: int) -> None:
-    """That many bytes ahead, if the stage's innermost loops run along the buffer's rows in vectors."""
-    loops, is_own = stage.loops, buffer in stage.body.buffers
-    if len(loops.nest) < 2 or not (is_own or buffer in stage.body.reads):
-        return
-    *_, vectors, lanes = loops.nest
-    axis, *others = loops.origins[lanes]
-    width = loops.expand(stage.body.extents).extents[lanes]
-    is_row = not others and loops.origins[vectors] == {axis} and loops.kind(lanes) is LoopKind.VECTORIZE
-    strides = [profile.stride(load, axis) for load in profile.loads if load.buffer is buffer]
-    is_dense = axis is stage.body.axes[-1] if is_own else set(strides) == {1}
-    if is_row and is_dense and isinstance(width, Int) and len(strides) <= _MOST_READS:
-        steps = math.ceil(distance / buffer.dtype.itemsize / width.value)
-        stage.prefetch(Tensor(buffer), Variable(vectors), steps)
+def _scattered(summary: Summary, tile: Tile) -> Iterator[tuple[Buffer, Var]]:
+    """Operands of which each step of the reduction reads a short piece of another row."""
+    for access in summary.accesses:
+        last = access.dimensions[-1] if access.dimensions else None
+        for axis in last.subscript.axes if last and not access.is_store else ():
+            width = tile.lanes if tile.along == (axis,) else tile.unrolled.get(axis, 0)
+            is_cut = axis in summary.elements and 0 < width < summary.axes[axis].count
+            if is_cut and can_pack(summary, access, axis) and access.axes.intersection(reduction_loops(summary, tile)):
+                if access.buffer in summary.setting.constants or reuse(summary, access, tile) >= 2:
+                    yield access.buffer, axis
+
+
+def _boxes(summary: Summary, tile: Tile, step: Box, task: Box) -> list[tuple[Box, Count]]:
+    """From the inside out, each with how many of it make a task. The last three are a pass, a step, a task."""
+    cut, sizes = depths(summary, tile)
+    depth = {cut: np.minimum(np.array(sizes, float)[:, None], step[cut])} if cut and len(sizes) > 1 else {}
+    box = {axis: step[axis] for axis in summary.reduced} | depth
+    box |= {axis: np.minimum(n, step[axis]) for axis, n in tile.unrolled.items() if axis in summary.elements}
+    lanes: Count = tile.lanes
+    for axis in reversed(tile.along if tile.along and tile.along[-1] in summary.elements else ()):
+        box[axis] = np.minimum(lanes, step[axis])
+        lanes = np.maximum(lanes / box[axis], 1)
+    boxes = [box]
+    for axis in reversed(loop_order(summary, tile)):
+        boxes.append(box := box | {axis: step[axis]})
+    boxes += [dict(step)] if depth else [box]
+    boxes.append(boxes[-1] if task is step else dict(task))
+    counted = []
+    for box in boxes:
+        count: Count = 1
+        for axis in summary.axes:
+            count = count * (task[axis] / box.get(axis, 1))
+        counted.append((box, count))
+    return counted
+
+
+def _cost(
+    summary: Summary,
+    priced: Price,
+    steps: Steps,
+    boxes: list[tuple[Box, Count]],
+    prints: Mapping[Access, list[Footprint]],
+    panels: Mapping[Buffer, Var],
+) -> StageCost:
+    setting, target = summary.setting, summary.setting.target
+    (in_pass, passes), (step, steps_in_task), _ = boxes[-3:]
+    core = core_cycles(summary, priced, {axis: in_pass.get(axis, 1) for axis in summary.axes}) * passes
+    passes = passes / steps_in_task
+    if np.ndim(passes) > 1:  # each further one reads the accumulators back
+        tiles = tiles_in(summary, priced.tile, step, summary.elements) * steps_in_task
+        core = core + (passes - 1) * tiles * priced.accumulators * (machine.LOAD + machine.ARITHMETIC)
+    core = (core + steps_in_task * machine.LOOP_ENTRY * 2) * steps.tasks
+    fetched: dict[Buffer, Array] = {}
+    touched: dict[Buffer, Array] = {}
+    occupied: list[Count] = [0] * len(boxes)
+    again: list[list[Count]] = [[0, 0] for _ in boxes[1:]]  # bytes and runs that each loop reuses
+    for access, sizes in prints.items():
+        buffer, run = access.buffer, _run(sizes)
+        source_run = run
+        if buffer in panels:
+            source_run, run = sizes[-3].run, math.inf
+            sizes = [_packed(access, box) for box, _ in boxes]
+            if buffer in setting.constants:
+                source_run = math.inf
+            else:
+                copied, is_hoisted = copying(summary, priced, access, sizes[-2].bytes * steps.count)
+                core, source_run = core + copied, np.where(is_hoisted, math.inf, source_run)
+        weight = 1 + access.is_store  # a line is read, and written back
+        moved = [each.bytes * count * weight for each, (_, count) in zip(sizes, boxes, strict=True)]
+        for n, each in enumerate(sizes[:-1]):
+            occupied[n] = occupied[n] + each.occupied
+            if moved[n] is not moved[n + 1]:
+                reused = np.maximum(moved[n] - moved[n + 1], 0)
+                again[n] = [again[n][0] + reused, again[n][1] + reused / run]
+        cycles = _fetching(summary, access, sizes[-1].bytes * steps.tasks, sizes[-2].bytes, source_run) * weight
+        fetched[buffer] = np.maximum(fetched.get(buffer, 0), cycles)
+        touched[buffer] = np.maximum(touched.get(buffer, 0), sizes[-2].bytes)
+    refetched: Count = 0
+    for held, (size, runs) in zip(occupied, again, strict=False):
+        for level, capacity in zip(machine.LEVELS, capacities(target), strict=True):
+            if np.max(held) > capacity / 2:
+                refetched = refetched + missed(held, capacity) * (size * level.byte + runs * level.run)
+    return StageCost(core * steps.ones, refetched * steps.tasks, fetched, touched)
+
+
+def copying(summary: Summary, priced: Price, access: Access, in_steps: Count) -> tuple[Count, Count]:
+    """The cycles to pack an operand of which the steps take so many bytes, and whether that is done once."""
+    is_transposed = access.buffer in priced.packed
+    per_vector = (machine.LOAD + machine.STORE) / summary.setting.target.vector_bytes
+    per_byte = TRANSPOSED_COPY / access.itemsize if is_transposed else per_vector
+    whole = summary.setting.bytes(access.buffer)
+    once = whole * (per_byte + 3 * machine.LEVELS[1].byte) + machine.LAUNCH
+    return np.minimum(in_steps * per_byte, once), once < in_steps * per_byte
+
+
+def _packed(access: Access, box: Box) -> Footprint:
+    size: Count = access.itemsize
+    for axis in access.axes:
+        size = size * box.get(axis, 1)
+    size = np.minimum(size, footprint(access, box).bytes)
+    return Footprint(size, size, size)
+
+
+def _run(sizes: list[Footprint]) -> Count:
+    """How far it gets along a row before the CPU loses track. That takes turns on a few rows at most."""
+    run, is_followed = sizes[0].run, True
+    for inner, outer in itertools.pairwise(sizes):
+        is_followed = is_followed & (inner.bytes <= machine.STREAMS * np.maximum(inner.run, CACHE_LINE))
+        run = np.where(is_followed, outer.run, run)
+    return np.maximum(run, CACHE_LINE)
+
+
+def _fetching(summary: Summary, access: Access, in_all: Count, in_step: Count, run: Count) -> Count:
+    """The first touch finds it wherever the last call, or its producer, has left it."""
+    setting = summary.setting
+    whole = math.prod(each.size for each in access.dimensions) * access.itemsize
+    since = setting.argument_bytes if access.buffer in setting.arguments else 3 * whole
+    first = np.minimum(in_all, whole)
+    cycles: Count = 0
+    for level, capacity in zip(machine.LEVELS, capacities(setting.target), strict=True):
+        if max(since, whole) > capacity / 4:
+            late = first * missed(since, capacity) + (in_all - first) * missed(whole + in_step, capacity)
+            cycles = cycles + late * (level.byte + level.run / run)
+    return cycles

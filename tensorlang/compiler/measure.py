@@ -12,7 +12,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from tensorlang.arith.numeric import is_index_arithmetic, value_at
-from tensorlang.auto.model import Knobs, Profile, Setting
 from tensorlang.auto.regions import join_regions
 from tensorlang.compiler.compile import load_function
 from tensorlang.compiler.link import link
@@ -154,9 +153,8 @@ def count_operations(schedule: Schedule, sizes: Mapping[Var, int], target: Targe
                 return None
             counts[axis] = max(int(value_at(extent, point)), 0)
             point[axis] = counts[axis] // 2
-        step = Profile(body, Setting(target, sizes, frozenset(), Knobs())).step
         elements = math.prod(counts[axis] for axis in body.loop_axes)
-        total += elements * math.prod(counts[axis] for axis in body.reduce_axes) * count(step)
+        total += elements * math.prod(counts[axis] for axis in body.reduce_axes) * count(body.step)
         if body.reduction:
             total += elements * count(body.values)
     return total

@@ -12,6 +12,9 @@ from tensorlang.ir.expr import Buffer, Expr, Load, TensorSource, Var
 from tensorlang.ir.linear import Linear
 from tensorlang.ir.node import IRNode
 from tensorlang.ir.traverse import postorder, walk
+from tensorlang.ir.types import DType
+
+_MOST_KNOWN_VALUES = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,10 +26,16 @@ class Input(TensorSource):
 class Data(TensorSource):
     """They are fixed: a private, read-only, C-contiguous array.
 
-    No pass may look at the values, since kernels that differ only in them share one compile.
+    No pass may look into the array, since kernels that differ only in it share one compile.
     """
 
     array: npt.NDArray[Any]
+    values: tuple[int, ...] = ()  # of a few integers, such as a filter's weights, which are compiled in
+
+    @staticmethod
+    def of(array: npt.NDArray[Any], dtype: DType) -> Data:
+        is_known = dtype.is_integer and array.size <= _MOST_KNOWN_VALUES
+        return Data(array, tuple(array.ravel().tolist()) if is_known else ())
 
 
 @dataclass(frozen=True, eq=False)

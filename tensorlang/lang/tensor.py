@@ -138,7 +138,7 @@ class Constant(ArrayUnderJit, Tensor):
             raise DefinitionError(f"the data of {label(name)} is not an array: {error}") from None
         dtype = array.dtype if isinstance(array, QuantizedArray) else as_dtype(given.dtype)
         data = frozen_copy(given)
-        super().__init__(ir.Buffer(name, dtype, as_shape(data.shape, name), Data(data)))
+        super().__init__(ir.Buffer(name, dtype, as_shape(data.shape, name), Data.of(data, dtype)))
 
 
 class Compute(Tensor):

@@ -8,15 +8,17 @@ elements rather than doubling them at each stage.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Callable, Sequence
 from typing import cast
 
 from tensorlang.errors import ScheduleError
 from tensorlang.ir import make
-from tensorlang.ir.expr import TRUE, Checked, Expr, Load
+from tensorlang.ir.expr import TRUE, Binary, Buffer, Call, Checked, Combiner, Expr, Int, Load, Op, Reduced
 from tensorlang.ir.linear import normal_form
 from tensorlang.ir.node import IRNode
-from tensorlang.ir.traverse import postorder, rewrite
+from tensorlang.ir.printer import label
+from tensorlang.ir.traverse import postorder, replace_nodes, rewrite, substitute
 from tensorlang.schedule.body import Body
 from tensorlang.schedule.safety import in_range
 from tensorlang.schedule.schedule import Schedule
@@ -37,18 +39,22 @@ def inlined_body(stage: Stage) -> Body:
 def with_inlined_reads(stage: Stage) -> tuple[Body, list[Load]]:
     """The body, and each distinct read that a formula has replaced in it."""
     stages = stage.schedule.stages
-    if not any(producer.inlined for producer in stage.schedule.producers(stage)):
-        return stage.body, []
+    return inline_reads(stage.body, lambda b: stages[b].body if b in stages and stages[b].inlined else None)
+
+
+def inline_reads(body: Body, formula_of: Callable[[Buffer], Body | None]) -> tuple[Body, list[Load]]:
+    if not any(map(formula_of, body.reads)):
+        return body, []
     instances: dict[Load, Expr] = {}
 
     def parts(node: IRNode) -> Sequence[IRNode]:
-        if isinstance(node, Load) and node.buffer in stages and stages[node.buffer].inlined:
-            instances[node] = _instance(stages[node.buffer].body, node)
+        if isinstance(node, Load) and (producer := formula_of(node.buffer)):
+            instances[node] = _instance(written_out(producer), node)
             return (instances[node],)
         return node.children if node.reads_memory else ()
 
     results: dict[IRNode, IRNode] = {}
-    for node in postorder(cast(Sequence[IRNode], stage.body.expressions), parts):
+    for node in postorder(cast(Sequence[IRNode], body.expressions), parts):
         if isinstance(node, Load) and node in instances:
             results[node] = results[instances[node]]
         else:
@@ -57,10 +63,40 @@ def with_inlined_reads(stage: Stage) -> tuple[Body, list[Load]]:
             )
         if len(results) > MOST_NODES:
             raise ScheduleError(
-                f"with its producers inlined, {stage.name} has more than {MOST_NODES:,} operations. "
-                "Give some of them a place with compute_root or compute_at."
+                f"with its producers inlined, {label(body.buffers[0].name)} has more than {MOST_NODES:,} "
+                "operations. Give some of them a place with compute_root or compute_at."
             )
-    return stage.body.map(lambda value: cast(Expr, results[value])), list(instances)
+    return body.map(lambda value: cast(Expr, results[value])), list(instances)
+
+
+def written_out(body: Body) -> Body:
+    """With each step of its short reduction in the formula."""
+    if not (reduction := body.reduction):
+        return body
+    if "written_out" not in vars(body):
+        combiner, state = reduction.combiner, reduction.initial
+        for point in itertools.product(*(range(cast(Int, extent).value) for extent in reduction.extents)):
+            at = dict(zip(reduction.axes, map(Int, point), strict=True))
+            taken, *element = (substitute(part, at) for part in (reduction.condition, *reduction.values))
+            after = combined(combiner, state, element)
+            state = tuple(make.select(taken, new, old) for new, old in zip(after, state, strict=True))
+        final = {Reduced(reduction, n): member for n, member in enumerate(state)}
+        vars(body)["written_out"] = body.map(lambda value: replace_nodes(value, final))
+    return cast(Body, vars(body)["written_out"])
+
+
+def combined(combiner: Combiner, state: Sequence[Expr], element: Sequence[Expr]) -> tuple[Expr, ...]:
+    """The state after one step. A sum of float products rounds once for each."""
+    values = dict(zip(combiner.state + combiner.element, (*state, *element), strict=True))
+    results = [substitute(result, values) for result in combiner.results]
+    return tuple(map(_fuse_product, results) if combiner.name == "sum" else results)
+
+
+def _fuse_product(step: Expr) -> Expr:
+    match step:
+        case Binary(Op.ADD, total, Binary(Op.MUL, a, b)) if step.dtype.is_float:
+            return Call("muladd", (a, b, total))
+    return step
 
 
 def _instance(body: Body, read: Load) -> Expr:

@@ -1,4 +1,4 @@
-"""Store scratch in the narrower float type that all its readers convert it to, as those of a weak table do.
+"""Store scratch in the narrower type that all its readers convert it to, as those of a weak table do.
 
 allocate W: float64; W[i] = v; float32(W[j])    becomes    allocate W: float32; W[i] = float32(v); W[j]
 """
@@ -12,7 +12,7 @@ from tensorlang.ir.expr import Buffer, Cast, Load
 from tensorlang.ir.node import IRNode
 from tensorlang.ir.stmt import Allocate, Prefetch, Stmt, Store
 from tensorlang.ir.traverse import rewrite, walk
-from tensorlang.ir.types import DType
+from tensorlang.ir.types import INDEX, DType
 
 
 def narrow_storage(body: Stmt) -> Stmt:
@@ -26,7 +26,7 @@ def _narrower_buffers(body: Stmt) -> dict[Buffer, Buffer]:
     read_as: dict[Buffer, set[DType]] = {
         each.buffer: set()
         for each in statements
-        if isinstance(each, Allocate) and each.buffer.dtype.bits == 64
+        if isinstance(each, Allocate) and each.buffer.dtype.bits > 8 and each.buffer.dtype != INDEX
     }
     for node in walk(body) if read_as else ():
         for read in node.children:
@@ -36,8 +36,13 @@ def _narrower_buffers(body: Stmt) -> dict[Buffer, Buffer]:
     return {
         buffer: dataclasses.replace(buffer, dtype=dtype)
         for buffer, dtype in only.items()
-        if dtype.is_float and dtype.bits < 64
+        if is_storage_for(dtype, buffer.dtype)
     }
+
+
+def is_storage_for(narrow: DType, wide: DType) -> bool:
+    is_alike = (narrow.is_float and wide.bits == 64) or (narrow.is_integer and wide.is_integer)
+    return is_alike and narrow.bits < wide.bits
 
 
 def _with_buffers(body: Stmt, narrowed: dict[Buffer, Buffer]) -> Stmt:

@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from tensorlang.arith.algebra import simplify_algebra
 from tensorlang.arith.contract import contract
 from tensorlang.arith.facts import Facts
 from tensorlang.arith.simplify import Simplifier
 from tensorlang.ir.expr import Buffer, Var
-from tensorlang.ir.stmt import NOTHING, Function, Stmt
+from tensorlang.ir.stmt import NOTHING, Function, LoopKind, Stmt
 from tensorlang.lowering.align import align_streams
 from tensorlang.lowering.assertions import hoist_checks
 from tensorlang.lowering.checks import size_checks
 from tensorlang.lowering.flatten import flatten_accesses
 from tensorlang.lowering.inline import inline_stages
 from tensorlang.lowering.memory import plan_memory
+from tensorlang.lowering.narrow_integers import narrow_integers, stored_ranges
 from tensorlang.lowering.narrow_storage import narrow_storage
 from tensorlang.lowering.partition import partition_loops
 from tensorlang.lowering.produce import Marker
@@ -28,8 +29,10 @@ from tensorlang.lowering.unroll import check_unrolled_size, unroll_loops
 from tensorlang.lowering.vectorize import vectorize_loops
 from tensorlang.mathlib.expand import expand_math
 from tensorlang.schedule.arguments import arguments
+from tensorlang.schedule.body import Body
 from tensorlang.schedule.placement import check_inlined
 from tensorlang.schedule.schedule import Schedule
+from tensorlang.schedule.stage import Stage
 from tensorlang.target import Target
 
 
@@ -45,7 +48,7 @@ def lower_schedule(
     known = Simplifier(Facts.about([*inputs, *schedule.tensors]))
     check_inlined(schedule)
     bodies = inline_stages(schedule)
-    body = narrow_storage(known.statement(realize(schedule, bodies, known, wrap, mark)))
+    body = narrow_storage(known.statement(realize(schedule, _for_vectors(bodies), known, wrap, mark)))
     check_unrolled_size(body)
     if fast_math:
         body = loosen_math(body)
@@ -53,6 +56,13 @@ def lower_schedule(
     sizes = (size for buffer in schedule.tensors for size in buffer.shape if isinstance(size, Var))
     in_place = safe_in_place(bodies, inputs, outputs)
     return with_free_names(Function(name, inputs, outputs, (), tuple(sizes), body, checks, in_place))
+
+
+def _for_vectors(bodies: Mapping[Stage, Body]) -> dict[Stage, Body]:
+    """Scalar code gains nothing from narrow integers, so it keeps the types that its author wrote."""
+    vectorized = {stage for stage in bodies if LoopKind.VECTORIZE in stage.loops.kinds.values()}
+    stored = stored_ranges(bodies.values()) if vectorized else {}
+    return {s: narrow_integers(body, stored) if s in vectorized else body for s, body in bodies.items()}
 
 
 def loosen_math(body: Stmt) -> Stmt:

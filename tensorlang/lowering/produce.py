@@ -15,11 +15,12 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from tensorlang.ir import make
-from tensorlang.ir.expr import Binary, Buffer, Call, Expr, Int, Load, Op, Reduced, Reduction, Var
+from tensorlang.ir.expr import Buffer, Expr, Int, Load, Reduced, Reduction, Var
 from tensorlang.ir.node import IRNode
 from tensorlang.ir.stmt import Allocate, For, If, Let, LoopKind, Stmt, Store, block, statements_of
 from tensorlang.ir.traverse import replace_nodes, rewrite, substitute
 from tensorlang.ir.types import BOOL
+from tensorlang.lowering.inline import combined
 from tensorlang.lowering.nest import LoopHeader, Nest
 from tensorlang.lowering.summation import Run, Total, plan_runs, roundings_of, summed_members
 from tensorlang.schedule.body import with_identity
@@ -152,9 +153,8 @@ class _ReductionEmitter:
         combiner = self.reduction.combiner
         if tuple(state) == self.identity:
             return tuple(element)
-        values = dict(zip(combiner.state + combiner.element, (*state, *element), strict=True))
-        results = [substitute(self.producer.at_point(result), values) for result in combiner.results]
-        return tuple(map(_fuse_product, results) if combiner.name == "sum" else results)
+        here = combiner.replace(results=tuple(map(self.producer.at_point, combiner.results)))
+        return combined(here, state, element)
 
     def _over_tile(self, tile: Sequence[LoopHeader], inner: Stmt, rounded_up: bool = False) -> Stmt:
         for header in reversed(tile):
@@ -247,10 +247,3 @@ class _ReductionEmitter:
         values = accumulator.where({lanes.var: lane}).read()
         total = Reduction(combiner, values, self.identity, (lane,), (lanes.capacity,))
         return tuple(Reduced(total, n) for n in range(len(values)))
-
-
-def _fuse_product(step: Expr) -> Expr:
-    match step:
-        case Binary(Op.ADD, total, Binary(Op.MUL, a, b)) if step.dtype.is_float:
-            return Call("muladd", (a, b, total))
-    return step

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
@@ -13,7 +14,7 @@ from tensorlang.arith.simplify import Simplifier
 from tensorlang.errors import DefinitionError
 from tensorlang.ir import make
 from tensorlang.ir.definition import Formula, buffers_read, self_distances
-from tensorlang.ir.expr import FALSE, TRUE, Buffer, Combiner, Expr, Load, Reduced, Reduction, Var
+from tensorlang.ir.expr import FALSE, TRUE, Buffer, Combiner, Expr, Int, Load, Reduced, Reduction, Var
 from tensorlang.ir.linear import Linear
 from tensorlang.ir.node import IRNode
 from tensorlang.ir.printer import label
@@ -22,6 +23,8 @@ from tensorlang.ir.types import BOOL
 from tensorlang.schedule.guards import scope_nodes
 from tensorlang.schedule.loops import Loops
 from tensorlang.schedule.safety import owned_reduction, reductions_in
+
+LONGEST_WINDOW = 64  # steps
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,6 +69,25 @@ class Body:
         return next(iter(reductions_in(self.values)), None)
 
     @functools.cached_property
+    def step(self) -> tuple[Expr, ...]:
+        """What its innermost loop evaluates."""
+        targets = [target for _, target in self.targets]
+        reduction = self.reduction
+        return (*reduction.values, *reduction.combiner.results, *targets) if reduction else self.values
+
+    @property
+    def is_window(self) -> bool:
+        """Whether it has a reduction that is short enough to write out."""
+        if not self.reduction or self.targets:
+            return False
+        steps = (n.value if isinstance(n, Int) and n.value > 0 else math.inf for n in self.reduction.extents)
+        return math.prod(steps) <= LONGEST_WINDOW
+
+    @property
+    def can_inline(self) -> bool:
+        return len(self.buffers) == 1 and not self.sweep and (self.is_window or not self.reduction)
+
+    @functools.cached_property
     def loads(self) -> list[Load]:
         """Its reads of other tensors."""
         nodes = walk(*self.expressions, enter=lambda node: node.reads_memory)
@@ -102,6 +124,9 @@ class Body:
     def map(self, change: Callable[[Expr], Expr]) -> Body:
         targets = tuple((axis, change(target)) for axis, target in self.targets)
         return dataclasses.replace(self, values=tuple(map(change, self.values)), targets=targets)
+
+    def with_values(self, values: tuple[Expr, ...]) -> Body:
+        return dataclasses.replace(self, values=values)
 
     def with_reduction(self, reduction: Reduction, offset: int = 0) -> Body:
         """The same expressions around another reduction, whose members from `offset` on are the old ones."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from tensorlang.errors import DefinitionError, ScheduleError, user_facing
 from tensorlang.ir import plain
@@ -23,6 +24,13 @@ from tensorlang.schedule.stage_graph import ScheduleStep, StageGraph
 from tensorlang.schedule.steps import apply_step, recorded
 
 
+class Reason(NamedTuple):
+    """What the cost model expects of a stage."""
+
+    cycles: float
+    bound: str
+
+
 class Schedule(StageGraph[Stage]):
     """Plain loops for each tensor behind the outputs, each computed whole, until steps say otherwise.
 
@@ -35,6 +43,7 @@ class Schedule(StageGraph[Stage]):
         if not self.outputs:
             raise DefinitionError("a Schedule needs at least one output.")
         self.preconditions: list[Precondition] = []
+        self.reasons: dict[Buffer, Reason] = {}  # where `autoschedule` has chosen the steps
         wanted = [tensor.buffer for tensor in self.outputs]
         behind = tensors_behind(wanted)
         for buffer in behind:
@@ -107,6 +116,17 @@ class Schedule(StageGraph[Stage]):
         for step in steps:
             apply_step(schedule, step)
         return schedule
+
+    def explain(self) -> str:
+        """Where each stage is computed, with the cost model's estimate for it and what bounds that."""
+        rows = [("stage", "place", "cycles", "bound by")]
+        for stage in self.all_stages():
+            reason = self.reasons.get(stage.body.buffers[0])
+            place = "inlined" if stage.inlined else f"at {stage.compute_level or 'the root'}"
+            name = ", ".join(label(buffer.name) for buffer in stage.body.buffers)
+            rows.append((name, place, *((f"{reason.cycles:,.0f}", reason.bound) if reason else ("", ""))))
+        a, b, c = (max(len(row[n]) for row in rows) for n in range(3))
+        return "\n".join(f"{row[0]:{a}}  {row[1]:{b}}  {row[2]:>{c}}  {row[3]}".rstrip() for row in rows)
 
     def tensor(self, name: str, which: int = 0) -> Tensor:
         """The tensor of that name. `which` picks among several, producers first."""

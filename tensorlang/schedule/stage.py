@@ -176,13 +176,11 @@ class Stage(StageNode):
 
     @recorded
     def inline(self) -> Stage:
-        """Store nothing, and put its formula in place of each read."""
+        """Store nothing, and put its formula in place of each read. A short reduction is written out."""
         self._refuse_for_output(f"inline {self.name}")
         body = self.body
-        if body.reduction or body.sweep or len(body.buffers) > 1:
-            what = (
-                "a reduction" if body.reduction else "a recurrence" if body.sweep else "a group of siblings"
-            )
+        if not body.can_inline:
+            what = "a recurrence" if body.sweep else "a group of siblings" if body.buffers[1:] else "a reduction"
             raise ScheduleError(
                 f"cannot inline {self.name}: it is {what}, which needs loops of its own. "
                 "Use compute_at with the innermost loop of its reader."

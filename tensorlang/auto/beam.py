@@ -1,0 +1,132 @@
+"""Choose for each stage, readers first, whether it is inlined, computed in its readers' steps, or at the root.
+
+A choice changes what later ones can do, so the search keeps its cheapest few pipelines.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from tensorlang.auto.groups import Candidate, Group, Member, Region, member_of, own_region, region_needed
+from tensorlang.auto.normalize import LARGEST_STAGE, size_of
+from tensorlang.auto.setting import Setting
+from tensorlang.auto.steps import Steps, all_steps, without_sliding
+from tensorlang.auto.summary import summarize
+from tensorlang.ir.expr import Buffer
+from tensorlang.lowering.inline import inline_reads, inline_stages
+from tensorlang.schedule.body import Body
+from tensorlang.schedule.schedule import Schedule
+from tensorlang.schedule.stage import Stage
+
+_BUDGET = 48  # pipelines that are extended, in all
+_WIDEST = 4
+_MOST_MEMBERS = 16  # bounds inference takes longer with each
+_HOPELESS = 1.5  # times the cheapest pipeline's cycles
+
+
+class Pipeline(NamedTuple):
+    cycles: float
+    groups: Mapping[Stage, Group]  # by root
+    roots: Mapping[Stage, Stage]  # of each stage that is not inlined
+    readers: Mapping[Buffer, tuple[Stage, ...]]
+    inlined: tuple[Stage, ...]
+
+    def with_groups(self, groups: Sequence[Group]) -> Pipeline:
+        replaced = {group.root.stage: group for group in groups}
+        gain = sum(self.groups[root].cycles for root in replaced if root in self.groups)
+        cycles = self.cycles - gain + sum(group.cycles for group in groups)
+        return self._replace(cycles=cycles, groups={**self.groups, **replaced})
+
+    def with_readers(self, buffers: Sequence[Buffer], stages: Sequence[Stage]) -> Pipeline:
+        more = {buffer: tuple(dict.fromkeys([*self.readers.get(buffer, ()), *stages])) for buffer in buffers}
+        return self._replace(readers={**self.readers, **more})
+
+
+def search(schedule: Schedule, setting: Setting) -> list[Pipeline]:
+    """The cheapest first. The stages that are inlined already stay so."""
+    bodies = inline_stages(schedule)
+    searcher = _Searcher(setting, bodies)
+    width = min(max(_BUDGET // len(bodies), 1), _WIDEST)
+    beam = [Pipeline(0, {}, {}, {}, ())]
+    for stage in reversed(list(bodies)):
+        options = sorted((new for old in beam for new in searcher.options(old, stage)), key=lambda p: p.cycles)
+        beam = [each for each in options[:width] if each.cycles <= _HOPELESS * options[0].cycles]
+    return beam
+
+
+class _Searcher:
+    """Pipelines have most of their parts in common, so it remembers each."""
+
+    def __init__(self, setting: Setting, bodies: Mapping[Stage, Body]) -> None:
+        self.setting, self.bodies = setting, dict(bodies)
+        self.written: dict[Candidate, Body] = {}
+        self.candidates: dict[tuple[Candidate | None, Stage], Candidate | None] = {}
+        self.steps: dict[object, Steps] = {}
+        self.members: dict[tuple[Steps, Candidate, Region], Member] = {}
+        self.groups: dict[tuple[Candidate, ...], Group] = {}
+
+    def options(self, pipeline: Pipeline, stage: Stage) -> Iterator[Pipeline]:
+        body, alone = self.bodies[stage], self._candidate(None, stage)
+        assert alone
+        readers = list(dict.fromkeys(r for buffer in body.buffers for r in pipeline.readers.get(buffer, ())))
+        groups = list(dict.fromkeys(pipeline.groups[pipeline.roots[reader]] for reader in readers))
+        if body.can_inline and not stage.is_output and (merged := self._inlined(groups, readers, stage)):
+            inlined = pipeline._replace(inlined=(*pipeline.inlined, stage))
+            yield inlined.with_groups(merged).with_readers(body.reads, readers)
+        kept = pipeline.with_readers(body.reads, [stage])
+        may_join = not stage.is_output and body.buffers[0] not in self.setting.constants
+        if may_join and len(groups) == 1 and len(groups[0].members) < _MOST_MEMBERS:
+            joined = self._group((*(member.candidate for member in groups[0].members), alone))
+            yield kept._replace(roots={**kept.roots, stage: joined.root.stage}).with_groups([joined])
+        yield kept._replace(roots={**kept.roots, stage: stage}).with_groups([self._group((alone,))])
+
+    def _inlined(self, groups: Sequence[Group], readers: Sequence[Stage], stage: Stage) -> list[Group] | None:
+        merged = []
+        for group in groups:
+            old = [member.candidate for member in group.members]
+            new = [self._candidate(each, stage) if each.stage in readers else each for each in old]
+            if not all(new):
+                return None
+            merged.append(self._group(tuple(filter(None, new))))
+        return merged
+
+    def _candidate(self, reader: Candidate | None, stage: Stage) -> Candidate | None:
+        """The reader with the stage inlined, or with no reader the stage itself."""
+        if (reader, stage) not in self.candidates:
+            own = body = self.bodies[stage]
+            if reader:
+                host = self.written[reader]
+                reads = sum(load.buffer is own.buffers[0] for load in host.loads)
+                if size_of(host) + reads * size_of(own) > LARGEST_STAGE or self._is_wasteful(reader, stage):
+                    return None
+                body, _ = inline_reads(host, lambda buffer: own if buffer is own.buffers[0] else None)
+            made = Candidate(reader.stage if reader else stage, summarize(body, self.setting))
+            self.candidates[reader, stage], self.written[made] = made, body
+        return self.candidates[reader, stage]
+
+    def _is_wasteful(self, reader: Candidate, stage: Stage) -> bool:
+        """Whether the arithmetic that it would repeat is far more than a trip to memory. That saves a pricing."""
+        alone = self.candidates[None, stage]
+        assert alone
+        summary, host = alone.summary, reader.summary
+        each = summary.operations.instructions * summary.points(summary.reduced)
+        reads = [a for a in host.accesses if a.buffer is summary.body.buffers[0]]
+        uses = sum(access.count * host.points(access.axes) for access in reads)
+        return each * (uses / summary.points(summary.elements) - 1) > 48
+
+    def _group(self, candidates: tuple[Candidate, ...]) -> Group:
+        if candidates not in self.groups:
+            summary = candidates[0].summary
+            key = tuple(summary.axes.items()), len(candidates) > 1
+            if key not in self.steps:
+                steps = all_steps(summary, may_factor=len(candidates) == 1)
+                self.steps[key] = steps if len(candidates) > 1 else without_sliding(steps)
+            steps, members = self.steps[key], list[Member]()
+            for candidate in candidates:
+                region = region_needed(candidate.summary, members) if members else own_region(summary)
+                if (steps, candidate, region) not in self.members:
+                    self.members[steps, candidate, region] = member_of(steps, candidate, region)
+                members.append(self.members[steps, candidate, region])
+            self.groups[candidates] = Group(steps, members)
+        return self.groups[candidates]

@@ -1,0 +1,240 @@
+"""What one register tile costs a core whose data is at hand: issue slots, chains, registers and code."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from tensorlang.auto import machine
+from tensorlang.auto.summary import TINY, Access, Role, Summary
+from tensorlang.ir.expr import Buffer, Var
+
+_SHUFFLE_BYTES = 16  # the squares that lowering transposes in registers
+
+
+class Tile(NamedTuple):
+    """The steps that the innermost loop's body takes at once."""
+
+    along: tuple[Var, ...]  # the axes, contiguous in memory, that its vector runs along; none if it is scalar
+    lanes: int
+    unrolled: Mapping[Var, int]
+
+
+class Price(NamedTuple):
+    tile: Tile
+    step: float  # cycles for one step of its reduction's loops
+    finish: float  # and once for each tile
+    bound: str
+    packed: frozenset[Buffer]  # what it reads from a copy that has its vector's axis last
+    instructions: float
+    accumulators: float  # registers
+
+
+@dataclass
+class _Slots:
+    arithmetic: float = 0
+    shuffles: float = 0
+    loads: float = 0
+    stores: float = 0
+    scalars: float = 0
+
+    @property
+    def instructions(self) -> float:
+        return self.arithmetic + self.shuffles + self.loads + self.stores + self.scalars
+
+    def cycles(self) -> dict[str, float]:
+        return {
+            "arithmetic": self.arithmetic * machine.ARITHMETIC + self.shuffles * machine.SHUFFLE,
+            "loads": self.loads * machine.LOAD,
+            "stores": self.stores * machine.STORE,
+            "issue": self.instructions * machine.INSTRUCTION,
+        }
+
+
+def _together(limits: Mapping[str, float]) -> float:
+    """The busiest unit sets the pace, and others that are nearly as busy get in its way."""
+    return float(sum(each**4 for each in limits.values()) ** 0.25)
+
+
+def loop_order(summary: Summary, tile: Tile) -> list[Var]:
+    """The element axes that are left with loops, outermost first."""
+    left = [a for a in summary.elements if tile.unrolled.get(a, 0) < summary.axes[a].count]
+    if summary.body.sweep:
+        return left
+    return sorted(left, key=lambda axis: (axis in tile.along, axis in tile.unrolled))
+
+
+def reduction_loops(summary: Summary, tile: Tile) -> list[Var]:
+    return [axis for axis in summary.reduced if axis not in tile.unrolled]
+
+
+def price(summary: Summary, tile: Tile) -> Price:
+    return _Pricer(summary, tile).price()
+
+
+class _Pricer:
+    def __init__(self, summary: Summary, tile: Tile) -> None:
+        self.summary, self.tile, self.target = summary, tile, summary.setting.target
+        self.along = frozenset(tile.along)
+        self.reducing = frozenset(reduction_loops(summary, tile))
+        self.innermost = next(reversed(loop_order(summary, tile)), None)
+        self.step, self.finish = _Slots(scalars=2), _Slots()
+        self.shared = 0.0  # registers of values that several of its steps use
+
+    def registers(self, lane_bytes: float) -> float:
+        return max(self.tile.lanes * lane_bytes / self.target.vector_bytes, 1)
+
+    def copies(self, axes: frozenset[Var]) -> int:
+        return math.prod(n for axis, n in self.tile.unrolled.items() if axis in axes)
+
+    def slots(self, axes: frozenset[Var]) -> _Slots | None:
+        """Where the work that varies with these axes is done. None is outside the innermost loop."""
+        if self.reducing:
+            return self.finish if axes.isdisjoint(self.reducing) else self.step
+        moves = self.innermost is None or self.innermost in axes
+        return self.step if moves or (self.innermost in self.along and axes & self.along) else None
+
+    def price(self) -> Price:
+        summary, tile, step, operations = self.summary, self.tile, self.step, self.summary.operations
+        for axes, counts in operations.counts.items():
+            if slots := self.slots(axes):
+                is_vector = not axes.isdisjoint(self.along)
+                each = sum(n * (self.registers(width) if is_vector else 1) for width, n in counts.items())
+                slots.arithmetic += self.copies(axes) * each * (1 if is_vector else 0.7)
+        for axes, count in operations.on_indices.items():
+            if slots := self.slots(axes):
+                slots.scalars += self.copies(axes) * count
+        packed = frozenset(a.buffer for a in summary.accesses if self._is_worth_packing(a))
+        for access in summary.accesses:
+            self._access(access, access.buffer in packed)
+        elements = self.copies(frozenset(summary.elements))
+        accumulators = elements * self.registers(summary.state_bytes) if self.reducing else 0
+        self._spill(accumulators)
+        if self.along & self.reducing:  # the lanes are combined, by halves
+            rounds = math.log2(tile.lanes / self.registers(summary.state_bytes) * 2)
+            self.finish.shuffles += elements * rounds * math.ceil(summary.state_bytes / 4)
+            self.finish.arithmetic += (accumulators + elements * rounds) * max(operations.carried / 3, 1)
+        self.finish.arithmetic += accumulators
+        size = step.instructions
+        limits = step.cycles() | {"latency": self._latency(size)}
+        cycles = _together(limits) * (1 + size / machine.DECODED) * self._borders()
+        finish = _together(self.finish.cycles())
+        if self.reducing:
+            finish += machine.LOOP_ENTRY + operations.carried * 2 * bool(self.along & self.reducing)
+        return Price(tile, cycles, finish, max(limits, key=limits.__getitem__), packed, size, accumulators)
+
+    def _latency(self, size: float) -> float:
+        summary, operations = self.summary, self.summary.operations
+        window = self.copies(frozenset(summary.reduced))
+        sweeps = self.innermost is not None and summary.axes[self.innermost].role is Role.SWEPT
+        carried = 0.0
+        if sweeps and not self.reducing:
+            steps = self.tile.unrolled.get(self.innermost, 1)  # type: ignore[arg-type]
+            is_gathered = len(self.along) * machine.FORWARDING * 2
+            carried = steps * (operations.carried - machine.FORWARDING) + is_gathered
+        elif summary.body.targets:
+            carried = machine.FORWARDING / 2  # as often as a place is hit again
+        elif self.reducing:
+            carried = operations.carried * window
+        # Steps overlap as far as the window of waiting instructions reaches.
+        chain = operations.latency + operations.carried * (window - 1)
+        return max(carried, chain * size / (size + machine.WINDOW))
+
+    def _spill(self, accumulators: float) -> None:
+        summary, tile = self.summary, self.tile
+        live = max(summary.operations.live_bytes - summary.state_bytes * bool(self.reducing), 0)
+        if len(tile.unrolled) > 0 and self.reducing and self.shared:
+            live = max(live - 2 * summary.operations.widest, 0)  # its operands are among the shared
+        needed = accumulators + self.shared + (self.registers(live) if live else 1)
+        if (excess := needed - self.target.vector_registers) > 0:
+            reloads = self.copies(frozenset(summary.elements)) ** 0.5
+            self.step.loads += excess * reloads
+            self.step.stores += excess
+
+    def _borders(self) -> float:
+        """How many times slower the clamps and guards at the edges make the whole."""
+        summary, tile, slower = self.summary, self.tile, 1.0
+        for axis, width in summary.borders.items():
+            count = summary.axes[axis].count
+            if axis in self.along:  # in scalar code, or in two slow vectors
+                pixel = summary.points(tile.along[tile.along.index(axis) + 1 :])
+                slower += min(width * tile.lanes / self.registers(summary.operations.widest), 6 * tile.lanes / pixel) / count
+            else:
+                guards = summary.operations.at_borders * tile.unrolled.get(axis, 1) / self.step.instructions
+                slower += min(max(width, 2 * tile.unrolled.get(axis, 1)) / count, 1) * min(guards, 2)
+        return slower
+
+    def _is_worth_packing(self, access: Access) -> bool:
+        """A copy transposes each element once, and gathers would for each use."""
+        if access.is_store or len(self.along) != 1 or not can_pack(self.summary, access, self.tile.along[0]):
+            return False
+        if abs(access.strides.get(self.tile.along[0], 0)) <= 1:
+            return False
+        return access.buffer in self.summary.setting.constants or reuse(self.summary, access, self.tile) >= 3
+
+    def _access(self, access: Access, is_packed: bool) -> None:
+        tile, is_scatter = self.tile, access.is_store and bool(self.summary.body.targets)
+        axes = access.axes | self.reducing if is_scatter else access.axes
+        if (slots := self.slots(axes)) is None:
+            self.shared += min(access.copies(tile.unrolled), self.target.vector_registers / 4)
+            return
+        copies = access.copies(tile.unrolled)
+        moves, shuffles = self._instructions(access, is_packed, copies)
+        if access.buffer is self.summary.body.previous and self.innermost in tile.unrolled:
+            copies = access.count  # the others are the values that it has just stored
+        slots.shuffles += copies * shuffles
+        slots.stores += copies * moves * access.is_store
+        slots.loads += copies * moves * (is_scatter or not access.is_store)
+        uses = access.count * self.copies(frozenset(self.summary.axes))
+        if slots is self.step and uses > copies and not access.is_store:
+            if not self.along.isdisjoint(access.axes):  # held from its first use to its last
+                self.shared += min(copies, access.count * 3) * self.registers(self.summary.operations.widest)
+            else:
+                self.shared += 1
+
+    def _instructions(self, access: Access, is_packed: bool, copies: float) -> tuple[float, float]:
+        """The loads or stores of one vector, and its shuffles."""
+        tile, itemsize = self.tile, access.itemsize
+        if self.along.isdisjoint(access.axes):
+            return 1, float(bool(self.along) and itemsize < 4 and not access.is_store)
+        registers = math.ceil(self.registers(itemsize))
+        if not access.is_store:  # a load can widen
+            registers = max(registers, math.ceil(self.registers(min(2 * itemsize, self.summary.operations.widest))))
+        stride = access.strides.get(tile.along[-1], 0)
+        gathered = tile.lanes, tile.lanes * (machine.GATHERED_LANE / machine.SHUFFLE)
+        if is_packed:
+            return registers, 0
+        if not self.along.isdisjoint(access.irregular):
+            return gathered[0], gathered[1] * 1.5
+        if not self.along.isdisjoint(access.uneven):
+            return (registers, registers) if abs(stride) <= 1 else gathered
+        if abs(stride) <= 1:
+            # A vector that starts anywhere often straddles two cache lines.
+            return registers * (1.25 if access.dimensions[-1].span > 1 else 1), registers * (stride < 0)
+        beside = math.prod(n for a, n in tile.unrolled.items() if 0 < abs(access.strides.get(a, 0)) < abs(stride))
+        beside = min(beside * access.dimensions[-1].offsets, abs(stride))
+        if abs(stride) <= max(TINY, 8 // itemsize) and (beside == abs(stride) or not access.is_store):
+            return registers * abs(stride) / beside, registers * abs(stride) * (1 if itemsize >= 4 else 1.3)
+        side = min(1 << int(beside).bit_length() - 1, _SHUFFLE_BYTES // itemsize)
+        if side > 1 and tile.lanes % side == 0 and any(abs(access.strides.get(a, 0)) == 1 for a in tile.unrolled):
+            return tile.lanes / side, tile.lanes / side / 2 + registers * math.log2(side)
+        return gathered
+
+
+def reuse(summary: Summary, access: Access, tile: Tile) -> float:
+    """How many tiles read each of its elements."""
+    others = (axis for axis in summary.axes if axis not in access.axes)
+    return math.prod(summary.axes[axis].count / tile.unrolled.get(axis, 1) for axis in others)
+
+
+def can_pack(summary: Summary, access: Access, axis: Var) -> bool:
+    """Whether a copy could give the axis a dimension of its own, and would hold little else."""
+    moving = [each.subscript for each in access.dimensions if axis in each.subscript.axes]
+    if len(moving) != 1 or moving[0].slopes != {axis: 1} or moving[0].axes != {axis} or moving[0].clamped:
+        return False
+    if access.irregular or access.buffer is summary.body.previous or not summary.reduced:
+        return False
+    touched = access.count * summary.points(access.axes)
+    return math.prod(each.size for each in access.dimensions) <= 16 * touched

@@ -1,0 +1,84 @@
+"""Give one stage the loops of its tile, inside whatever loops its group has laid down.
+
+    pass { copies of operands;  element loops { reduction loops { unrolled steps { vector } } } }
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from tensorlang.auto.core import Tile, loop_order
+from tensorlang.auto.draft import RUNS, Draft, Loop
+from tensorlang.auto.summary import Role, Summary
+from tensorlang.auto.traffic import depths
+from tensorlang.ir.expr import Var
+
+_PRODUCT_RUNS = (128, 32)
+_MOST_PASSES = 512  # that are added up in a row
+
+
+class Shaped(NamedTuple):
+    passes: list[Loop]
+    elements: list[Loop]
+    reducing: list[Loop]
+
+
+def shape_loops(draft: Draft, summary: Summary, tile: Tile, depth: int) -> Shaped:
+    draft.merge(tile.along)
+    cut, sizes = depths(summary, tile)
+    passes = draft.block(cut, depth) if cut and depth < sizes[-1] else []
+    is_product = _is_product(summary)
+    if passes and (not is_product or passes[0].steps > _MOST_PASSES):
+        passes = draft.in_runs(passes, RUNS[1:])
+    outer: dict[Var, list[Loop]] = {}
+    unrolled: dict[Var, list[Loop]] = {}
+    vector: list[Loop] = []
+    reduction_axes = [axis for axis in draft.loops if _is_reduced(summary, axis)]
+    for axis in list(draft.loops):
+        if tile.along[-1:] == (axis,):
+            outer[axis] = draft.block(axis, tile.lanes)
+            vector = _vectorize(draft, axis, tile.lanes)
+        elif axis in tile.unrolled:
+            outer[axis] = draft.block(axis, tile.unrolled[axis])
+            unrolled[axis] = draft.take([axis])
+            draft.stage.unroll(unrolled[axis][0].handle)
+        elif axis in reduction_axes and not unrolled.keys().isdisjoint(reduction_axes):
+            unrolled[axis] = draft.take([axis])  # of one step, which keeps its place in the order
+        else:
+            outer[axis] = draft.take([axis])
+    order = loop_order(summary, tile)
+    element_axes = [axis for axis in outer if axis not in reduction_axes]
+    if not summary.body.sweep:
+        element_axes.sort(key=lambda axis: order.index(axis) if axis in order else -1)
+    elements = [loop for axis in element_axes for loop in outer[axis]]
+    reducing = [loop for axis in reduction_axes for loop in outer.get(axis, ())]
+    if not is_product:
+        reducing = draft.in_runs(reducing)
+    elif tile.along and tile.along[-1] in summary.reduced:
+        reducing = draft.in_runs(reducing, _PRODUCT_RUNS)
+    written_out = sorted(unrolled, key=lambda axis: axis not in reduction_axes)
+    inner = [loop for axis in written_out for loop in unrolled[axis]]
+    draft.arrange([*draft.fixed, *passes, *elements, *reducing, *inner, *vector])
+    return Shaped(passes, elements, reducing)
+
+
+def _is_reduced(summary: Summary, axis: Var) -> bool:
+    return summary.axes[axis].role is Role.REDUCED if axis in summary.axes else axis in summary.body.reduce_axes
+
+
+def _is_product(summary: Summary) -> bool:
+    """Whether its tile lives on reusing two operands, and has no registers to spare for short runs."""
+    elements, reduced = frozenset(summary.elements), frozenset(summary.reduced)
+    reused = {a.axes & elements for a in summary.accesses if a.axes & reduced and a.axes & elements and elements - a.axes}
+    return len(reused) > 1
+
+
+def _vectorize(draft: Draft, axis: Var, lanes: int) -> list[Loop]:
+    """LLVM is at its best on vectors of a power of two, so three registers are three vectors."""
+    width = lanes & -lanes
+    several = draft.block(axis, width) if 4 <= width < lanes else []
+    for loop in several:
+        draft.stage.unroll(loop.handle)
+    (lane,) = draft.take([axis])
+    draft.stage.vectorize(lane.handle)
+    return [*several, lane]

@@ -1,0 +1,40 @@
+"""The cost model's constants, in cycles of one core. Sizes and counts come from the Target instead.
+
+Each names the probe in `python -m benchmarks.machine` that measures it.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+# Issue slots, for each instruction.
+INSTRUCTION = 0.2  # of any kind: "issue"
+ARITHMETIC = 0.45  # on a vector: "arithmetic"
+LOAD = 0.5  # "load"
+STORE = 1.0  # "store"
+SHUFFLE = 0.7  # "shuffle"
+DIVISION = 4.5  # or square root, of a vector: "division"
+GATHERED_LANE = 1.0  # "gather"
+
+LATENCY = 4.0  # of a float operation: "latency"
+FORWARDING = 5.0  # from a store to a load of it: "forwarding"
+WINDOW = 96  # instructions that wait for their operands at once: "window"
+DECODED = 3000  # instructions in a loop, beyond which they are decoded again: "code"
+LOOP_ENTRY = 12.0  # "loop"
+
+TASK = 300.0  # to hand one to a thread: "task"
+LAUNCH = 6000.0  # of a parallel loop: "launch"
+
+
+class Level(NamedTuple):
+    """What it costs to fetch from beyond a cache."""
+
+    name: str
+    byte: float  # "bandwidth"
+    run: float  # to start on consecutive bytes, before the CPU fetches ahead: "runs"
+
+
+LEVELS = (Level("L2", 1 / 32, 2.0), Level("L3", 1 / 20, 10.0), Level("memory", 1 / 8, 70.0))
+STREAMS = 16  # runs that the CPU follows at once: "streams"
+WAYS = 8  # lines that a cache holds of those that lie a multiple of a page apart: "ways"
+PAGE = 4096

@@ -1,0 +1,72 @@
+"""Steps that cost nothing, taken before the search, so that equal computations reach it in one form."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+
+from tensorlang.ir.expr import TRUE, Buffer, Expr, Int, Load, Var
+from tensorlang.ir.linear import Linear, normal_form
+from tensorlang.ir.traverse import substitute, walk
+from tensorlang.schedule.body import Body
+from tensorlang.schedule.schedule import Schedule
+from tensorlang.schedule.stage import Stage
+
+LARGEST_STAGE = 5000  # nodes, with all that is inlined into it
+
+
+def size_of(body: Body) -> int:
+    if "size" not in vars(body):
+        extents = body.reduction.extents if body.reduction and body.is_window else ()
+        steps = math.prod(extent.value for extent in extents if isinstance(extent, Int))
+        vars(body)["size"] = steps * sum(1 for _ in walk(*body.expressions))
+    return int(vars(body)["size"])
+
+
+def inline_for_free(schedule: Schedule) -> None:
+    """Inline each view, and each stage of which one map or reduction reads each element once."""
+    reads: dict[Buffer, dict[tuple[Stage, Load], None]] = defaultdict(dict)  # by the stages that stay
+    sizes: dict[Stage, int] = {}
+    for stage in reversed(schedule.all_stages()):
+        body = stage.body
+        uses = reads[body.buffers[0]]
+        is_free = body.can_inline and not (stage.is_output or body.reduction)
+        is_free = is_free and (_is_view(body) or (len(uses) == 1 and _is_one_to_one(*next(iter(uses)))))
+        if is_free and all(sizes[reader] + size_of(body) <= LARGEST_STAGE for reader, _ in uses):
+            if not stage.inlined:
+                stage.inline()
+            for reader, read in uses:
+                sizes[reader] += size_of(body) * (not _is_view(body))
+                place = dict(zip(body.axes, read.indices, strict=True))
+                for load in body.loads:
+                    reads[load.buffer][reader, _normal(substitute(load, place))] = None
+        else:
+            if stage.inlined:
+                stage.compute_root()
+            sizes[stage] = size_of(body)
+            for load in body.loads:
+                reads[load.buffer][stage, _normal(load)] = None
+
+
+def _normal(load: Load) -> Load:
+    return Load(load.buffer, tuple(map(normal_form, load.indices)))
+
+
+def _is_affine(index: Expr) -> bool:
+    return all(isinstance(atom, Var) for atom in Linear.of(index).terms)
+
+
+def _is_view(body: Body) -> bool:
+    (value,) = body.values
+    return isinstance(value, Load) and value.mask is TRUE and all(map(_is_affine, value.indices))
+
+
+def _is_one_to_one(reader: Stage, read: Load) -> bool:
+    body = reader.body
+    if body.sweep or body.targets or not all(map(_is_affine, read.indices)):
+        return False
+    extents = body.extents
+    moving = [index.variables & extents.keys() for index in read.indices]
+    axes = body.axes + body.reduce_axes * (not read.variables.isdisjoint(body.reduce_axes))
+    is_each_once = all(axis in read.variables or extents[axis] is Int(1) for axis in axes)
+    return is_each_once and all(len(each) <= 1 for each in moving)

@@ -1,0 +1,187 @@
+"""The arithmetic of one step of a stage: how many instructions, how long their chains, how many values."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from tensorlang.arith.numeric import is_index_arithmetic
+from tensorlang.auto.machine import ARITHMETIC, DIVISION, FORWARDING, LATENCY
+from tensorlang.ir.definition import Data, Input
+from tensorlang.ir.expr import Binary, Buffer, Call, Cast, Checked, Expr, Float, Int, Load, Op, Reduced, Select, Var
+from tensorlang.ir.node import IRNode
+from tensorlang.ir.traverse import postorder
+from tensorlang.ir.types import BOOL, INDEX, DType
+from tensorlang.lowering.inline import combined
+from tensorlang.lowering.narrow_storage import is_storage_for
+from tensorlang.mathlib.cost import cost
+from tensorlang.schedule.body import Body
+from tensorlang.target import Target
+
+_CLAMPS = (Op.MIN, Op.MAX, Op.LT, Op.LE, Op.GT, Op.GE)
+_SLOW = DIVISION / ARITHMETIC  # a division, in instructions
+_SERIAL_SHARE = 0.5  # of an element function's instructions, which wait for one another
+_FUNCTION_VALUES = 3  # that are live inside one
+
+
+class Operations(NamedTuple):
+    counts: dict[frozenset[Var], Counter[int]]  # by the axes that they vary with, and by bytes in a lane
+    on_indices: dict[frozenset[Var], float]  # what is left of index arithmetic away from the borders
+    at_borders: int  # the clamps and guards that only they need
+    latency: float  # of its longest chain
+    carried: float  # of the chain from one step of its reduction or recurrence to the next
+    live_bytes: float  # in each lane, where the most values are needed at once
+    widest: int  # bytes in a lane
+    as_values: frozenset[Var]  # the axes that it computes with, outside any subscript
+    guarded: frozenset[Var]  # those that it chooses by
+
+    @property
+    def instructions(self) -> float:
+        return sum(sum(each.values()) for each in self.counts.values())
+
+
+def lane_bytes(dtype: DType) -> int:
+    return 4 if dtype.is_quantized or (dtype.is_float and dtype.bits < 32) else dtype.itemsize
+
+
+def count_operations(body: Body, step: Sequence[Expr], target: Target) -> Operations:
+    """`step` is from `one_step`."""
+    nodes = list(postorder(step, operands))
+    state = body.reduction.combiner.state if body.reduction else ()
+    every_axis = frozenset(var for each in step for var in each.variables)
+    uses = Counter(child for node in nodes for child in operands(node))
+    fused = {child for node in nodes if (child := _fused_product(node, target)) and uses[child] == 1}
+    counts: dict[frozenset[Var], Counter[int]] = defaultdict(Counter)
+    on_indices: dict[frozenset[Var], float] = defaultdict(float)
+    widths: dict[IRNode, int] = {}
+    ready: dict[IRNode, float] = {}
+    carried: dict[IRNode, float] = dict.fromkeys(state, 0.0)
+    as_values: set[Var] = set()
+    guarded: set[Var] = set()
+    at_borders, live, most_live = 0, 0, 0
+    for node in nodes:
+        parts = operands(node)
+        width = widths[node] = _width(node, parts, widths)
+        count = 0.0 if node in fused else _instructions(node)
+        if not _is_data(node):
+            at_borders += isinstance(node, Select) or (isinstance(node, Binary) and node.op in _CLAMPS)
+            if isinstance(node, Binary) and node.op in (Op.FLOORDIV, Op.MOD):
+                on_indices[node.variables] += 3 if isinstance(node.b, Int) else 4 * _SLOW
+            count = 0
+        elif isinstance(node, Select) and not _is_data(node.condition):
+            at_borders += 1
+            guarded |= node.condition.variables
+            count = 0
+        elif isinstance(node, Cast) and node.value.dtype == INDEX and not _is_data(node.value):
+            as_values |= node.variables
+        if count:
+            wider = max(width, *(widths[part] for part in parts)) if _converts(node) else width
+            counts[every_axis if node.variables.intersection(state) else node.variables][wider] += count
+        delay = _latency(node, count)
+        ready[node] = delay + max((ready[part] for part in parts), default=0)
+        if chains := [carried[part] for part in parts if part in carried]:
+            carried[node] = delay + max(chains)
+        elif _reads(node, body.previous):
+            carried[node] = FORWARDING
+        if _is_data(node) and node.variables:
+            most_live = max(most_live, live + width * (_FUNCTION_VALUES if count > _SLOW else 1))
+            live += width
+        for part in parts:
+            uses[part] -= 1
+            live -= widths[part] * (not uses[part] and _is_data(part) and bool(part.variables))
+    return Operations(
+        counts,
+        on_indices,
+        at_borders,
+        max(ready.values()),
+        max(carried.values(), default=0),
+        most_live,
+        max(width for each in [*counts.values(), [1]] for width in each),
+        frozenset(as_values),
+        frozenset(guarded),
+    )
+
+
+def one_step(body: Body) -> tuple[Expr, ...]:
+    """What it computes once for each step of its reduction, and then once for each element."""
+    if not (reduction := body.reduction):
+        return body.values
+    updates = combined(reduction.combiner, reduction.combiner.state, reduction.values)
+    return *updates, *body.expressions
+
+
+def operands(node: IRNode) -> Sequence[Expr]:
+    match node:
+        case Load(_, indices):
+            return indices
+        case Reduced():
+            return ()
+        case Checked(value, ok):
+            return value, ok
+    return node.children  # type: ignore[return-value]
+
+
+def loads_in(step: Iterable[Expr]) -> list[Load]:
+    nodes = postorder(step, operands, lambda node: node.reads_memory)
+    return [node for node in nodes if isinstance(node, Load)]
+
+
+def _is_data(node: Expr) -> bool:
+    return not is_index_arithmetic(node)
+
+
+def _reads(node: IRNode, buffer: Buffer | None) -> bool:
+    return isinstance(node, Load) and node.buffer is buffer
+
+
+def _converts(node: Expr) -> bool:
+    return isinstance(node, Cast) and node.value.dtype != INDEX
+
+
+def _width(node: Expr, parts: Sequence[Expr], widths: dict[IRNode, int]) -> int:
+    if node.dtype == INDEX:
+        return 4
+    if node.dtype == BOOL:  # a mask is as wide as what was compared
+        return max((widths[part] for part in parts), default=1)
+    return lane_bytes(node.dtype)
+
+
+def _fused_product(node: Expr, target: Target) -> Expr | None:
+    """Multipliers and adders work side by side, so a product beside a sum takes no slot of its own."""
+    match node:
+        case Binary(Op.ADD | Op.SUB, a, b) if node.dtype.is_float and target.has_fma:
+            return next((x for x in (b, a) if isinstance(x, Binary) and x.op is Op.MUL), None)
+    return None
+
+
+def _instructions(node: Expr) -> float:
+    match node:
+        case Binary(Op.DIV, _, Float(number)) if abs(number).hex().startswith("0x1.0000000000000"):
+            return 1
+        case Binary(Op.FLOORDIV | Op.MOD, _, Int(number)):
+            return 1 if number.bit_count() == 1 else 2 if node.dtype.bits == 16 else 6
+        case Binary(Op.DIV):
+            return _SLOW
+        case Binary(Op.FLOORDIV | Op.MOD):
+            return 3 * _SLOW
+        case Binary(Op.MIN | Op.MAX, a, b) if node.dtype.is_float:
+            return 1 if isinstance(a, Float) or isinstance(b, Float) else 2  # NaNs take another
+        case Call("muladd"):
+            return 1
+        case Call(name, args):
+            return cost(name, args[0].dtype)
+        case Cast(dtype, Load(buffer)) if not isinstance(buffer.source, Input | Data):
+            return 0 if is_storage_for(dtype, buffer.dtype) else 1  # it is stored as that type
+        case Cast(dtype, value):
+            if dtype.is_integer and value.dtype.is_integer:
+                return int(lane_bytes(dtype) != lane_bytes(value.dtype) and INDEX not in (dtype, value.dtype))
+            return 3 if dtype.is_integer or dtype.is_quantized or value.dtype.is_quantized else 1
+    return int(isinstance(node, Binary | Select | Checked))
+
+
+def _latency(node: Expr, count: float) -> float:
+    is_float = node.dtype.is_float or (isinstance(node, Binary) and node.op is Op.MUL)
+    if isinstance(node, Call) and count > _SLOW:
+        return count * _SERIAL_SHARE * LATENCY
+    return min(count, 3) * (LATENCY if is_float and not isinstance(node, Select) else 1)

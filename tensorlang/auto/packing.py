@@ -1,0 +1,100 @@
+"""Copy an operand into panels, in the order that a register tile reads it."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import cast
+
+from tensorlang.auto.core import Tile
+from tensorlang.auto.draft import Draft, Loop
+from tensorlang.auto.loops import Shaped
+from tensorlang.auto.machine import LAUNCH
+from tensorlang.auto.summary import Summary, summarize
+from tensorlang.auto.traffic import Passes
+from tensorlang.ir.expr import Buffer, Load, Var
+from tensorlang.ir.linear import Linear
+from tensorlang.lang.expression import Variable
+from tensorlang.lang.tensor import Tensor
+from tensorlang.lowering.inline import inlined_body
+from tensorlang.schedule.schedule import Schedule
+from tensorlang.schedule.stage import Stage
+
+_ROWS_AHEAD = 8  # the pieces of rows that a block copies are too short for the CPU to fetch ahead by itself
+_STEPS_AHEAD = 64
+
+
+def pack_operands(
+    draft: Draft, summary: Summary, tile: Tile, passes: Passes, shaped: Shaped, members: Collection[Stage]
+) -> None:
+    stage, setting, schedule = draft.stage, summary.setting, cast(Schedule, draft.stage.schedule)
+    for buffer, axis in passes.panels.items():
+        if not (read := _read_to_copy(stage, summary, buffer, axis)):
+            continue
+        accesses = [access for access in summary.accesses if access.buffer is buffer]
+        is_shared = len(accesses) > 1 or buffer in inlined_body(stage).reads_around_reduction
+        has_other_readers = any(buffer in schedule.stages[each].body.reads for each in stage.hoisted)
+        is_inside = any(schedule.stages.get(each) in members for each in _sources(schedule, read.buffer))
+        if has_other_readers and is_inside:
+            continue
+        copy = schedule[schedule.cache_read(Tensor(read.buffer), stage)]
+        inside = [*draft.fixed, *shaped.passes * (not is_shared)]
+        is_once = has_other_readers or (not is_inside and (is_shared or buffer in passes.hoisted))
+        if buffer in setting.constants and read.buffer in setting.constants:
+            # A network reads its other weights between two calls, so these come from far away.
+            if shaped.reducing and axis in summary.elements and setting.bytes(buffer) >= setting.target.l2_bytes:
+                stage.prefetch(copy, shaped.reducing[-1].handle, _STEPS_AHEAD)
+        elif inside and not is_once:
+            copy.compute_at(stage, inside[-1].handle)
+        elif stage.compute_level and not is_once:
+            copy.compute_at(stage.compute_level.stage, Variable(stage.compute_level.loop))
+        width = 0 if axis in summary.reduced else tile.lanes if axis in tile.along else tile.unrolled[axis]
+        _shape_copy(copy, summary, read, axis, width)
+
+
+def _sources(schedule: Schedule, buffer: Buffer) -> list[Buffer]:
+    producer = schedule.stages.get(buffer)
+    return inlined_body(producer).reads if producer and producer.inlined else [buffer]
+
+
+def _read_to_copy(stage: Stage, summary: Summary, buffer: Buffer, axis: Var) -> Load | None:
+    """A read of the buffer itself, unless it comes through an inlined stage that others share."""
+    schedule = cast(Schedule, stage.schedule)
+    others = (each for each in schedule.all_stages() if each is not stage and not each.inlined)
+    views = [load for load in stage.body.loads if buffer in _sources(schedule, load.buffer)]
+    if buffer in stage.body.reads or not any(buffer in inlined_body(each).reads for each in others):
+        views = [load for access in summary.accesses if access.buffer is buffer for load in access.loads]
+    for load in views:
+        moving = [index for index in load.indices if axis in index.variables]
+        if len(moving) == 1 and Linear.of(moving[0]).slope(axis) == 1:
+            return load
+    return None
+
+
+def _shape_copy(copy: Stage, reader: Summary, read: Load, axis: Var, width: int) -> None:
+    """A `width` of 0 leaves the axis whole, and only makes it the last."""
+    loops, setting = list(reader.axes), reader.setting
+    depths = [max((loops.index(v) for v in index.variables if v in loops), default=-1) for index in read.indices]
+    order = [copy.axes[n] for n in sorted(range(len(depths)), key=depths.__getitem__)]
+    along = copy.axes[next(n for n, index in enumerate(read.indices) if axis in index.variables)]
+    at = next(n for n, each in enumerate(order) if each.node is along.node)
+    before, after = order[:at], order[at + 1 :]
+    copy.layout(*([*before, along // width, *after, along % width] if width else [*before, *after, along]))
+    summary = summarize(inlined_body(copy), setting, only={})
+    draft, itemsize = Draft(copy, summary), read.dtype.itemsize
+    panels = draft.block(along.node, width or setting.target.vector_bytes // itemsize)
+    (lane,) = draft.take([along.node])
+    copy.vectorize(lane.handle)
+    sources = [access for access in summary.accesses if not access.is_store]
+    beside = [a for a in draft.loops if a in summary.axes and all(abs(s.strides.get(a, 0)) == 1 for s in sources)]
+    inner: list[Loop] = panels
+    if beside and sources:  # neighbouring rows together make the gathers a transposition
+        inner = draft.block(beside[-1], max(16 // itemsize, 2)) + draft.take(beside[-1:])
+        copy.unroll(inner[-1].handle)
+    outer = draft.take(draft.loops) + panels * (inner is not panels)
+    draft.arrange([*outer, *inner, lane])
+    if copy.compute_level is None and outer:
+        cycles = summary.points(summary.axes) * itemsize / 4
+        if cycles > 4 * LAUNCH or not all(each.is_known for each in summary.axes.values()):
+            draft.share(outer, cycles)
+    elif outer and inner is panels and len(sources) == 1:
+        copy.prefetch(Tensor(sources[0].buffer), outer[-1].handle, _ROWS_AHEAD)

@@ -1,0 +1,127 @@
+"""An index as a slope along each axis, away from any border."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from tensorlang.arith.numeric import is_index_arithmetic, value_at
+from tensorlang.ir.expr import Binary, Call, Checked, Expr, Int, Op, Select, Var
+from tensorlang.ir.node import IRNode
+from tensorlang.ir.traverse import walk
+from tensorlang.ir.types import INDEX
+
+_NONE: frozenset[Var] = frozenset()
+
+
+class Subscript(NamedTuple):
+    slopes: Mapping[Var, float]  # on average, so `x // 2` has 0.5 and `x % 2` has none
+    middle: float  # its value in the middle of the stage
+    spread: float = 0  # how far it strays from those slopes
+    uneven: frozenset[Var] = _NONE  # the axes that it divides
+    irregular: frozenset[Var] = _NONE  # those that move it unpredictably
+    clamped: frozenset[Var] = _NONE  # those at whose ends it takes another form
+    wraps: bool = False  # whether that form lies far away, so that bounds inference takes all between
+
+    @property
+    def axes(self) -> frozenset[Var]:
+        return self.uneven.union(self.slopes, self.irregular)
+
+    def scaled(self, factor: float) -> Subscript:
+        slopes = {axis: slope * factor for axis, slope in self.slopes.items() if factor}
+        return Subscript(slopes, self.middle * factor, self.spread * abs(factor), *self[3:])
+
+    def plus(self, other: Subscript) -> Subscript:
+        slopes = dict(self.slopes)
+        for axis, slope in other.slopes.items():
+            slopes[axis] = slopes.get(axis, 0) + slope
+        return Subscript(
+            {axis: slope for axis, slope in slopes.items() if slope},
+            self.middle + other.middle,
+            self.spread + other.spread,
+            self.uneven | other.uneven,
+            self.irregular | other.irregular,
+            self.clamped | other.clamped,
+            self.wraps or other.wraps,
+        )
+
+
+class Interior:
+    """Reads the indices of one stage in the middle of its axes."""
+
+    def __init__(self, counts: Mapping[Var, int], sizes: Mapping[Var, int]) -> None:
+        self.counts = counts
+        self.point = {**sizes, **{axis: (count - 1) // 2 for axis, count in counts.items()}}
+        self.found: dict[IRNode, Subscript] = {}
+        self.periods: dict[Var, int] = {}  # after how many steps an axis's quotients repeat their pattern
+
+    def __call__(self, index: Expr) -> Subscript:
+        if index not in self.found:
+            for node in walk(index, enter=self._is_new_index):
+                self.found[node] = self._subscript(node)
+        return self.found[index]
+
+    def _is_new_index(self, node: IRNode) -> bool:
+        return node not in self.found and isinstance(node, Expr) and node.dtype == INDEX
+
+    def _subscript(self, node: IRNode) -> Subscript:
+        found = self.found
+        match node:
+            case Int(value):
+                return Subscript({}, value)
+            case Var():
+                return Subscript({node: 1} if node in self.counts else {}, self.point.get(node, 0))
+            case Binary(Op.ADD, a, b):
+                return found[a].plus(found[b])
+            case Binary(Op.SUB, a, b):
+                return found[a].plus(found[b].scaled(-1))
+            case Call("negative", (a,)):
+                return found[a].scaled(-1)
+            case Checked(value):
+                return found[value]
+            case Binary(Op.MUL, a, b) if _is_fixed(found[a]) or _is_fixed(found[b]):
+                fixed, moving = (a, b) if _is_fixed(found[a]) else (b, a)
+                return found[moving].scaled(found[fixed].middle)
+            case Binary(Op.FLOORDIV | Op.MOD as op, a, b) if _is_fixed(found[b]) and found[b].middle >= 1:
+                return self._divided(op, found[a], found[b].middle, isinstance(b, Int))
+            case Binary(Op.MIN | Op.MAX as op, a, b):
+                pick = min if op is Op.MIN else max
+                return self._one_of(pick(found[a], found[b], key=lambda each: each.middle), found[a], found[b])
+            case Select(condition, a, b) if is_index_arithmetic(condition) and self._knows(condition):
+                taken = self._one_of(found[a if value_at(condition, self.point) else b], found[a], found[b])
+                clamped = taken.clamped | (condition.variables & self.counts.keys())
+                return taken._replace(clamped=clamped, wraps=True)
+        return Subscript({}, 0, math.inf, irregular=node.variables & self.counts.keys())
+
+    def _knows(self, condition: Expr) -> bool:
+        return all(var in self.point for var in condition.variables)
+
+    def _one_of(self, taken: Subscript, a: Subscript, b: Subscript) -> Subscript:
+        if math.inf in (a.spread, b.spread):
+            return Subscript({}, 0, math.inf, irregular=a.axes | b.axes)
+        if a.axes and b.axes and a.axes != b.axes:  # a diagonal, and no border
+            return Subscript({}, 0, math.inf, irregular=a.axes | b.axes)
+        if a.axes and not taken.axes or b.axes and not taken.axes:  # mostly clamped
+            reach = abs(a.middle - b.middle)
+            return Subscript({}, taken.middle, 2 * reach, clamped=a.axes | b.axes, irregular=a.axes | b.axes)
+        return taken._replace(clamped=a.axes | b.axes | a.clamped | b.clamped)
+
+    def _divided(self, op: Op, whole: Subscript, divisor: float, is_constant: bool) -> Subscript:
+        if whole.spread == math.inf or not whole.axes:
+            return whole._replace(middle=whole.middle % divisor if op is Op.MOD else whole.middle // divisor)
+        reach = sum(abs(slope) * (self.counts[axis] - 1) for axis, slope in whole.slopes.items())
+        if op is Op.MOD and reach < 1.5 * divisor and whole.slopes and reach > 2:  # a periodic border
+            return whole._replace(middle=whole.middle % divisor, clamped=whole.clamped | whole.axes, wraps=True)
+        uneven = frozenset(axis for axis, slope in whole.slopes.items() if slope % divisor) | whole.uneven
+        for axis in uneven.intersection(whole.slopes) if is_constant else ():
+            if (period := divisor / abs(whole.slopes[axis])).is_integer():
+                self.periods[axis] = min(self.periods.get(axis, int(period)), int(period))
+        if op is Op.MOD:
+            return Subscript({}, (divisor - 1) / 2, divisor - 1, uneven, whole.irregular, whole.clamped)
+        quotient = whole.scaled(1 / divisor)
+        return quotient._replace(uneven=uneven, spread=quotient.spread + 0.5)
+
+
+def _is_fixed(subscript: Subscript) -> bool:
+    return not subscript.axes and not subscript.spread

@@ -1,0 +1,275 @@
+"""A stage as the cost model sees it: its axes, a matrix of slopes for each access, and its arithmetic.
+
+There are no kinds of stage. Equal computations look equal here, since an axis of one step is left out, and an
+axis that its subscripts divide is seen as the quotient and the remainder.
+"""
+
+from __future__ import annotations
+
+import enum
+import functools
+import math
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from tensorlang.arith.facts import Facts
+from tensorlang.arith.simplify import Simplifier
+from tensorlang.auto.hints import usual_extent
+from tensorlang.auto.operations import Operations, count_operations, lane_bytes, loads_in, one_step
+from tensorlang.auto.setting import Setting
+from tensorlang.auto.subscripts import Interior, Subscript
+from tensorlang.ir import make
+from tensorlang.ir.expr import TRUE, Buffer, Expr, Int, Load, Var
+from tensorlang.ir.linear import Linear
+from tensorlang.ir.traverse import substitute
+from tensorlang.lowering.flatten import flat_offset
+from tensorlang.lowering.narrow_integers import narrow_integers, stored_type
+from tensorlang.schedule.body import Body
+
+TINY = 4  # steps of an axis that can be written out beside a vector along its neighbour
+_LONG_PERIOD = 16  # a remainder that has room for vectors of its own
+
+
+class Role(enum.Enum):
+    FREE = "any order and any part will do"
+    TIED = "each step of the sweep needs all of it"
+    SWEPT = "in order"
+    REDUCED = "its steps are combined"
+
+
+class Axis(NamedTuple):
+    count: int  # usually
+    role: Role
+    is_known: bool  # whether that count is a constant in the code
+
+
+class Part(NamedTuple):
+    """An axis seen as `period * outer + inner`."""
+
+    outer: Var
+    inner: Var
+    period: int
+
+
+class Dimension(NamedTuple):
+    subscript: Subscript  # of the first element
+    size: int
+    offsets: int  # how many different ones its elements have
+    span: float  # from the least of those to the greatest, both counted
+    low: float  # the least, where each axis is 0
+
+
+@dataclass(eq=False)
+class Access:
+    """Elements of one buffer that move together, such as the taps of a stencil."""
+
+    buffer: Buffer
+    itemsize: int
+    dimensions: tuple[Dimension, ...]
+    count: int
+    is_store: bool
+    strides: dict[Var, float]  # in elements
+    uneven: frozenset[Var]
+    irregular: frozenset[Var]
+    borders: dict[Var, float]  # steps at the two ends of an axis that are clamped or guarded
+    loads: Sequence[Load]
+
+    @functools.cached_property
+    def axes(self) -> frozenset[Var]:
+        return frozenset().union(*(each.subscript.axes for each in self.dimensions))
+
+    def copies(self, unrolled: Mapping[Var, int]) -> float:
+        """How many different elements it has in those steps together."""
+        most, overlapping = float(self.count), 1.0
+        for axis in self.axes:
+            most *= unrolled.get(axis, 1)
+        if most == self.count or self.irregular or self.uneven:
+            return most
+        for subscript, _, offsets, span, _ in self.dimensions:
+            apart = float(offsets)
+            for axis, slope in subscript.slopes.items():
+                apart *= unrolled.get(axis, 1)
+                span += abs(slope) * (unrolled.get(axis, 1) - 1)
+            overlapping *= min(apart, span)
+        return min(most, overlapping)
+
+
+@dataclass(eq=False)
+class Summary:
+    body: Body
+    setting: Setting
+    axes: dict[Var, Axis]  # in the order of its plain loops
+    parts: dict[Var, Part]
+    accesses: list[Access]  # the stores first
+    operations: Operations
+    extents: dict[Var, Expr]
+    used_up: frozenset[Var] = frozenset()
+
+    def with_role(self, *roles: Role) -> list[Var]:
+        return [var for var, axis in self.axes.items() if axis.role in roles and var not in self.used_up]
+
+    def points(self, axes: Iterable[Var]) -> int:
+        return math.prod(self.axes[axis].count for axis in axes)
+
+    @functools.cached_property
+    def elements(self) -> list[Var]:
+        return self.with_role(Role.FREE, Role.TIED, Role.SWEPT)
+
+    @functools.cached_property
+    def reduced(self) -> list[Var]:
+        return self.with_role(Role.REDUCED)
+
+    @functools.cached_property
+    def borders(self) -> dict[Var, float]:
+        widths: dict[Var, float] = {}
+        for access in self.accesses:
+            widths |= {axis: max(width, widths.get(axis, 0)) for axis, width in access.borders.items()}
+        return widths
+
+    @functools.cached_property
+    def ragged(self) -> frozenset[Var]:
+        """The axes that data decides the extent of, and those that it decides them by."""
+        by_data = {axis: extent for axis, extent in self.extents.items() if extent.reads_memory}
+        return frozenset(by_data).union(*(extent.variables for extent in by_data.values()))
+
+    @functools.cached_property
+    def has_plain_extents(self) -> bool:
+        extents = self.extents.values()
+        return not self.ragged and all(var.is_size for extent in extents for var in extent.variables)
+
+    @functools.cached_property
+    def stored_elements(self) -> int:
+        return math.prod(each.size for each in self.accesses[0].dimensions)
+
+    def within(self, counts: Mapping[Var, int], used_up: Collection[Var]) -> Summary:
+        """Over a region, in which some axes are left with no loop."""
+        axes = {
+            var: axis if counts[var] >= axis.count else Axis(counts[var], axis.role, False)
+            for var, axis in self.axes.items()
+        }
+        return replace(self, axes=axes, used_up=frozenset(used_up))
+
+    @property
+    def is_associative(self) -> bool:
+        return bool(self.body.reduction and self.body.reduction.combiner.associative)
+
+    @functools.cached_property
+    def state_bytes(self) -> int:
+        """Of one element's accumulators."""
+        reduction = self.body.reduction
+        return sum(lane_bytes(start.dtype) for start in reduction.initial) if reduction else 0
+
+
+def summarize(body: Body, setting: Setting, only: Mapping[Var, Part] | None = None) -> Summary:
+    """`body` has its inlined producers in it. `only` says how to divide its axes, if that is settled."""
+    narrowed = narrow_integers(body, setting.ranges)
+    step, extents = one_step(narrowed), body.extents
+    place = tuple(dict(body.targets).get(axis, axis) for axis in body.axes)
+    axes = _axes(body, setting)
+    interior = Interior({var: axis.count for var, axis in axes.items()}, setting.sizes)
+    accesses = _accesses(narrowed, step, place, interior, setting)
+    if parts := (_parts(axes, interior.periods, accesses, body, setting) if only is None else dict(only)):
+        axes, extents = _divided(axes, extents, parts)
+        known = Simplifier(functools.reduce(_inside, extents.items(), Facts()))
+        values = {var: make.add(make.mul(p.period, p.outer), p.inner) for var, p in parts.items()}
+        step, place = (tuple(known(substitute(x, values)) for x in each) for each in (step, place))
+        interior = Interior({var: axis.count for var, axis in axes.items()}, setting.sizes)
+        accesses = _accesses(narrowed, step, place, interior, setting)
+    operations = count_operations(narrowed, step, setting.target)
+    if not any(access.uneven or access.irregular for access in accesses) and not operations.as_values:
+        operations = operations._replace(on_indices={})  # flattening undoes its divisions
+    return Summary(narrowed, setting, axes, parts, accesses, operations, extents)
+
+
+def _inside(facts: Facts, loop: tuple[Var, Expr]) -> Facts:
+    return facts.inside(loop[0], make.ZERO, loop[1])
+
+
+def _axes(body: Body, setting: Setting) -> dict[Var, Axis]:
+    roles = {axis: Role.FREE if body.is_free(n) else Role.TIED for n, axis in enumerate(body.axes)}
+    roles |= {axis: Role.SWEPT for axis, _ in body.sweep}
+    axes, middle, extents = {}, dict(setting.sizes), body.extents
+    for var in body.plain_loops().order:
+        extent = extents[var]
+        whole = setting.usual(extent) if extent.variables <= setting.sizes.keys() else usual_extent(extent, middle)
+        middle[var] = whole // 2
+        if whole > 1 or not setting.is_known(extent):
+            axes[var] = Axis(whole, roles.get(var, Role.REDUCED), setting.is_known(extent))
+    return axes
+
+
+def _parts(
+    axes: Mapping[Var, Axis], periods: Mapping[Var, int], accesses: Sequence[Access], body: Body, setting: Setting
+) -> dict[Var, Part]:
+    """Divide an axis where that leaves its accesses even."""
+    parts = {}
+    for var, period in periods.items():
+        axis = axes[var]
+        is_exact = axis.is_known and axis.count % period == 0
+        fits = is_exact if axis.role is Role.REDUCED else period <= TINY or (is_exact and period >= _LONG_PERIOD)
+        is_plain = axis.role in (Role.FREE, Role.REDUCED) and not any(
+            var in extent.variables for extent in body.extents.values()
+        )
+        if fits and is_plain and 1 < period < axis.count and any(var in each.uneven for each in accesses):
+            parts[var] = Part(*setting.parts_of(var), period)
+    return parts
+
+
+def _divided(
+    axes: Mapping[Var, Axis], extents: Mapping[Var, Expr], parts: Mapping[Var, Part]
+) -> tuple[dict[Var, Axis], dict[Var, Expr]]:
+    new_axes, new_extents = {}, {var: extent for var, extent in extents.items() if var not in parts}
+    for var, axis in axes.items():
+        if part := parts.get(var):
+            new_axes[part.outer] = axis._replace(count=math.ceil(axis.count / part.period))
+            new_axes[part.inner] = Axis(part.period, axis.role, True)
+            new_extents |= {part.outer: make.ceildiv(extents[var], part.period), part.inner: Int(part.period)}
+        else:
+            new_axes[var] = axis
+    return new_axes, new_extents
+
+
+def _accesses(
+    body: Body, step: Sequence[Expr], place: tuple[Expr, ...], interior: Interior, setting: Setting
+) -> list[Access]:
+    families: dict[object, list[Load]] = {}
+    for load in loads_in([*step, *(body.reduction.extents if body.reduction else ())]):
+        key = (load.buffer, *(_motion(index, interior(index)) for index in load.indices))
+        families.setdefault(key, []).append(load)
+    stores = [_access([Load(buffer, place)], True, interior, setting) for buffer in body.buffers]
+    return stores + [_access(loads, False, interior, setting) for loads in families.values()]
+
+
+def _motion(index: Expr, subscript: Subscript) -> object:
+    """Equal for subscripts that differ by a constant."""
+    unknown = frozenset(Linear.of(index).terms) if subscript.spread == math.inf else None
+    return frozenset(subscript.slopes.items()), subscript.uneven, unknown
+
+
+def _access(loads: Sequence[Load], is_store: bool, interior: Interior, setting: Setting) -> Access:
+    buffer = loads[0].buffer
+    dimensions, flat, borders = [], Subscript({}, 0), {}
+    is_guarded = any(load.mask is not TRUE for load in loads)
+    for n, size in enumerate(map(setting.usual, buffer.shape)):
+        subscripts = [interior(load.indices[n]) for load in loads]
+        first, middles = subscripts[0], {each.middle for each in subscripts}
+        span = min(max(middles) - min(middles) + 1 + first.spread, size)
+        origin = sum(slope * interior.point[axis] for axis, slope in first.slopes.items())
+        dimensions.append(Dimension(first, size, len(middles), span, min(middles) - origin - first.spread / 2))
+        flat = flat.scaled(size).plus(first._replace(spread=0))
+        if first.slopes and (is_guarded or any(each.clamped for each in subscripts)):
+            axis = max(first.slopes, key=interior.counts.__getitem__)
+            reach = sum(abs(slope) * (interior.counts[a] - 1) for a, slope in first.slopes.items())
+            is_clamped = any(each.clamped for each in subscripts)
+            if (beyond := max(reach + span - size, 2 * is_clamped)) > 0:
+                borders[axis] = beyond / abs(first.slopes[axis])
+    uneven = flat.uneven
+    if uneven:  # a reshaped view divides an index only to put it together again
+        atoms = Linear.of(flat_offset(loads[0], Simplifier(Facts()))).terms
+        uneven &= frozenset().union(*(atom.variables for atom in atoms if not isinstance(atom, Var)))
+    strides = {axis: round(slope, 6) for axis, slope in flat.slopes.items()}
+    itemsize = stored_type(buffer, setting.ranges).itemsize
+    return Access(
+        buffer, itemsize, tuple(dimensions), len(loads), is_store, strides, uneven, flat.irregular, borders, loads
+    )

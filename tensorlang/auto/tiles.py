@@ -1,0 +1,207 @@
+"""Enumerate a stage's vector axes and register tiles, and rank them by the work that they leave."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from tensorlang.auto import machine
+from tensorlang.auto.core import Price, Tile, loop_order, price, reduction_loops
+from tensorlang.auto.summary import TINY, Role, Summary
+from tensorlang.ir.expr import Var
+from tensorlang.schedule.body import LONGEST_WINDOW
+
+Count = Any  # a number, or an array with one for each candidate
+Box = Mapping[Var, Count]  # steps of each axis; one that is left out has 1
+
+_MOST_LANES = 128
+_MOST_INSTRUCTIONS = 1500  # in a tile that could have been smaller; LLVM's time grows faster than that
+_MOST_COPIES = 256
+TRANSPOSED_COPY = 0.6  # cycles for each element that packing transposes
+
+
+def tiles_in(summary: Summary, tile: Tile, box: Box, axes: list[Var]) -> Count:
+    """How many tiles cover those axes of a box. One that is cut short costs more than its share."""
+    count: Count = 1
+    for axis in axes:
+        steps, size = box[axis], tile.unrolled.get(axis, 1)
+        if axis in tile.along:
+            if axis is not tile.along[-1]:
+                continue
+            steps, size = math.prod(box[each] for each in tile.along), tile.lanes
+        if size > 1:
+            exact = steps / size
+            is_known = summary.axes[axis].is_known
+            steps = np.maximum((exact + np.ceil(exact)) / 2 + 0.25 * (not is_known), 1)
+        count = count * steps
+    return count
+
+
+def core_cycles(summary: Summary, priced: Price, box: Box) -> Count:
+    tile = priced.tile
+    tiles = tiles_in(summary, tile, box, summary.elements)
+    steps = tiles_in(summary, tile, box, summary.reduced)
+    order = loop_order(summary, tile)
+    entries = tiles_in(summary, tile, box, [a for a in order[:-1] if not {a, order[-1]} <= set(tile.along)])
+    return tiles * (steps * priced.step + priced.finish) + entries * machine.LOOP_ENTRY
+
+
+def whole_box(summary: Summary) -> dict[Var, int]:
+    return {var: axis.count for var, axis in summary.axes.items()}
+
+
+def ranked_tiles(summary: Summary) -> list[tuple[float, Price]]:
+    """Each with the cycles of the whole stage, the fewest first."""
+    box = whole_box(summary)
+    ranked: list[tuple[float, Price]] = []
+    best = math.inf
+
+    def consider(tile: Tile, is_least: bool) -> float:
+        priced = price(summary, tile)
+        if priced.instructions > _MOST_INSTRUCTIONS and not is_least:
+            return math.inf
+        cycles = float(core_cycles(summary, priced, box)) + _packing(summary, priced)
+        ranked.append((cycles, priced))
+        return cycles
+
+    for along in _vector_axes(summary):
+        for written_out in _written_out(summary, along):
+            widths = _widths(summary, along)
+            least = consider(Tile(along, widths[0], written_out), not written_out)
+            best = min(best, least)
+            if least > 4 * best and not summary.body.sweep:  # no tile would make up for it
+                continue
+            for tile in _larger_tiles(summary, Tile(along, widths[0], written_out), widths):
+                best = min(best, consider(tile, False))
+    return sorted(ranked, key=lambda pair: pair[0])
+
+
+def _packing(summary: Summary, priced: Price) -> float:
+    copied = (buffer for buffer in priced.packed if buffer not in summary.setting.constants)
+    touched = (next(summary.points(a.axes) for a in summary.accesses if a.buffer is b) for b in copied)
+    return TRANSPOSED_COPY * sum(touched)
+
+
+def _vector_axes(summary: Summary) -> Iterator[tuple[Var, ...]]:
+    """The last few of each kind, each with the axes before it that continue it in memory. Last comes none."""
+    may_reorder = summary.is_associative and not summary.body.targets
+    for axes, roles in ((summary.elements, (Role.FREE, Role.TIED)), (summary.reduced * may_reorder, (Role.REDUCED,))):
+        for n in reversed(range(len(axes))):
+            axis = axes[n]
+            is_dense = any(abs(access.strides.get(axis, 0)) == 1 for access in summary.accesses)
+            if summary.axes[axis].role not in roles or not (is_dense or summary.points(axes[n + 1 :]) <= 16):
+                continue
+            if axis in summary.ragged and (axes is summary.elements or axis is not axes[-1]):
+                continue
+            first = n
+            while first and _continues(summary, axes[first - 1], tuple(axes[first : n + 1])):
+                first -= 1
+                yield tuple(axes[first : n + 1])
+            yield (axis,)
+    yield ()
+
+
+def _continues(summary: Summary, outer: Var, inner: tuple[Var, ...]) -> bool:
+    """Whether a step of `outer` moves every access as far as all the steps of `inner` do."""
+    pair, last = {outer, *inner}, inner[-1]
+    if summary.axes[outer].role is not summary.axes[last].role or not summary.has_plain_extents:
+        return False
+    if summary.axes[outer].role is Role.TIED or pair & summary.operations.as_values:
+        return False
+    is_pixel = summary.points(inner) <= TINY and all(summary.axes[axis].is_known for axis in inner)
+    if not summary.borders.keys().isdisjoint(inner if is_pixel else pair):
+        return False
+    if any(pair & axes for axes in summary.operations.on_indices) or pair & summary.operations.guarded - summary.borders.keys():
+        return False
+    for access in summary.accesses:
+        stride = access.strides.get(last, 0)
+        repeats = is_pixel and stride == 1 and access.axes.isdisjoint({outer}) and not access.is_store
+        if access.strides.get(outer, 0) != stride * summary.points(inner) and not repeats:
+            return False
+        if stride not in (0, 1) or pair & access.uneven:
+            return False
+        # Sizes that are only usually equal will not do.
+        extent = summary.extents[inner[0]]
+        if stride and not summary.setting.is_known(extent) and extent not in access.buffer.shape:
+            return False
+    return True
+
+
+def _written_out(summary: Summary, along: tuple[Var, ...]) -> Iterator[dict[Var, int]]:
+    """Tiny axes are unrolled whole, and so may a short reduction be, or its last axes."""
+    axes = summary.axes
+    after = summary.elements[summary.elements.index(along[-1]) + 1 :] if along and along[-1] in summary.elements else []
+    is_tiny = {a for a in axes if axes[a].is_known and axes[a].count <= TINY and a not in along}
+    tiny = {a: axes[a].count for a in (after or summary.elements[-1:]) if a in is_tiny - summary.ragged}
+    if summary.body.sweep or summary.body.targets:
+        tiny = {axis: count for axis, count in tiny.items() if axes[axis].role is Role.FREE}
+    windows: list[dict[Var, int]] = [{}]
+    for axis in reversed(summary.reduced if not summary.body.targets else []):
+        window = windows[-1] | {axis: axes[axis].count}
+        if axis in along or not axes[axis].is_known or math.prod(window.values()) > LONGEST_WINDOW:
+            break
+        windows.append(window)
+    for window in reversed(windows[-2:] if len(windows) > 2 else windows):
+        if math.prod((tiny | window).values()) <= _MOST_COPIES:
+            yield tiny | window
+    if tiny or len(windows) > 2:
+        yield {}
+
+
+def _widths(summary: Summary, along: tuple[Var, ...]) -> list[int]:
+    """Whole registers of its widest type, and no more than the axes fill."""
+    if not along:
+        return [1]
+    itemsizes = (a.itemsize for a in summary.accesses if not a.axes.isdisjoint(along))
+    native = summary.setting.target.vector_bytes // max(summary.operations.widest, *itemsizes, 1)
+    count = summary.points(along)
+    # What repeats with each pixel is the same in every vector of whole pixels.
+    repeats = any(a.axes.intersection(along) not in (frozenset(), frozenset(along)) and not a.irregular for a in summary.accesses)
+    unit = summary.axes[along[-1]].count if len(along) > 1 and repeats else 1
+    is_product = along[-1] in summary.elements and bool(summary.reduced)
+    multiples = (1, 2, 3, 4, 6, 8) if is_product and unit == 1 else (1, 2, 4, 8)
+    widths = [math.lcm(native, unit) * n for n in multiples]
+    if all(summary.axes[axis].is_known for axis in along) and count < widths[0]:
+        return [count]
+    return widths[:1] + [n for n in widths[1:] if n <= _MOST_LANES and n < count + native]
+
+
+def _larger_tiles(summary: Summary, least: Tile, widths: list[int]) -> Iterator[Tile]:
+    """Wider vectors, and several steps of another axis, for what they share or to fill each other's waits."""
+    target, along = summary.setting.target, least.along
+    is_loop = bool(reduction_loops(summary, least))
+    if not is_loop:
+        widths = [n for n in widths if (n // widths[0]).bit_count() == 1]
+    yield from (least._replace(lanes=lanes) for lanes in widths[1:])
+    copies = math.prod(n for axis, n in least.unrolled.items() if axis in summary.elements)
+    for axis, lanes in itertools.product(_row_axes(summary, least), widths):
+        is_transposed = any(
+            abs(a.strides.get(axis, 0)) == 1 and along and abs(a.strides.get(along[-1], 0)) > TINY
+            for a in summary.accesses
+        )
+        accumulators = copies * max(lanes * summary.state_bytes / target.vector_bytes, 1) * is_loop
+        for rows in (2, 3, 4, 5, 6, 8) if is_loop else (2, 4, 8, 16) if is_transposed else (2, 4):
+            if rows <= summary.axes[axis].count and rows * accumulators < target.vector_registers:
+                yield Tile(along, lanes, {**least.unrolled, axis: rows})
+
+
+def _row_axes(summary: Summary, least: Tile) -> list[Var]:
+    """For each access, the innermost axis whose steps share it or lie beside each other; and the innermost."""
+    sweeps_last = summary.with_role(Role.SWEPT)[-1:] == summary.elements[-1:]
+    axes = [
+        axis
+        for axis in reversed(summary.elements)
+        if axis not in least.along and axis not in least.unrolled and axis not in summary.ragged
+        if summary.axes[axis].role is Role.FREE or (axis is summary.elements[-1] and sweeps_last and least.along)
+    ]
+    long = [axis for axis in axes if summary.axes[axis].count > 2] or axes
+    found = dict.fromkeys(long[:1])
+    for access in summary.accesses:
+        shared = (a for a in long if a not in access.axes and summary.reduced)
+        beside = (a for a in axes if abs(access.strides.get(a, 0)) == 1)
+        found |= dict.fromkeys(itertools.islice(shared, 1)) | dict.fromkeys(itertools.islice(beside, 1))
+    return list(found)

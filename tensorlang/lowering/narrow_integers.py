@@ -1,0 +1,206 @@
+"""Do integer arithmetic in the narrowest type that gives the same result, so that a vector has more lanes.
+
+    uint8((uint64(a) + uint64(b)) // 2)    becomes    uint8((uint16(a) + uint16(b)) // 2)
+
+Sums, products and bitwise operations need only as many low bits as their reader does. Any other operation
+takes the narrowest type that holds its operands. Subscripts stay as they are, for the prover.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple, cast
+
+from tensorlang.arith.facts import Facts
+from tensorlang.arith.ranges import DataRanges, Range
+from tensorlang.arith.simplify import Simplifier
+from tensorlang.ir import make
+from tensorlang.ir.definition import Data
+from tensorlang.ir.expr import (
+    COMPARISONS,
+    Binary,
+    Buffer,
+    Call,
+    Cast,
+    Expr,
+    Int,
+    Load,
+    Op,
+    Reduced,
+    Select,
+    Var,
+)
+from tensorlang.ir.node import IRNode
+from tensorlang.ir.traverse import postorder, walk
+from tensorlang.ir.types import INDEX, INT8, INT16, INT32, INT64, UINT8, UINT16, UINT32, UINT64, DType
+from tensorlang.lang.reductions import standard_combiner
+from tensorlang.lowering.inline import written_out
+from tensorlang.schedule.body import Body
+
+_TYPES = (UINT8, INT8, INT16, UINT16, INT32, UINT32, INT64, UINT64)  # signed ones convert to floats faster
+_MODULAR = frozenset({Op.ADD, Op.SUB, Op.MUL, Op.AND, Op.OR, Op.XOR})
+_NO_BYTE_FORM = frozenset({Op.MUL, Op.FLOORDIV, Op.MOD})
+
+
+def stored_ranges(bodies: Iterable[Body]) -> dict[Buffer, Range]:
+    """Of the integers that these bodies compute. Producers come first."""
+    stored: dict[Buffer, Range] = {}
+    for body in bodies:
+        if any(_is_wide(buffer.dtype) for buffer in body.buffers):
+            ranges = _ranges(body, stored)
+            pairs = zip(body.buffers, body.values, strict=True)
+            stored |= {buffer: ranges(value) for buffer, value in pairs if _is_wide(buffer.dtype)}
+    return stored
+
+
+def stored_type(buffer: Buffer, stored: Mapping[Buffer, Range]) -> DType:
+    kept = _fitting(stored[buffer]) if buffer in stored else buffer.dtype
+    return kept if kept.bits < buffer.dtype.bits else buffer.dtype
+
+
+def narrow_integers(body: Body, stored: Mapping[Buffer, Range]) -> Body:
+    nodes = walk(*body.values, enter=lambda node: node.reads_memory)
+    if not any(isinstance(node, Expr) and _is_wide(node.dtype) for node in nodes):
+        return body
+    narrower = _Narrower(_ranges(body, stored), stored)
+    values = tuple(map(narrower.same, body.values))
+    return body if values == body.values else body.with_values(values)
+
+
+def _is_wide(dtype: DType) -> bool:
+    return dtype.is_integer and dtype != INDEX and dtype.bits > 8
+
+
+def _is_data(node: IRNode) -> bool:
+    return isinstance(node, Expr) and node.dtype.is_integer and node.dtype != INDEX
+
+
+def _fitting(*ranges: Range, least_bits: int = 8) -> DType:
+    low, high = min(each[0] for each in ranges), max(each[1] for each in ranges)
+    fits = (t for t in _TYPES if t.bits >= least_bits and t.lowest <= low and high <= t.highest)
+    return next(fits, INT64)
+
+
+def _ranges(body: Body, stored: Mapping[Buffer, Range]) -> DataRanges:
+    facts = Facts()
+    for axis, extent in body.extents.items():
+        facts = facts.inside(axis, make.ZERO, extent) if isinstance(extent, Int) else facts
+    ranges = DataRanges(facts.data.of_index)
+
+    def note_loads(nodes: Iterable[IRNode]) -> None:
+        for node in nodes:
+            if isinstance(node, Load) and _is_data(node):
+                source = node.buffer.source
+                known = source.values if isinstance(source, Data) else stored.get(node.buffer, ())
+                if known:  # a masked read gives 0
+                    ranges.ranges[node] = min(0, *known), max(0, *known)
+
+    note_loads(body.loads)
+    reduction = body.reduction
+    if reduction and len(reduction.initial) == 1 and _is_data(total := Reduced(reduction)):
+        if body.is_window:  # term by term, since known weights bound it closely
+            terms = Simplifier(facts)(written_out(body.with_values((total,))).values[0])
+            note_loads(walk(terms))
+            ranges.ranges[total] = ranges(terms)
+        elif reduction.combiner.name == "sum" and all(isinstance(n, Int) for n in reduction.extents):
+            count = math.prod(max(cast(Int, n).value, 0) for n in reduction.extents)
+            start, term = ranges(reduction.initial[0]), ranges(reduction.values[0])
+            low, high = start[0] + count * min(term[0], 0), start[1] + count * max(term[1], 0)
+            if total.dtype.lowest <= low and high <= total.dtype.highest:
+                ranges.ranges[total] = low, high
+    return ranges
+
+
+class _Demand(NamedTuple):
+    node: IRNode
+    bits: int  # how many low ones matter; 0 for what is no integer
+
+
+class _Narrower:
+    """The answer to a demand agrees with the node in that many bits. For all, it is the same number."""
+
+    def __init__(self, ranges: DataRanges, stored: Mapping[Buffer, Range]) -> None:
+        self.ranges, self.stored = ranges, stored
+        self.answers: dict[_Demand, IRNode] = {}
+        self.plans: dict[_Demand, tuple[DType | None, list[_Demand]]] = {}
+
+    def same(self, root: Expr) -> Expr:
+        for demand in postorder([_whole(root)], self._parts, lambda each: each not in self.answers):
+            self.answers[demand] = self._build(demand)
+        return make.cast(root.dtype, cast(Expr, self.answers[_whole(root)]))
+
+    def _parts(self, demand: _Demand) -> list[_Demand]:
+        self.plans[demand] = self._plan(*demand)
+        return self.plans[demand][1]
+
+    def _plan(self, node: IRNode, bits: int) -> tuple[DType | None, list[_Demand]]:
+        """The type to work in, or None to keep the node's own, and what that needs of its operands."""
+        if isinstance(node, Load) or (isinstance(node, Expr) and node.dtype == INDEX):
+            return None, []
+        match node:
+            case Binary(op, a, b) if _is_data(a) and op in _MODULAR:
+                work = self._modular_type(node, bits, op)
+                return work, [_Demand(a, work.bits), _Demand(b, work.bits)]
+            case Select(condition, a, b) if _is_data(node):
+                work = self._modular_type(node, bits, None)
+                return work, [_whole(condition), _Demand(a, work.bits), _Demand(b, work.bits)]
+            case Binary(op, a, b) if _is_data(a):
+                sides = [self.ranges(each) for each in (a, b, *[node] * (op not in COMPARISONS))]
+                work = _fitting(*sides, least_bits=16 if op in _NO_BYTE_FORM else 8)
+                shifts_far = op in (Op.SHL, Op.SHR) and not 0 <= sides[1][0] <= sides[1][1] < work.bits
+                if work.bits < a.dtype.bits and not shifts_far:
+                    return work, [_whole(a), _whole(b)]
+            case Call("abs", (a,)) if _is_data(a):
+                if (work := _fitting(self.ranges(a), self.ranges(node))).bits < a.dtype.bits:
+                    return work, [_whole(a)]
+            case Cast(dtype, inner) if _is_data(inner) and _is_data(node):
+                is_exact = bits == dtype.bits and self._keeps_value(node)
+                return None, [_whole(inner) if is_exact else _Demand(inner, min(bits, inner.dtype.bits))]
+            case Reduced(reduction) if _is_data(node) and reduction.combiner.name == "sum":
+                work = _fitting(self.ranges(node))
+                if len(reduction.initial) == 1 and work.bits < node.dtype.bits:
+                    return work, [_Demand(each, work.bits) for each in (*reduction.values, *reduction.initial)]
+        return None, list(map(_whole, node.children))
+
+    def _modular_type(self, node: Expr, bits: int, op: Op | None) -> DType:
+        least = 16 if op in _NO_BYTE_FORM else 8
+        if op is Op.MUL:  # a product that is widened next is faster as a widening product
+            least = max(least, min(bits, 32))
+        exact = _fitting(self.ranges(node), least_bits=least)
+        if exact.bits < node.dtype.bits and exact.bits <= bits:
+            return exact
+        return DType(node.dtype.kind, min(max(bits, least), node.dtype.bits))
+
+    def _keeps_value(self, conversion: Cast) -> bool:
+        low, high = self.ranges(conversion.value)
+        return conversion.dtype.lowest <= low and high <= conversion.dtype.highest
+
+    def _build(self, demand: _Demand) -> IRNode:
+        node, (work, parts) = demand.node, self.plans[demand]
+        answers = [cast(Expr, self.answers[part]) for part in parts]
+        match node:
+            case Load(buffer) if buffer in self.stored:
+                return make.cast(stored_type(buffer, self.stored), node)  # for `narrow_storage` to find
+            case Cast(dtype, inner) if _is_data(inner) and _is_data(node):
+                is_kept = demand.bits < dtype.bits or self._keeps_value(node)
+                return answers[0] if is_kept else make.cast(dtype, answers[0])
+            case Cast(dtype, inner) if _is_data(inner) and dtype.is_float:
+                return make.cast(dtype, answers[0])
+            case Cast(dtype, inner) if _is_data(node) and dtype.bits == 64 and inner.dtype.is_float:
+                fits = _fitting(self.ranges(node), least_bits=32) == INT32
+                return make.cast(INT32 if fits else dtype, answers[0])
+            case Reduced(reduction) if work:
+                combiner = standard_combiner("sum", work)
+                value, start = (make.cast(work, each) for each in answers)
+                return Reduced(reduction.replace(combiner=combiner, values=(value,), initial=(start,)))
+        if not parts:
+            return node
+        return node.with_children(
+            make.cast(work or child.dtype, answer) if _is_data(child) else answer
+            for child, answer in zip(cast(tuple[Expr, ...], node.children), answers, strict=True)
+        )
+
+
+def _whole(node: IRNode) -> _Demand:
+    return _Demand(node, cast(Expr, node).dtype.bits if _is_data(node) else 0)
