@@ -26,6 +26,7 @@ class Price(NamedTuple):
     tile: Tile
     step: float  # cycles for one step of its reduction's loops
     finish: float  # and once for each tile
+    entry: float  # and each time that its innermost loop over elements begins
     bound: str
     packed: frozenset[Buffer]  # what it reads from a copy that has its vector's axis last
     instructions: float
@@ -81,6 +82,7 @@ class _Pricer:
         self.reducing = frozenset(reduction_loops(summary, tile))
         self.innermost = next(reversed(loop_order(summary, tile)), None)
         self.step, self.finish = _Slots(scalars=2), _Slots()
+        self.hoisted = _Slots()  # out of the innermost loop over elements
         self.shared = 0.0  # registers of values that several of its steps use
 
     def registers(self, lane_bytes: float) -> float:
@@ -89,23 +91,21 @@ class _Pricer:
     def copies(self, axes: frozenset[Var]) -> int:
         return math.prod(n for axis, n in self.tile.unrolled.items() if axis in axes)
 
-    def slots(self, axes: frozenset[Var]) -> _Slots | None:
-        """Where the work that varies with these axes is done. None is outside the innermost loop."""
+    def slots(self, axes: frozenset[Var]) -> _Slots:
+        """Where the work that varies with these axes is done."""
         if self.reducing:
             return self.finish if axes.isdisjoint(self.reducing) else self.step
         moves = self.innermost is None or self.innermost in axes
-        return self.step if moves or (self.innermost in self.along and axes & self.along) else None
+        return self.step if moves or (self.innermost in self.along and axes & self.along) else self.hoisted
 
     def price(self) -> Price:
         summary, tile, step, operations = self.summary, self.tile, self.step, self.summary.operations
         for axes, counts in operations.counts.items():
-            if slots := self.slots(axes):
-                is_vector = not axes.isdisjoint(self.along)
-                each = sum(n * (self.registers(width) if is_vector else 1) for width, n in counts.items())
-                slots.arithmetic += self.copies(axes) * each * (1 if is_vector else 0.7)
+            is_vector = not axes.isdisjoint(self.along)
+            each = sum(n * (self.registers(width) if is_vector else 1) for width, n in counts.items())
+            self.slots(axes).arithmetic += self.copies(axes) * each
         for axes, count in operations.on_indices.items():
-            if slots := self.slots(axes):
-                slots.scalars += self.copies(axes) * count
+            self.slots(axes).scalars += self.copies(axes) * count
         packed = frozenset(a.buffer for a in summary.accesses if self._is_worth_packing(a))
         for access in summary.accesses:
             self._access(access, access.buffer in packed)
@@ -119,11 +119,16 @@ class _Pricer:
         self.finish.arithmetic += accumulators
         size = step.instructions
         limits = step.cycles() | {"latency": self._latency(size)}
-        cycles = _together(limits) * (1 + size / machine.DECODED) * self._borders()
+        cycles = _together(limits) * self._borders()
         finish = _together(self.finish.cycles())
         if self.reducing:
             finish += machine.LOOP_ENTRY + operations.carried * 2 * bool(self.along & self.reducing)
-        return Price(tile, cycles, finish, max(limits, key=limits.__getitem__), packed, size, accumulators)
+        entry = machine.LOOP_ENTRY + _together(self.hoisted.cycles())
+        size += self.finish.instructions + self.hoisted.instructions
+        # Larger code is decoded again, and takes longer to compile. More rows are more streams of memory.
+        weight = (1 + size / machine.DECODED) * (1 + elements / 100)
+        cycles, finish = cycles * weight, finish * weight
+        return Price(tile, cycles, finish, entry, max(limits, key=limits.__getitem__), packed, size, accumulators)
 
     def _latency(self, size: float) -> float:
         summary, operations = self.summary, self.summary.operations
@@ -162,7 +167,8 @@ class _Pricer:
                 pixel = summary.points(tile.along[tile.along.index(axis) + 1 :])
                 slower += min(width * tile.lanes / self.registers(summary.operations.widest), 6 * tile.lanes / pixel) / count
             else:
-                guards = summary.operations.at_borders * tile.unrolled.get(axis, 1) / self.step.instructions
+                reads = sum(a.copies(tile.unrolled) / a.count for a in summary.accesses if axis in a.borders)
+                guards = summary.operations.at_borders * reads / self.step.instructions
                 slower += min(max(width, 2 * tile.unrolled.get(axis, 1)) / count, 1) * min(guards, 2)
         return slower
 
@@ -177,10 +183,11 @@ class _Pricer:
     def _access(self, access: Access, is_packed: bool) -> None:
         tile, is_scatter = self.tile, access.is_store and bool(self.summary.body.targets)
         axes = access.axes | self.reducing if is_scatter else access.axes
-        if (slots := self.slots(axes)) is None:
-            self.shared += min(access.copies(tile.unrolled), self.target.vector_registers / 4)
-            return
-        copies = access.copies(tile.unrolled)
+        slots, copies = self.slots(axes), access.copies(tile.unrolled)
+        if slots is self.hoisted:  # in a register, or else read again
+            held = min(copies, self.target.vector_registers / 4)
+            self.shared += held
+            self.step.loads += copies - held
         moves, shuffles = self._instructions(access, is_packed, copies)
         if access.buffer is self.summary.body.previous and self.innermost in tile.unrolled:
             copies = access.count  # the others are the values that it has just stored

@@ -147,22 +147,27 @@ class Group:
         inside = {buffer for member in self.members[1:] for buffer in member.candidate.summary.body.buffers}
         fetched: dict[Buffer, Array] = {}
         touched: dict[Buffer, Array] = {}
-        core, traffic, scratch = steps.ones * 0, steps.ones * 0, steps.ones * 0
-        for member in self.members:
+        core, traffic, apart, again = (steps.ones * 0 for _ in range(4))
+        for member in reversed(self.members):
             cost = member.cost
-            core, traffic = core + cost.core, traffic + cost.refetched
+            waits = cost.refetched
             for buffer, size in cost.touched.items():
-                if buffer in inside:
-                    scratch = scratch + size
-                else:  # what one member has fetched, the next finds in the cache
-                    fetched[buffer] = np.maximum(fetched.get(buffer, 0), cost.fetched[buffer])
+                if buffer in inside or buffer in touched:  # what one member has fetched, the next finds near
+                    again = again + size
+                if buffer not in inside:
+                    more = np.maximum(cost.fetched[buffer] - fetched.get(buffer, 0), 0)
+                    fetched[buffer], waits = fetched.get(buffer, 0) + more, waits + more
                 touched[buffer] = np.maximum(touched.get(buffer, 0), size)
-        traffic = traffic + sum(fetched.values())
+            core, traffic, apart = core + cost.core, traffic + waits, apart + overlapped(cost.core, waits)
+        work = apart
         if inside:
             held = sum(touched.values())
-            for level, capacity in zip(machine.LEVELS, capacities(root.setting.target), strict=True):
-                traffic = traffic + missed(held, capacity) * scratch * steps.count * level.byte
-        work = overlapped(core, traffic)
+            levels = zip(machine.LEVELS, capacities(root.setting.target), strict=True)
+            near = sum(missed(held, capacity) * level.byte for level, capacity in levels) * again * steps.count
+            # Only in short turns does one member's arithmetic hide another's wait.
+            together = overlapped(core, traffic + near)
+            long_turns = held / (held + root.setting.target.l1_bytes * len(self.members))
+            work = together + np.maximum(apart + near / 2 - together, 0) * long_turns
         elapsed = steps.elapsed(work)
         if inside:  # partial results would need members of their own
             elapsed = np.where(steps.parts > 1, np.inf, elapsed)

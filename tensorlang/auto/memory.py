@@ -49,7 +49,7 @@ def choose_streaming(group: Sequence[Placed], is_memory_bound: bool) -> None:
     output = setting.bytes(store.buffer)
     # The size at which all the traffic takes three quarters of the last cache, and the output an eighth.
     least = max(0.75 * output / setting.argument_bytes, 0.125) * setting.target.l3_bytes
-    is_known = all(axis.is_known for axis in summary.axes.values())
+    is_known = all(map(setting.is_known, body.shape))
     pays = is_memory_bound and has_whole_lines and not is_aliased and (output >= least or not is_known)
     gain = output * machine.LEVELS[-1].byte / 4
     if setting.choices.pick(("stream", stage.name), [(gain * pays, False), (gain * (not pays), True)]):

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from tensorlang.auto import machine
 from tensorlang.auto.core import Price, Tile, loop_order, price, reduction_loops
 from tensorlang.auto.summary import TINY, Role, Summary
 from tensorlang.ir.expr import Var
@@ -47,7 +46,7 @@ def core_cycles(summary: Summary, priced: Price, box: Box) -> Count:
     steps = tiles_in(summary, tile, box, summary.reduced)
     order = loop_order(summary, tile)
     entries = tiles_in(summary, tile, box, [a for a in order[:-1] if not {a, order[-1]} <= set(tile.along)])
-    return tiles * (steps * priced.step + priced.finish) + entries * machine.LOOP_ENTRY
+    return tiles * (steps * priced.step + priced.finish) + entries * priced.entry
 
 
 def whole_box(summary: Summary) -> dict[Var, int]:
@@ -145,10 +144,12 @@ def _written_out(summary: Summary, along: tuple[Var, ...]) -> Iterator[dict[Var,
         if axis in along or not axes[axis].is_known or math.prod(window.values()) > LONGEST_WINDOW:
             break
         windows.append(window)
-    for window in reversed(windows[-2:] if len(windows) > 2 else windows):
-        if math.prod((tiny | window).values()) <= _MOST_COPIES:
+    for window in reversed(windows):
+        steps = math.prod(window.values())
+        is_short = len(window) == len(summary.reduced) or steps <= 4 * TINY
+        if is_short and steps * math.prod(tiny.values()) <= _MOST_COPIES:
             yield tiny | window
-    if tiny or len(windows) > 2:
+    if tiny:
         yield {}
 
 
