@@ -126,7 +126,7 @@ class _Pricer:
         entry = machine.LOOP_ENTRY + _together(self.hoisted.cycles())
         size += self.finish.instructions + self.hoisted.instructions
         # Larger code is decoded again, and takes longer to compile. More rows are more streams of memory.
-        weight = (1 + size / machine.DECODED) * (1 + elements / 100)
+        weight = (1 + size / machine.DECODED) * (1 + elements / (100 if self.reducing and self.along - self.reducing else 40))
         cycles, finish = cycles * weight, finish * weight
         return Price(tile, cycles, finish, entry, max(limits, key=limits.__getitem__), packed, size, accumulators)
 

@@ -93,7 +93,7 @@ def region_needed(summary: Summary, readers: Iterable[Member]) -> Region:
 
 def _through(dimension: Dimension, reader: Mapping[Var, Bounds]) -> Bounds | None:
     subscript = dimension.subscript
-    if subscript.irregular or subscript.wraps or dimension.span >= dimension.size > 1 and not subscript.slopes:
+    if subscript.irregular or subscript.wraps or subscript.spread == np.inf:
         return None
     slopes: dict[Var, float] = {}
     low, high = dimension.low, dimension.low + dimension.span - 1

@@ -14,6 +14,7 @@ from tensorlang.auto.traffic import depths
 from tensorlang.ir.expr import Var
 
 _PRODUCT_RUNS = (128, 32)
+_EARLY_RUN = 4  # steps between two tests of whether a reduction is decided
 _MOST_PASSES = 512  # that are added up in a row
 
 
@@ -52,7 +53,9 @@ def shape_loops(draft: Draft, summary: Summary, tile: Tile, depth: int) -> Shape
         element_axes.sort(key=lambda axis: order.index(axis) if axis in order else -1)
     elements = [loop for axis in element_axes for loop in outer[axis]]
     reducing = [loop for axis in reduction_axes for loop in outer.get(axis, ())]
-    if not is_product:
+    if summary.body.ends_early and reducing and reducing[-1].steps > _EARLY_RUN:
+        reducing[-1:] = draft.split(reducing[-1], _EARLY_RUN)
+    elif not is_product:
         reducing = draft.in_runs(reducing)
     elif tile.along and tile.along[-1] in summary.reduced:
         reducing = draft.in_runs(reducing, _PRODUCT_RUNS)

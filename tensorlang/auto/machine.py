@@ -34,7 +34,7 @@ class Level(NamedTuple):
     run: float  # to start on consecutive bytes, before the CPU fetches ahead: "runs"
 
 
-LEVELS = (Level("L2", 1 / 32, 2.0), Level("L3", 1 / 20, 10.0), Level("memory", 1 / 8, 70.0))
+LEVELS = (Level("L2", 1 / 32, 2.0), Level("L3", 1 / 40, 15.0), Level("memory", 1 / 16, 70.0))
 STREAMS = 16  # runs that the CPU follows at once: "streams"
 WAYS = 8  # lines that a cache holds of those that lie a multiple of a page apart: "ways"
 PAGE = 4096

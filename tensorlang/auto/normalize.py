@@ -9,6 +9,7 @@ from tensorlang.ir.expr import TRUE, Buffer, Expr, Int, Load, Var
 from tensorlang.ir.linear import Linear, normal_form
 from tensorlang.ir.traverse import substitute, walk
 from tensorlang.schedule.body import Body
+from tensorlang.schedule.gather import as_gather
 from tensorlang.schedule.schedule import Schedule
 from tensorlang.schedule.stage import Stage
 
@@ -21,6 +22,12 @@ def size_of(body: Body) -> int:
         steps = math.prod(extent.value for extent in extents if isinstance(extent, Int))
         vars(body)["size"] = steps * sum(1 for _ in walk(*body.expressions))
     return int(vars(body)["size"])
+
+
+def gather_scatters(schedule: Schedule) -> None:
+    for stage in schedule.all_stages():
+        if as_gather(stage.body):
+            stage.gather()
 
 
 def inline_for_free(schedule: Schedule) -> None:

@@ -7,12 +7,27 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from tensorlang.arith.numeric import is_index_arithmetic
+from tensorlang.arith.offsets import split_offset
 from tensorlang.auto.machine import ARITHMETIC, DIVISION, FORWARDING, LATENCY
 from tensorlang.ir.definition import Data, Input
-from tensorlang.ir.expr import Binary, Buffer, Call, Cast, Checked, Expr, Float, Int, Load, Op, Reduced, Select, Var
+from tensorlang.ir.expr import (
+    Binary,
+    Buffer,
+    Call,
+    Cast,
+    Checked,
+    Expr,
+    Float,
+    Int,
+    Load,
+    Op,
+    Reduced,
+    Select,
+    Var,
+)
 from tensorlang.ir.node import IRNode
 from tensorlang.ir.traverse import postorder
-from tensorlang.ir.types import BOOL, INDEX, DType
+from tensorlang.ir.types import BOOL, INDEX, INT64, DType
 from tensorlang.lowering.inline import combined
 from tensorlang.lowering.narrow_storage import is_storage_for
 from tensorlang.mathlib.cost import cost
@@ -115,10 +130,12 @@ def operands(node: IRNode) -> Sequence[Expr]:
     match node:
         case Load(_, indices):
             return indices
+        case Cast(dtype, value) if dtype == INDEX and value.dtype == INT64:
+            return split_offset(value)[1:]  # adding the indices is the address's work
         case Reduced():
             return ()
-        case Checked(value, ok):
-            return value, ok
+        case Checked(value):
+            return (value,)
     return node.children  # type: ignore[return-value]
 
 
@@ -177,7 +194,7 @@ def _instructions(node: Expr) -> float:
             if dtype.is_integer and value.dtype.is_integer:
                 return int(lane_bytes(dtype) != lane_bytes(value.dtype) and INDEX not in (dtype, value.dtype))
             return 3 if dtype.is_integer or dtype.is_quantized or value.dtype.is_quantized else 1
-    return int(isinstance(node, Binary | Select | Checked))
+    return 3 if isinstance(node, Checked) else int(isinstance(node, Binary | Select))
 
 
 def _latency(node: Expr, count: float) -> float:

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from tensorlang.auto.beam import Pipeline, search
 from tensorlang.auto.hints import small_sizes, usual_sizes
 from tensorlang.auto.nests import shape_group
-from tensorlang.auto.normalize import inline_for_free
+from tensorlang.auto.normalize import gather_scatters, inline_for_free
 from tensorlang.auto.setting import Choices, Setting
 from tensorlang.auto.siblings import join_siblings
 from tensorlang.errors import user_facing
@@ -35,6 +35,7 @@ def autoschedule(
 
 def choose_pipeline(schedule: Schedule, hints: Mapping[str, int], target: Target, choices: Choices) -> Pipeline:
     """Decide what is inlined, and what shares a loop nest."""
+    gather_scatters(schedule)
     join_siblings([stage for stage in schedule.all_stages() if stage.is_output])
     inline_for_free(schedule)
     sizes = usual_sizes(schedule.sizes(), schedule.tensors, hints)

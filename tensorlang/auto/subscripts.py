@@ -7,10 +7,11 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from tensorlang.arith.numeric import is_index_arithmetic, value_at
-from tensorlang.ir.expr import Binary, Call, Checked, Expr, Int, Op, Select, Var
+from tensorlang.arith.offsets import split_offset
+from tensorlang.ir.expr import Binary, Call, Cast, Checked, Expr, Int, Op, Select, Var
 from tensorlang.ir.node import IRNode
 from tensorlang.ir.traverse import walk
-from tensorlang.ir.types import INDEX
+from tensorlang.ir.types import INDEX, INT64
 
 _NONE: frozenset[Var] = frozenset()
 
@@ -78,6 +79,8 @@ class Interior:
                 return found[a].plus(found[b].scaled(-1))
             case Call("negative", (a,)):
                 return found[a].scaled(-1)
+            case Cast(_, value) if value.dtype == INT64 and (parts := split_offset(value))[0].variables:
+                return self(parts[0]).plus(self._unknown(parts[1]))
             case Checked(value):
                 return found[value]
             case Binary(Op.MUL, a, b) if _is_fixed(found[a]) or _is_fixed(found[b]):
@@ -92,7 +95,10 @@ class Interior:
                 taken = self._one_of(found[a if value_at(condition, self.point) else b], found[a], found[b])
                 clamped = taken.clamped | (condition.variables & self.counts.keys())
                 return taken._replace(clamped=clamped, wraps=True)
-        return Subscript({}, 0, math.inf, irregular=node.variables & self.counts.keys())
+        return self._unknown(node)
+
+    def _unknown(self, node: IRNode) -> Subscript:
+        return Subscript({}, 0, math.inf, irregular=node.variables.intersection(self.counts))
 
     def _knows(self, condition: Expr) -> bool:
         return all(var in self.point for var in condition.variables)

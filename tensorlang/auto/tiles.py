@@ -44,6 +44,8 @@ def core_cycles(summary: Summary, priced: Price, box: Box) -> Count:
     tile = priced.tile
     tiles = tiles_in(summary, tile, box, summary.elements)
     steps = tiles_in(summary, tile, box, summary.reduced)
+    if summary.body.ends_early and {*tile.along, *tile.unrolled}.isdisjoint(summary.elements):
+        steps = steps / 2  # one element at a time can stop at its first true term
     order = loop_order(summary, tile)
     entries = tiles_in(summary, tile, box, [a for a in order[:-1] if not {a, order[-1]} <= set(tile.along)])
     return tiles * (steps * priced.step + priced.finish) + entries * priced.entry

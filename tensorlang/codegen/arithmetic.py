@@ -70,7 +70,12 @@ def _float_extreme(out: Writer, op: Op, a: Value, b: Value) -> Value:
         return picked
     is_nan = out.compare("uno", b, b)
     if a.lanes == 1:
-        return out.select(is_nan, b, picked)
+        # A branch keeps the test off a recurrence's chain. The volatile load keeps LLVM from undoing it.
+        before, name = out.block, f"nan.{a.element}"
+        out.module.globals.setdefault(name, f"@{name} = private constant {a.like(math.nan)}")
+        with out.when(out.freeze(is_nan), unlikely=True):
+            nan, inside = out.value(f"load volatile {a.type}, ptr @{name}", a.element), out.block
+        return out.value(f"phi {a.type} [{picked.text}, %{before}], [{nan.text}, %{inside}]", a.element)
     # All ones is a NaN, and an `or` is quicker than a blend.
     integer = "i32" if a.element == "float" else "i64"
     merged = out.op("or", out.convert("bitcast", picked, integer), out.convert("sext", is_nan, integer))

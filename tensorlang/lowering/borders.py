@@ -83,14 +83,18 @@ def typical_tap_counts(row: Row) -> dict[Var, int]:
 
 
 def split_borders(
-    row: Row, forms: Sequence[Linear], known: Simplifier, finish: Callable[[Stmt], Stmt]
+    row: Row, forms: Sequence[Linear], known: Simplifier, is_edge: bool, finish: Callable[[Stmt], Stmt]
 ) -> Stmt | None:
-    """`forms` are not negative in the interior. `finish` partitions the loops inside a step."""
+    """`forms` are not negative in the interior. `finish` partitions the loops inside a step.
+
+    A row at the edge of an outer loop has no other way to be partitioned.
+    """
     if not all(form.slope(row.element) for form in forms):
         return None
     low, high = map(known, where_nonnegative(forms, row.element, make.ZERO, row.count))
     inside = known.inside(row.element, make.ZERO, row.count)
-    if not (_is_narrow(row, low, high, known) and _pays(row, low, high, bool(forms), inside)):
+    pays = (is_edge and bool(forms)) or _pays(row, low, high, bool(forms), inside)
+    if not (pays and _is_narrow(row, low, high, known)):
         return None
     steady = inside.assuming(make.all_of(make.ge(form.expr(), 0) for form in forms)).statement(row.body)
     grain = math.gcd(_period(steady, row.element), row.width)  # vectors start at multiples of it

@@ -29,7 +29,6 @@ from tensorlang.ir.expr import (
     Op,
     Reduced,
     Select,
-    Var,
 )
 from tensorlang.ir.node import IRNode
 from tensorlang.ir.traverse import postorder, walk

@@ -25,6 +25,7 @@ from tensorlang.lowering.realize import Wrapper, realize
 from tensorlang.lowering.setup import split_setup
 from tensorlang.lowering.shuffles import shuffle_accesses
 from tensorlang.lowering.signature import safe_in_place, with_free_names
+from tensorlang.lowering.uniform import hoist_uniform_offsets
 from tensorlang.lowering.unroll import check_unrolled_size, unroll_loops
 from tensorlang.lowering.vectorize import vectorize_loops
 from tensorlang.mathlib.expand import expand_math
@@ -72,7 +73,7 @@ def loosen_math(body: Stmt) -> Stmt:
 
 # Each takes the body, what is known outside it, and the target.
 PASSES: dict[str, Callable[[Stmt, Simplifier, Target], Stmt]] = {
-    "checks": lambda body, known, target: hoist_checks(body),
+    "checks": lambda body, known, target: hoist_checks(hoist_uniform_offsets(body, known)),
     "align": lambda body, known, target: align_streams(body, known),
     "partition": lambda body, known, target: partition_loops(body, known, target),
     "unroll": lambda body, known, target: known.statement(unroll_loops(body)),

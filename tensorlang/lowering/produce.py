@@ -12,7 +12,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from tensorlang.ir import make
 from tensorlang.ir.expr import Buffer, Expr, Int, Load, Reduced, Reduction, Var
@@ -204,6 +204,9 @@ class _ReductionEmitter:
             place = accumulator.where({axis: producer.at_point(target) for axis, target in self.body.targets})
             step = place.write(self._combine(place.read(), [*map(producer.at_point, self.reduction.values)]))
             loops = producer.enclose(self.headers[start:], step, total)
+            if not (level or tile) and (is_open := self._is_undecided(accumulator, lanes)):
+                outermost = cast(For, loops)
+                loops = outermost.replace(body=If(is_open, outermost.body))
         else:
             inner = self.accumulate(level + 1, accumulator)
             loops = producer.enclose(self.headers[start : self.starts[level + 1]], inner, total)
@@ -222,6 +225,15 @@ class _ReductionEmitter:
             is_first = Let(Var.fresh("is_first", BOOL), make.eq(passes.var, 0))
             end = [is_first, If(is_first.var, finish(self.initial), finish(before))]
         return block([*map(Allocate, own), begin, *(total.around(loops) if total else [loops]), *end])
+
+    def _is_undecided(self, accumulator: _Accumulator, lanes: Sequence[LoopHeader]) -> Expr | None:
+        """Whether later steps could change the result. It is tested only between runs of steps."""
+        loops = [header for header in self.headers[self.starts[0] :] if not header.is_static]
+        is_ordered = self.producer.nest.loops.is_in_order(self.body.reduce_axes)
+        if len(loops) < 2 or loops[0] is not self.headers[self.starts[0]] or not (self.body.ends_early and is_ordered):
+            return None
+        state = self._across_lanes(accumulator, lanes[0]) if lanes else accumulator.read()
+        return make.eq(state[0], self.identity[0])
 
     def _total(
         self,

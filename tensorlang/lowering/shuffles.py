@@ -19,6 +19,7 @@ from tensorlang.ir.linear import Linear, normal_form
 from tensorlang.ir.node import IRNode
 from tensorlang.ir.stmt import Block, Let, Stmt, Store, block, statements_of
 from tensorlang.ir.traverse import rewrite, walk
+from tensorlang.lowering.forwarding import are_apart, forward_stores
 
 Access = TypeVar("Access", Load, Store)
 
@@ -44,17 +45,24 @@ def _within(statement: Stmt) -> Stmt:
     )
 
 
-def _straight_line(run: list[Stmt]) -> list[Stmt]:
+def _accesses(run: list[Stmt]) -> tuple[list[Load], list[Store]]:
     loads = [node for node in walk(*run, enter=lambda node: node.reads_memory) if isinstance(node, Load)]
-    stores = [each for each in run if isinstance(each, Store)]
+    return loads, [each for each in run if isinstance(each, Store)]
+
+
+def _straight_line(run: list[Stmt]) -> list[Stmt]:
+    loads, stores = _accesses(run)
     if not any(map(_irregular, loads)) and not any(map(_irregular, stores)):
         return run
-    written, read = {store.buffer for store in stores}, {load.buffer for load in loads}
+    if {store.buffer for store in stores if _irregular(store)} & {load.buffer for load in loads}:
+        run = forward_stores(run)
+        loads, stores = _accesses(run)
+    written = {store.buffer for store in stores}
     grouped: dict[IRNode, Expr] = {}
     for group in _neighbours([load for load in loads if load.buffer not in written]):
         grouped.update(zip(group, _load_together(group), strict=True))
     replaced: dict[Stmt, list[Stmt]] = {}
-    for neighbours in _neighbours([store for store in stores if store.buffer not in read]):
+    for neighbours in _neighbours([store for store in stores if all(are_apart(store, load) for load in loads)]):
         lets = [Let(Var.fresh("part", s.value.dtype, s.value.lanes), s.value) for s in neighbours]
         replaced.update({store: [let] for store, let in zip(neighbours, lets, strict=True)})
         replaced[max(neighbours, key=run.index)] += _store_together(neighbours, [let.var for let in lets])

@@ -193,7 +193,7 @@ class _Vectorizer:
         if index.lanes == 1:
             return Load(load.buffer, (index,), make.all_of([self._any(own), self.some_lane]))
         needs_mask = mask is not TRUE and not self._fits(load.buffer, load.indices[0])
-        return Load(load.buffer, (index,), make.all_of([own, mask]) if needs_mask else own)
+        return Load(load.buffer, (_narrowed(index, load.buffer),), make.all_of([own, mask]) if needs_mask else own)
 
     def _ramp(self, index: Expr, varying: frozenset[Var], done: dict[IRNode, IRNode]) -> Ramp | None:
         """The index as a scalar plus a multiple of constant steps, if it is that."""
@@ -253,6 +253,26 @@ class _Vectorizer:
             return None
         steps = Cast(exact, index.replace(base=make.ZERO))
         return make.cast(dtype, make.add(make.cast(exact, index.base), steps))
+
+
+def _narrowed(offset: Expr, buffer: Buffer) -> Expr:
+    """A gather's offsets in 32 bits, if every element's fits. Wrapping on the way then does no harm."""
+    form = Linear.of(offset)
+    vectors = {atom: factor for atom, factor in form.terms.items() if atom.lanes > 1}
+    size = math.prod(n.value if isinstance(n, Int) else math.inf for n in buffer.shape)
+    if isinstance(offset, Ramp) or size > INT32.highest or list(vectors.values()) == [1]:
+        return offset
+    total = make.cast(INT32, (form - Linear(vectors)).expr())
+    for atom, factor in vectors.items():
+        match atom:
+            case Cast(_, value) if value.dtype.is_integer:
+                term = make.cast(INT32, value)
+            case Ramp(base):
+                term = make.add(make.cast(INT32, base), Cast(INT32, atom.replace(base=make.ZERO)))
+            case _:
+                term = Cast(INT32, atom)
+        total = make.add(total, make.mul(term, factor))
+    return Cast(INDEX, total)
 
 
 def _stride(form: Linear, var: Var, depth: int = 0) -> Expr | None:

@@ -26,7 +26,7 @@ from tensorlang.mathlib.quantized import dequantize, quantize, raw_type
 from tensorlang.mathlib.table import TABLE
 from tensorlang.target import Target
 
-_ROUNDINGS = (rounding.rint, rounding.floor, rounding.ceil, rounding.trunc)
+_ROUNDINGS = (rounding.rint, rounding.floor, rounding.ceil, rounding.trunc, rounding.fmod)
 _DIVISIONS = {Op.FLOORDIV: rounding.floor_divide, Op.MOD: rounding.remainder}
 
 _SIGN = 0x8000
@@ -82,7 +82,7 @@ def _call(context: MathContext, name: str, arguments: list[Lane]) -> Lane:
     result = expansion(context, *arguments) if callable(expansion) else call(name, *arguments)
     if not is_narrow(dtype):
         return result
-    # Of the rest, a square root is never a tie, and fmod is exact.
+    # Of the rest, a square root is never a tie.
     return (narrow.narrow_exact if expansion in _ROUNDINGS else narrow.narrow_estimate)(result, dtype, target)
 
 

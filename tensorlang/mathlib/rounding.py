@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
+
 from tensorlang.mathlib.floats import MathContext, format_of
-from tensorlang.mathlib.lane import Lane, call, copysign, where
+from tensorlang.mathlib.lane import Lane, call, copysign, rarely, where
 
 
 def _has_instruction(context: MathContext) -> bool:
@@ -32,13 +34,23 @@ def trunc(context: MathContext, x: Lane) -> Lane:
     return call("trunc", x) if _has_instruction(context) else copysign(floor(context, abs(x)), x)
 
 
+def fmod(context: MathContext, a: Lane, b: Lane) -> Lane:
+    """A rounded quotient is at most one too large, and a fused product leaves the rest exact either way."""
+    if not context.target.has_fma:
+        return call("fmod", a, b)
+    quotient = trunc(context, abs(a) / abs(b))
+    rest = call("fma", -quotient, abs(b), abs(a))
+    is_usual = (quotient < 2.0 ** format_of(a).fraction_bits) & (abs(b) < math.inf)
+    return rarely(~is_usual, call("fmod", a, b), copysign(where(rest < 0, rest + abs(b), rest), a))
+
+
 def remainder(context: MathContext, a: Lane, b: Lane) -> Lane:
-    rest = call("fmod", a, b)
+    rest = fmod(context, a, b)
     return where(rest.equals(0), copysign(0, b), where(_signs_differ(rest, b), rest + b, rest))
 
 
 def floor_divide(context: MathContext, a: Lane, b: Lane) -> Lane:
-    rest = call("fmod", a, b)
+    rest = fmod(context, a, b)
     near = (a - rest) / b
     near = where(rest.differs(0) & _signs_differ(rest, b), near - 1, near)
     whole = floor(context, near)

@@ -46,7 +46,7 @@ _ROWS: list[tuple[Any, ...]] = [
     ("divide", XY, np.divide, PROMOTED, Op.DIV, "`x / y`."),
     ("floor_divide", XY, np.floor_divide, PROMOTED, Op.FLOORDIV, "`x // y`."),
     ("remainder", XY, np.remainder, PROMOTED, Op.MOD, "`x % y`."),
-    ("fmod", XY, np.fmod, COMPOSED),
+    ("fmod", XY, np.fmod, COMPOSED, rounding.fmod),
     ("fma", ("x", "y", "z"), None, COMPOSED),
     ("negative", X, np.negative, COMPOSED),
     ("reciprocal", X, np.reciprocal, COMPOSED),

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import itertools
+import math
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -22,6 +24,7 @@ from tensorlang.ops.sizes import Size, is_one, same_size
 from tensorlang.ops.structured import operator, variadic
 
 _Label = str | int  # a letter, or the place of a broadcast axis counted from the last
+_LARGE = 1024
 _TERM = r"[a-zA-Z]*(?:\.\.\.)?[a-zA-Z]*"
 
 
@@ -57,7 +60,7 @@ def matmul(a: Tensor, b: Tensor) -> Definition:
 
 @variadic(Kind.CONTRACTION, takes_list=False)
 def einsum(subscripts: str, *arrays: Tensor) -> Definition:
-    """As `np.einsum` with a string. Three or more arrays are contracted in pairs, from the left."""
+    """As `np.einsum` with a string. Three or more arrays are contracted in pairs, the cheapest first."""
     text = subscripts.replace(" ", "") if isinstance(subscripts, str) else "?"
     if not re.fullmatch(rf"{_TERM}(?:,{_TERM})*(?:->{_TERM})?", text):
         raise DefinitionError(f"einsum takes subscripts such as 'ij,jk->ik', found {subscripts!r}.")
@@ -80,10 +83,29 @@ def einsum(subscripts: str, *arrays: Tensor) -> Definition:
     _sizes(factors)
     dtype = product_type(arrays)
     while len(factors) > 2:
-        needed = {*kept, *(label for factor in factors[2:] for label in factor.labels)}
-        labels = [label for label in _sizes(factors[:2]) if label in needed]
-        factors[:2] = [_Factor(_contract(factors[:2], labels, working_type(dtype), "partial"), labels)]
+        pairs = itertools.combinations(range(len(factors)), 2)
+        pair, labels = min((_partial(factors, at, kept) for at in pairs), key=lambda each: _cost(factors, *each))
+        partial = _contract([factors[n] for n in pair], labels, working_type(dtype), "partial")
+        factors = [_Factor(partial, labels), *(each for n, each in enumerate(factors) if n not in pair)]
     return Definition(_contract(factors, kept, dtype, "einsum"), {"subscripts": text})
+
+
+def _partial(
+    factors: Sequence[_Factor], pair: tuple[int, int], kept: Sequence[_Label]
+) -> tuple[tuple[int, int], list[_Label]]:
+    """The pair, with those of its axes that the others or the result still need."""
+    needed = {*kept, *(label for n, each in enumerate(factors) if n not in pair for label in each.labels)}
+    return pair, [label for label in _sizes([factors[n] for n in pair]) if label in needed]
+
+
+def _cost(factors: Sequence[_Factor], pair: tuple[int, int], labels: Sequence[_Label]) -> tuple[float, float]:
+    """Its products, and then its elements. A size that is not known counts as large."""
+    sizes = _sizes([factors[n] for n in pair])
+    counts = {label: size if isinstance(size, int) else _LARGE for label, size in sizes.items()}
+    has_sum = len(labels) < len(sizes)
+    elements = math.prod(counts[label] for label in labels)
+    is_outer = not has_sum and elements > max(math.prod(map(counts.__getitem__, factors[n].labels)) for n in pair)
+    return math.inf if is_outer else math.prod(counts.values()), elements
 
 
 def axis_labels(term: str, rank: int) -> list[_Label]:

@@ -14,7 +14,19 @@ from tensorlang.arith.simplify import Simplifier
 from tensorlang.errors import DefinitionError
 from tensorlang.ir import make
 from tensorlang.ir.definition import Formula, buffers_read, self_distances
-from tensorlang.ir.expr import FALSE, TRUE, Buffer, Combiner, Expr, Int, Load, Reduced, Reduction, Var
+from tensorlang.ir.expr import (
+    FALSE,
+    TRUE,
+    Buffer,
+    Checked,
+    Combiner,
+    Expr,
+    Int,
+    Load,
+    Reduced,
+    Reduction,
+    Var,
+)
 from tensorlang.ir.linear import Linear
 from tensorlang.ir.node import IRNode
 from tensorlang.ir.printer import label
@@ -82,6 +94,14 @@ class Body:
             return False
         steps = (n.value if isinstance(n, Int) and n.value > 0 else math.inf for n in self.reduction.extents)
         return math.prod(steps) <= LONGEST_WINDOW
+
+    @functools.cached_property
+    def ends_early(self) -> bool:
+        """Whether the first true or false term decides its reduction, and skipping the rest hides no error."""
+        if not (reduction := self.reduction) or self.targets or reduction.initial[0].dtype != BOOL:
+            return False
+        has_checks = any(isinstance(node, Checked) for node in walk(reduction))
+        return reduction.combiner.name in ("any", "all", "max", "min", "argmax", "argmin") and not has_checks
 
     @property
     def can_inline(self) -> bool:

@@ -16,7 +16,7 @@ from tensorlang.ir.stmt import LoopKind
 from tensorlang.ir.traverse import walk
 from tensorlang.ir.types import BOOL, INDEX
 from tensorlang.schedule.body import Body
-from tensorlang.schedule.loops import Fuse, Loops
+from tensorlang.schedule.loops import Loops
 
 MOST_COPIES = 256  # of the body of one unrolled loop
 MOST_LANES = 256
@@ -68,26 +68,11 @@ def _check_reduction(body: Body, loops: Loops, name: str) -> None:
                 f"{name}{list(body.axes) or ''}.\nUse s.rfactor({name}, {loop}) to give each "
                 f"{who} its own partial {body.reduction.combiner.name}."
             )
-    if ordered and reducing != _natural_order(loops, body.reduce_axes):
+    if ordered and not loops.is_in_order(body.reduce_axes):
         raise ScheduleError(
             f"cannot run the reduction loops of {name} in the order {listed(reducing)}: {in_order}. "
             f"Loops over {listed(body.loop_axes)} may go anywhere among them."
         )
-
-
-def _natural_order(loops: Loops, axes: Iterable[Var]) -> list[Var] | None:
-    """The one order of their loops that visits the axes in row-major order, if there is one."""
-    order = list(axes)
-    for relation in loops.relations:
-        if isinstance(relation, Fuse) and (relation.outer in order or relation.inner in order):
-            at = order.index(relation.outer) if relation.outer in order else -1
-            if order[at : at + 2] != [relation.outer, relation.inner]:
-                return None
-            order[at : at + 2] = [relation.whole]
-        elif relation.whole in order:
-            at = order.index(relation.whole)
-            order[at : at + 1] = [relation.outer, relation.inner]
-    return order
 
 
 def _check_recurrence(body: Body, loops: Loops, name: str) -> None:
@@ -98,7 +83,7 @@ def _check_recurrence(body: Body, loops: Loops, name: str) -> None:
     for axis in steps:
         own = loops.made_from([axis])
         marked = [loop for loop in own if loops.kind(loop) in (LoopKind.PARALLEL, LoopKind.VECTORIZE)]
-        if marked or own != _natural_order(loops, [axis]):
+        if marked or not loops.is_in_order([axis]):
             what = _verb(loops.kind(marked[0]), marked[0], name) if marked else f"arrange {name} this way"
             raise ScheduleError(
                 f"cannot {what}: {name} reads its own earlier elements along {axis}, so the loops over "

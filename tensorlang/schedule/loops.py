@@ -57,6 +57,20 @@ class Loops:
         wanted = frozenset(axes)
         return [loop for loop in self.nest if self.origins[loop] & wanted]
 
+    def is_in_order(self, axes: Sequence[Var]) -> bool:
+        """Whether their loops visit the axes in row-major order."""
+        order = list(axes)
+        for relation in self.relations:
+            if isinstance(relation, Fuse) and (relation.outer in order or relation.inner in order):
+                at = order.index(relation.outer) if relation.outer in order else -1
+                if order[at : at + 2] != [relation.outer, relation.inner]:
+                    return False
+                order[at : at + 2] = [relation.whole]
+            elif relation.whole in order:
+                at = order.index(relation.whole)
+                order[at : at + 1] = [relation.outer, relation.inner]
+        return order == self.made_from(axes)
+
     def stride(self, loop: Var) -> int:
         """How far one of its steps moves the axis or fused loop that it was split from."""
         stride = 1

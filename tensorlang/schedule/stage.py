@@ -19,6 +19,7 @@ from tensorlang.ir.types import MAX_SIZE
 from tensorlang.lang.expression import Expr, Variable, is_size
 from tensorlang.lang.tensor import Tensor
 from tensorlang.schedule.body import Body
+from tensorlang.schedule.gather import as_gather
 from tensorlang.schedule.layout import StorageDim, parse_layout
 from tensorlang.schedule.legality import check_loops, check_specialization, check_width, listed
 from tensorlang.schedule.loops import Loops
@@ -191,6 +192,18 @@ class Stage(StageNode):
                 "Leave them out, or use compute_at."
             )
         self.compute_level, self.inlined = None, True
+        return self
+
+    @recorded
+    def gather(self) -> Stage:
+        """Give a Scatter a loop over each dimension, in which an element collects what goes to it."""
+        if self.is_shaped or not (body := as_gather(self.body)):
+            raise ScheduleError(
+                f"cannot gather {self.name}: that takes a Scatter with no steps yet, whose indices are like "
+                "2 * y + dy or y // 2, with no axis in two of them and nothing that depends on data."
+            )
+        self.body = body
+        self.loops = self.plain_loops = body.plain_loops()
         return self
 
     @recorded
