@@ -104,6 +104,9 @@ class _Pricer:
             is_vector = not axes.isdisjoint(self.along)
             each = sum(n * (self.registers(width) if is_vector else 1) for width, n in counts.items())
             self.slots(axes).arithmetic += self.copies(axes) * each
+        if self.registers(operations.widest) > 1 and not self.target.masks_natively(1):
+            # LLVM packs the masks of several registers into one for each logical operation, and unpacks it.
+            step.shuffles += 3 * operations.logic * self.registers(operations.widest) * self.copies(frozenset(summary.axes))
         for axes, count in operations.on_indices.items():
             self.slots(axes).scalars += self.copies(axes) * count
         packed = frozenset(a.buffer for a in summary.accesses if self._is_worth_packing(a))
@@ -122,7 +125,7 @@ class _Pricer:
         cycles = _together(limits) * self._borders()
         finish = _together(self.finish.cycles())
         if self.reducing:
-            finish += machine.LOOP_ENTRY + operations.carried * 2 * bool(self.along & self.reducing)
+            finish += machine.LOOP_ENTRY / 2 + operations.carried * 2 * bool(self.along & self.reducing)
         entry = machine.LOOP_ENTRY + _together(self.hoisted.cycles())
         size += self.finish.instructions + self.hoisted.instructions
         # Larger code is decoded again, and takes longer to compile. More rows are more streams of memory.

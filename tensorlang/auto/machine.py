@@ -35,6 +35,6 @@ class Level(NamedTuple):
 
 
 LEVELS = (Level("L2", 1 / 32, 2.0), Level("L3", 1 / 40, 15.0), Level("memory", 1 / 16, 70.0))
-STREAMS = 16  # runs that the CPU follows at once: "streams"
+STREAMS = 8  # runs that the CPU follows at once: "streams"
 WAYS = 8  # lines that a cache holds of those that lie a multiple of a page apart: "ways"
 PAGE = 4096

@@ -10,11 +10,11 @@ from tensorlang.auto import machine
 from tensorlang.auto.core import Tile
 from tensorlang.auto.draft import Loop
 from tensorlang.auto.summary import Summary
+from tensorlang.auto.traffic import can_stream, least_streamed, streams
 from tensorlang.ir.definition import Input
 from tensorlang.ir.expr import FALSE, Buffer
 from tensorlang.lang.tensor import Tensor
 from tensorlang.schedule.stage import Stage
-from tensorlang.target import CACHE_LINE
 
 _NEAR_BYTES = 1024  # what arrives while memory answers one request
 
@@ -29,31 +29,18 @@ class Placed(NamedTuple):
 
 
 def choose_streaming(group: Sequence[Placed], is_memory_bound: bool) -> None:
-    """Stream an output that would only push the inputs out of the caches."""
     stage, summary, tile, *_ = group[0]
-    setting, body = summary.setting, summary.body
-    stores = [access for access in summary.accesses if access.is_store]
-    if not (stage.is_output and tile.along) or body.sweep or body.targets or len(stores) > 1 or group[0].reducing:
+    setting, output = summary.setting, summary.body.buffers[0]
+    if not can_stream(summary, tile):
         return
-    (store,) = stores
-    # Only whole lines can bypass the caches, and a core fills few of them at a time.
-    line = tile.lanes * store.itemsize
-    is_one_row = not any(axis in store.axes for axis in tile.unrolled)
-    if store.strides.get(tile.along[-1]) != 1 or not (is_one_row or line % CACHE_LINE == 0 and tile.along[-1] not in summary.accesses[-1].dimensions[-1].subscript.axes):
-        return
-    # A load just behind a streamed store, whole pages away, waits until that has reached memory.
+    # A load just behind a streamed store, whole pages away, can wait until that has reached memory.
     loads = (a for each in group for a in each.summary.accesses if isinstance(a.buffer.source, Input))
-    is_aliased = any(a.buffer.shape == store.buffer.shape and a.dimensions[-1].span > 1 for a in loads)
-    row = summary.points(tile.along) * store.itemsize
-    has_whole_lines = row % CACHE_LINE == 0 or row >= machine.PAGE / 2
-    output = setting.bytes(store.buffer)
-    # The size at which all the traffic takes three quarters of the last cache, and the output an eighth.
-    least = max(0.75 * output / setting.argument_bytes, 0.125) * setting.target.l3_bytes
-    is_known = all(map(setting.is_known, body.shape))
-    pays = is_memory_bound and has_whole_lines and not is_aliased and (output >= least or not is_known)
-    gain = output * machine.LEVELS[-1].byte / 4
+    is_aliased = any(a.buffer.shape == output.shape and a.dimensions[-1].span > 1 for a in loads if output.shape)
+    is_known = all(map(setting.is_known, output.shape))
+    pays = is_memory_bound and not is_aliased and (streams(summary, tile) or not is_known)
+    gain = setting.bytes(output) * machine.LEVELS[-1].byte / 4
     if setting.choices.pick(("stream", stage.name), [(gain * pays, False), (gain * (not pays), True)]):
-        stage.stream(None if is_known or not pays else int(least))
+        stage.stream() if is_known or not pays else stage.stream(int(least_streamed(summary)))
 
 
 def choose_prefetches(group: Sequence[Placed]) -> None:
@@ -87,7 +74,7 @@ def _fetch(placed: Placed, buffer: Buffer, distance: int) -> None:
     stage, summary, tile, elements, reducing, _ = placed
     loops = reducing if tile.along and tile.along[-1] in summary.reduced else elements
     accesses = [access for access in summary.accesses if access.buffer is buffer]
-    if len(tile.along) != 1 or not loops or len(accesses) != 1 or accesses[0].count > machine.STREAMS / 2 + 1:
+    if len(tile.along) != 1 or not loops or len(accesses) != 1 or accesses[0].count > machine.STREAMS + 1:
         return
     is_last = stage.loops.origins[loops[-1].handle.node] == {tile.along[0]} and (loops is reducing or not reducing)
     if is_last and accesses[0].strides.get(tile.along[0]) == 1:

@@ -19,7 +19,7 @@ from tensorlang.auto.siblings import join_siblings
 from tensorlang.auto.steps import Steps, all_steps, steps_near, without_sliding
 from tensorlang.auto.summary import TINY, Role, Summary, summarize
 from tensorlang.auto.tiles import ranked_tiles
-from tensorlang.auto.traffic import Passes, copying, depths, pass_costs, total
+from tensorlang.auto.traffic import Passes, copying, depths, pass_costs, streams, total
 from tensorlang.ir import make
 from tensorlang.ir.expr import Var
 from tensorlang.ir.linear import age
@@ -30,7 +30,6 @@ from tensorlang.schedule.schedule import Reason, Schedule
 from tensorlang.schedule.stage import Stage
 
 _RIVALS = 8  # of each ranked choice, which `tl.tune` may try
-_CLOSE = 1.15  # times the best tile's cycles, within which its traffic may decide
 
 
 def shape_group(group: Group) -> None:
@@ -82,14 +81,19 @@ def _alone(candidate: Candidate, may_factor: bool) -> Group:
 def _with_best_tile(group: Group) -> Group:
     """Among tiles that keep a core about as busy, the traffic decides."""
     root, region = group.root, group.members[0].region
-    ranked = root.tiles[:_RIVALS]
+    summary, (least, _) = root.summary, root.tiles[0]
+    # The best tile of each shape, since those that differ only in their width cause the same traffic.
+    shapes: dict[object, int] = {}
+    for n, (_, each) in enumerate(root.tiles):
+        rows = frozenset(each.tile.unrolled).intersection(summary.elements)
+        shapes.setdefault((each.tile.along, rows, streams(summary, each.tile)), n)
     priced = [(group.cycles, root)]
-    for n, (cycles, price) in enumerate(ranked[1:], 1):
-        rival = Candidate(root.stage, root.summary, [(cycles, price)])
-        if n < 4 and cycles < _CLOSE * ranked[0][0]:
-            priced.append((Group(group.steps, [member_of(group.steps, rival, region)]).cycles * (1 + n / 200), rival))
+    for n in sorted({*list(shapes.values())[:_RIVALS // 2], *range(_RIVALS)})[1 : len(root.tiles)]:
+        rival = Candidate(root.stage, summary, root.tiles[n : n + 1])
+        if n in shapes.values() and rival.tiles[0][0] < group.estimate.work.min():
+            priced.append((Group(group.steps, [member_of(group.steps, rival, region)]).cycles, rival))
         else:
-            priced.append((group.cycles * cycles / ranked[0][0], rival))
+            priced.append((group.cycles * rival.tiles[0][0] / least, rival))
     best = root.summary.setting.choices.pick(("tile", _number(root.stage)), priced)
     return group if best is root else Group(group.steps, [member_of(group.steps, best, region)])
 

@@ -44,6 +44,7 @@ class Operations(NamedTuple):
     counts: dict[frozenset[Var], Counter[int]]  # by the axes that they vary with, and by bytes in a lane
     on_indices: dict[frozenset[Var], float]  # what is left of index arithmetic away from the borders
     at_borders: int  # the clamps and guards that only they need
+    logic: int  # operations on masks
     latency: float  # of its longest chain
     carried: float  # of the chain from one step of its reduction or recurrence to the next
     live_bytes: float  # in each lane, where the most values are needed at once
@@ -109,6 +110,7 @@ def count_operations(body: Body, step: Sequence[Expr], target: Target) -> Operat
         counts,
         on_indices,
         at_borders,
+        sum(isinstance(n, Binary) and n.a.dtype == BOOL and _is_data(n.a) and _is_data(n.b) for n in nodes),
         max(ready.values()),
         max(carried.values(), default=0),
         most_live,

@@ -254,7 +254,8 @@ def _access(loads: Sequence[Load], is_store: bool, interior: Interior, setting: 
     for n, size in enumerate(map(setting.usual, buffer.shape)):
         subscripts = [interior(load.indices[n]) for load in loads]
         first, middles = subscripts[0], {each.middle for each in subscripts}
-        span = min(max(middles) - min(middles) + 1 + first.spread, size)
+        is_moved = first.spread == math.inf and first.slopes  # as a whole, to a place that data decides
+        span = min(max(middles) - min(middles) + 1 + (0 if is_moved else first.spread), size)
         origin = sum(slope * interior.point[axis] for axis, slope in first.slopes.items())
         dimensions.append(Dimension(first, size, len(middles), span, min(middles) - origin - first.spread / 2))
         flat = flat.scaled(size).plus(first._replace(spread=0))

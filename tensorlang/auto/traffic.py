@@ -68,7 +68,7 @@ def footprint(access: Access, box: Box) -> Footprint:
         points: Count = offsets
         for axis in subscript.axes:
             points = points * box.get(axis, 1)
-        spanned: Count = size if subscript.irregular else span
+        spanned: Count = span
         for axis, slope in subscript.slopes.items():
             spanned = spanned + abs(slope) * (box.get(axis, 1) - 1)
         spanned = np.minimum(spanned, size)
@@ -83,6 +83,10 @@ def footprint(access: Access, box: Box) -> Footprint:
         stride *= size
     lines = np.maximum(run, CACHE_LINE)
     total = pieces * lines
+    if access.irregular:  # neighbours usually read near each other
+        points = math.prod(box.get(axis, 1) for axis in access.axes)
+        total = np.minimum(total, np.maximum(points * access.itemsize * 2, CACHE_LINE))
+        return Footprint(total, total, total)
     if alias <= CACHE_LINE:
         return Footprint(total, run, total)
     return Footprint(total, run, np.where(pieces > machine.WAYS, pieces * np.maximum(lines, alias), total))
@@ -197,7 +201,8 @@ def _cost(
     occupied: list[Count] = [0] * len(boxes)
     again: list[list[Count]] = [[0, 0] for _ in boxes[1:]]  # bytes and runs that each loop reuses
     for access, sizes in prints.items():
-        buffer, run = access.buffer, _run(sizes)
+        is_streamed = access.is_store and streams(summary, priced.tile)
+        buffer, run = access.buffer, math.inf if is_streamed else _run(summary, access, priced.tile, sizes)
         source_run = run
         if buffer in panels:
             source_run, run = sizes[-3].run, math.inf
@@ -206,11 +211,13 @@ def _cost(
                 source_run = math.inf
             else:
                 copied, is_hoisted = copying(summary, priced, access, sizes[-2].bytes * steps.count)
-                core, source_run = core + copied, np.where(is_hoisted, math.inf, source_run)
-        weight = 1 + access.is_store  # a line is read, and written back
+                waits = _fetching(summary, access, sizes[-1].bytes * steps.tasks, sizes[-2].bytes, source_run)
+                core = core + copied + waits * ~is_hoisted / 2  # a copy has no arithmetic to hide them behind
+                source_run = np.where(is_hoisted, math.inf, source_run)
+        weight = 1 + (access.is_store and not is_streamed)  # a line is read, and written back
         moved = [each.bytes * count * weight for each, (_, count) in zip(sizes, boxes, strict=True)]
         for n, each in enumerate(sizes[:-1]):
-            occupied[n] = occupied[n] + each.occupied
+            occupied[n] = occupied[n] + each.occupied * (not is_streamed)
             if moved[n] is not moved[n + 1]:
                 reused = np.maximum(moved[n] - moved[n + 1], 0)
                 again[n] = [again[n][0] + reused, again[n][1] + reused / run]
@@ -243,13 +250,48 @@ def _packed(access: Access, box: Box) -> Footprint:
     return Footprint(size, size, size)
 
 
-def _run(sizes: list[Footprint]) -> Count:
-    """How far it gets along a row before the CPU loses track. That takes turns on a few rows at most."""
+def _run(summary: Summary, access: Access, tile: Tile, sizes: list[Footprint]) -> Count:
+    """How far it gets along a row before the CPU loses track. That follows one run in each of a few pages."""
     run, is_followed = sizes[0].run, True
+    most: Count = machine.PAGE
     for inner, outer in itertools.pairwise(sizes):
-        is_followed = is_followed & (inner.bytes <= machine.STREAMS * np.maximum(inner.run, CACHE_LINE))
+        rows = inner.bytes / np.maximum(inner.run, CACHE_LINE)
+        is_followed = is_followed & (rows <= 2 * machine.STREAMS)
         run = np.where(is_followed, outer.run, run)
-    return np.maximum(run, CACHE_LINE)
+        most = np.where(is_followed & (rows > machine.STREAMS), machine.PAGE / 2, most)
+    for axis in tile.unrolled:
+        gap = abs(access.strides.get(axis, 0)) * access.itemsize
+        if 2 * CACHE_LINE < gap < machine.PAGE and axis in summary.elements:
+            most = np.minimum(most, gap)
+    return np.maximum(np.minimum(run, most), CACHE_LINE)
+
+
+def can_stream(summary: Summary, tile: Tile) -> bool:
+    """Whether its stores fill whole lines one after another."""
+    body, stores = summary.body, [access for access in summary.accesses if access.is_store]
+    if len(stores) > 1 or body.sweep or body.targets or reduction_loops(summary, tile) or not tile.along:
+        return False
+    (store,) = stores
+    row = summary.points(tile.along) * store.itemsize
+    if not tile.unrolled.keys().isdisjoint(store.axes):  # each row has to start on a line
+        has_whole_lines = row % CACHE_LINE == 0 and tile.lanes * store.itemsize % CACHE_LINE == 0
+        has_whole_lines &= any(abs(a.strides.get(tile.along[-1], 0)) > 1 for a in summary.accesses)
+    else:
+        has_whole_lines = row % CACHE_LINE == 0 or row >= machine.PAGE / 2
+    return store.buffer in summary.setting.arguments and store.strides.get(tile.along[-1]) == 1 and has_whole_lines
+
+
+def streams(summary: Summary, tile: Tile) -> bool:
+    """Whether its output would only push the inputs out of the caches."""
+    output = summary.body.buffers[0]
+    return summary.setting.bytes(output) >= least_streamed(summary) and can_stream(summary, tile)
+
+
+def least_streamed(summary: Summary) -> float:
+    """The size at which all the traffic takes three quarters of the last cache, and the output an eighth."""
+    setting = summary.setting
+    share = setting.bytes(summary.body.buffers[0]) / setting.argument_bytes
+    return max(0.75 * share, 0.125) * setting.target.l3_bytes
 
 
 def _fetching(summary: Summary, access: Access, in_all: Count, in_step: Count, run: Count) -> Count:

@@ -205,8 +205,8 @@ class _ReductionEmitter:
             step = place.write(self._combine(place.read(), [*map(producer.at_point, self.reduction.values)]))
             loops = producer.enclose(self.headers[start:], step, total)
             if not (level or tile) and (is_open := self._is_undecided(accumulator, lanes)):
-                outermost = cast(For, loops)
-                loops = outermost.replace(body=If(is_open, outermost.body))
+                outermost, test = cast(For, loops), Let(Var.fresh("is_open", BOOL), is_open)
+                loops = outermost.replace(body=block([test, If(test.var, outermost.body)]))
         else:
             inner = self.accumulate(level + 1, accumulator)
             loops = producer.enclose(self.headers[start : self.starts[level + 1]], inner, total)
