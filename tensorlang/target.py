@@ -40,6 +40,11 @@ class Target:
         """Whether one instruction converts between float16 and float32."""
         return not self.is_x86 or "f16c" in self.features
 
+    @property
+    def shuffles_bytes(self) -> bool:
+        """Whether one instruction picks bytes from a register by the bytes of another."""
+        return "ssse3" in self.features
+
     def masks_natively(self, element_bytes: int) -> bool:
         """Whether one instruction loads or stores some lanes of a vector of such elements."""
         return self.vector_bytes == 64 or (self.vector_bytes == 32 and element_bytes >= 4)

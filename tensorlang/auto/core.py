@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from tensorlang.auto import machine
-from tensorlang.auto.summary import TINY, Access, Role, Summary
+from tensorlang.auto.summary import Access, Role, Summary
 from tensorlang.ir.expr import Buffer, Var
 
+_WIDEST_INTERLEAVE = 7
 _SHUFFLE_BYTES = 16  # the squares that lowering transposes in registers
 
 
@@ -125,11 +126,11 @@ class _Pricer:
         cycles = _together(limits) * self._borders()
         finish = _together(self.finish.cycles())
         if self.reducing:
-            finish += machine.LOOP_ENTRY / 2 + operations.carried * 2 * bool(self.along & self.reducing)
+            finish += machine.LOOP_ENTRY / 3 + operations.carried * 2 * bool(self.along & self.reducing)
         entry = machine.LOOP_ENTRY + _together(self.hoisted.cycles())
         size += self.finish.instructions + self.hoisted.instructions
         # Larger code is decoded again, and takes longer to compile. More rows are more streams of memory.
-        weight = (1 + size / machine.DECODED) * (1 + elements / (100 if self.reducing and self.along - self.reducing else 40))
+        weight = (1 + size / machine.DECODED) * (1 + math.log2(elements) / 40)
         cycles, finish = cycles * weight, finish * weight
         return Price(tile, cycles, finish, entry, max(limits, key=limits.__getitem__), packed, size, accumulators)
 
@@ -175,6 +176,12 @@ class _Pricer:
                 slower += min(max(width, 2 * tile.unrolled.get(axis, 1)) / count, 1) * min(guards, 2)
         return slower
 
+    def _resamples(self, access: Access) -> bool:
+        """Whether one subscript follows the vector's axis by a scale, so that lanes read near each other."""
+        moving = [n for n, each in enumerate(access.dimensions) if self.along & each.subscript.axes]
+        pixel = math.prod(each.size for each in access.dimensions[moving[0] + 1 :]) * access.itemsize
+        return len(moving) == 1 and pixel <= 4 and not access.loads[0].indices[moving[0]].reads_memory
+
     def _is_worth_packing(self, access: Access) -> bool:
         """A copy transposes each element once, and gathers would for each use."""
         if access.is_store or len(self.along) != 1 or not can_pack(self.summary, access, self.tile.along[0]):
@@ -217,7 +224,13 @@ class _Pricer:
         if is_packed:
             return registers, 0
         if not self.along.isdisjoint(access.irregular):
-            return gathered[0], gathered[1] * 1.5
+            if self.target.shuffles_bytes and tile.lanes >= 16 and access.bytes == 256 and itemsize == 1:
+                return 0, 30 * self.registers(1)  # as codegen/byte_shuffles.py does it
+            if self.target.shuffles_bytes and tile.lanes % 4 == 0 and self._resamples(access):
+                return tile.lanes / 4, tile.lanes / 2
+            return gathered[0], gathered[1] * (1.5 if self.summary.ragged.isdisjoint(self.along) else 4)
+        if not self.summary.ragged.isdisjoint(self.along):  # each row ends under a mask
+            return 2 * registers, 4 * registers
         if not self.along.isdisjoint(access.uneven):
             return (registers, registers) if abs(stride) <= 1 else gathered
         if abs(stride) <= 1:
@@ -225,7 +238,7 @@ class _Pricer:
             return registers * (1.25 if access.dimensions[-1].span > 1 else 1), registers * (stride < 0)
         beside = math.prod(n for a, n in tile.unrolled.items() if 0 < abs(access.strides.get(a, 0)) < abs(stride))
         beside = min(beside * access.dimensions[-1].offsets, abs(stride))
-        if abs(stride) <= max(TINY, 8 // itemsize) and (beside == abs(stride) or not access.is_store):
+        if abs(stride) <= _WIDEST_INTERLEAVE and (beside == abs(stride) or (not access.is_store and abs(stride) * itemsize <= 16)):
             return registers * abs(stride) / beside, registers * abs(stride) * (1 if itemsize >= 4 else 1.3)
         side = min(1 << int(beside).bit_length() - 1, _SHUFFLE_BYTES // itemsize)
         if side > 1 and tile.lanes % side == 0 and any(abs(access.strides.get(a, 0)) == 1 for a in tile.unrolled):

@@ -168,7 +168,7 @@ class Group:
             together = overlapped(core, traffic + near)
             long_turns = held / (held + root.setting.target.l1_bytes * len(self.members))
             work = together + np.maximum(apart + near / 2 - together, 0) * long_turns
-        elapsed = steps.elapsed(work)
+        elapsed = steps.elapsed(work) * steps.doubt
         if inside:  # partial results would need members of their own
             elapsed = np.where(steps.parts > 1, np.inf, elapsed)
         else:

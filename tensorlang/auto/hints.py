@@ -10,7 +10,8 @@ from tensorlang.arith.numeric import is_index_arithmetic, value_at
 from tensorlang.ir.expr import Buffer, Expr, Int, Var
 
 _USUAL_ELEMENTS = 1 << 20  # large enough to need threads and blocks, and small enough to stay in the caches
-_LEAST_SIZE = 64  # and also the extent of a loop that data decides
+_LEAST_SIZE = 64
+_SPARSE_ROW = 8  # the extent of a loop that data decides
 _USUAL_INDEX = 256  # where an extent depends on an outer loop
 _SMALL = 16
 _IMAGE_SIDE, _SEQUENCE_LENGTH = 224, 128
@@ -43,7 +44,7 @@ def usual_extent(extent: Expr, sizes: Mapping[Var, int]) -> int:
     if isinstance(extent, Int):
         return max(extent.value, 1)
     if not is_index_arithmetic(extent):
-        return _LEAST_SIZE
+        return _SPARSE_ROW
     return max(int(value_at(extent, defaultdict(lambda: _USUAL_INDEX, sizes))), 1)
 
 

@@ -20,7 +20,7 @@ LATENCY = 4.0  # of a float operation: "latency"
 FORWARDING = 5.0  # from a store to a load of it: "forwarding"
 WINDOW = 96  # instructions that wait for their operands at once: "window"
 DECODED = 3000  # instructions in a loop, beyond which they are decoded again: "code"
-LOOP_ENTRY = 12.0  # "loop"
+LOOP_ENTRY = 20.0  # "loop"
 
 TASK = 300.0  # to hand one to a thread: "task"
 LAUNCH = 6000.0  # of a parallel loop: "launch"
@@ -34,7 +34,7 @@ class Level(NamedTuple):
     run: float  # to start on consecutive bytes, before the CPU fetches ahead: "runs"
 
 
-LEVELS = (Level("L2", 1 / 32, 2.0), Level("L3", 1 / 40, 15.0), Level("memory", 1 / 16, 70.0))
+LEVELS = (Level("L2", 1 / 48, 2.0), Level("L3", 1 / 40, 50.0), Level("memory", 1 / 16, 200.0))
 STREAMS = 8  # runs that the CPU follows at once: "streams"
 WAYS = 8  # lines that a cache holds of those that lie a multiple of a page apart: "ways"
 PAGE = 4096

@@ -47,7 +47,7 @@ def shape_group(group: Group) -> None:
     draft.arrange([*draft.fixed, *draft.loops.values()])
     work = group.estimate.work[chosen : chosen + 1]
     may_grow = not all(axis.is_known for axis in summary.axes.values())
-    if tasks and (may_grow or group.estimate.elapsed[chosen] < work[0]):
+    if tasks and (may_grow or steps.threaded(group.estimate.work)[chosen] < work[0]):
         tasks = draft.share(tasks, float(work[0]))
         draft.fixed = [*tasks, *sliding]
     members = {member.candidate.stage: member for member in group.members[1:]}

@@ -48,7 +48,7 @@ class Operations(NamedTuple):
     latency: float  # of its longest chain
     carried: float  # of the chain from one step of its reduction or recurrence to the next
     live_bytes: float  # in each lane, where the most values are needed at once
-    widest: int  # bytes in a lane
+    widest: int  # bytes in a lane, in its innermost loop
     as_values: frozenset[Var]  # the axes that it computes with, outside any subscript
     guarded: frozenset[Var]  # those that it chooses by
 
@@ -66,6 +66,7 @@ def count_operations(body: Body, step: Sequence[Expr], target: Target) -> Operat
     nodes = list(postorder(step, operands))
     state = body.reduction.combiner.state if body.reduction else ()
     every_axis = frozenset(var for each in step for var in each.variables)
+    repeated = frozenset(body.reduce_axes) & every_axis
     uses = Counter(child for node in nodes for child in operands(node))
     fused = {child for node in nodes if (child := _fused_product(node, target)) and uses[child] == 1}
     counts: dict[frozenset[Var], Counter[int]] = defaultdict(Counter)
@@ -84,6 +85,8 @@ def count_operations(body: Body, step: Sequence[Expr], target: Target) -> Operat
             at_borders += isinstance(node, Select) or (isinstance(node, Binary) and node.op in _CLAMPS)
             if isinstance(node, Binary) and node.op in (Op.FLOORDIV, Op.MOD):
                 on_indices[node.variables] += 3 if isinstance(node.b, Int) else 4 * _SLOW
+            count = 0
+        elif isinstance(node, Cast) and node.dtype == INDEX:
             count = 0
         elif isinstance(node, Select) and not _is_data(node.condition):
             at_borders += 1
@@ -110,11 +113,11 @@ def count_operations(body: Body, step: Sequence[Expr], target: Target) -> Operat
         counts,
         on_indices,
         at_borders,
-        sum(isinstance(n, Binary) and n.a.dtype == BOOL and _is_data(n.a) and _is_data(n.b) for n in nodes),
+        sum(isinstance(n, Binary) and n.a.dtype == BOOL and n.reads_memory for n in nodes),
         max(ready.values()),
         max(carried.values(), default=0),
         most_live,
-        max(width for each in [*counts.values(), [1]] for width in each),
+        max((w for axes, each in counts.items() if not repeated or axes & repeated for w in each), default=1),
         frozenset(as_values),
         frozenset(guarded),
     )

@@ -62,6 +62,12 @@ class Steps:
         return self._count({a: n for a, n in self.step.items() if self.axes[a].role is Role.REDUCED})
 
     @functools.cached_property
+    def doubt(self) -> Array:
+        """Each loop that is cut makes more code, with more edges. So the plainer of two equals wins."""
+        cuts = sum(size < self.axes[axis].count for axis, size in self.step.items())
+        return self.ones + 0.01 * cuts
+
+    @functools.cached_property
     def longest_share(self) -> Array:
         """Of all the work, for the thread that ends last."""
         cores, begun = self.cores, self.ones

@@ -20,9 +20,9 @@ from tensorlang.auto.operations import Operations, count_operations, lane_bytes,
 from tensorlang.auto.setting import Setting
 from tensorlang.auto.subscripts import Interior, Subscript
 from tensorlang.ir import make
-from tensorlang.ir.expr import TRUE, Buffer, Expr, Int, Load, Var
+from tensorlang.ir.expr import TRUE, Buffer, Checked, Expr, Int, Load, Var
 from tensorlang.ir.linear import Linear
-from tensorlang.ir.traverse import substitute
+from tensorlang.ir.traverse import substitute, walk
 from tensorlang.lowering.flatten import flat_offset
 from tensorlang.lowering.narrow_integers import narrow_integers, stored_type
 from tensorlang.schedule.body import Body
@@ -78,6 +78,11 @@ class Access:
     @functools.cached_property
     def axes(self) -> frozenset[Var]:
         return frozenset().union(*(each.subscript.axes for each in self.dimensions))
+
+    @property
+    def bytes(self) -> int:
+        """Of the whole buffer."""
+        return math.prod(each.size for each in self.dimensions) * self.itemsize
 
     def copies(self, unrolled: Mapping[Var, int]) -> float:
         """How many different elements it has in those steps together."""
@@ -165,6 +170,8 @@ def summarize(body: Body, setting: Setting, only: Mapping[Var, Part] | None = No
     """`body` has its inlined producers in it. `only` says how to divide its axes, if that is settled."""
     narrowed = narrow_integers(body, setting.ranges)
     step, extents = one_step(narrowed), body.extents
+    if any(isinstance(node, Checked) for node in walk(*step)):  # lowering drops the checks that it can prove
+        step = tuple(map(Simplifier(Facts()), step))
     place = tuple(dict(body.targets).get(axis, axis) for axis in body.axes)
     axes = _axes(body, setting)
     interior = Interior({var: axis.count for var, axis in axes.items()}, setting.sizes)

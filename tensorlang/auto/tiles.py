@@ -27,17 +27,29 @@ def tiles_in(summary: Summary, tile: Tile, box: Box, axes: list[Var]) -> Count:
     """How many tiles cover those axes of a box. One that is cut short costs more than its share."""
     count: Count = 1
     for axis in axes:
-        steps, size = box[axis], tile.unrolled.get(axis, 1)
+        steps, size, along = box[axis], tile.unrolled.get(axis, 1), (axis,)
         if axis in tile.along:
             if axis is not tile.along[-1]:
                 continue
-            steps, size = math.prod(box[each] for each in tile.along), tile.lanes
+            steps, size, along = math.prod(box[each] for each in tile.along), tile.lanes, tile.along
         if size > 1:
-            exact = steps / size
-            is_known = summary.axes[axis].is_known
-            steps = np.maximum((exact + np.ceil(exact)) / 2 + 0.25 * (not is_known), 1)
+            # A vector that is cut short takes whole registers.
+            register = min(_native_lanes(summary, along) / size, 1) if axis in tile.along else 1 / size
+            exact, in_all = steps / size, summary.points(along) / size
+            is_known = all(summary.axes[each].is_known for each in along)
+            last = _excess(in_all, register) if is_known else 0.5
+            steps = exact + np.maximum(_excess(exact, register), last * exact / in_all)
         count = count * steps
     return count
+
+
+def _excess(tiles: Count, unit: float) -> Count:
+    return 0.6 * np.ceil(tiles / unit - 1e-9) * unit + 0.4 * np.ceil(tiles - 1e-9) - tiles
+
+
+def _native_lanes(summary: Summary, along: tuple[Var, ...]) -> int:
+    itemsizes = (access.itemsize for access in summary.accesses if not access.axes.isdisjoint(along))
+    return summary.setting.target.vector_bytes // max(summary.operations.widest, *itemsizes, 1)
 
 
 def core_cycles(summary: Summary, priced: Price, box: Box) -> Count:
@@ -159,9 +171,7 @@ def _widths(summary: Summary, along: tuple[Var, ...]) -> list[int]:
     """Whole registers of its widest type, and no more than the axes fill."""
     if not along:
         return [1]
-    itemsizes = (a.itemsize for a in summary.accesses if not a.axes.isdisjoint(along))
-    native = summary.setting.target.vector_bytes // max(summary.operations.widest, *itemsizes, 1)
-    count = summary.points(along)
+    native, count = _native_lanes(summary, along), summary.points(along)
     # What repeats with each pixel is the same in every vector of whole pixels.
     repeats = any(a.axes.intersection(along) not in (frozenset(), frozenset(along)) and not a.irregular for a in summary.accesses)
     unit = summary.axes[along[-1]].count if len(along) > 1 and repeats else 1

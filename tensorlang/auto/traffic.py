@@ -124,6 +124,7 @@ def depths(summary: Summary, tile: Tile) -> tuple[Var | None, list[int]]:
         return None, [1]
     count, within = summary.axes[loops[0]].count, summary.points(summary.reduced) // summary.axes[loops[0]].count
     sizes = {math.ceil(count / math.ceil(count / max(terms // within, 1))) for terms in _DEPTHS}
+    sizes = {size for size in sizes if count % size == 0 or count > 4 * size}
     return loops[0], sorted(sizes | {count})
 
 
@@ -194,7 +195,8 @@ def _cost(
     passes = passes / steps_in_task
     if np.ndim(passes) > 1:  # each further one reads the accumulators back
         tiles = tiles_in(summary, priced.tile, step, summary.elements) * steps_in_task
-        core = core + (passes - 1) * tiles * priced.accumulators * (machine.LOAD + machine.ARITHMETIC)
+        reading = priced.accumulators * (machine.LOAD + machine.ARITHMETIC) + machine.LOOP_ENTRY / 3
+        core = core + (passes - 1) * tiles * reading
     core = (core + steps_in_task * machine.LOOP_ENTRY * 2) * steps.tasks
     fetched: dict[Buffer, Array] = {}
     touched: dict[Buffer, Array] = {}
@@ -253,12 +255,12 @@ def _packed(access: Access, box: Box) -> Footprint:
 def _run(summary: Summary, access: Access, tile: Tile, sizes: list[Footprint]) -> Count:
     """How far it gets along a row before the CPU loses track. That follows one run in each of a few pages."""
     run, is_followed = sizes[0].run, True
-    most: Count = machine.PAGE
+    most: Count = math.inf
     for inner, outer in itertools.pairwise(sizes):
         rows = inner.bytes / np.maximum(inner.run, CACHE_LINE)
         is_followed = is_followed & (rows <= 2 * machine.STREAMS)
         run = np.where(is_followed, outer.run, run)
-        most = np.where(is_followed & (rows > machine.STREAMS), machine.PAGE / 2, most)
+        most = np.where(is_followed & (rows > machine.STREAMS), machine.PAGE, most)
     for axis in tile.unrolled:
         gap = abs(access.strides.get(axis, 0)) * access.itemsize
         if 2 * CACHE_LINE < gap < machine.PAGE and axis in summary.elements:
@@ -297,7 +299,7 @@ def least_streamed(summary: Summary) -> float:
 def _fetching(summary: Summary, access: Access, in_all: Count, in_step: Count, run: Count) -> Count:
     """The first touch finds it wherever the last call, or its producer, has left it."""
     setting = summary.setting
-    whole = math.prod(each.size for each in access.dimensions) * access.itemsize
+    whole = access.bytes
     since = setting.argument_bytes if access.buffer in setting.arguments else 3 * whole
     first = np.minimum(in_all, whole)
     cycles: Count = 0

@@ -70,11 +70,10 @@ def _float_extreme(out: Writer, op: Op, a: Value, b: Value) -> Value:
         return picked
     is_nan = out.compare("uno", b, b)
     if a.lanes == 1:
-        # A branch keeps the test off a recurrence's chain. The volatile load keeps LLVM from undoing it.
-        before, name = out.block, f"nan.{a.element}"
-        out.module.globals.setdefault(name, f"@{name} = private constant {a.like(math.nan)}")
+        # A branch keeps the test off a recurrence's chain, and a division keeps LLVM from undoing it.
+        before = out.block
         with out.when(out.freeze(is_nan), unlikely=True):
-            nan, inside = out.value(f"load volatile {a.type}, ptr @{name}", a.element), out.block
+            nan, inside = out.op("fdiv", b, a), out.block
         return out.value(f"phi {a.type} [{picked.text}, %{before}], [{nan.text}, %{inside}]", a.element)
     # All ones is a NaN, and an `or` is quicker than a blend.
     integer = "i32" if a.element == "float" else "i64"

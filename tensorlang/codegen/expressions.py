@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
-from tensorlang.codegen import arithmetic, byte_table, memory
+from tensorlang.codegen import arithmetic, byte_shuffles, memory
 from tensorlang.codegen.memory import Access
 from tensorlang.codegen.writer import Value, Writer, integers, memory_type, typed_constant
+from tensorlang.ir import make
 from tensorlang.ir.definition import Input
 from tensorlang.ir.expr import (
     COMPARISONS,
@@ -117,10 +119,17 @@ class Expressions:
                 return arithmetic.binary(out, op, a.dtype, (yield a), (yield b))
             case Load(buffer, (index,), mask):
                 self._users.setdefault(buffer, []).append(expr)
-                if codes := byte_table.byte_codes(buffer, index, out.target):
-                    found = byte_table.look_up(out, self.look_up(buffer), (yield codes))
+                if codes := byte_shuffles.byte_codes(buffer, index, out.target):
+                    found = byte_shuffles.look_up(out, self.look_up(buffer), (yield codes))
                     return out.select(*out.broadcast((yield mask), found, found.like(0)))
-                loaded = memory.load(out, (yield from self._access(buffer, index)), (yield mask))
+                access, taken = (yield from self._access(buffer, index)), (yield mask)
+                scalars, vector, _ = _terms(index)
+                if taken.number == 1 and byte_shuffles.may_lie_together(access, vector, out.target):
+                    room = functools.reduce(make.sub, scalars, functools.reduce(make.mul, buffer.shape))
+                    gather = functools.partial(memory.load, out, access._replace(at_edge=True), taken)
+                    loaded = byte_shuffles.gather_nearby(out, access, (yield room), gather)
+                else:
+                    loaded = memory.load(out, access, taken)
                 return out.compare("ne", loaded, 0) if buffer.dtype == BOOL else loaded
             case Call(name, args):
                 return arithmetic.call(out, name, expr.dtype, (yield from _each(args)))
@@ -175,8 +184,8 @@ class Expressions:
         out, element = self.out, memory_type(buffer.dtype)
         pointer = self.look_up(buffer)
         capacity = self.private.get(pointer, 0)
-        while isinstance(index, Binary) and index.op is Op.ADD and index.a.lanes != index.b.lanes:
-            scalar, index = sorted((index.a, index.b), key=lambda side: side.lanes)
+        scalars, index, scale = _terms(index)
+        for scalar in scalars:
             pointer, capacity = out.offset(pointer, element, (yield scalar)), 0
         is_input = isinstance(buffer.source, Input)
         access = Access(pointer, element, buffer.dtype.itemsize, index.lanes, is_input=is_input)
@@ -187,13 +196,24 @@ class Expressions:
         elif index.lanes == 1:
             start = yield index
         else:
+            at_edge = not (index.reads_memory or isinstance(index, Cast))
             if isinstance(index, Cast) and index.value.dtype.is_integer:
                 index = index.value
-            return access._replace(
-                offsets=(yield index), offset_type=index.dtype, at_edge=not index.reads_memory
-            )
+            return access._replace(offsets=(yield index), offset_type=index.dtype, scale=scale, at_edge=at_edge)
         inside = start.number is not None and 0 <= start.number <= capacity - index.lanes
         return access._replace(first=out.offset(pointer, element, start), private=inside and access.is_dense)
+
+
+def _terms(index: Expr) -> tuple[list[Expr], Expr, int]:
+    """An offset as some scalars plus a vector times a constant."""
+    scalars = []
+    while isinstance(index, Binary) and index.op is Op.ADD and index.a.lanes != index.b.lanes:
+        scalar, index = sorted((index.a, index.b), key=lambda side: side.lanes)
+        scalars.append(scalar)
+    match index:
+        case Binary(Op.MUL, Int(scale), Cast() as vector) if vector.lanes > 1:
+            return scalars, vector, scale
+    return scalars, index, 1
 
 
 def _each(operands: Iterable[Expr]) -> Steps[list[Value]]:

@@ -20,6 +20,7 @@ class Access(NamedTuple):
     steps: tuple[int, ...] = ()
     offsets: Value | None = None  # a vector of integers of `offset_type`
     offset_type: DType = INDEX
+    scale: int = 1  # elements for each unit of an offset
     at_edge: bool = False  # the offsets are no data, so this is likely a clamped edge, which seldom runs
     private: bool = False  # all lanes exist and no other thread sees them
     is_input: bool = False
@@ -35,13 +36,14 @@ class Access(NamedTuple):
             assert self.offsets is not None
             narrow = [out.lane(self.offsets, lane) for lane in range(self.lanes)]
             offsets = [out.resize(offset, "i64", self.offset_type.is_signed) for offset in narrow]
+            offsets = [out.op("mul", offset, self.scale) for offset in offsets]
         return [out.offset(self.first, self.element, offset) for offset in offsets]
 
     def offset_vector(self, out: Writer) -> Value:
         if self.stride is not None:
             return out.op("mul", out.splat(self.stride, self.lanes), integers(self.steps))
         assert self.offsets is not None
-        return out.resize(self.offsets, "i64", self.offset_type.is_signed)
+        return out.op("mul", out.resize(self.offsets, "i64", self.offset_type.is_signed), self.scale)
 
     def widened(self, lanes: int) -> Access:
         """A single element stands for every lane."""
@@ -85,7 +87,8 @@ def _gather_out_of_line(out: Writer, access: Access) -> Value:
     if name not in out.module.globals:
         helper = Writer(out.module)
         first, offsets = helper.fresh("ptr"), helper.fresh("i64", access.lanes)
-        helper.do(f"ret {_gather(helper, access._replace(first=first, offsets=offsets, offset_type=INDEX))}")
+        given = access._replace(first=first, offsets=offsets, offset_type=INDEX, scale=1)
+        helper.do(f"ret {_gather(helper, given)}")
         helper.define(name, f"internal {vector.type}", [first, offsets], "noinline")
     return out.call(name, [access.first, access.offset_vector(out)], vector.element, vector.lanes)
 

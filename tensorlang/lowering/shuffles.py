@@ -133,7 +133,7 @@ def _neighbours(accesses: Sequence[Access]) -> Iterator[list[Access]]:
             families[access.buffer, base - base.constant, ramp.stride, ramp.lanes][base.constant] = access
     for (buffer, _, stride, lanes), family in families.items():
         period = abs(stride.value) if isinstance(stride, Int) else None
-        if period is not None and period <= _WIDEST_INTERLEAVE:
+        if period is not None and (period <= _WIDEST_INTERLEAVE or (period < 8 and len(family) >= period)):
             sizes = [period] if period > 1 and stride is Int(period) else []
         else:
             sizes = [

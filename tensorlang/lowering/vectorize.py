@@ -256,11 +256,11 @@ class _Vectorizer:
 
 
 def _narrowed(offset: Expr, buffer: Buffer) -> Expr:
-    """A gather's offsets in 32 bits, if every element's fits. Wrapping on the way then does no harm."""
+    """The sum of a gather's several vectors in 32 bits, if every offset fits. Wrapping then does no harm."""
     form = Linear.of(offset)
     vectors = {atom: factor for atom, factor in form.terms.items() if atom.lanes > 1}
     size = math.prod(n.value if isinstance(n, Int) else math.inf for n in buffer.shape)
-    if isinstance(offset, Ramp) or size > INT32.highest or list(vectors.values()) == [1]:
+    if isinstance(offset, Ramp) or size > INT32.highest or len(vectors) < 2:
         return offset
     total = make.cast(INT32, (form - Linear(vectors)).expr())
     for atom, factor in vectors.items():
