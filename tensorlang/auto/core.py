@@ -12,6 +12,7 @@ from tensorlang.auto.summary import Access, Role, Summary
 from tensorlang.ir.expr import Buffer, Var
 
 _WIDEST_INTERLEAVE = 7
+_ROWS = 0.07  # what several rows must gain, since they rule out short steps and streamed stores
 _SHUFFLE_BYTES = 16  # the squares that lowering transposes in registers
 
 
@@ -122,6 +123,7 @@ class _Pricer:
             self.finish.arithmetic += (accumulators + elements * rounds) * max(operations.carried / 3, 1)
         self.finish.arithmetic += accumulators
         size = step.instructions
+        rows = math.prod(n for a, n in tile.unrolled.items() if a in summary.elements and n < summary.axes[a].count)
         limits = step.cycles() | {"latency": self._latency(size)}
         cycles = _together(limits) * self._borders()
         finish = _together(self.finish.cycles())
@@ -130,7 +132,7 @@ class _Pricer:
         entry = machine.LOOP_ENTRY + _together(self.hoisted.cycles())
         size += self.finish.instructions + self.hoisted.instructions
         # Larger code is decoded again, and takes longer to compile. More rows are more streams of memory.
-        weight = (1 + size / machine.DECODED) * (1 + math.log2(elements) / 40)
+        weight = (1 + size / machine.DECODED) * (1 + math.log2(elements) / 60 + _ROWS * (rows > 1))
         cycles, finish = cycles * weight, finish * weight
         return Price(tile, cycles, finish, entry, max(limits, key=limits.__getitem__), packed, size, accumulators)
 

@@ -18,6 +18,7 @@ from tensorlang.auto.traffic import StageCost, capacities, missed, overlapped, s
 from tensorlang.ir.expr import Buffer, Var
 from tensorlang.schedule.stage import Stage
 
+_SHARED_WAITS = 0.8  # one member reads while what another wrote is still on its way
 _ONCE = 0.01  # the weight of work that is done as the kernel is loaded
 
 
@@ -165,7 +166,7 @@ class Group:
             levels = zip(machine.LEVELS, capacities(root.setting.target), strict=True)
             near = sum(missed(held, capacity) * level.byte for level, capacity in levels) * again * steps.count
             # Only in short turns does one member's arithmetic hide another's wait.
-            together = overlapped(core, traffic + near)
+            together = overlapped(core, _SHARED_WAITS * traffic + near)
             long_turns = held / (held + root.setting.target.l1_bytes * len(self.members))
             work = together + np.maximum(apart + near / 2 - together, 0) * long_turns
         elapsed = steps.elapsed(work) * steps.doubt

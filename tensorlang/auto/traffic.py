@@ -214,7 +214,7 @@ def _cost(
             else:
                 copied, is_hoisted = copying(summary, priced, access, sizes[-2].bytes * steps.count)
                 waits = _fetching(summary, access, sizes[-1].bytes * steps.tasks, sizes[-2].bytes, source_run)
-                core = core + copied + waits * ~is_hoisted / 2  # a copy has no arithmetic to hide them behind
+                core = core + copied + waits * ~is_hoisted  # a copy has no arithmetic to hide them behind
                 source_run = np.where(is_hoisted, math.inf, source_run)
         weight = 1 + (access.is_store and not is_streamed)  # a line is read, and written back
         moved = [each.bytes * count * weight for each, (_, count) in zip(sizes, boxes, strict=True)]
