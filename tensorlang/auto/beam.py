@@ -11,7 +11,7 @@ from typing import NamedTuple
 from tensorlang.auto.groups import Candidate, Group, Member, Region, member_of, own_region, region_needed
 from tensorlang.auto.normalize import LARGEST_STAGE, size_of
 from tensorlang.auto.setting import Setting
-from tensorlang.auto.steps import Steps, all_steps, without_sliding
+from tensorlang.auto.steps import Steps, all_steps, can_factor
 from tensorlang.auto.summary import summarize
 from tensorlang.ir.expr import Buffer
 from tensorlang.lowering.inline import inline_reads, inline_stages
@@ -118,10 +118,10 @@ class _Searcher:
     def _group(self, candidates: tuple[Candidate, ...]) -> Group:
         if candidates not in self.groups:
             summary = candidates[0].summary
-            key = tuple(summary.axes.items()), len(candidates) > 1
+            is_alone = len(candidates) == 1
+            key = tuple(summary.axes.items()), is_alone, is_alone and can_factor(summary)
             if key not in self.steps:
-                steps = all_steps(summary, may_factor=len(candidates) == 1)
-                self.steps[key] = steps if len(candidates) > 1 else without_sliding(steps)
+                self.steps[key] = all_steps(summary, may_factor=key[-1], may_slide=not is_alone)
             steps, members = self.steps[key], list[Member]()
             for candidate in candidates:
                 region = region_needed(candidate.summary, members) if members else own_region(summary)

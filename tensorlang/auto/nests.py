@@ -16,7 +16,7 @@ from tensorlang.auto.loops import shape_loops
 from tensorlang.auto.memory import Placed, choose_prefetches, choose_streaming
 from tensorlang.auto.packing import pack_operands
 from tensorlang.auto.siblings import join_siblings
-from tensorlang.auto.steps import Steps, all_steps, steps_near, without_sliding
+from tensorlang.auto.steps import Steps, all_steps, steps_near
 from tensorlang.auto.summary import TINY, Role, Summary, summarize
 from tensorlang.auto.tiles import ranked_tiles
 from tensorlang.auto.traffic import Passes, copying, depths, pass_costs, streams, total
@@ -73,8 +73,8 @@ def _at(values: object, chosen: int) -> float:
     return float(values[chosen] if isinstance(values, np.ndarray) and values.ndim else cast(float, values))
 
 
-def _alone(candidate: Candidate, may_factor: bool) -> Group:
-    steps = without_sliding(all_steps(candidate.summary, may_factor))
+def _alone(candidate: Candidate) -> Group:
+    steps = all_steps(candidate.summary, may_factor=False, may_slide=False)
     return Group(steps, [member_of(steps, candidate, own_region(candidate.summary))])
 
 
@@ -118,7 +118,6 @@ def _refined(group: Group) -> tuple[Group, int]:
     summary = group.root.summary
     units = {axis: n for axis, n in units.items() if n <= 4 * group.steps.step[axis][best]}
     steps = steps_near(summary, group.steps, best, units)
-    steps = steps if len(group.members) > 1 else without_sliding(steps)
     near = Group(steps, [member_of(steps, member.candidate, member.region) for member in group.members])
     priced = []
     for each, count in ((near, _RIVALS // 2), (group, _RIVALS // 2)):
@@ -141,7 +140,7 @@ def _factor(group: Group, chosen: int) -> None:
     schedule = cast(Schedule, stage.schedule)
     partial = schedule[schedule.rfactor(stage, draft.split(draft.loops[axis], size)[0].handle)]
     for each in (stage, partial):
-        shape_group(_alone(Candidate(each, summarize(inlined_body(each), summary.setting, {})), False))
+        shape_group(_alone(Candidate(each, summarize(inlined_body(each), summary.setting, {}))))
 
 
 def _cut(draft: Draft, steps: Steps, chosen: int, alone: Price | None) -> tuple[list[Loop], list[Loop]]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
+from collections.abc import Sequence
 
 from tensorlang.ir.expr import TRUE, Buffer, Expr, Int, Load, Var
 from tensorlang.ir.linear import Linear, normal_form
@@ -64,8 +65,20 @@ def _is_affine(index: Expr) -> bool:
 
 
 def _is_view(body: Body) -> bool:
+    """One that keeps its rows whole. Any other may be better copied once than read many times."""
     (value,) = body.values
-    return isinstance(value, Load) and value.mask is TRUE and all(map(_is_affine, value.indices))
+    if not (isinstance(value, Load) and value.mask is TRUE and all(map(_is_affine, value.indices))):
+        return False
+    axes = [axis for axis in body.axes if body.extents[axis] is not Int(1)]
+    indices = [index for index, size in zip(value.indices, value.buffer.shape, strict=True) if size is not Int(1)]
+    is_row = not (axes and indices) or axes[-1] not in value.variables or Linear.of(indices[-1]).slope(axes[-1]) == 1
+    return is_row and _is_in_order(value, axes)
+
+
+def _is_in_order(read: Load, axes: Sequence[Var]) -> bool:
+    """Whether it leaves the last two axes that it reads in their order."""
+    order = [axis for index in read.indices for axis in axes if axis in index.variables]
+    return order[-2:] == [axis for axis in axes if axis in order][-2:]
 
 
 def _is_one_to_one(reader: Stage, read: Load) -> bool:
@@ -76,4 +89,4 @@ def _is_one_to_one(reader: Stage, read: Load) -> bool:
     moving = [index.variables & extents.keys() for index in read.indices]
     axes = body.axes + body.reduce_axes * (not read.variables.isdisjoint(body.reduce_axes))
     is_each_once = all(axis in read.variables or extents[axis] is Int(1) for axis in axes)
-    return is_each_once and all(len(each) <= 1 for each in moving)
+    return is_each_once and all(len(each) <= 1 for each in moving) and _is_in_order(read, axes)

@@ -86,14 +86,21 @@ class Steps:
         return np.minimum(cycles, self.threaded(cycles))
 
 
-def all_steps(summary: Summary, may_factor: bool) -> Steps:
+def can_factor(summary: Summary) -> bool:
+    is_plain = summary.is_associative and summary.has_plain_extents and not summary.body.sweep
+    return is_plain and bool(summary.reduced) and summary.stored_elements <= _MOST_PARTIAL_RESULTS
+
+
+def all_steps(summary: Summary, may_factor: bool, may_slide: bool) -> Steps:
     """Sizes that grow by a ratio, which is larger where there are more axes."""
-    axes = _cut_axes(summary, may_factor)
+    axes = summary.with_role(Role.FREE)
+    if may_factor:
+        axes.append(max(summary.reduced[:2], key=lambda axis: min(summary.axes[axis].count, 64)))
     ratio = 2
     while True:
         ladders = [_ladder(summary, axis, ratio) if axis in axes else [summary.axes[axis].count] for axis in summary.axes]
         if math.prod(map(len, ladders)) <= _MOST_CANDIDATES:
-            return _steps(summary, ladders)
+            return _steps(summary, ladders, may_slide)
         if ratio < 64:
             ratio *= 2
         else:
@@ -112,15 +119,7 @@ def steps_near(summary: Summary, steps: Steps, best: int, units: Mapping[Var, in
         parts = {max(round(count / size / factor), 1) for factor in factors}
         sizes = {math.ceil(count / n / unit) * unit for n in parts}
         ladders.append(sorted({min(each, count) for each in sizes | {size} if each % unit == 0 or each >= count}))
-    return _steps(summary, ladders)
-
-
-def _cut_axes(summary: Summary, may_factor: bool) -> list[Var]:
-    axes = summary.with_role(Role.FREE)
-    is_factorable = summary.is_associative and summary.has_plain_extents and not summary.body.sweep
-    if may_factor and is_factorable and summary.stored_elements <= _MOST_PARTIAL_RESULTS and summary.reduced:
-        axes.append(max(summary.reduced[:2], key=lambda axis: min(summary.axes[axis].count, 64)))
-    return axes
+    return _steps(summary, ladders, steps.task is not steps.step)
 
 
 def _ladder(summary: Summary, axis: Var, ratio: int) -> list[int]:
@@ -139,12 +138,14 @@ def _ladder(summary: Summary, axis: Var, ratio: int) -> list[int]:
     return sorted({*sizes, *halves, count})
 
 
-def _steps(summary: Summary, ladders: Sequence[Sequence[int]]) -> Steps:
+def _steps(summary: Summary, ladders: Sequence[Sequence[int]], may_slide: bool) -> Steps:
     """Every combination; and again, sliding along its innermost axis of short steps."""
     axes, cores = summary.axes, summary.setting.target.cores
     grids = np.meshgrid(*(np.array(ladder, float) for ladder in ladders), indexing="ij", copy=False)
     step = {axis: grid.ravel() for axis, grid in zip(axes, grids, strict=True)}
     plain = Steps(axes, cores, step, step)
+    if not may_slide:
+        return plain
     steps, tasks = [step], [step]
     for n, axis in enumerate(summary.elements):
         count, role, _ = axes[axis]
@@ -160,8 +161,3 @@ def _steps(summary: Summary, ladders: Sequence[Sequence[int]]) -> Steps:
             tasks.append(short | {axis: band})
     joined = ({axis: np.concatenate([each[axis] for each in kind]) for axis in axes} for kind in (steps, tasks))
     return Steps(axes, cores, *joined)
-
-
-def without_sliding(steps: Steps) -> Steps:
-    step = {axis: sizes[~steps.slides] for axis, sizes in steps.step.items()}
-    return Steps(steps.axes, steps.cores, step, step)

@@ -15,6 +15,7 @@ from collections.abc import Callable, Sequence
 
 from tensorlang.arith.simplify import Simplifier
 from tensorlang.ir import make
+from tensorlang.ir.definition import Input
 from tensorlang.ir.expr import FALSE, Binary, Buffer, Expr, Int, Load, Op, Select, Var
 from tensorlang.ir.linear import Linear
 from tensorlang.ir.node import IRNode
@@ -93,7 +94,7 @@ def split_borders(
         return None
     low, high = map(known, where_nonnegative(forms, row.element, make.ZERO, row.count))
     inside = known.inside(row.element, make.ZERO, row.count)
-    pays = (is_edge and bool(forms)) or _pays(row, low, high, bool(forms), inside)
+    pays = is_edge or _pays(row, low, high, bool(forms), inside)
     if not (pays and _is_narrow(row, low, high, known)):
         return None
     steady = inside.assuming(make.all_of(make.ge(form.expr(), 0) for form in forms)).statement(row.body)
@@ -168,9 +169,11 @@ def _is_narrow(row: Row, low: Expr, high: Expr, known: Simplifier) -> bool:
 
 def _pays(row: Row, low: Expr, high: Expr, has_borders: bool, inside: Simplifier) -> bool:
     moving = [access for access in row.accesses(row.body) if _mentions(access, row.element)]
-    if not has_borders:  # a tail that is static is a narrower vector, and one that is dense takes a mask
+    if not has_borders:  # a tail may be one narrower vector, or else take a mask if it is dense
         is_dense = all(_is_dense(access, row.element, inside) for access in moving)
-        return not isinstance(row.count, Int) and (_can_repeat(row) or not (is_dense or _has_checks(row)))
+        if isinstance(row.count, Int):
+            return _can_repeat(row) and row.count.value > row.width and (row.count.value % row.lanes).bit_count() > 1
+        return _can_repeat(row) or not (is_dense or _has_checks(row))
     if not (isinstance(low, Int) and isinstance(high, Int) and isinstance(row.count, Int)):
         return True
     # Where the edges lie at known lanes, each clamp is a fixed shuffle, at the price of two more copies.
@@ -200,11 +203,14 @@ def _can_repeat(row: Row) -> bool:
     for load in (access for access in accesses if isinstance(access, Load)):
         read.setdefault(load.buffer, set()).add(load.indices)
     return not any(
-        buffer is store.buffer
-        or (places == {store.indices} and buffer.dtype.itemsize == store.buffer.dtype.itemsize)
+        buffer is store.buffer or (places == {store.indices} and _may_be_one(buffer, store.buffer))
         for store in stores
         for buffer, places in read.items()
     )
+
+
+def _may_be_one(read: Buffer, written: Buffer) -> bool:
+    return isinstance(read.source, Input) and read.dtype.itemsize == written.dtype.itemsize
 
 
 def _period(body: Stmt, var: Var) -> int:

@@ -9,6 +9,7 @@ The prover knows only the range of a named bound, so the simple ones, where it d
 from __future__ import annotations
 
 import math
+from collections.abc import Container
 
 from tensorlang.arith.regions import Box
 from tensorlang.arith.simplify import Simplifier
@@ -27,13 +28,19 @@ class BoundNames:
     def spelled_out(self, bound: Linear) -> Expr:
         return substitute(bound.expr(), self._meanings)
 
-    def shorten(self, buffer: Buffer, region: Box, known: Simplifier) -> tuple[Box, list[Let], Simplifier]:
-        """The same region, the statements that must come before it, and what is known after them."""
+    def shorten(
+        self, buffer: Buffer, region: Box, known: Simplifier, dense: Container[int]
+    ) -> tuple[Box, list[Let], Simplifier]:
+        """The same region, the statements that must come before it, and what is known after them.
+
+        A clamped start of a `dense` dimension always gets a name, since it would merge with the clamps
+        of the reads along it.
+        """
         lets: list[Let] = []
         facts: list[Linear] = []
 
-        def named(role: str, bound: Linear, most: float = math.inf) -> Linear:
-            if not _is_complex(bound):
+        def named(role: str, bound: Linear, most: float = math.inf, atoms: int = _MOST_ATOMS) -> Linear:
+            if _atoms(bound) <= atoms:
                 return bound
             lets.append(Let(Var.fresh(f"{buffer.name}_{role}"), bound.expr()))
             self._meanings[lets[-1].var] = self.spelled_out(bound)
@@ -45,8 +52,8 @@ class BoundNames:
             return name
 
         spans = []
-        for span, size in zip(region, buffer.shape, strict=True):
-            before, first = len(lets), named("first", span.low)
+        for n, (span, size) in enumerate(zip(region, buffer.shape, strict=True)):
+            before, first = len(lets), named("first", span.low, atoms=0 if n in dense else _MOST_ATOMS)
             count = known.form((span.high - span.low + 1).expr())
             count = named("count", count, span.capacity.value if isinstance(span.capacity, Int) else math.inf)
             if len(lets) > before:
@@ -56,8 +63,8 @@ class BoundNames:
         return tuple(spans), lets, Simplifier(known.facts.given(facts)) if lets else known
 
 
-def _is_complex(bound: Linear) -> bool:
+def _atoms(bound: Linear) -> int:
     """One in sizes alone cannot grow, and an accumulator's shape may need it."""
     nodes = walk(*bound.terms, enter=lambda node: not all(var.is_size for var in node.variables))
     operations = [node.op for node in nodes if isinstance(node, Binary)]
-    return sum(op in (Op.MIN, Op.MAX, Op.FLOORDIV, Op.MOD) for op in operations) > _MOST_ATOMS
+    return sum(op in (Op.MIN, Op.MAX, Op.FLOORDIV, Op.MOD) for op in operations)

@@ -124,9 +124,22 @@ def _cut(loop: For, forms: list[Linear], steady: Stmt, known: Simplifier) -> Stm
 
 
 def _steps(loop: For, known: Simplifier) -> int:
-    """A bound on the extent of a short loop, and 0 for any other."""
+    """A bound on the extent of a short loop, and 0 for any other. One around a long loop is long too."""
+    if loop.width:
+        return loop.width
     most = known.facts.greatest(Linear.of(loop.extent))
-    return loop.width or (max(int(most), 1) if most <= _SHORT and loop.kind is LoopKind.SERIAL else 0)
+    if most > _SHORT or loop.kind is not LoopKind.SERIAL:
+        return 0
+    inside = known.inside(loop.var, loop.start, loop.extent)
+    nested = (each for each in statements_in(loop.body) if isinstance(each, For) and not each.width)
+    is_leaf = all(inside.facts.greatest(Linear.of(each.extent)) <= _SHORT for each in nested)
+    is_row = any(_steps_along(loop, each) for each in statements_in(loop.body))
+    return max(int(most), 1) if is_leaf and not is_row else 0
+
+
+def _steps_along(loop: For, inner: Stmt) -> bool:
+    """Whether the loop moves a vector along its row, so that one step alone is the tail."""
+    return isinstance(inner, For) and inner.kind is LoopKind.VECTORIZE and loop.var in inner.extent.variables
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from tensorlang.arith.simplify import Simplifier
 from tensorlang.errors import ScheduleError
 from tensorlang.ir import make
 from tensorlang.ir.expr import Buffer, Expr, Int, Load, Var
+from tensorlang.ir.linear import Linear
 from tensorlang.ir.node import IRNode
 from tensorlang.ir.printer import label
 from tensorlang.ir.stmt import Allocate, For, LoopKind, Prefetch, Stmt, Store, block, statements_of
@@ -62,6 +63,13 @@ def realize(
 
 def _innermost(path: Path) -> LoopLevel | None:
     return path[-1] if path else None
+
+
+def _has_clamped_vectors(stage: Stage, body: Body, axis: Var) -> bool:
+    loops = stage.loops
+    if not any(loops.kind(loop) is LoopKind.VECTORIZE for loop in loops.made_from([axis])):
+        return False
+    return any(Linear.of(index).slope(axis) is None for load in body.loads for index in load.indices)
 
 
 class _Realizer:
@@ -124,7 +132,8 @@ class _Realizer:
                 swept = self.regions.boxes[stage, stored[-1]] if stored else whole(body.shape)
                 kept = (*kept[:n], swept[n], *kept[n + 1 :])
         level = _innermost(computed)
-        short, lets, known = self.names.shorten(body.buffers[0], region, self.regions.known_at(level))
+        dense = [n for n, axis in enumerate(body.axes) if _has_clamped_vectors(stage, body, axis)]
+        short, lets, known = self.names.shorten(body.buffers[0], region, self.regions.known_at(level), dense)
         self.setup[level] += lets
         self._store(
             stage,
