@@ -136,7 +136,9 @@ class _Search:
         leader, expected = self._prepare(self.choices, self.best)
         seen, tried = {tuple(self.best.steps)}, {frozenset(leader.choices.ranks.items())}
         while time.perf_counter() < deadline:
-            if (ranks := next((r for r in _rivals(leader.choices) if frozenset(r.items()) not in tried), None)) is None:
+            if (
+                ranks := next((r for r in _rivals(leader.choices) if frozenset(r.items()) not in tried), None)
+            ) is None:
                 return
             tried.add(frozenset(ranks.items()))
             choices = Choices(ranks)

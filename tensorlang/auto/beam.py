@@ -1,10 +1,11 @@
-"""Choose for each stage, readers first, whether it is inlined, computed in its readers' steps, or at the root.
+"""Place each stage, readers first: inlined, in its readers' steps, or at the root.
 
 A choice changes what later ones can do, so the search keeps its cheapest few pipelines.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -22,6 +23,7 @@ from tensorlang.schedule.stage import Stage
 _BUDGET = 48  # pipelines that are extended, in all
 _WIDEST = 4
 _MOST_MEMBERS = 16  # bounds inference takes longer with each
+_MOST_REPEATED = 48  # instructions for each element; inlining that repeats more is not even priced
 _HOPELESS = 1.5  # times the cheapest pipeline's cycles
 
 
@@ -50,7 +52,9 @@ def search(schedule: Schedule, setting: Setting) -> list[Pipeline]:
     width = min(max(_BUDGET // len(bodies), 1), _WIDEST)
     beam = [Pipeline(0, {}, {}, {}, ())]
     for stage in reversed(list(bodies)):
-        options = sorted((new for old in beam for new in searcher.options(old, stage)), key=lambda p: p.cycles)
+        options = sorted(
+            (new for old in beam for new in searcher.options(old, stage)), key=lambda p: p.cycles
+        )
         beam = [each for each in options[:width] if each.cycles <= _HOPELESS * options[0].cycles]
     return beam
 
@@ -78,7 +82,8 @@ class _Searcher:
         may_join = not stage.is_output and body.buffers[0] not in self.setting.constants
         if may_join and len(groups) == 1 and len(groups[0].members) < _MOST_MEMBERS:
             joined = self._group((*(member.candidate for member in groups[0].members), alone))
-            yield kept._replace(roots={**kept.roots, stage: joined.root.stage}).with_groups([joined])
+            if math.isfinite(joined.cycles):
+                yield kept._replace(roots={**kept.roots, stage: joined.root.stage}).with_groups([joined])
         yield kept._replace(roots={**kept.roots, stage: stage}).with_groups([self._group((alone,))])
 
     def _inlined(self, groups: Sequence[Group], readers: Sequence[Stage], stage: Stage) -> list[Group] | None:
@@ -89,7 +94,7 @@ class _Searcher:
             if not all(new):
                 return None
             merged.append(self._group(tuple(filter(None, new))))
-        return merged
+        return merged if all(math.isfinite(group.cycles) for group in merged) else None
 
     def _candidate(self, reader: Candidate | None, stage: Stage) -> Candidate | None:
         """The reader with the stage inlined, or with no reader the stage itself."""
@@ -106,14 +111,14 @@ class _Searcher:
         return self.candidates[reader, stage]
 
     def _is_wasteful(self, reader: Candidate, stage: Stage) -> bool:
-        """Whether the arithmetic that it would repeat is far more than a trip to memory. That saves a pricing."""
+        """Whether it would repeat far more arithmetic than a trip to memory costs."""
         alone = self.candidates[None, stage]
         assert alone
         summary, host = alone.summary, reader.summary
         each = summary.operations.instructions * summary.points(summary.reduced)
         reads = [a for a in host.accesses if a.buffer is summary.body.buffers[0]]
         uses = sum(access.count * host.points(access.axes) for access in reads)
-        return each * (uses / summary.points(summary.elements) - 1) > 48
+        return each * (uses / summary.points(summary.elements) - 1) > _MOST_REPEATED
 
     def _group(self, candidates: tuple[Candidate, ...]) -> Group:
         if candidates not in self.groups:

@@ -30,7 +30,7 @@ class Price(NamedTuple):
     finish: float  # and once for each tile
     entry: float  # and each time that its innermost loop over elements begins
     bound: str
-    packed: frozenset[Buffer]  # what it reads from a copy that has its vector's axis last
+    packed: tuple[Buffer, ...]  # what it reads from a copy that has its vector's axis last
     instructions: float
     accumulators: float  # registers
 
@@ -108,10 +108,15 @@ class _Pricer:
             self.slots(axes).arithmetic += self.copies(axes) * each
         if self.registers(operations.widest) > 1 and not self.target.masks_natively(1):
             # LLVM packs the masks of several registers into one for each logical operation, and unpacks it.
-            step.shuffles += 3 * operations.logic * self.registers(operations.widest) * self.copies(frozenset(summary.axes))
+            step.shuffles += (
+                3
+                * operations.logic
+                * self.registers(operations.widest)
+                * self.copies(frozenset(summary.axes))
+            )
         for axes, count in operations.on_indices.items():
             self.slots(axes).scalars += self.copies(axes) * count
-        packed = frozenset(a.buffer for a in summary.accesses if self._is_worth_packing(a))
+        packed = tuple(dict.fromkeys(a.buffer for a in summary.accesses if self._is_worth_packing(a)))
         for access in summary.accesses:
             self._access(access, access.buffer in packed)
         elements = self.copies(frozenset(summary.elements))
@@ -123,7 +128,9 @@ class _Pricer:
             self.finish.arithmetic += (accumulators + elements * rounds) * max(operations.carried / 3, 1)
         self.finish.arithmetic += accumulators
         size = step.instructions
-        rows = math.prod(n for a, n in tile.unrolled.items() if a in summary.elements and n < summary.axes[a].count)
+        rows = math.prod(
+            n for a, n in tile.unrolled.items() if a in summary.elements and n < summary.axes[a].count
+        )
         limits = step.cycles() | {"latency": self._latency(size)}
         cycles = _together(limits) * self._borders()
         finish = _together(self.finish.cycles())
@@ -134,7 +141,9 @@ class _Pricer:
         # Larger code is decoded again, and takes longer to compile. More rows are more streams of memory.
         weight = (1 + size / machine.DECODED) * (1 + math.log2(elements) / 60 + _ROWS * (rows > 1))
         cycles, finish = cycles * weight, finish * weight
-        return Price(tile, cycles, finish, entry, max(limits, key=limits.__getitem__), packed, size, accumulators)
+        return Price(
+            tile, cycles, finish, entry, max(limits, key=limits.__getitem__), packed, size, accumulators
+        )
 
     def _latency(self, size: float) -> float:
         summary, operations = self.summary, self.summary.operations
@@ -171,7 +180,12 @@ class _Pricer:
             count = summary.axes[axis].count
             if axis in self.along:  # in scalar code, or in two slow vectors
                 pixel = summary.points(tile.along[tile.along.index(axis) + 1 :])
-                slower += min(width * tile.lanes / self.registers(summary.operations.widest), 6 * tile.lanes / pixel) / count
+                slower += (
+                    min(
+                        width * tile.lanes / self.registers(summary.operations.widest), 6 * tile.lanes / pixel
+                    )
+                    / count
+                )
             else:
                 reads = sum(a.copies(tile.unrolled) / a.count for a in summary.accesses if axis in a.borders)
                 guards = summary.operations.at_borders * reads / self.step.instructions
@@ -220,7 +234,9 @@ class _Pricer:
             return 1, float(bool(self.along) and itemsize < 4 and not access.is_store)
         registers = math.ceil(self.registers(itemsize))
         if not access.is_store:  # a load can widen
-            registers = max(registers, math.ceil(self.registers(min(2 * itemsize, self.summary.operations.widest))))
+            registers = max(
+                registers, math.ceil(self.registers(min(2 * itemsize, self.summary.operations.widest)))
+            )
         stride = access.strides.get(tile.along[-1], 0)
         gathered = tile.lanes, tile.lanes * (machine.GATHERED_LANE / machine.SHUFFLE)
         if is_packed:
@@ -238,12 +254,20 @@ class _Pricer:
         if abs(stride) <= 1:
             # A vector that starts anywhere often straddles two cache lines.
             return registers * (1.25 if access.dimensions[-1].span > 1 else 1), registers * (stride < 0)
-        beside = math.prod(n for a, n in tile.unrolled.items() if 0 < abs(access.strides.get(a, 0)) < abs(stride))
+        beside: float = math.prod(
+            n for a, n in tile.unrolled.items() if 0 < abs(access.strides.get(a, 0)) < abs(stride)
+        )
         beside = min(beside * access.dimensions[-1].offsets, abs(stride))
-        if abs(stride) <= _WIDEST_INTERLEAVE and (beside == abs(stride) or (not access.is_store and abs(stride) * itemsize <= 16)):
+        if abs(stride) <= _WIDEST_INTERLEAVE and (
+            beside == abs(stride) or (not access.is_store and abs(stride) * itemsize <= 16)
+        ):
             return registers * abs(stride) / beside, registers * abs(stride) * (1 if itemsize >= 4 else 1.3)
         side = min(1 << int(beside).bit_length() - 1, _SHUFFLE_BYTES // itemsize)
-        if side > 1 and tile.lanes % side == 0 and any(abs(access.strides.get(a, 0)) == 1 for a in tile.unrolled):
+        if (
+            side > 1
+            and tile.lanes % side == 0
+            and any(abs(access.strides.get(a, 0)) == 1 for a in tile.unrolled)
+        ):
             return tile.lanes / side, tile.lanes / side / 2 + registers * math.log2(side)
         return gathered
 

@@ -47,7 +47,7 @@ class Bounds(NamedTuple):
 
     def extent(self, sizes: Mapping[Var, Array], most: int) -> Array:
         steps = sum(abs(slope) * (sizes[axis] - 1) for axis, slope in self.slopes)
-        return np.minimum(steps + self.high - self.low + 1, most)
+        return np.asarray(np.minimum(steps + self.high - self.low + 1, most))
 
 
 Region = tuple[tuple[Var, Bounds], ...]  # for each of a stage's axes
@@ -83,7 +83,9 @@ def region_needed(summary: Summary, readers: Iterable[Member]) -> Region:
         part = summary.parts.get(axis)
         own = summary.axes.get(part.outer if part else axis)
         found = [_through(access.dimensions[n], of_reader) for access, of_reader in reads]
-        bounds = [each for each in found if each and each.slopes == found[0].slopes] if found and found[0] else []
+        bounds = (
+            [each for each in found if each and each.slopes == found[0].slopes] if found and found[0] else []
+        )
         if own and own.role is Role.FREE and bounds and len(bounds) == len(found):
             scale = 1 / part.period if part else 1
             slopes = tuple((a, slope * scale) for a, slope in bounds[0].slopes)
@@ -164,18 +166,21 @@ class Group:
         if inside:
             held = sum(touched.values())
             levels = zip(machine.LEVELS, capacities(root.setting.target), strict=True)
-            near = sum(missed(held, capacity) * level.byte for level, capacity in levels) * again * steps.count
+            near = (
+                sum(missed(held, capacity) * level.byte for level, capacity in levels) * again * steps.count
+            )
             # Only in short turns does one member's arithmetic hide another's wait.
             together = overlapped(core, _SHARED_WAITS * traffic + near)
             long_turns = held / (held + root.setting.target.l1_bytes * len(self.members))
             work = together + np.maximum(apart + near / 2 - together, 0) * long_turns
         elapsed = steps.elapsed(work) * steps.doubt
-        if inside:  # partial results would need members of their own
-            elapsed = np.where(steps.parts > 1, np.inf, elapsed)
+        if inside:  # in a single step, the members might as well be at the root
+            elapsed = np.where(steps.count > 1, elapsed, np.inf)
         else:
             partial = root.stored_elements * root.state_bytes * (3 * machine.LEVELS[1].byte)
             elapsed = elapsed + (steps.parts > 1) * steps.parts * (partial + machine.LOOP_ENTRY)
-        return Estimate(core, traffic, work, elapsed)
+        # Sets of axes come in any order, and the last bits of a product must not break a tie.
+        return Estimate(core, traffic, work, elapsed.astype(np.float32))
 
     @functools.cached_property
     def cycles(self) -> float:

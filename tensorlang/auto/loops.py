@@ -1,6 +1,6 @@
 """Give one stage the loops of its tile, inside whatever loops its group has laid down.
 
-    pass { copies of operands;  element loops { reduction loops { unrolled steps { vector } } } }
+pass { copies of operands;  element loops { reduction loops { unrolled steps { vector } } } }
 """
 
 from __future__ import annotations
@@ -66,13 +66,19 @@ def shape_loops(draft: Draft, summary: Summary, tile: Tile, depth: int) -> Shape
 
 
 def _is_reduced(summary: Summary, axis: Var) -> bool:
-    return summary.axes[axis].role is Role.REDUCED if axis in summary.axes else axis in summary.body.reduce_axes
+    return (
+        summary.axes[axis].role is Role.REDUCED if axis in summary.axes else axis in summary.body.reduce_axes
+    )
 
 
 def _is_product(summary: Summary) -> bool:
     """Whether its tile lives on reusing two operands, and has no registers to spare for short runs."""
     elements, reduced = frozenset(summary.elements), frozenset(summary.reduced)
-    reused = {a.axes & elements for a in summary.accesses if a.axes & reduced and a.axes & elements and elements - a.axes}
+    reused = {
+        a.axes & elements
+        for a in summary.accesses
+        if a.axes & reduced and a.axes & elements and elements - a.axes
+    }
     return len(reused) > 1
 
 

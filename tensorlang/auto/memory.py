@@ -35,7 +35,9 @@ def choose_streaming(group: Sequence[Placed], is_memory_bound: bool) -> None:
         return
     # A load just behind a streamed store, whole pages away, can wait until that has reached memory.
     loads = (a for each in group for a in each.summary.accesses if isinstance(a.buffer.source, Input))
-    is_aliased = any(a.buffer.shape == output.shape and a.dimensions[-1].span > 1 for a in loads if output.shape)
+    is_aliased = any(
+        a.buffer.shape == output.shape and a.dimensions[-1].span > 1 for a in loads if output.shape
+    )
     is_known = all(map(setting.is_known, output.shape))
     pays = is_memory_bound and not is_aliased and (streams(summary, tile) or not is_known)
     gain = setting.bytes(output) * machine.LEVELS[-1].byte / 4
@@ -58,7 +60,7 @@ def choose_prefetches(group: Sequence[Placed]) -> None:
     output = root.summary.body.buffers[0]
     if not any(each.stage.stored_apart for each in group):
         for buffer, (_, *later) in large.items():
-            if later:  # the first pass over a row would wait for it, so the busiest of the others fetches the next
+            if later:  # the first pass over a row would wait, so the busiest other one fetches the next
                 row = setting.usual(buffer.shape[-1]) * buffer.dtype.itemsize
                 busiest = max(later, key=lambda each: (not each.stage.is_output, each.cycles))
                 _fetch(busiest, buffer, min(row, 2 * machine.PAGE))
@@ -70,12 +72,16 @@ def choose_prefetches(group: Sequence[Placed]) -> None:
 
 
 def _fetch(placed: Placed, buffer: Buffer, distance: int) -> None:
-    """That many bytes ahead, if the stage's innermost loop runs along a few of the buffer's rows in vectors."""
+    """That many bytes ahead, if the stage's innermost loop takes vectors from a few of its rows."""
     stage, summary, tile, elements, reducing, _ = placed
     loops = reducing if tile.along and tile.along[-1] in summary.reduced else elements
     accesses = [access for access in summary.accesses if access.buffer is buffer]
     if len(tile.along) != 1 or not loops or len(accesses) != 1 or accesses[0].count > machine.STREAMS + 1:
         return
-    is_last = stage.loops.origins[loops[-1].handle.node] == {tile.along[0]} and (loops is reducing or not reducing)
+    is_last = stage.loops.origins[loops[-1].handle.node] == {tile.along[0]} and (
+        loops is reducing or not reducing
+    )
     if is_last and accesses[0].strides.get(tile.along[0]) == 1:
-        stage.prefetch(Tensor(buffer), loops[-1].handle, math.ceil(distance / buffer.dtype.itemsize / tile.lanes))
+        stage.prefetch(
+            Tensor(buffer), loops[-1].handle, math.ceil(distance / buffer.dtype.itemsize / tile.lanes)
+        )

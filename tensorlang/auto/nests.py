@@ -56,16 +56,14 @@ def shape_group(group: Group) -> None:
         _share_within_sweep(draft, placed[0])
     for member in _joined(group, chosen):
         producer = member.candidate.stage
-        if draft.fixed:
-            producer.compute_at(stage, draft.fixed[-1].handle)
+        producer.compute_at(stage, draft.fixed[-1].handle)
         if sliding and any(_at(member.step[a], chosen) < _at(member.held[a], chosen) for a in member.step):
             producer.store_at(stage, tasks[-1].handle) if tasks else producer.store_root()
         placed.append(_shape(Draft(producer, member.candidate.summary), member, steps, chosen, members))
     estimate = group.estimate
     choose_streaming(placed, bool(estimate.traffic[chosen] > estimate.core[chosen] / 2))
     choose_prefetches(placed)
-    for each in placed if not draft.fixed else placed[:1]:
-        _specialize(each.stage, placed)
+    _specialize(stage, placed)
     return None
 
 
@@ -88,7 +86,7 @@ def _with_best_tile(group: Group) -> Group:
         rows = frozenset(each.tile.unrolled).intersection(summary.elements)
         shapes.setdefault((each.tile.along, rows, streams(summary, each.tile)), n)
     priced = [(group.cycles, root)]
-    for n in sorted({*list(shapes.values())[:_RIVALS // 2], *range(_RIVALS)})[1 : len(root.tiles)]:
+    for n in sorted({*list(shapes.values())[: _RIVALS // 2], *range(_RIVALS)})[1 : len(root.tiles)]:
         rival = Candidate(root.stage, summary, root.tiles[n : n + 1])
         if n in shapes.values() and rival.tiles[0][0] < group.estimate.work.min():
             priced.append((Group(group.steps, [member_of(group.steps, rival, region)]).cycles, rival))
@@ -113,7 +111,9 @@ def _refined(group: Group) -> tuple[Group, int]:
         for axis, size in sizes.items():
             for root, slope in region[axis].slopes:
                 is_vector = member is group.members[0] and axis in tile.along
-                if root not in units or (is_vector and math.lcm(units[root], size) <= 2 * max(units[root], size)):
+                if root not in units or (
+                    is_vector and math.lcm(units[root], size) <= 2 * max(units[root], size)
+                ):
                     units[root] = math.lcm(units.get(root, 1), max(round(size / abs(slope or 1)), 1))
     summary = group.root.summary
     units = {axis: n for axis, n in units.items() if n <= 4 * group.steps.step[axis][best]}
@@ -153,7 +153,7 @@ def _cut(draft: Draft, steps: Steps, chosen: int, alone: Price | None) -> tuple[
         draft.merge(along)
         size, counts[along[-1]] = math.prod(sizes.pop(axis) for axis in along), summary.points(along)
         sizes[along[-1]] = math.ceil(size / alone.tile.lanes) * alone.tile.lanes
-    tasks, sliding = [], []
+    tasks, sliding = list[Loop](), list[Loop]()
     for axis, size in sizes.items():
         if size >= counts[axis]:
             continue
@@ -161,7 +161,9 @@ def _cut(draft: Draft, steps: Steps, chosen: int, alone: Price | None) -> tuple[
         if size < band < counts[axis]:
             tasks += draft.block(axis, band)
         is_used_up = size == 1 and not (alone and axis in alone.tile.along)
-        (sliding if band > size else tasks).extend(draft.take([axis]) if is_used_up else draft.block(axis, size))
+        (sliding if band > size else tasks).extend(
+            draft.take([axis]) if is_used_up else draft.block(axis, size)
+        )
     return tasks, sliding
 
 
@@ -173,13 +175,17 @@ def _joined(group: Group, chosen: int) -> list[Member]:
     for stage in left:
         member = members[stage]
         if len(stage.body.buffers) > len(member.candidate.summary.body.buffers):
-            summary = summarize(inlined_body(stage), member.candidate.summary.setting, only=member.candidate.summary.parts)
+            summary = summarize(
+                inlined_body(stage), member.candidate.summary.setting, only=member.candidate.summary.parts
+            )
             member = member_of(group.steps, Candidate(stage, summary), member.region)
         joined.append(member)
     return joined
 
 
-def _shape(draft: Draft, member: Member, steps: Steps, chosen: int, members: Mapping[Stage, Member]) -> Placed:
+def _shape(
+    draft: Draft, member: Member, steps: Steps, chosen: int, members: Mapping[Stage, Member]
+) -> Placed:
     stage, whole = draft.stage, member.candidate.summary
     choices = whole.setting.choices
     counts = {axis: max(round(_at(size, chosen)), 1) for axis, size in member.step.items()}
@@ -210,10 +216,14 @@ def _shape(draft: Draft, member: Member, steps: Steps, chosen: int, members: Map
     return Placed(stage, summary, price.tile, shaped.elements, shaped.reducing, core)
 
 
-def _passes(summary: Summary, price: Price, steps: Steps, chosen: int, box: dict[Var, int], stage: Stage) -> Passes:
+def _passes(
+    summary: Summary, price: Price, steps: Steps, chosen: int, box: dict[Var, int], stage: Stage
+) -> Passes:
     if not summary.reduced:
         return Passes(1, {}, frozenset())
-    sizes = [{axis: each[chosen : chosen + 1] for axis, each in kind.items()} for kind in (steps.step, steps.task)]
+    sizes = [
+        {axis: each[chosen : chosen + 1] for axis, each in kind.items()} for kind in (steps.step, steps.task)
+    ]
     one = Steps(steps.axes, steps.cores, sizes[0], sizes[0])
     priced = []
     for panels, cost in pass_costs(summary, price, one, box, box):
@@ -221,7 +231,9 @@ def _passes(summary: Summary, price: Price, steps: Steps, chosen: int, box: dict
             access.buffer
             for access in summary.accesses
             if access.buffer in panels
-            if copying(summary, price, access, math.prod(box[a] for a in access.axes) * access.itemsize * one.count)[1]
+            if copying(
+                summary, price, access, math.prod(box[a] for a in access.axes) * access.itemsize * one.count
+            )[1]
         )
         pairs = zip(depths(summary, price.tile)[1], total(cost).ravel(), strict=True)
         priced += [(float(cycles), Passes(depth, panels, hoisted)) for depth, cycles in reversed(list(pairs))]
@@ -240,7 +252,9 @@ def _share_within_sweep(draft: Draft, placed: Placed) -> None:
 
 def _specialize(stage: Stage, group: Sequence[Placed]) -> None:
     setting = group[0].summary.setting
-    sizes = {var for each in group for extent in each.summary.body.extents.values() for var in extent.variables}
+    sizes = {
+        var for each in group for extent in each.summary.body.extents.values() for var in extent.variables
+    }
     if small := sorted(sizes & setting.small, key=age):
         condition = make.all_of(make.eq(var, setting.sizes[var]) for var in small)
         stage.specialize(Expr(Operand(condition, weak=False)))

@@ -70,8 +70,14 @@ def _is_view(body: Body) -> bool:
     if not (isinstance(value, Load) and value.mask is TRUE and all(map(_is_affine, value.indices))):
         return False
     axes = [axis for axis in body.axes if body.extents[axis] is not Int(1)]
-    indices = [index for index, size in zip(value.indices, value.buffer.shape, strict=True) if size is not Int(1)]
-    is_row = not (axes and indices) or axes[-1] not in value.variables or Linear.of(indices[-1]).slope(axes[-1]) == 1
+    indices = [
+        index for index, size in zip(value.indices, value.buffer.shape, strict=True) if size is not Int(1)
+    ]
+    is_row = (
+        not (axes and indices)
+        or axes[-1] not in value.variables
+        or Linear.of(indices[-1]).slope(axes[-1]) == 1
+    )
     return is_row and _is_in_order(value, axes)
 
 

@@ -41,7 +41,7 @@ _FUNCTION_VALUES = 3  # that are live inside one
 
 
 class Operations(NamedTuple):
-    counts: dict[frozenset[Var], Counter[int]]  # by the axes that they vary with, and by bytes in a lane
+    counts: dict[frozenset[Var], dict[int, float]]  # by the axes that they vary with, and by bytes in a lane
     on_indices: dict[frozenset[Var], float]  # what is left of index arithmetic away from the borders
     at_borders: int  # the clamps and guards that only they need
     logic: int  # operations on masks
@@ -69,7 +69,7 @@ def count_operations(body: Body, step: Sequence[Expr], target: Target) -> Operat
     repeated = frozenset(body.reduce_axes) & every_axis
     uses = Counter(child for node in nodes for child in operands(node))
     fused = {child for node in nodes if (child := _fused_product(node, target)) and uses[child] == 1}
-    counts: dict[frozenset[Var], Counter[int]] = defaultdict(Counter)
+    counts: dict[frozenset[Var], dict[int, float]] = defaultdict(lambda: defaultdict(float))
     on_indices: dict[frozenset[Var], float] = defaultdict(float)
     widths: dict[IRNode, int] = {}
     ready: dict[IRNode, float] = {}

@@ -41,7 +41,11 @@ def pack_operands(
         is_once = has_other_readers or (not is_inside and (is_shared or buffer in passes.hoisted))
         if buffer in setting.constants and read.buffer in setting.constants:
             # A network reads its other weights between two calls, so these come from far away.
-            if shaped.reducing and axis in summary.elements and setting.bytes(buffer) >= setting.target.l2_bytes:
+            if (
+                shaped.reducing
+                and axis in summary.elements
+                and setting.bytes(buffer) >= setting.target.l2_bytes
+            ):
                 stage.prefetch(copy, shaped.reducing[-1].handle, _STEPS_AHEAD)
         elif inside and not is_once:
             copy.compute_at(stage, inside[-1].handle)
@@ -73,7 +77,9 @@ def _read_to_copy(stage: Stage, summary: Summary, buffer: Buffer, axis: Var) -> 
 def _shape_copy(copy: Stage, reader: Summary, read: Load, axis: Var, width: int) -> None:
     """A `width` of 0 leaves the axis whole, and only makes it the last."""
     loops, setting = list(reader.axes), reader.setting
-    depths = [max((loops.index(v) for v in index.variables if v in loops), default=-1) for index in read.indices]
+    depths = [
+        max((loops.index(v) for v in index.variables if v in loops), default=-1) for index in read.indices
+    ]
     order = [copy.axes[n] for n in sorted(range(len(depths)), key=depths.__getitem__)]
     along = copy.axes[next(n for n, index in enumerate(read.indices) if axis in index.variables)]
     at = next(n for n, each in enumerate(order) if each.node is along.node)
@@ -85,7 +91,9 @@ def _shape_copy(copy: Stage, reader: Summary, read: Load, axis: Var, width: int)
     (lane,) = draft.take([along.node])
     copy.vectorize(lane.handle)
     sources = [access for access in summary.accesses if not access.is_store]
-    beside = [a for a in draft.loops if a in summary.axes and all(abs(s.strides.get(a, 0)) == 1 for s in sources)]
+    beside = [
+        a for a in draft.loops if a in summary.axes and all(abs(s.strides.get(a, 0)) == 1 for s in sources)
+    ]
     inner: list[Loop] = panels
     if beside and sources:  # neighbouring rows together make the gathers a transposition
         inner = draft.block(beside[-1], max(16 // itemsize, 2)) + draft.take(beside[-1:])

@@ -33,7 +33,9 @@ def autoschedule(
     return choose_steps(schedule, hints, resolve_target(target))
 
 
-def choose_pipeline(schedule: Schedule, hints: Mapping[str, int], target: Target, choices: Choices) -> Pipeline:
+def choose_pipeline(
+    schedule: Schedule, hints: Mapping[str, int], target: Target, choices: Choices
+) -> Pipeline:
     """Decide what is inlined, and what shares a loop nest."""
     gather_scatters(schedule)
     join_siblings([stage for stage in schedule.all_stages() if stage.is_output])

@@ -11,7 +11,9 @@ _MOST_SIBLINGS = 4  # each is a stream of stores
 _LOOK_BACK = 8  # stages, so that the search stays linear
 
 
-def join_siblings(stages: Sequence[Stage], region: Callable[[Stage], object] = lambda stage: None) -> list[Stage]:
+def join_siblings(
+    stages: Sequence[Stage], region: Callable[[Stage], object] = lambda stage: None
+) -> list[Stage]:
     """Returns the stages that are left. Only those with equal regions are joined."""
     leaders: list[Stage] = []
     for stage in stages:

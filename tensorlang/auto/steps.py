@@ -65,7 +65,7 @@ class Steps:
     def doubt(self) -> Array:
         """Each loop that is cut makes more code, with more edges. So the plainer of two equals wins."""
         cuts = sum(size < self.axes[axis].count for axis, size in self.step.items())
-        return self.ones + 0.01 * cuts
+        return np.add(self.ones, 0.01 * cuts)
 
     @functools.cached_property
     def longest_share(self) -> Array:
@@ -76,7 +76,7 @@ class Steps:
         rounds = self.tasks / cores + (1 - 1 / cores) / 2
         if all(axis.is_known for axis in self.axes.values()):
             rounds = np.minimum(np.ceil(begun / cores), self.tasks / cores + 1 - 1 / cores)
-        return np.minimum((np.maximum(rounds, 1) + _UNEVEN) / self.tasks, 1)
+        return np.asarray(np.minimum((np.maximum(rounds, 1) + _UNEVEN) / self.tasks, 1))
 
     def threaded(self, cycles: Array) -> Array:
         handed = np.minimum(self.tasks, cycles / (20 * machine.TASK) + 1)  # small steps go several at a time
@@ -98,7 +98,10 @@ def all_steps(summary: Summary, may_factor: bool, may_slide: bool) -> Steps:
         axes.append(max(summary.reduced[:2], key=lambda axis: min(summary.axes[axis].count, 64)))
     ratio = 2
     while True:
-        ladders = [_ladder(summary, axis, ratio) if axis in axes else [summary.axes[axis].count] for axis in summary.axes]
+        ladders = [
+            _ladder(summary, axis, ratio) if axis in axes else [summary.axes[axis].count]
+            for axis in summary.axes
+        ]
         if math.prod(map(len, ladders)) <= _MOST_CANDIDATES:
             return _steps(summary, ladders, may_slide)
         if ratio < 64:
@@ -110,20 +113,25 @@ def all_steps(summary: Summary, may_factor: bool, may_slide: bool) -> Steps:
 def steps_near(summary: Summary, steps: Steps, best: int, units: Mapping[Var, int]) -> Steps:
     """Around one candidate: multiples of the tiles' sizes that divide each axis into nearly equal parts."""
     ladders = []
-    for axis, (count, role, _) in summary.axes.items():
+    for axis, each in summary.axes.items():
+        count, role = each.count, each.role
         size, unit = int(steps.step[axis][best]), units.get(axis, 1)
-        if role not in (Role.FREE, Role.REDUCED) or (size == count and (role is Role.REDUCED or count <= TINY)):
+        if role not in (Role.FREE, Role.REDUCED) or (
+            size == count and (role is Role.REDUCED or count <= TINY)
+        ):
             ladders.append([count])
             continue
         factors = (0.34, 0.5, 0.7, 1, 1.4, 2, 3) if math.prod(map(len, ladders)) < 50 else (1,)
         parts = {max(round(count / size / factor), 1) for factor in factors}
         sizes = {math.ceil(count / n / unit) * unit for n in parts}
-        ladders.append(sorted({min(each, count) for each in sizes | {size} if each % unit == 0 or each >= count}))
+        ladders.append(
+            sorted({min(each, count) for each in sizes | {size} if each % unit == 0 or each >= count})
+        )
     return _steps(summary, ladders, steps.task is not steps.step)
 
 
 def _ladder(summary: Summary, axis: Var, ratio: int) -> list[int]:
-    count, role, _ = summary.axes[axis]
+    count, role = summary.axes[axis].count, summary.axes[axis].role
     if role is Role.REDUCED:  # the parts are few, so that their results stay small
         return [*(math.ceil(count / n) for n in (64, 16, 4) if n <= count), count]
     is_last = summary.points(summary.elements[summary.elements.index(axis) + 1 :]) <= TINY
@@ -148,7 +156,7 @@ def _steps(summary: Summary, ladders: Sequence[Sequence[int]], may_slide: bool) 
         return plain
     steps, tasks = [step], [step]
     for n, axis in enumerate(summary.elements):
-        count, role, _ = axes[axis]
+        count, role = axes[axis].count, axes[axis].role
         if role is not Role.FREE or count < 8 or summary.points(summary.elements[n + 1 :]) <= TINY:
             continue
         chosen = (step[axis] <= min(_LONGEST_SLIDE, count / 2)) & (plain.parts == 1)
@@ -159,5 +167,7 @@ def _steps(summary: Summary, ladders: Sequence[Sequence[int]], may_slide: bool) 
             band = np.minimum(np.ceil(count / bands / short[axis]) * short[axis], count)
             steps.append(short)
             tasks.append(short | {axis: band})
-    joined = ({axis: np.concatenate([each[axis] for each in kind]) for axis in axes} for kind in (steps, tasks))
+    joined = (
+        {axis: np.concatenate([each[axis] for each in kind]) for axis in axes} for kind in (steps, tasks)
+    )
     return Steps(axes, cores, *joined)

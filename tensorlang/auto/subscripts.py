@@ -13,6 +13,7 @@ from tensorlang.ir.node import IRNode
 from tensorlang.ir.traverse import walk
 from tensorlang.ir.types import INDEX, INT64
 
+_WIDE_BORDER = 32
 _NONE: frozenset[Var] = frozenset()
 
 
@@ -90,7 +91,9 @@ class Interior:
                 return self._divided(op, found[a], found[b].middle, isinstance(b, Int))
             case Binary(Op.MIN | Op.MAX as op, a, b):
                 pick = min if op is Op.MIN else max
-                return self._one_of(pick(found[a], found[b], key=lambda each: each.middle), found[a], found[b])
+                return self._one_of(
+                    pick(found[a], found[b], key=lambda each: each.middle), found[a], found[b]
+                )
             case Select(condition, a, b) if is_index_arithmetic(condition) and self._knows(condition):
                 taken = self._one_of(found[a if value_at(condition, self.point) else b], found[a], found[b])
                 clamped = taken.clamped | (condition.variables & self.counts.keys())
@@ -104,21 +107,28 @@ class Interior:
         return all(var in self.point for var in condition.variables)
 
     def _one_of(self, taken: Subscript, a: Subscript, b: Subscript) -> Subscript:
-        if math.inf in (a.spread, b.spread):
-            return Subscript({}, 0, math.inf, irregular=a.axes | b.axes)
-        if a.axes and b.axes and a.axes != b.axes:  # a diagonal, and no border
-            return Subscript({}, 0, math.inf, irregular=a.axes | b.axes)
-        if a.axes and not taken.axes or b.axes and not taken.axes:  # mostly clamped
-            reach = abs(a.middle - b.middle)
-            return Subscript({}, taken.middle, 2 * reach, clamped=a.axes | b.axes, irregular=a.axes | b.axes)
-        return taken._replace(clamped=a.axes | b.axes | a.clamped | b.clamped)
+        moving = a.axes | b.axes
+        if math.inf in (a.spread, b.spread) or (
+            a.axes and b.axes and a.axes != b.axes
+        ):  # no border: a diagonal
+            return Subscript({}, 0, math.inf, irregular=moving)
+        if moving and not taken.axes:  # mostly clamped
+            return Subscript({}, taken.middle, math.inf, irregular=moving)
+        reach = self._reach(a.plus(b.scaled(-1))) / 2
+        is_wide = reach - abs(a.middle - b.middle) > max(reach / 4, _WIDE_BORDER)
+        return taken._replace(clamped=moving | a.clamped | b.clamped, wraps=taken.wraps or is_wide)
+
+    def _reach(self, subscript: Subscript) -> float:
+        return sum(abs(slope) * (self.counts[axis] - 1) for axis, slope in subscript.slopes.items())
 
     def _divided(self, op: Op, whole: Subscript, divisor: float, is_constant: bool) -> Subscript:
         if whole.spread == math.inf or not whole.axes:
             return whole._replace(middle=whole.middle % divisor if op is Op.MOD else whole.middle // divisor)
-        reach = sum(abs(slope) * (self.counts[axis] - 1) for axis, slope in whole.slopes.items())
+        reach = self._reach(whole)
         if op is Op.MOD and reach < 1.5 * divisor and whole.slopes and reach > 2:  # a periodic border
-            return whole._replace(middle=whole.middle % divisor, clamped=whole.clamped | whole.axes, wraps=True)
+            return whole._replace(
+                middle=whole.middle % divisor, clamped=whole.clamped | whole.axes, wraps=True
+            )
         uneven = frozenset(axis for axis, slope in whole.slopes.items() if slope % divisor) | whole.uneven
         for axis in uneven.intersection(whole.slopes) if is_constant else ():
             if (period := divisor / abs(whole.slopes[axis])).is_integer():

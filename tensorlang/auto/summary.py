@@ -38,7 +38,8 @@ class Role(enum.Enum):
     REDUCED = "its steps are combined"
 
 
-class Axis(NamedTuple):
+@dataclass(frozen=True)
+class Axis:
     count: int  # usually
     role: Role
     is_known: bool  # whether that count is a constant in the code
@@ -199,7 +200,11 @@ def _axes(body: Body, setting: Setting) -> dict[Var, Axis]:
     axes, middle, extents = {}, dict(setting.sizes), body.extents
     for var in body.plain_loops().order:
         extent = extents[var]
-        whole = setting.usual(extent) if extent.variables <= setting.sizes.keys() else usual_extent(extent, middle)
+        whole = (
+            setting.usual(extent)
+            if extent.variables <= setting.sizes.keys()
+            else usual_extent(extent, middle)
+        )
         middle[var] = whole // 2
         if whole > 1 or not setting.is_known(extent):
             axes[var] = Axis(whole, roles.get(var, Role.REDUCED), setting.is_known(extent))
@@ -207,14 +212,20 @@ def _axes(body: Body, setting: Setting) -> dict[Var, Axis]:
 
 
 def _parts(
-    axes: Mapping[Var, Axis], periods: Mapping[Var, int], accesses: Sequence[Access], body: Body, setting: Setting
+    axes: Mapping[Var, Axis],
+    periods: Mapping[Var, int],
+    accesses: Sequence[Access],
+    body: Body,
+    setting: Setting,
 ) -> dict[Var, Part]:
     """Divide an axis where that leaves its accesses even."""
     parts = {}
     for var, period in periods.items():
         axis = axes[var]
         is_exact = axis.is_known and axis.count % period == 0
-        fits = is_exact if axis.role is Role.REDUCED else period <= TINY or (is_exact and period >= _LONG_PERIOD)
+        fits = (
+            is_exact if axis.role is Role.REDUCED else period <= TINY or (is_exact and period >= _LONG_PERIOD)
+        )
         is_plain = axis.role in (Role.FREE, Role.REDUCED) and not any(
             var in extent.variables for extent in body.extents.values()
         )
@@ -229,7 +240,7 @@ def _divided(
     new_axes, new_extents = {}, {var: extent for var, extent in extents.items() if var not in parts}
     for var, axis in axes.items():
         if part := parts.get(var):
-            new_axes[part.outer] = axis._replace(count=math.ceil(axis.count / part.period))
+            new_axes[part.outer] = replace(axis, count=math.ceil(axis.count / part.period))
             new_axes[part.inner] = Axis(part.period, axis.role, True)
             new_extents |= {part.outer: make.ceildiv(extents[var], part.period), part.inner: Int(part.period)}
         else:
@@ -251,7 +262,7 @@ def _accesses(
 def _motion(index: Expr, subscript: Subscript) -> object:
     """Equal for subscripts that differ by a constant."""
     unknown = frozenset(Linear.of(index).terms) if subscript.spread == math.inf else None
-    return frozenset(subscript.slopes.items()), subscript.uneven, unknown
+    return frozenset(subscript.slopes.items()), subscript.uneven, subscript.wraps, unknown
 
 
 def _access(loads: Sequence[Load], is_store: bool, interior: Interior, setting: Setting) -> Access:
@@ -264,7 +275,9 @@ def _access(loads: Sequence[Load], is_store: bool, interior: Interior, setting: 
         is_moved = first.spread == math.inf and first.slopes  # as a whole, to a place that data decides
         span = min(max(middles) - min(middles) + 1 + (0 if is_moved else first.spread), size)
         origin = sum(slope * interior.point[axis] for axis, slope in first.slopes.items())
-        dimensions.append(Dimension(first, size, len(middles), span, min(middles) - origin - first.spread / 2))
+        dimensions.append(
+            Dimension(first, size, len(middles), span, min(middles) - origin - first.spread / 2)
+        )
         flat = flat.scaled(size).plus(first._replace(spread=0))
         if first.slopes and (is_guarded or any(each.clamped for each in subscripts)):
             axis = max(first.slopes, key=interior.counts.__getitem__)
@@ -279,5 +292,14 @@ def _access(loads: Sequence[Load], is_store: bool, interior: Interior, setting: 
     strides = {axis: round(slope, 6) for axis, slope in flat.slopes.items()}
     itemsize = stored_type(buffer, setting.ranges).itemsize
     return Access(
-        buffer, itemsize, tuple(dimensions), len(loads), is_store, strides, uneven, flat.irregular, borders, loads
+        buffer,
+        itemsize,
+        tuple(dimensions),
+        len(loads),
+        is_store,
+        strides,
+        uneven,
+        flat.irregular,
+        borders,
+        loads,
     )

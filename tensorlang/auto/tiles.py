@@ -27,7 +27,8 @@ def tiles_in(summary: Summary, tile: Tile, box: Box, axes: list[Var]) -> Count:
     """How many tiles cover those axes of a box. One that is cut short costs more than its share."""
     count: Count = 1
     for axis in axes:
-        steps, size, along = box[axis], tile.unrolled.get(axis, 1), (axis,)
+        steps, size = box[axis], tile.unrolled.get(axis, 1)
+        along: tuple[Var, ...] = (axis,)
         if axis in tile.along:
             if axis is not tile.along[-1]:
                 continue
@@ -77,7 +78,7 @@ def ranked_tiles(summary: Summary) -> list[tuple[float, Price]]:
         priced = price(summary, tile)
         if priced.instructions > _MOST_INSTRUCTIONS and not is_least:
             return math.inf
-        cycles = float(core_cycles(summary, priced, box)) + _packing(summary, priced)
+        cycles = float(np.float32(core_cycles(summary, priced, box) + _packing(summary, priced)))
         ranked.append((cycles, priced))
         return cycles
 
@@ -102,7 +103,10 @@ def _packing(summary: Summary, priced: Price) -> float:
 def _vector_axes(summary: Summary) -> Iterator[tuple[Var, ...]]:
     """The last few of each kind, each with the axes before it that continue it in memory. Last comes none."""
     may_reorder = summary.is_associative and not summary.body.targets
-    for axes, roles in ((summary.elements, (Role.FREE, Role.TIED)), (summary.reduced * may_reorder, (Role.REDUCED,))):
+    for axes, roles in (
+        (summary.elements, (Role.FREE, Role.TIED)),
+        (summary.reduced * may_reorder, (Role.REDUCED,)),
+    ):
         for n in reversed(range(len(axes))):
             axis = axes[n]
             is_dense = any(abs(access.strides.get(axis, 0)) == 1 for access in summary.accesses)
@@ -128,7 +132,10 @@ def _continues(summary: Summary, outer: Var, inner: tuple[Var, ...]) -> bool:
     is_pixel = summary.points(inner) <= TINY and all(summary.axes[axis].is_known for axis in inner)
     if not summary.borders.keys().isdisjoint(inner if is_pixel else pair):
         return False
-    if any(pair & axes for axes in summary.operations.on_indices) or pair & summary.operations.guarded - summary.borders.keys():
+    if (
+        any(pair & axes for axes in summary.operations.on_indices)
+        or pair & summary.operations.guarded - summary.borders.keys()
+    ):
         return False
     for access in summary.accesses:
         stride = access.strides.get(last, 0)
@@ -147,7 +154,11 @@ def _continues(summary: Summary, outer: Var, inner: tuple[Var, ...]) -> bool:
 def _written_out(summary: Summary, along: tuple[Var, ...]) -> Iterator[dict[Var, int]]:
     """Tiny axes are unrolled whole, and so may a short reduction be, or its last axes."""
     axes = summary.axes
-    after = summary.elements[summary.elements.index(along[-1]) + 1 :] if along and along[-1] in summary.elements else []
+    after = (
+        summary.elements[summary.elements.index(along[-1]) + 1 :]
+        if along and along[-1] in summary.elements
+        else []
+    )
     is_tiny = {a for a in axes if axes[a].is_known and axes[a].count <= TINY and a not in along}
     tiny = {a: axes[a].count for a in (after or summary.elements[-1:]) if a in is_tiny - summary.ragged}
     if summary.body.sweep or summary.body.targets:
@@ -160,7 +171,7 @@ def _written_out(summary: Summary, along: tuple[Var, ...]) -> Iterator[dict[Var,
         windows.append(window)
     for window in reversed(windows):
         steps = math.prod(window.values())
-        is_short = len(window) == len(summary.reduced) or steps <= 4 * TINY
+        is_short = steps <= 4 * TINY or (len(window) == len(summary.reduced) and max(window.values()) <= 32)
         if is_short and steps * math.prod(tiny.values()) <= _MOST_COPIES:
             yield tiny | window
     if tiny:
@@ -173,7 +184,10 @@ def _widths(summary: Summary, along: tuple[Var, ...]) -> list[int]:
         return [1]
     native, count = _native_lanes(summary, along), summary.points(along)
     # What repeats with each pixel is the same in every vector of whole pixels.
-    repeats = any(a.axes.intersection(along) not in (frozenset(), frozenset(along)) and not a.irregular for a in summary.accesses)
+    repeats = any(
+        a.axes.intersection(along) not in (frozenset(), frozenset(along)) and not a.irregular
+        for a in summary.accesses
+    )
     unit = summary.axes[along[-1]].count if len(along) > 1 and repeats else 1
     is_product = along[-1] in summary.elements and bool(summary.reduced)
     multiples = (1, 2, 3, 4, 6, 8) if is_product and unit == 1 else (1, 2, 4, 8)
@@ -203,13 +217,14 @@ def _larger_tiles(summary: Summary, least: Tile, widths: list[int]) -> Iterator[
 
 
 def _row_axes(summary: Summary, least: Tile) -> list[Var]:
-    """For each access, the innermost axis whose steps share it or lie beside each other; and the innermost."""
+    """The innermost, and for each access the innermost whose steps share it or lie side by side."""
     sweeps_last = summary.with_role(Role.SWEPT)[-1:] == summary.elements[-1:]
     axes = [
         axis
         for axis in reversed(summary.elements)
         if axis not in least.along and axis not in least.unrolled and axis not in summary.ragged
-        if summary.axes[axis].role is Role.FREE or (axis is summary.elements[-1] and sweeps_last and least.along)
+        if summary.axes[axis].role is Role.FREE
+        or (axis is summary.elements[-1] and sweeps_last and least.along)
     ]
     long = [axis for axis in axes if summary.axes[axis].count > 2] or axes
     found = dict.fromkeys(long[:1])

@@ -74,6 +74,7 @@ def footprint(access: Access, box: Box) -> Footprint:
         spanned = np.minimum(spanned, size)
         # Gaps within a cache line are fetched too.
         taken = np.minimum(spanned, points * max(CACHE_LINE / stride, 1))
+        taken = np.where((size - taken) * stride < CACHE_LINE, size, taken)
         is_run = is_whole & (taken >= spanned)
         run = run * np.where(is_run, taken, 1)
         pieces = pieces * np.where(is_run, 1, np.minimum(taken, points))
@@ -102,7 +103,7 @@ def stage_cost(summary: Summary, priced: Price, steps: Steps, step: Box, task: B
 
     def chosen(values: Iterator[Array]) -> Array:
         stacked = np.concatenate([np.broadcast_to(each, shape) for each in values])
-        return stacked[best, np.arange(len(best))]
+        return np.take_along_axis(stacked, best[None], 0).ravel()
 
     return StageCost(
         chosen(cost.core for cost in options),
@@ -122,7 +123,10 @@ def depths(summary: Summary, tile: Tile) -> tuple[Var | None, list[int]]:
     may_cut = summary.is_associative and summary.has_plain_extents and not summary.body.targets
     if not (loops and may_cut and tile.along and tile.along[-1] in summary.elements) or summary.body.sweep:
         return None, [1]
-    count, within = summary.axes[loops[0]].count, summary.points(summary.reduced) // summary.axes[loops[0]].count
+    count, within = (
+        summary.axes[loops[0]].count,
+        summary.points(summary.reduced) // summary.axes[loops[0]].count,
+    )
     sizes = {math.ceil(count / math.ceil(count / max(terms // within, 1))) for terms in _DEPTHS}
     sizes = {size for size in sizes if count % size == 0 or count > 4 * size}
     return loops[0], sorted(sizes | {count})
@@ -133,7 +137,7 @@ def pass_costs(
 ) -> Iterator[tuple[dict[Buffer, Var], StageCost]]:
     """For each set of operands to copy. A cost has a row for each depth."""
     tile, constants = priced.tile, summary.setting.constants
-    transposed = {buffer: tile.along[0] for buffer in priced.packed}
+    transposed = dict(zip(priced.packed, itertools.cycle(tile.along)))
     scattered = {b: axis for b, axis in _scattered(summary, tile) if b not in transposed}
     always = transposed | {buffer: axis for buffer, axis in scattered.items() if buffer in constants}
     optional = [buffer for buffer in scattered if buffer not in constants][:2]
@@ -147,18 +151,19 @@ def pass_costs(
 
 def _scattered(summary: Summary, tile: Tile) -> Iterator[tuple[Buffer, Var]]:
     """Operands of which each step of the reduction reads a short piece of another row."""
-    for access in summary.accesses:
-        last = access.dimensions[-1] if access.dimensions else None
-        for axis in last.subscript.axes if last and not access.is_store else ():
-            width = tile.lanes if tile.along == (axis,) else tile.unrolled.get(axis, 0)
-            is_cut = axis in summary.elements and 0 < width < summary.axes[axis].count
-            if is_cut and can_pack(summary, access, axis) and access.axes.intersection(reduction_loops(summary, tile)):
-                if access.buffer in summary.setting.constants or reuse(summary, access, tile) >= 2:
-                    yield access.buffer, axis
+    reducing = reduction_loops(summary, tile)
+    widths = {**tile.unrolled, **dict.fromkeys(tile.along * (len(tile.along) == 1), tile.lanes)}
+    for access, (axis, width) in itertools.product(summary.accesses, widths.items()):
+        if access.is_store or access.axes.isdisjoint(reducing) or abs(access.strides.get(axis, 0)) != 1:
+            continue
+        is_cut = axis in summary.elements and width < summary.axes[axis].count
+        is_reused = access.buffer in summary.setting.constants or reuse(summary, access, tile) >= 2
+        if is_cut and is_reused and can_pack(summary, access, axis):
+            yield access.buffer, axis
 
 
 def _boxes(summary: Summary, tile: Tile, step: Box, task: Box) -> list[tuple[Box, Count]]:
-    """From the inside out, each with how many of it make a task. The last three are a pass, a step, a task."""
+    """From the inside out, each with how many make a task. The last three are a pass, a step and a task."""
     cut, sizes = depths(summary, tile)
     depth = {cut: np.minimum(np.array(sizes, float)[:, None], step[cut])} if cut and len(sizes) > 1 else {}
     box = {axis: step[axis] for axis in summary.reduced} | depth
@@ -172,7 +177,7 @@ def _boxes(summary: Summary, tile: Tile, step: Box, task: Box) -> list[tuple[Box
         boxes.append(box := box | {axis: step[axis]})
     boxes += [dict(step)] if depth else [box]
     boxes.append(boxes[-1] if task is step else dict(task))
-    counted = []
+    counted: list[tuple[Box, Count]] = []
     for box in boxes:
         count: Count = 1
         for axis in summary.axes:
@@ -223,7 +228,9 @@ def _cost(
             if moved[n] is not moved[n + 1]:
                 reused = np.maximum(moved[n] - moved[n + 1], 0)
                 again[n] = [again[n][0] + reused, again[n][1] + reused / run]
-        cycles = _fetching(summary, access, sizes[-1].bytes * steps.tasks, sizes[-2].bytes, source_run) * weight
+        cycles = (
+            _fetching(summary, access, sizes[-1].bytes * steps.tasks, sizes[-2].bytes, source_run) * weight
+        )
         fetched[buffer] = np.maximum(fetched.get(buffer, 0), cycles)
         touched[buffer] = np.maximum(touched.get(buffer, 0), sizes[-2].bytes)
     refetched: Count = 0
@@ -241,6 +248,7 @@ def copying(summary: Summary, priced: Price, access: Access, in_steps: Count) ->
     per_byte = TRANSPOSED_COPY / access.itemsize if is_transposed else per_vector
     whole = summary.setting.bytes(access.buffer)
     once = whole * (per_byte + 3 * machine.LEVELS[1].byte) + machine.LAUNCH
+    once = once if whole <= summary.setting.target.l3_bytes / 4 else math.inf  # scratch should stay small
     return np.minimum(in_steps * per_byte, once), once < in_steps * per_byte
 
 
@@ -280,7 +288,11 @@ def can_stream(summary: Summary, tile: Tile) -> bool:
         has_whole_lines &= any(abs(a.strides.get(tile.along[-1], 0)) > 1 for a in summary.accesses)
     else:
         has_whole_lines = row % CACHE_LINE == 0 or row >= machine.PAGE / 2
-    return store.buffer in summary.setting.arguments and store.strides.get(tile.along[-1]) == 1 and has_whole_lines
+    return (
+        store.buffer in summary.setting.arguments
+        and store.strides.get(tile.along[-1]) == 1
+        and has_whole_lines
+    )
 
 
 def streams(summary: Summary, tile: Tile) -> bool:

@@ -59,7 +59,7 @@ def may_lie_together(access: Access, index: Expr, target: Target) -> bool:
 
 
 def gather_nearby(out: Writer, access: Access, room: Value, gather: Callable[[], Value]) -> Value:
-    """Pick each four lanes from one load, if they all lie in it. `room` counts the elements from `first` on."""
+    """Pick each four lanes from one load, if they all lie in it. `room` counts from `first` on."""
     assert access.offsets is not None
     lanes, size = access.lanes, access.itemsize
     offsets = out.freeze(out.resize(access.offsets, "i32", access.offset_type.is_signed))
@@ -77,7 +77,9 @@ def gather_nearby(out: Writer, access: Access, room: Value, gather: Callable[[],
     windows = [out.load(out.offset(access.first, access.element, start), "i8", _ROW) for start in starts]
     spread, bytes_in_order = (0x01010101 >> 8 * (4 - size)), 0x03020100
     picks = out.op("add", out.op("mul", gaps, access.scale * size * spread), bytes_in_order)
-    picked = _pick_bytes(out, arithmetic.shuffle(out, windows, range(4 * lanes)), _as(out, picks, "i8", 4 * lanes))
+    picked = _pick_bytes(
+        out, arithmetic.shuffle(out, windows, range(4 * lanes)), _as(out, picks, "i8", 4 * lanes)
+    )
     found = _as(out, out.resize(_as(out, picked, "i32", lanes), f"i{8 * size}"), access.element, lanes)
     out.jump(after)
 
@@ -95,7 +97,12 @@ def _as(out: Writer, value: Value, element: str, lanes: int) -> Value:
 def _pick_bytes(out: Writer, rows: Value, picks: Value) -> Value:
     width = max(n for n in _SHUFFLES if n <= out.target.vector_bytes and picks.lanes % n == 0)
     parts = [
-        out.call(_SHUFFLES[width], [arithmetic.shuffle(out, [x], range(n, n + width)) for x in (rows, picks)], "i8", width)
+        out.call(
+            _SHUFFLES[width],
+            [arithmetic.shuffle(out, [x], range(n, n + width)) for x in (rows, picks)],
+            "i8",
+            width,
+        )
         for n in range(0, picks.lanes, width)
     ]
     return arithmetic.shuffle(out, parts, range(picks.lanes))

@@ -199,7 +199,9 @@ class Expressions:
             at_edge = not (index.reads_memory or isinstance(index, Cast))
             if isinstance(index, Cast) and index.value.dtype.is_integer:
                 index = index.value
-            return access._replace(offsets=(yield index), offset_type=index.dtype, scale=scale, at_edge=at_edge)
+            return access._replace(
+                offsets=(yield index), offset_type=index.dtype, scale=scale, at_edge=at_edge
+            )
         inside = start.number is not None and 0 <= start.number <= capacity - index.lanes
         return access._replace(first=out.offset(pointer, element, start), private=inside and access.is_dense)
 

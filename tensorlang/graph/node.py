@@ -78,7 +78,9 @@ class Node:
 
     def as_constant(self, name: str) -> Tensor:
         """Unlike `tl.Constant`, this shares the data."""
-        return Tensor(ir.Buffer(name, self.type.element, self.type.sizes, Data.of(self.array, self.type.element)))
+        return Tensor(
+            ir.Buffer(name, self.type.element, self.type.sizes, Data.of(self.array, self.type.element))
+        )
 
     def reading(self, replacements: Mapping[Node, Node]) -> Node:
         """This node, with some of its inputs replaced by others of the same types."""

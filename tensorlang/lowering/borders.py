@@ -172,7 +172,11 @@ def _pays(row: Row, low: Expr, high: Expr, has_borders: bool, inside: Simplifier
     if not has_borders:  # a tail may be one narrower vector, or else take a mask if it is dense
         is_dense = all(_is_dense(access, row.element, inside) for access in moving)
         if isinstance(row.count, Int):
-            return _can_repeat(row) and row.count.value > row.width and (row.count.value % row.lanes).bit_count() > 1
+            return (
+                _can_repeat(row)
+                and row.count.value > row.width
+                and (row.count.value % row.lanes).bit_count() > 1
+            )
         return _can_repeat(row) or not (is_dense or _has_checks(row))
     if not (isinstance(low, Int) and isinstance(high, Int) and isinstance(row.count, Int)):
         return True

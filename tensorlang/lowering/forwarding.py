@@ -25,11 +25,11 @@ def forward_stores(run: Sequence[Stmt]) -> list[Stmt]:
             place = Load(statement.buffer, statement.indices)
             known = {load: value for load, value in known.items() if are_apart(load, place)}
             (index,) = place.indices
-            if isinstance(index, Ramp) and not (index.is_dense or index.reads_memory) and statement.mask is TRUE:
-                if statement.value.lanes == index.lanes:
-                    known[place] = name = Var.fresh("stored", place.dtype, index.lanes)
-                    forwarded.append(Let(name, statement.value))
-                    statement = statement.replace(value=name)
+            is_strided = isinstance(index, Ramp) and not (index.is_dense or index.reads_memory)
+            if is_strided and statement.mask is TRUE and statement.value.lanes == index.lanes:
+                known[place] = name = Var.fresh("stored", place.dtype, index.lanes)
+                forwarded.append(Let(name, statement.value))
+                statement = statement.replace(value=name)
         forwarded.append(statement)
     return forwarded
 
@@ -39,7 +39,9 @@ def are_apart(a: Load | Store, b: Load | Store) -> bool:
     if a.buffer is not b.buffer:
         return True
     (i,), (j,) = a.indices, b.indices
-    if not (isinstance(i, Ramp) and isinstance(j, Ramp) and i.stride is j.stride and isinstance(i.stride, Int)):
+    if not (
+        isinstance(i, Ramp) and isinstance(j, Ramp) and i.stride is j.stride and isinstance(i.stride, Int)
+    ):
         return False
     gap = Linear.of(i.base) - Linear.of(j.base)
     return not gap.terms and i.stride.value != 0 and gap.constant % i.stride.value != 0

@@ -159,7 +159,9 @@ class _Narrower:
             case Reduced(reduction) if _is_data(node) and reduction.combiner.name == "sum":
                 work = _fitting(self.ranges(node))
                 if len(reduction.initial) == 1 and work.bits < node.dtype.bits:
-                    return work, [_Demand(each, work.bits) for each in (*reduction.values, *reduction.initial)]
+                    return work, [
+                        _Demand(each, work.bits) for each in (*reduction.values, *reduction.initial)
+                    ]
         return None, list(map(_whole, node.children))
 
     def _modular_type(self, node: Expr, bits: int, op: Op | None) -> DType:

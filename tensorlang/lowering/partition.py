@@ -108,7 +108,9 @@ def _split_row(loop: For, known: Simplifier, sample: _Sample, edges: int) -> Stm
     middle = _Sample(sample | typical_tap_counts(row)).inside(elements)
     inside = known.inside(row.element, make.ZERO, row.count)
     forms = _steady_conditions(elements, inside, middle, frozenset(each.var for each in taps(row)))
-    return split_borders(row, forms, known, bool(edges), lambda part: _partition(part, known, sample, edges, None))
+    return split_borders(
+        row, forms, known, bool(edges), lambda part: _partition(part, known, sample, edges, None)
+    )
 
 
 def _cut(loop: For, forms: list[Linear], steady: Stmt, known: Simplifier) -> Stmt:

@@ -230,7 +230,11 @@ class _ReductionEmitter:
         """Whether later steps could change the result. It is tested only between runs of steps."""
         loops = [header for header in self.headers[self.starts[0] :] if not header.is_static]
         is_ordered = self.producer.nest.loops.is_in_order(self.body.reduce_axes)
-        if len(loops) < 2 or loops[0] is not self.headers[self.starts[0]] or not (self.body.ends_early and is_ordered):
+        if (
+            len(loops) < 2
+            or loops[0] is not self.headers[self.starts[0]]
+            or not (self.body.ends_early and is_ordered)
+        ):
             return None
         state = self._across_lanes(accumulator, lanes[0]) if lanes else accumulator.read()
         return make.eq(state[0], self.identity[0])

@@ -62,7 +62,9 @@ def _straight_line(run: list[Stmt]) -> list[Stmt]:
     for group in _neighbours([load for load in loads if load.buffer not in written]):
         grouped.update(zip(group, _load_together(group), strict=True))
     replaced: dict[Stmt, list[Stmt]] = {}
-    for neighbours in _neighbours([store for store in stores if all(are_apart(store, load) for load in loads)]):
+    for neighbours in _neighbours(
+        [store for store in stores if all(are_apart(store, load) for load in loads)]
+    ):
         lets = [Let(Var.fresh("part", s.value.dtype, s.value.lanes), s.value) for s in neighbours]
         replaced.update({store: [let] for store, let in zip(neighbours, lets, strict=True)})
         replaced[max(neighbours, key=run.index)] += _store_together(neighbours, [let.var for let in lets])

@@ -1,7 +1,7 @@
 """Read whole vectors at an offset that is data, where that is the same in every lane.
 
-    vectorize[8] for (i) { B[i] = A[checked(i + D[k])] }    becomes
-    let d = D[k];  if (0 <= d && d + 7 < N) { vectorize[8] for (i) { B[i] = A[i + d] } } else { as it was }
+vectorize[8] for (i) { B[i] = A[checked(i + D[k])] }    becomes
+let d = D[k];  if (0 <= d && d + 7 < N) { vectorize[8] for (i) { B[i] = A[i + d] } } else { as it was }
 """
 
 from __future__ import annotations
@@ -24,7 +24,9 @@ def hoist_uniform_offsets(body: Stmt, known: Simplifier) -> Stmt:
             return _with_whole_vectors(statement, known)
         return map_nested(statement, known, visit)
 
-    has_offsets = any(_moved(node) for node in walk(body, enter=lambda n: isinstance(n, Stmt) or n.reads_memory))
+    has_offsets = any(
+        _moved(node) for node in walk(body, enter=lambda n: isinstance(n, Stmt) or n.reads_memory)
+    )
     return visit(body, known) if has_offsets else body
 
 
@@ -38,22 +40,30 @@ def _moved(node: IRNode) -> tuple[Expr, Expr] | None:
 
 def _with_whole_vectors(loop: For, known: Simplifier) -> Stmt:
     stores = statements_of(loop.body)
-    if not all(isinstance(each, Store) for each in stores):  # a guard may be what makes an offset safe to read
+    if not all(
+        isinstance(each, Store) for each in stores
+    ):  # a guard may be what makes an offset safe to read
         return loop
     written = {each.buffer for each in stores if isinstance(each, Store)}
 
     def is_uniform(data: Expr) -> bool:
-        is_stale = any(isinstance(n, Checked) or (isinstance(n, Load) and n.buffer in written) for n in walk(data))
+        is_stale = any(
+            isinstance(n, Checked) or (isinstance(n, Load) and n.buffer in written) for n in walk(data)
+        )
         return loop.var not in data.variables and not is_stale
 
     pairs = filter(None, map(_moved, walk(loop.body)))
-    names = {data: Var.fresh("offset") for index, data in pairs if loop.var in index.variables and is_uniform(data)}
+    names = {
+        data: Var.fresh("offset") for index, data in pairs if loop.var in index.variables and is_uniform(data)
+    }
     if not names:
         return loop
 
     def as_index(value: Expr) -> Expr | None:
         index, data = split_offset(value) if value.dtype == INT64 else (value, value)
-        return make.add(index, names[data]) if data in names else index if data is make.const(0, INT64) else None
+        return (
+            make.add(index, names[data]) if data in names else index if data is make.const(0, INT64) else None
+        )
 
     def in_indices(node: IRNode) -> IRNode:
         match node:
@@ -68,14 +78,20 @@ def _with_whole_vectors(loop: For, known: Simplifier) -> Stmt:
     for load in (node for node in walk(body) if isinstance(node, Load)):
         for checked, size in zip(load.indices, load.buffer.shape, strict=True):
             index = checked.value if isinstance(checked, Checked) else checked
-            if not index.reads_memory and index.variables & {*names.values()} and Linear.of(index).slope(loop.var):
+            if (
+                not index.reads_memory
+                and index.variables & {*names.values()}
+                and Linear.of(index).slope(loop.var)
+            ):
                 ends = (substitute(index, {loop.var: end}) for end in (make.ZERO, make.sub(loop.extent, 1)))
                 conditions += [side for end in ends for side in (make.ge(end, 0), make.lt(end, size))]
     inside = known(make.all_of(conditions))
     whole = If(inside, known.assuming(inside).statement(loop.replace(body=body)), loop)
     lets = [Let(var, make.cast(INDEX, data)) for data, var in names.items()]
     # Only a modest offset is an index, which never wraps.
-    is_modest = make.all_of(end for data in names for end in (make.ge(data, -MAX_SIZE), make.le(data, MAX_SIZE)))
+    is_modest = make.all_of(
+        end for data in names for end in (make.ge(data, -MAX_SIZE), make.le(data, MAX_SIZE))
+    )
     is_always = all(max(map(abs, known.facts.data(data))) <= MAX_SIZE for data in names)
     versions = block([*lets, whole]) if is_always else If(is_modest, block([*lets, whole]), loop)
     return known.statement(If(make.ge(loop.extent, 1), versions))

@@ -193,7 +193,9 @@ class _Vectorizer:
         if index.lanes == 1:
             return Load(load.buffer, (index,), make.all_of([self._any(own), self.some_lane]))
         needs_mask = mask is not TRUE and not self._fits(load.buffer, load.indices[0])
-        return Load(load.buffer, (_narrowed(index, load.buffer),), make.all_of([own, mask]) if needs_mask else own)
+        return Load(
+            load.buffer, (_narrowed(index, load.buffer),), make.all_of([own, mask]) if needs_mask else own
+        )
 
     def _ramp(self, index: Expr, varying: frozenset[Var], done: dict[IRNode, IRNode]) -> Ramp | None:
         """The index as a scalar plus a multiple of constant steps, if it is that."""

@@ -84,7 +84,9 @@ def einsum(subscripts: str, *arrays: Tensor) -> Definition:
     dtype = product_type(arrays)
     while len(factors) > 2:
         pairs = itertools.combinations(range(len(factors)), 2)
-        pair, labels = min((_partial(factors, at, kept) for at in pairs), key=lambda each: _cost(factors, *each))
+        pair, labels = min(
+            (_partial(factors, at, kept) for at in pairs), key=lambda each: _cost(factors, *each)
+        )
         partial = _contract([factors[n] for n in pair], labels, working_type(dtype), "partial")
         factors = [_Factor(partial, labels), *(each for n, each in enumerate(factors) if n not in pair)]
     return Definition(_contract(factors, kept, dtype, "einsum"), {"subscripts": text})
@@ -104,7 +106,9 @@ def _cost(factors: Sequence[_Factor], pair: tuple[int, int], labels: Sequence[_L
     counts = {label: size if isinstance(size, int) else _LARGE for label, size in sizes.items()}
     has_sum = len(labels) < len(sizes)
     elements = math.prod(counts[label] for label in labels)
-    is_outer = not has_sum and elements > max(math.prod(map(counts.__getitem__, factors[n].labels)) for n in pair)
+    is_outer = not has_sum and elements > max(
+        math.prod(map(counts.__getitem__, factors[n].labels)) for n in pair
+    )
     return math.inf if is_outer else math.prod(counts.values()), elements
 
 

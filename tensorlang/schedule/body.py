@@ -97,7 +97,7 @@ class Body:
 
     @functools.cached_property
     def ends_early(self) -> bool:
-        """Whether the first true or false term decides its reduction, and skipping the rest hides no error."""
+        """Whether one true or false term decides its reduction, and skipping the rest hides no error."""
         if not (reduction := self.reduction) or self.targets or reduction.initial[0].dtype != BOOL:
             return False
         has_checks = any(isinstance(node, Checked) for node in walk(reduction))

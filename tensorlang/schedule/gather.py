@@ -29,7 +29,9 @@ def as_gather(body: Body) -> Body | None:
     reduction = body.reduction
     if not (reduction and body.targets) or any(isinstance(n, Checked) for n in walk(*body.expressions)):
         return None
-    if any(extent.reads_memory or not all(v.is_size for v in extent.variables) for extent in reduction.extents):
+    if any(
+        extent.reads_memory or not all(v.is_size for v in extent.variables) for extent in reduction.extents
+    ):
         return None
     extents = dict(zip(reduction.axes, reduction.extents, strict=True))
     unused, values, added, conditions = dict(extents), dict[Var, Expr](), dict[Var, Expr](), []
@@ -44,7 +46,9 @@ def as_gather(body: Body) -> Body | None:
     axes = added | unused or {Var.fresh("once"): make.ONE}
     gathering = substitute(reduction.replace(axes=()), values)
     gathering = gathering.replace(
-        combiner=gathering.combiner.replace(name="reduce") if gathering.needs_an_element else gathering.combiner,
+        combiner=gathering.combiner.replace(name="reduce")
+        if gathering.needs_an_element
+        else gathering.combiner,
         axes=tuple(axes),
         extents=tuple(axes.values()),
         condition=make.all_of([gathering.condition, *conditions]),

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import tensorlang as tl
+from tensorlang.display.recomputation import elements_computed
 from tests.auto.programs import along, softmax, times_transposed
 from tests.auto.test_scheduler import assert_matches_evaluate, scratch_elements
 
@@ -34,7 +35,7 @@ def test_rows_that_each_step_would_compute_again_are_computed_once(row):
     P = tl.Compute(X.shape, lambda i, j: tl.sin(X[i, j]))
     k = along(P, 1)
     schedule = tl.autoschedule(tl.Compute((600,), lambda i: tl.sum(row(P, i, k), k)), target="avx2")
-    assert schedule[P].compute_level is None and not schedule[P].inlined
+    assert elements_computed(schedule, {})[schedule[P]] <= 600 * 512
 
 
 def test_a_flattened_product_is_computed_once():

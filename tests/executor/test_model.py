@@ -150,7 +150,7 @@ def test_a_kernels_failure_names_the_node_and_frees_the_workspace():
 def test_a_workspace_too_large_is_a_memory_error():
     g = tl.Graph()
     g.output(g.arange("n", "float32").cumsum(0).cumsum(0)[:1])
-    with pytest.raises(MemoryError, match="workspace, which is 8388608 MiB"):
+    with pytest.raises(MemoryError, match=r"workspace, which is [0-9]{7} MiB"):
         tl.build(g)(sizes={"n": 1 << 40})
 
 

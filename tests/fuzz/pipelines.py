@@ -167,6 +167,18 @@ class Pipeline(Expressions):
         call = f'Recurrence({as_tuple(shape)}, lambda S, {", ".join(scope)}: {value}, 1, dtype="{dtype}"'
         return self.define("T", shape, dtype, call)
 
+    def affine_place(self, scope):
+        """A size and an index into it, which may add a window's axis to the scope."""
+        rng = self.rng
+        axis, size = rng.choice(list(scope.items()))
+        stride, taps, shift = rng.randint(1, 3), rng.randint(1, 4), rng.randint(0, 2)
+        if self.chance(0.3):
+            return f"({size}) + {shift}", f"{axis} // {stride} + {shift}"
+        if self.chance(0.3):
+            return f"{stride} * ({size})", f"{stride} * (({size}) - 1 - {axis})"
+        scope[tap := self.axis(str(taps))] = str(taps)
+        return f"{stride} * ({size}) + {taps + shift}", f"{stride} * {axis} + {tap} + {shift}"
+
     def scatter(self):
         tensor, dtype, rng = self.source(), self.any_dtype(), self.rng
         scope = {self.axis(size): size for size in tensor.shape or ["N"]}
@@ -174,6 +186,8 @@ class Pipeline(Expressions):
         guards = []
         target = self.gathered(bins, scope, guards) if self.chance(0.7) else f"({' + '.join(scope)}) % {bins}"
         places = [(bins, f"tl.where({guards[0]}, {target}, 0)" if guards else target)]
+        if self.chance(0.35):
+            places = [self.affine_place(scope)]
         if self.chance(0.4):
             places.insert(rng.randint(0, 1), rng.choice(list(scope.items()))[::-1])
         combine = rng.choice(["sum", "sum", "max", "min"])

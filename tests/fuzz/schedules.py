@@ -79,6 +79,8 @@ class Steps:
             if self.chance(0.3):
                 self.step(stage, "compute_root")
             return
+        if body.targets and self.chance(0.5) and self.step(stage, "gather"):
+            return
         siblings = [
             other
             for other in s.all_stages()
@@ -105,7 +107,7 @@ class Steps:
             self.step(
                 stage, "rfactor", self.named(stage), rng.choice(stage.loops.made_from(body.reduce_axes))
             )
-        elif not (stage.is_output or body.reduction or body.sweep) and self.chance(0.15):
+        elif body.can_inline and not stage.is_output and self.chance(0.4 if body.reduction else 0.15):
             self.step(stage, "inline")
 
     def reshape(self, stage, loops):

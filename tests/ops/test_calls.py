@@ -107,9 +107,8 @@ def test_scalars_and_defaults():
 
 def test_a_float64_parameter_does_not_narrow_the_vectors():
     X, slope = tl.Placeholder("N"), tl.Placeholder((), "float64")
-    texts = [str(tl.lower(tl.ops.leaky_relu(X, each))) for each in (0.5, slope.astype("float32"))]
-    (constant, *_), (variable, *_) = (re.findall(r"vectorize\[\d+\]", text) for text in texts)
-    assert constant == variable
+    text = str(tl.lower(tl.ops.leaky_relu(X, slope.astype("float32")), target="avx2"))
+    assert int(re.findall(r"vectorize\[(\d+)\]", text)[0]) >= 16
 
 
 def test_the_quantization_of_a_result():
