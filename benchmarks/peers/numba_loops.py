@@ -14,7 +14,7 @@ import numpy as np
 from numba import float32, prange, uint16, uint32
 
 from benchmarks.harness.job import Array, Call, Job
-from benchmarks.peers import with_numba
+from benchmarks.peers import numba_fresh, with_numba
 from benchmarks.workloads import SOFTENING
 
 _STRIP = 2048  # elements of a long row for one task
@@ -209,7 +209,7 @@ def autocorrelation(out: Array, x: Array, lags: int) -> None:
 
 
 def _prepare(job: Job, parallel: bool) -> Call | None:
-    loops = globals().get(job.workload.op)
+    loops = globals().get(job.workload.op) or vars(numba_fresh).get(job.workload.op)
     if loops is None or (parallel and "prange" not in loops.__code__.co_names):
         return None
     # Numba's cache would take one form for the other. Threads go to `prange` alone, not to each `np.zeros`.

@@ -1,6 +1,6 @@
 """A suite has `rows()`, what to measure, and `report(outcomes, threads)`, its Markdown."""
 
-from benchmarks.catalog import filters, pipelines, samples
+from benchmarks.catalog import filters, fresh, pipelines, samples
 from benchmarks.harness.contenders import LOOP_PEERS, ONNX_RUNTIME, OPENCV, PIPELINE_PEERS, TORCH
 from benchmarks.suites import (
     auto,
@@ -29,6 +29,7 @@ SUITES = {
     "samples": CaseSuite(
         samples.CASES, LOOP_PEERS, dict.fromkeys(("softmax", "layer_norm"), (TORCH, ONNX_RUNTIME))
     ),
+    "fresh": CaseSuite(fresh.CASES, LOOP_PEERS),
     "generated": generated,
     "tuning": tuning,
     "scaling": scaling,

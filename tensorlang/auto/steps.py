@@ -65,7 +65,7 @@ class Steps:
     def doubt(self) -> Array:
         """Each loop that is cut makes more code, with more edges. So the plainer of two equals wins."""
         cuts = sum(size < self.axes[axis].count for axis, size in self.step.items())
-        return np.add(self.ones, 0.01 * cuts)
+        return np.asarray(self.ones + 0.01 * cuts)
 
     @functools.cached_property
     def longest_share(self) -> Array:

@@ -1,0 +1,112 @@
+"""Equal computations get equal loops, and the schedule can say why."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import tensorlang as tl
+from benchmarks.catalog import CASES, generated
+from benchmarks.catalog.case import program_of
+from tests.auto.programs import along, softmax
+from tests.auto.test_scheduler import assert_matches_evaluate
+
+
+def steps(outputs, **sizes):
+    return str(tl.autoschedule(outputs, sizes, target="avx2"))
+
+
+@pytest.mark.parametrize("name", list(CASES)[::5])
+def test_the_schedule_for_large_sizes_is_right_at_small_ones(name):
+    case = CASES[name]
+    outputs, inputs, arrays, options = program_of(case.workload(small=True), symbolic=True)
+    kernel = tl.build(outputs, inputs, sizes=case.sizes)
+    found = kernel(*arrays, sizes=options["sizes"])
+    expected = tl.evaluate(outputs[0], dict(zip(inputs, arrays, strict=True)), sizes=options["sizes"])
+    slack = max(case.tolerance, 1e-4 * (expected.dtype.kind == "f")) * np.abs(expected).max()
+    np.testing.assert_allclose(found[0] if len(outputs) > 1 else found, expected, rtol=0, atol=slack)
+
+
+@pytest.mark.parametrize("seed", [8, 29, 34, 55, 176])
+def test_a_generated_pipeline_is_right(seed):
+    outputs, inputs, arrays, _ = generated.pipeline(seed)
+    plain = tl.build(tl.Schedule(outputs), inputs)(*arrays)
+    assert generated.agree(tl.build(outputs, inputs)(*arrays), plain)
+
+
+def test_a_row_of_pixels_is_one_run_of_bytes():
+    X = tl.Placeholder((600, 800, 3), "uint8")
+    P, dx = tl.pad(X, [(0, 0), (1, 1), (0, 0)], mode="edge"), tl.ReduceAxis(3)
+    assert ".fuse(x, c)" in steps(tl.Compute(X.shape, lambda y, x, c: tl.max(P[y, x + dx, c], dx)))
+
+
+def test_axes_of_one_step_change_nothing():
+    def tile(*rows):
+        A, B = tl.Placeholder((*rows, 512)), tl.Placeholder((512, 512))
+        k = along(B, 0)
+        C = tl.Compute((*rows, 512), lambda a, b, j: tl.sum(A[a, b, k] * B[k, j], k), name="C")
+        return tl.autoschedule(C, target="avx2").explain().split()[-2:]
+
+    assert tile(8, 1) == tile(1, 8)
+
+
+def test_a_small_hinted_size_gets_a_version_of_its_own():
+    X, gain = tl.Placeholder(("n", "c")), tl.Placeholder(("c",))
+    Y = tl.Compute(X.shape, lambda i, c: X[i, c] * gain[c])
+    assert "specialize(c" in steps(Y, c=3) and "specialize" not in steps(Y, c=300)
+    assert "vectorize" in steps(Y)
+    for channels in (1, 3, 7):
+        arrays = [np.random.default_rng(0).random(shape, np.float32) for shape in ((50, channels), channels)]
+        assert_matches_evaluate(Y, [X, gain], arrays, sizes={"c": 3})
+
+
+@pytest.mark.parametrize("combine", ["sum", "max"])
+def test_an_affine_scatter_becomes_a_gather(combine):
+    X, W = tl.Placeholder(("n",)), tl.Placeholder((5,))
+    i, d = along(X, 0), along(W, 0)
+    Y = tl.Scatter(2 * X.shape[0] + 6, 2 * i + d + 1, X[i] * W[d], [i, d], combine)
+    assert ".gather()" in steps(Y)
+    for n in (0, 1, 37):
+        assert_matches_evaluate(Y, [X, W], [np.arange(n, dtype=np.float32), np.float32([1, -2, 3, 4, 5])])
+    with pytest.raises(tl.ScheduleError, match="cannot gather"):
+        tl.Schedule(Z := tl.Scatter(4, X[i].astype("int32"), 1, i))[Z].gather()
+
+
+def test_a_chain_of_contractions_starts_with_the_cheapest():
+    A, B, v = tl.Placeholder((300, 300)), tl.Placeholder((300, 300)), tl.Placeholder(300)
+    chain = tl.ops.einsum("ij,jk,k->i", A, B, v)
+    assert {tensor.shape for tensor in tl.Schedule(chain)} == {(300,)}
+
+
+@pytest.mark.parametrize("reduce", [tl.any, tl.all, tl.argmax, tl.argmin])
+def test_a_decided_reduction_stops_early(reduce):
+    X = tl.Placeholder((40, 1000))
+    k = along(X, 1)
+    Y = tl.Compute(40, lambda i: reduce(X[i, k] > 0, k))
+    assert "is_open" in str(tl.lower(Y))
+    for sign in (1, -1):
+        x = np.full((40, 1000), sign, np.float32)
+        for row, place in enumerate([0, 7, 8, 255, 256, 900, 999]):
+            x[row, [place, min(place + 33, 999)]] = -sign
+        assert_matches_evaluate(Y, [X], [x])
+
+
+def test_it_says_what_bounds_each_stage():
+    A, B = tl.Placeholder((1024, 1024)), tl.Placeholder((1 << 26,))
+    k = along(A, 1)
+    product = tl.Compute(A.shape, lambda i, j: tl.sum(A[i, k] * A[k, j], k), name="product")
+    doubled = tl.Compute(B.shape, lambda i: 2 * B[i], name="doubled")
+    lines = tl.autoschedule([product, doubled], target="avx2").explain().splitlines()
+    bounds = {line.split()[0]: line.split()[-1] for line in lines}
+    assert (bounds["product"], bounds["doubled"]) == ("arithmetic", "memory")
+
+
+def test_every_process_chooses_the_same_steps():
+    script = (
+        "import tensorlang as tl; from tests.auto.programs import softmax\n"
+        "print(tl.autoschedule(softmax(tl.Placeholder((999, 77)), 1), target='avx2'))"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", script], env=os.environ | {"PYTHONHASHSEED": "1"})
+    assert printed.decode().strip() == steps(softmax(tl.Placeholder((999, 77)), 1))
