@@ -47,7 +47,7 @@ def _cycle() -> float:
 
 def _map(element: Callable[[tl.Tensor, Any, Any], Any], width: int = 1024, unrolled: int = 4) -> float:
     """Cycles for a vector of a row that the nearest cache holds."""
-    (X, _), k = (given := _ones(4 * width)), tl.ReduceAxis(256)
+    (X, _), k = (given := _ones(4096 * 2)), tl.ReduceAxis(256)
     Y = tl.Compute(width, lambda i: tl.reduce(lambda a, b: b, element(X, i, k % 2 * LANES), k, np.float32(0)))
     s = tl.Schedule(Y)
     s[Y].reorder(k, i := s[Y].axes[0]).vectorize(i, LANES).unroll(i, unrolled)

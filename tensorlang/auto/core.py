@@ -12,7 +12,7 @@ from tensorlang.auto.summary import Access, Role, Summary
 from tensorlang.ir.expr import Buffer, Var
 
 _WIDEST_INTERLEAVE = 7
-_ROWS = 0.07  # what several rows must gain, since they rule out short steps and streamed stores
+_SHARED_ROWS, _SEPARATE_ROWS = 0.07, 0.25
 _SHUFFLE_BYTES = 16  # the squares that lowering transposes in registers
 
 
@@ -67,6 +67,11 @@ def loop_order(summary: Summary, tile: Tile) -> list[Var]:
     if summary.body.sweep:
         return left
     return sorted(left, key=lambda axis: (axis in tile.along, axis in tile.unrolled))
+
+
+def rows_of(summary: Summary, tile: Tile) -> dict[Var, int]:
+    """Its unrolled steps of the element axes that it does not take whole."""
+    return {a: n for a, n in tile.unrolled.items() if a in summary.elements and n < summary.axes[a].count}
 
 
 def reduction_loops(summary: Summary, tile: Tile) -> list[Var]:
@@ -128,9 +133,6 @@ class _Pricer:
             self.finish.arithmetic += (accumulators + elements * rounds) * max(operations.carried / 3, 1)
         self.finish.arithmetic += accumulators
         size = step.instructions
-        rows = math.prod(
-            n for a, n in tile.unrolled.items() if a in summary.elements and n < summary.axes[a].count
-        )
         limits = step.cycles() | {"latency": self._latency(size)}
         cycles = _together(limits) * self._borders()
         finish = _together(self.finish.cycles())
@@ -139,11 +141,21 @@ class _Pricer:
         entry = machine.LOOP_ENTRY + _together(self.hoisted.cycles())
         size += self.finish.instructions + self.hoisted.instructions
         # Larger code is decoded again, and takes longer to compile. More rows are more streams of memory.
-        weight = (1 + size / machine.DECODED) * (1 + math.log2(elements) / 60 + _ROWS * (rows > 1))
+        weight = (1 + size / machine.DECODED) * (1 + math.log2(elements) / 60 + self._rows_doubt())
         cycles, finish = cycles * weight, finish * weight
         return Price(
             tile, cycles, finish, entry, max(limits, key=limits.__getitem__), packed, size, accumulators
         )
+
+    def _rows_doubt(self) -> float:
+        """What several rows must gain, since they rule out short steps and streamed stores."""
+        summary = self.summary
+        rows = rows_of(summary, self.tile)
+        if not rows:
+            return 0
+        loads = (access for access in summary.accesses if not access.axes.isdisjoint(self.along))
+        is_shared = any(access.copies(rows) < access.count * math.prod(rows.values()) for access in loads)
+        return _SHARED_ROWS if is_shared else _SEPARATE_ROWS
 
     def _latency(self, size: float) -> float:
         summary, operations = self.summary, self.summary.operations
@@ -167,7 +179,9 @@ class _Pricer:
         live = max(summary.operations.live_bytes - summary.state_bytes * bool(self.reducing), 0)
         if len(tile.unrolled) > 0 and self.reducing and self.shared:
             live = max(live - 2 * summary.operations.widest, 0)  # its operands are among the shared
-        needed = accumulators + self.shared + (self.registers(live) if live else 1)
+        # LLVM finishes some of a wide vector's registers before it begins others.
+        widest = summary.operations.widest
+        needed = accumulators + self.shared + max(live / widest, 1) * self.registers(widest) ** 0.7
         if (excess := needed - self.target.vector_registers) > 0:
             reloads = self.copies(frozenset(summary.elements)) ** 0.5
             self.step.loads += excess * reloads

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from tensorlang.auto import machine
+from tensorlang.auto.steps import WORTHWHILE_TASK
 from tensorlang.auto.summary import Summary
 from tensorlang.ir.expr import Int, Var
 from tensorlang.ir.types import FLOAT32
@@ -79,7 +79,7 @@ class Draft:
         while count < len(outer) and math.prod(n.steps if n.bounded else 4 for n in outer[:count]) < plenty:
             count += 1
         loop, rest = self.fuse(outer[:count]), outer[count:]
-        grain = int(min(20 * machine.TASK * loop.steps / cycles, max(loop.steps / plenty, 1)))
+        grain = int(min(WORTHWHILE_TASK * loop.steps / cycles, max(loop.steps / plenty, 1)))
         parts = self.split(loop, grain) if grain > 1 else (loop,)
         self.stage.parallel(parts[0].handle)
         return [*parts, *rest]

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorlang.auto import machine
-from tensorlang.auto.core import Price
+from tensorlang.auto.core import Price, rows_of
 from tensorlang.auto.steps import Array, Steps
 from tensorlang.auto.summary import Dimension, Role, Summary
 from tensorlang.auto.tiles import Box, ranked_tiles
@@ -18,7 +18,8 @@ from tensorlang.auto.traffic import StageCost, capacities, missed, overlapped, s
 from tensorlang.ir.expr import Buffer, Var
 from tensorlang.schedule.stage import Stage
 
-_SHARED_WAITS = 0.8  # one member reads while what another wrote is still on its way
+_SHARED_WAITS = 0.6  # one member reads while what another wrote is still on its way
+_PLAIN = 1.2
 _ONCE = 0.01  # the weight of work that is done as the kernel is loaded
 
 
@@ -36,6 +37,13 @@ class Candidate:
     @property
     def price(self) -> Price:
         return self.tiles[0][1]
+
+    @functools.cached_property
+    def price_in_steps(self) -> Price:
+        """One row at a time, unless that is much slower, so that a group's steps are free to be short."""
+        limit = _PLAIN * self.tiles[0][0]
+        plain = (each for cycles, each in self.tiles if cycles <= limit and not rows_of(self.summary, each.tile))
+        return next(plain, self.price)
 
 
 class Bounds(NamedTuple):
@@ -55,10 +63,11 @@ Region = tuple[tuple[Var, Bounds], ...]  # for each of a stage's axes
 
 class Member(NamedTuple):
     candidate: Candidate
+    price: Price
     region: Region
     step: Box  # what it computes in one, on average
-    held: Box  # and what it holds for it
     cost: StageCost
+    has_window: Array  # whether it keeps a part of one step's region for the next
 
 
 def whole(count: int) -> Bounds:
@@ -113,19 +122,22 @@ def member_of(steps: Steps, candidate: Candidate, region: Region) -> Member:
     summary = candidate.summary
     held = {axis: bounds.extent(steps.step, summary.axes[axis].count) for axis, bounds in region}
     step = task = held
+    has_window = steps.ones < 0
     if steps.task is not steps.step:
         task = {axis: bounds.extent(steps.task, summary.axes[axis].count) for axis, bounds in region}
         per_task = steps.count / steps.tasks
         moves = {axis: task[axis] > held[axis] for axis in held}
         slides = sum(moves.values()) == 1
         step = {axis: np.where(moves[axis] & slides, task[axis] / per_task, held[axis]) for axis in held}
-    cost = stage_cost(summary, candidate.price, steps, step, task)
+        has_window = has_window | (sum(step[axis] < 0.99 * held[axis] - 0.01 for axis in held) > 0)
+    price = candidate.price if steps.task is steps.step else candidate.price_in_steps
+    cost = stage_cost(summary, price, steps, step, task)
     if task is not held:  # without a window, each step computes all that it needs
         repeats = np.where(slides, 1, per_task)
         for axis in held:
             repeats = repeats * np.where(slides, 1, held[axis] / task[axis])
         cost = cost._replace(core=cost.core * repeats)
-    return Member(candidate, region, step, held, cost)
+    return Member(candidate, price, region, step, cost, has_window)
 
 
 class Estimate(NamedTuple):
@@ -171,11 +183,12 @@ class Group:
             )
             # Only in short turns does one member's arithmetic hide another's wait.
             together = overlapped(core, _SHARED_WAITS * traffic + near)
-            long_turns = held / (held + root.setting.target.l1_bytes * len(self.members))
+            long_turns = traffic / (traffic + steps.count * 2 * machine.LEVELS[-1].run)
             work = together + np.maximum(apart + near / 2 - together, 0) * long_turns
         elapsed = steps.elapsed(work) * steps.doubt
         if inside:  # in a single step, the members might as well be at the root
-            elapsed = np.where(steps.count > 1, elapsed, np.inf)
+            has_window = functools.reduce(np.logical_or, (each.has_window for each in self.members))
+            elapsed = np.where((steps.count > 1) & (has_window | ~steps.slides), elapsed, np.inf)
         else:
             partial = root.stored_elements * root.state_bytes * (3 * machine.LEVELS[1].byte)
             elapsed = elapsed + (steps.parts > 1) * steps.parts * (partial + machine.LOOP_ENTRY)

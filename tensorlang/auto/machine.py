@@ -13,8 +13,8 @@ ARITHMETIC = 0.45  # on a vector: "arithmetic"
 LOAD = 0.5  # "load"
 STORE = 1.0  # "store"
 SHUFFLE = 0.7  # "shuffle"
-DIVISION = 4.5  # or square root, of a vector: "division"
-GATHERED_LANE = 1.0  # "gather"
+DIVISION = 4.0  # or square root, of a vector: "division"
+GATHERED_LANE = 0.8  # "gather"
 
 LATENCY = 4.0  # of a float operation: "latency"
 FORWARDING = 5.0  # from a store to a load of it: "forwarding"
@@ -23,7 +23,7 @@ DECODED = 3000  # instructions in a loop, beyond which they are decoded again: "
 LOOP_ENTRY = 20.0  # "loop"
 
 TASK = 300.0  # to hand one to a thread: "task"
-LAUNCH = 6000.0  # of a parallel loop: "launch"
+LAUNCH = 4000.0  # of a parallel loop: "launch"
 
 
 class Level(NamedTuple):

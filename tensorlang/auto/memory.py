@@ -81,7 +81,8 @@ def _fetch(placed: Placed, buffer: Buffer, distance: int) -> None:
     is_last = stage.loops.origins[loops[-1].handle.node] == {tile.along[0]} and (
         loops is reducing or not reducing
     )
-    if is_last and accesses[0].strides.get(tile.along[0]) == 1:
+    is_bounded = not any(each.subscript.wraps or each.subscript.irregular for each in accesses[0].dimensions)
+    if is_last and is_bounded and accesses[0].strides.get(tile.along[0]) == 1:
         stage.prefetch(
             Tensor(buffer), loops[-1].handle, math.ceil(distance / buffer.dtype.itemsize / tile.lanes)
         )

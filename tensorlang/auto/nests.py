@@ -57,7 +57,7 @@ def shape_group(group: Group) -> None:
     for member in _joined(group, chosen):
         producer = member.candidate.stage
         producer.compute_at(stage, draft.fixed[-1].handle)
-        if sliding and any(_at(member.step[a], chosen) < _at(member.held[a], chosen) for a in member.step):
+        if sliding and member.has_window[chosen]:
             producer.store_at(stage, tasks[-1].handle) if tasks else producer.store_root()
         placed.append(_shape(Draft(producer, member.candidate.summary), member, steps, chosen, members))
     estimate = group.estimate
@@ -104,7 +104,7 @@ def _refined(group: Group) -> tuple[Group, int]:
     """Near the best of the coarse candidates, in whole tiles of the stages that do the most work."""
     best, units = int(group.estimate.elapsed.argmin()), dict[Var, int]()
     for member in sorted(group.members, key=lambda each: -each.cost.core[best]):
-        summary, tile, region = member.candidate.summary, member.candidate.price.tile, dict(member.region)
+        summary, tile, region = member.candidate.summary, member.price.tile, dict(member.region)
         sizes = {a: n for a, n in tile.unrolled.items() if n < summary.axes[a].count}
         for n, axis in enumerate(tile.along):
             sizes[axis] = tile.lanes // math.gcd(tile.lanes, summary.points(tile.along[n + 1 :]))
@@ -189,19 +189,14 @@ def _shape(
     stage, whole = draft.stage, member.candidate.summary
     choices = whole.setting.choices
     counts = {axis: max(round(_at(size, chosen)), 1) for axis, size in member.step.items()}
-    price, summary = member.candidate.price, whole
+    price, summary = member.price, whole
     if members:
         summary = whole.within(counts, [axis for axis in whole.axes if axis not in draft.loops])
         if stage in members:  # a region is known only once it is lowered
             for axis in [a for a in whole.axes if counts[a] < whole.axes[a].count]:
                 draft.loops[axis] = Loop(draft.loops[axis].handle, counts[axis], False)
         ranked = ranked_tiles(summary) if summary.axes != whole.axes else member.candidate.tiles
-        is_window = bool(steps.slides[chosen])
-        usable = [
-            (cycles * steps.count[chosen], each)
-            for cycles, each in ranked
-            if not (is_window and summary.points(each.tile.along[1:]) > TINY)
-        ]
+        usable = [(cycles * steps.count[chosen], each) for cycles, each in ranked if _suits_steps(summary, each, steps, chosen)]
         price = choices.pick(("tile", _number(stage)), usable[:_RIVALS])
     passes = _passes(summary, price, steps, chosen, {axis: counts[axis] for axis in summary.axes}, stage)
     shaped = shape_loops(draft, summary, price.tile, passes.depth)
@@ -214,6 +209,13 @@ def _shape(
         max(core, traffic) * share, "memory" if traffic > core else price.bound
     )
     return Placed(stage, summary, price.tile, shaped.elements, shaped.reducing, core)
+
+
+def _suits_steps(summary: Summary, price: Price, steps: Steps, chosen: int) -> bool:
+    """Scratch runs on from one row to the next only if the rows have a known length, and do not wrap."""
+    inner = price.tile.along[1:]
+    is_known = all(summary.axes[axis].is_known for axis in inner)
+    return is_known and (summary.points(inner) <= TINY or not steps.slides[chosen])
 
 
 def _passes(

@@ -192,7 +192,7 @@ def _instructions(node: Expr) -> float:
         case Call("muladd"):
             return 1
         case Call(name, args):
-            return cost(name, args[0].dtype)
+            return cost(name, args[0].dtype, args[-1] if isinstance(args[-1], Float) else None)
         case Cast(dtype, Load(buffer)) if not isinstance(buffer.source, Input | Data):
             return 0 if is_storage_for(dtype, buffer.dtype) else 1  # it is stored as that type
         case Cast(dtype, value):

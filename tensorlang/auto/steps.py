@@ -22,11 +22,12 @@ from tensorlang.ir.expr import Var
 
 Array = npt.NDArray[Any]
 
+WORTHWHILE_TASK = 50 * machine.TASK
 _MOST_CANDIDATES = 300
 _MOST_PARTIAL_RESULTS = 1 << 16  # elements in each
 _LONGEST_SLIDE = 16  # rows in a step; more gain nothing from sliding
-_TASKS_PER_CORE = (1, 4)  # of a stage that slides
-_UNEVEN = 0.05  # of a task, by which threads finish apart even on equal tasks
+_TASKS_PER_CORE = (2, 12)  # of a stage that slides
+_UNEVEN = 0.2  # of a task, by which threads finish apart even on equal tasks
 
 
 @dataclass(eq=False)
@@ -74,12 +75,13 @@ class Steps:
         for axis, size in self.task.items():
             begun = begun * np.ceil(self.axes[axis].count / size)
         rounds = self.tasks / cores + (1 - 1 / cores) / 2
-        if all(axis.is_known for axis in self.axes.values()):
-            rounds = np.minimum(np.ceil(begun / cores), self.tasks / cores + 1 - 1 / cores)
+        exact = np.minimum(np.ceil(begun / cores), self.tasks / cores + 1 - 1 / cores)
+        guessed = sum(size < self.axes[a].count for a, size in self.task.items() if not self.axes[a].is_known)
+        rounds = np.where(guessed, np.maximum(rounds, exact), exact)
         return np.asarray(np.minimum((np.maximum(rounds, 1) + _UNEVEN) / self.tasks, 1))
 
     def threaded(self, cycles: Array) -> Array:
-        handed = np.minimum(self.tasks, cycles / (20 * machine.TASK) + 1)  # small steps go several at a time
+        handed = np.minimum(self.tasks, cycles / (WORTHWHILE_TASK) + 1)  # small steps go several at a time
         return cycles * self.longest_share + handed * machine.TASK / self.cores + machine.LAUNCH
 
     def elapsed(self, cycles: Array) -> Array:

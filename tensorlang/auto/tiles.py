@@ -110,7 +110,8 @@ def _vector_axes(summary: Summary) -> Iterator[tuple[Var, ...]]:
         for n in reversed(range(len(axes))):
             axis = axes[n]
             is_dense = any(abs(access.strides.get(axis, 0)) == 1 for access in summary.accesses)
-            if summary.axes[axis].role not in roles or not (is_dense or summary.points(axes[n + 1 :]) <= 16):
+            later = summary.points(a for a in axes[n + 1 :] if summary.axes[a].role is not Role.SWEPT)
+            if summary.axes[axis].role not in roles or not (is_dense or later <= 16):
                 continue
             if axis in summary.ragged and (axes is summary.elements or axis is not axes[-1]):
                 continue

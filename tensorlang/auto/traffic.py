@@ -202,7 +202,7 @@ def _cost(
         tiles = tiles_in(summary, priced.tile, step, summary.elements) * steps_in_task
         reading = priced.accumulators * (machine.LOAD + machine.ARITHMETIC) + machine.LOOP_ENTRY / 3
         core = core + (passes - 1) * tiles * reading
-    core = (core + steps_in_task * machine.LOOP_ENTRY * 2) * steps.tasks
+    core = (core + steps_in_task * machine.LOOP_ENTRY / 4) * steps.tasks
     fetched: dict[Buffer, Array] = {}
     touched: dict[Buffer, Array] = {}
     occupied: list[Count] = [0] * len(boxes)
@@ -269,9 +269,10 @@ def _run(summary: Summary, access: Access, tile: Tile, sizes: list[Footprint]) -
         is_followed = is_followed & (rows <= 2 * machine.STREAMS)
         run = np.where(is_followed, outer.run, run)
         most = np.where(is_followed & (rows > machine.STREAMS), machine.PAGE, most)
+    run = np.where(is_followed & (run >= sizes[-1].bytes), math.inf, run)  # the next step goes on from there
     for axis in tile.unrolled:
         gap = abs(access.strides.get(axis, 0)) * access.itemsize
-        if 2 * CACHE_LINE < gap < machine.PAGE and axis in summary.elements:
+        if machine.PAGE / 8 < gap < machine.PAGE and axis in summary.elements:
             most = np.minimum(most, gap)
     return np.maximum(np.minimum(run, most), CACHE_LINE)
 

@@ -46,8 +46,10 @@ def has_costly_edges(loop: For, known: Simplifier, target: Target) -> bool:
         is_masked = not isinstance(vector.extent, Int) or any(
             lane in guard.variables for guard in [*guards, *(access.mask for access in moving)]
         )
+        is_streamed = any(isinstance(each, Store) and each.streaming is not FALSE for each in moving)
         for access in moving:
-            if is_masked and not target.masks_natively(access.buffer.dtype.itemsize):
+            # A vector that overlaps a streamed line would have to fetch it back from memory.
+            if is_masked and not is_streamed and not target.masks_natively(access.buffer.dtype.itemsize):
                 return True
             if (is_masked or _is_folded(access, lane)) and not _is_dense(access, lane, inside):
                 return True

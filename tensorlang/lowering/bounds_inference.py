@@ -10,12 +10,37 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from tensorlang.arith.interval import Intervals
-from tensorlang.arith.regions import Box, intersect, region_read, whole
+from tensorlang.arith.regions import AxisBounds, Box, intersect, region_read, whole
 from tensorlang.arith.simplify import Simplifier
-from tensorlang.ir.expr import Buffer
+from tensorlang.ir import make
+from tensorlang.ir.expr import Binary, Buffer, Int, Op, Var
+from tensorlang.ir.linear import Linear
+from tensorlang.ir.stmt import LoopKind
+from tensorlang.ir.traverse import walk
+from tensorlang.ir.types import INDEX
 from tensorlang.lowering.nest import Nest
+from tensorlang.schedule.body import Body
+from tensorlang.schedule.loops import Split
 from tensorlang.schedule.placement import Placement
 from tensorlang.schedule.stage import LoopLevel, Stage
+
+
+def period_of(stage: Stage, body: Body, axis: Var) -> int:
+    """The factor of an axis's first split, if the body divides the axis by it and the remainder is unrolled."""
+    split = next((r for r in stage.loops.relations if isinstance(r, Split) and r.whole is axis), None)
+    if not split or stage.loops.kind(split.inner) is not LoopKind.UNROLL:
+        return 1
+    nodes = walk(*body.values, enter=lambda node: axis in node.variables)
+    divisors = (n.b for n in nodes if isinstance(n, Binary) and n.op in (Op.FLOORDIV, Op.MOD) and n.dtype == INDEX)
+    return split.factor if Int(split.factor) in divisors else 1
+
+
+def aligned(span: AxisBounds, period: int) -> AxisBounds:
+    """From a multiple of the period, so that each unrolled step knows its remainder."""
+    if not span.low.multiples(period)[1].terms:  # it knows already
+        return span
+    low = Linear.of(make.floordiv(span.low.expr(), period)) * period
+    return AxisBounds(low, span.high, make.add(span.capacity, period - 1))
 
 
 class BoundsInference:
@@ -32,13 +57,13 @@ class BoundsInference:
             self.nests[level.stage].inside[level.stage.loops.nest.index(level.loop)] if level else self.root
         )
 
-    def infer(self, stage: Stage, levels: Sequence[LoopLevel]) -> Box:
+    def infer(self, stage: Stage, levels: Sequence[LoopLevel], periods: Sequence[int]) -> Box:
         """Find its region at each of these loops around it, outermost first, and return the last."""
         body = self.placement.bodies[stage]
         box = everything = whole(body.shape)
         for level in levels:
             needed = self.read_within(level, body.buffers, self.placement.readers[stage], box)
-            box = tuple(span if body.is_free(n) else everything[n] for n, span in enumerate(needed))
+            box = tuple(aligned(span, periods[n]) if body.is_free(n) else everything[n] for n, span in enumerate(needed))
             self.boxes[stage, level] = box
         return box
 

@@ -39,9 +39,9 @@ def are_apart(a: Load | Store, b: Load | Store) -> bool:
     if a.buffer is not b.buffer:
         return True
     (i,), (j,) = a.indices, b.indices
-    if not (
-        isinstance(i, Ramp) and isinstance(j, Ramp) and i.stride is j.stride and isinstance(i.stride, Int)
-    ):
+    if not (isinstance(i, Ramp) and isinstance(j, Ramp) and i.stride is j.stride and i.stride is not Int(0)):
         return False
     gap = Linear.of(i.base) - Linear.of(j.base)
-    return not gap.terms and i.stride.value != 0 and gap.constant % i.stride.value != 0
+    # A stride that is no constant is a row's length, and a gap that is one lies within the row.
+    columns = gap.constant % i.stride.value if isinstance(i.stride, Int) else gap.constant
+    return not gap.terms and columns != 0

@@ -42,6 +42,8 @@ class BoundNames:
         def named(role: str, bound: Linear, most: float = math.inf, atoms: int = _MOST_ATOMS) -> Linear:
             if _atoms(bound) <= atoms:
                 return bound
+            if role == "first" and (factor := math.gcd(bound.constant, *bound.terms.values())) > 1:
+                return named(role, bound.multiples(factor)[0], atoms=0) * factor  # it stays a known multiple
             lets.append(Let(Var.fresh(f"{buffer.name}_{role}"), bound.expr()))
             self._meanings[lets[-1].var] = self.spelled_out(bound)
             name = Linear.of(lets[-1].var)
@@ -53,7 +55,9 @@ class BoundNames:
 
         spans = []
         for n, (span, size) in enumerate(zip(region, buffer.shape, strict=True)):
-            before, first = len(lets), named("first", span.low, atoms=0 if n in dense else _MOST_ATOMS)
+            is_clamped = any(isinstance(x, Binary) and x.op in (Op.MIN, Op.MAX) for x in span.low.terms)
+            before = len(lets)
+            first = named("first", span.low, atoms=0 if n in dense and is_clamped else _MOST_ATOMS)
             count = known.form((span.high - span.low + 1).expr())
             count = named("count", count, span.capacity.value if isinstance(span.capacity, Int) else math.inf)
             if len(lets) > before:

@@ -15,7 +15,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple, cast
 
 from tensorlang.ir import make
-from tensorlang.ir.expr import Buffer, Expr, Int, Load, Reduced, Reduction, Var
+from tensorlang.ir.expr import TRUE, Buffer, Expr, Int, Load, Reduced, Reduction, Var
 from tensorlang.ir.node import IRNode
 from tensorlang.ir.stmt import Allocate, For, If, Let, LoopKind, Stmt, Store, block, statements_of
 from tensorlang.ir.traverse import replace_nodes, rewrite, substitute
@@ -205,8 +205,7 @@ class _ReductionEmitter:
             step = place.write(self._combine(place.read(), [*map(producer.at_point, self.reduction.values)]))
             loops = producer.enclose(self.headers[start:], step, total)
             if not (level or tile) and (is_open := self._is_undecided(accumulator, lanes)):
-                outermost, test = cast(For, loops), Let(Var.fresh("is_open", BOOL), is_open)
-                loops = outermost.replace(body=block([test, If(test.var, outermost.body)]))
+                loops = _while_open(cast(For, loops), is_open)
         else:
             inner = self.accumulate(level + 1, accumulator)
             loops = producer.enclose(self.headers[start : self.starts[level + 1]], inner, total)
@@ -263,3 +262,10 @@ class _ReductionEmitter:
         values = accumulator.where({lanes.var: lane}).read()
         total = Reduction(combiner, values, self.identity, (lane,), (lanes.capacity,))
         return tuple(Reduced(total, n) for n in range(len(values)))
+
+
+def _while_open(loop: For, is_open: Expr) -> Stmt:
+    """The steps that are left after the deciding one do nothing but count."""
+    flag = Buffer("is_open", BOOL, ())
+    step = If(Load(flag, ()), block([loop.body, Store(flag, (), is_open)]))
+    return block([Allocate(flag), Store(flag, (), TRUE), loop.replace(body=step)])

@@ -17,7 +17,7 @@ from tensorlang.ir.node import IRNode
 from tensorlang.ir.printer import label
 from tensorlang.ir.stmt import Allocate, For, LoopKind, Prefetch, Stmt, Store, block, statements_of
 from tensorlang.ir.traverse import rewrite, substitute
-from tensorlang.lowering.bounds_inference import BoundsInference
+from tensorlang.lowering.bounds_inference import BoundsInference, aligned, period_of
 from tensorlang.lowering.naming import BoundNames
 from tensorlang.lowering.nest import Nest
 from tensorlang.lowering.produce import Marker, produce
@@ -116,7 +116,8 @@ class _Realizer:
     def _plan(self, stage: Stage, levels: list[LoopLevel]) -> None:
         body = self.placement.bodies[stage]
         computed, stored = self.placement.computed[stage], self.placement.stored[stage]
-        kept = region = self.regions.infer(stage, levels)
+        periods = [period_of(stage, body, axis) for axis in body.axes]
+        kept = region = self.regions.infer(stage, levels, periods)
         free = [n for n in range(len(region)) if body.is_free(n)]
         between = [self._variable(level) for level in computed[len(stored) :]]
         folds: dict[int, Expr] = {}
@@ -125,7 +126,8 @@ class _Realizer:
             self.windows.append(window)
             self.setup[_innermost(computed[: -window.loops])] += window.start()
             self.setup[computed[-1]] += window.advance()
-            region = self.regions.boxes[stage, computed[-1]] = (*kept[:n], window.fresh, *kept[n + 1 :])
+            fresh = aligned(window.fresh, periods[n])._replace(capacity=window.fresh.capacity)
+            region = self.regions.boxes[stage, computed[-1]] = (*kept[:n], fresh, *kept[n + 1 :])
             if self._can_fold(stage, window):
                 folds[n] = window.needed.capacity
             else:

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from typing import TypeVar
 
 from tensorlang.ir import make
@@ -65,6 +65,9 @@ def _straight_line(run: list[Stmt]) -> list[Stmt]:
     for neighbours in _neighbours(
         [store for store in stores if all(are_apart(store, load) for load in loads)]
     ):
+        if moves := _moved_in_pieces(neighbours, [grouped.get(s.value, s.value) for s in neighbours], written):
+            replaced |= {store: moves * (store is neighbours[0]) for store in neighbours}
+            continue
         lets = [Let(Var.fresh("part", s.value.dtype, s.value.lanes), s.value) for s in neighbours]
         replaced.update({store: [let] for store, let in zip(neighbours, lets, strict=True)})
         replaced[max(neighbours, key=run.index)] += _store_together(neighbours, [let.var for let in lets])
@@ -176,6 +179,38 @@ def _store_together(group: list[Store], values: Sequence[Expr]) -> list[Stmt]:
         )
         for n in ramp.steps
     ]
+
+
+def _moved_in_pieces(group: list[Store], values: Sequence[Expr], written: Container[Buffer]) -> list[Stmt]:
+    """Where channels are only copied or filled, each piece of the result may be one shuffle of one load."""
+    ramp, is_interleaved = _leader(group)
+    loads = {value.vectors[0] if isinstance(value, Shuffle) else value for value in values if value.lanes > 1}
+    fills = tuple(value for value in values if value.lanes == 1)
+    width = _SHUFFLE_BYTES // group[0].buffer.dtype.itemsize
+    match list(loads):
+        case [Load(buffer, (Ramp() as source,), mask)] if source.is_dense and mask is TRUE:
+            is_plain = is_interleaved and buffer not in written and all(isinstance(x, Int) for x in fills)
+        case _:
+            return []
+    if not is_plain or source.lanes < width or len(group) * ramp.lanes % width:
+        return []
+    if any(isinstance(value, Shuffle) and value.vectors[1:] for value in values):
+        return []
+    picks = [
+        -1 - fills.index(value) if value.lanes == 1 else value.picks[n] if isinstance(value, Shuffle) else n
+        for n in ramp.steps
+        for value in values
+    ]
+    moves: list[Stmt] = []
+    for start in range(0, len(picks), width):
+        piece = picks[start : start + width]
+        first = min([source.lanes - width, *(pick for pick in piece if pick >= 0)])
+        if max(piece) >= first + width:
+            return []
+        window = Load(buffer, _dense(source.base, first, width))
+        moved = Shuffle((window, *fills), tuple(pick - first if pick >= 0 else width - 1 - pick for pick in piece))
+        moves.append(group[0].replace(indices=_dense(ramp.base, start, width), value=moved))
+    return moves
 
 
 def _transpose(vectors: Sequence[Expr]) -> list[Expr]:

@@ -34,7 +34,7 @@ from tensorlang.ir.linear import Linear
 from tensorlang.ir.node import IRNode
 from tensorlang.ir.stmt import NOTHING, Allocate, Assert, Block, For, If, Let, LoopKind, Stmt, Store, block
 from tensorlang.ir.traverse import rewrite, substitute, walk
-from tensorlang.ir.types import FLOAT64, INDEX, INT16, INT32
+from tensorlang.ir.types import FLOAT64, INDEX, INT16, INT32, INT64
 from tensorlang.lowering.statements import map_nested, map_operands
 
 
@@ -259,6 +259,7 @@ class _Vectorizer:
 
 def _narrowed(offset: Expr, buffer: Buffer) -> Expr:
     """The sum of a gather's several vectors in 32 bits, if every offset fits. Wrapping then does no harm."""
+    offset = rewrite(offset, _clamped_in_32_bits, lambda node: cast(Expr, node).dtype == INDEX)
     form = Linear.of(offset)
     vectors = {atom: factor for atom, factor in form.terms.items() if atom.lanes > 1}
     size = math.prod(n.value if isinstance(n, Int) else math.inf for n in buffer.shape)
@@ -275,6 +276,24 @@ def _narrowed(offset: Expr, buffer: Buffer) -> Expr:
                 term = Cast(INT32, atom)
         total = make.add(total, make.mul(term, factor))
     return Cast(INDEX, total)
+
+
+def _clamped_in_32_bits(node: IRNode) -> IRNode:
+    """A size makes a clamp 64 bits wide, though what it clamps has 32."""
+
+    def narrow(value: Expr) -> Expr | None:
+        match value:
+            case Cast(_, inner) if inner.dtype == INT32:
+                return inner
+            case Binary(Op.MAX, a, Int(low)) if abs(low) <= INT32.highest and (clamped := narrow(a)):
+                return make.maximum(clamped, low)
+            case Binary(Op.MIN, a, high) if high.lanes == 1 and (clamped := narrow(a)):
+                fitted = make.maximum(make.minimum(high, INT32.highest), INT32.lowest)
+                return make.minimum(clamped, make.cast(INT32, fitted))
+        return None
+
+    is_wide = isinstance(node, Cast) and node.value.dtype == INT64 and node.value.height < 64
+    return Cast(INDEX, index) if is_wide and (index := narrow(cast(Cast, node).value)) else node
 
 
 def _stride(form: Linear, var: Var, depth: int = 0) -> Expr | None:

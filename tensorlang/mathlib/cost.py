@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 
-from tensorlang.ir.expr import Binary, Call, Cast, Op, Select, Var
+from tensorlang.ir.expr import Binary, Call, Cast, Float, Op, Select, Var
 from tensorlang.ir.node import IRNode
 from tensorlang.ir.traverse import postorder
 from tensorlang.ir.types import DType
@@ -18,11 +18,15 @@ _SLOW_PRIMITIVES = {"sqrt": 10, "popcount": 10, "count_leading_zeros": 20, "fmod
 _DIVISION = 6
 
 
-@functools.cache
-def cost(name: str, dtype: DType) -> int:
-    """Roughly how many vector instructions one Call takes, on inputs that are not rare."""
+@functools.lru_cache(1024)
+def cost(name: str, dtype: DType, last: Float | None = None) -> int:
+    """Roughly how many vector instructions one Call takes, on inputs that are not rare.
+
+    `last` is its last argument, where that is a constant.
+    """
     row = TABLE[_ROW_OF_PRIMITIVE.get(name, name)]
-    arguments = tuple(Var.fresh(each, dtype) for each in row.parameters)
+    variables = [Var.fresh(each, dtype) for each in row.parameters]
+    arguments = (*variables[:-1], last or variables[-1])
     return sum(map(_own_cost, postorder([expand_node(Call(name, arguments), _TYPICAL)], _usual_children)))
 
 

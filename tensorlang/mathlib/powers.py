@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import math
+import operator
 
+from tensorlang.ir.expr import Float
 from tensorlang.ir.types import FLOAT64, UINT32, DType
 from tensorlang.mathlib.exponential import exp2, exp_of_sum
 from tensorlang.mathlib.floats import MathContext, exact_product, format_of, sign_is_set
@@ -38,6 +41,17 @@ def cbrt(context: MathContext, x: Lane) -> Lane:
 def power(context: MathContext, base: Lane, exponent: Lane) -> Lane:
     if base.dtype.is_integer:
         return _integer_power(base, exponent)
+    general = _float_power(context, base, exponent)
+    if not (isinstance(exponent.node, Float) and exponent.node.value in (-0.5, 1.5, -1.5, 2.5)):
+        return general
+    # Three roundings at most, as in a fourth power, wherever no product can overflow or vanish.
+    whole = int(abs(exponent.node.value))
+    product = functools.reduce(operator.mul, [base] * whole, call("sqrt", base))
+    is_usual = (base >= 2.0**-40) & (base <= 2.0**40)
+    return rarely(~is_usual, general, product if exponent.node.value > 0 else 1 / product)
+
+
+def _float_power(context: MathContext, base: Lane, exponent: Lane) -> Lane:
     # Any larger exponent overflows or underflows just the same, unless the base is 1.
     size, bounded = abs(base), at_least(at_most(exponent, 2.0**70), -(2.0**70))
     if base.dtype == FLOAT64:
