@@ -136,7 +136,9 @@ def disparity(h: Size, w: Size) -> Definition:
 def viterbi(steps: Size, states: Size) -> Definition:
     E, T = tl.Placeholder((steps, states), name="E"), tl.Placeholder((states, states), name="T")
     k = tl.ReduceAxis(states)
-    return Definition(tl.Recurrence(E.shape, lambda V, t, s: tl.max(V[t - 1, k] + T[k, s], k) + E[t, s]), [E, T])
+    return Definition(
+        tl.Recurrence(E.shape, lambda V, t, s: tl.max(V[t - 1, k] + T[k, s], k) + E[t, s]), [E, T]
+    )
 
 
 def motif_scores(n: Size, width: int) -> Definition:
@@ -165,7 +167,10 @@ def cross_products(n: Size) -> Definition:
 
 
 def embedding_bags(bags: Size, size: Size, words: Size, d: Size) -> Definition:
-    picks, table = tl.Placeholder((bags, size), "int32", name="picks"), tl.Placeholder((words, d), name="table")
+    picks, table = (
+        tl.Placeholder((bags, size), "int32", name="picks"),
+        tl.Placeholder((words, d), name="table"),
+    )
     k = tl.ReduceAxis(size)
     return Definition(tl.Compute((bags, d), lambda b, j: tl.sum(table[picks[b, k], j], k)), [picks, table])
 

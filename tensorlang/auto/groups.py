@@ -42,7 +42,9 @@ class Candidate:
     def price_in_steps(self) -> Price:
         """One row at a time, unless that is much slower, so that a group's steps are free to be short."""
         limit = _PLAIN * self.tiles[0][0]
-        plain = (each for cycles, each in self.tiles if cycles <= limit and not rows_of(self.summary, each.tile))
+        plain = (
+            each for cycles, each in self.tiles if cycles <= limit and not rows_of(self.summary, each.tile)
+        )
         return next(plain, self.price)
 
 

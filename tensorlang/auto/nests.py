@@ -196,7 +196,11 @@ def _shape(
             for axis in [a for a in whole.axes if counts[a] < whole.axes[a].count]:
                 draft.loops[axis] = Loop(draft.loops[axis].handle, counts[axis], False)
         ranked = ranked_tiles(summary) if summary.axes != whole.axes else member.candidate.tiles
-        usable = [(cycles * steps.count[chosen], each) for cycles, each in ranked if _suits_steps(summary, each, steps, chosen)]
+        usable = [
+            (cycles * steps.count[chosen], each)
+            for cycles, each in ranked
+            if _suits_steps(summary, each, steps, chosen)
+        ]
         price = choices.pick(("tile", _number(stage)), usable[:_RIVALS])
     passes = _passes(summary, price, steps, chosen, {axis: counts[axis] for axis in summary.axes}, stage)
     shaped = shape_loops(draft, summary, price.tile, passes.depth)

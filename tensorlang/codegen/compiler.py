@@ -44,6 +44,8 @@ def target_machine(target: Target, optimize: bool = True) -> Any:
     _initialize()
     features = [f"-{name}" for name in _features_to_clear(target.triple)]
     features += [f"+{name}" for name in sorted(target.features)]
+    # Its shuffles have no AVX encoding, and one of them among AVX code made a loop twelve times slower.
+    features += ["-sse4a"] * target.is_x86
     return llvm.Target.from_triple(target.triple).create_target_machine(
         target.cpu, ",".join(features), opt=2 if optimize else 0, reloc="pic", codemodel="small"
     )

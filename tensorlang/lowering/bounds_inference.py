@@ -31,7 +31,9 @@ def period_of(stage: Stage, body: Body, axis: Var) -> int:
     if not split or stage.loops.kind(split.inner) is not LoopKind.UNROLL:
         return 1
     nodes = walk(*body.values, enter=lambda node: axis in node.variables)
-    divisors = (n.b for n in nodes if isinstance(n, Binary) and n.op in (Op.FLOORDIV, Op.MOD) and n.dtype == INDEX)
+    divisors = (
+        n.b for n in nodes if isinstance(n, Binary) and n.op in (Op.FLOORDIV, Op.MOD) and n.dtype == INDEX
+    )
     return split.factor if Int(split.factor) in divisors else 1
 
 
@@ -63,7 +65,10 @@ class BoundsInference:
         box = everything = whole(body.shape)
         for level in levels:
             needed = self.read_within(level, body.buffers, self.placement.readers[stage], box)
-            box = tuple(aligned(span, periods[n]) if body.is_free(n) else everything[n] for n, span in enumerate(needed))
+            box = tuple(
+                aligned(span, periods[n]) if body.is_free(n) else everything[n]
+                for n, span in enumerate(needed)
+            )
             self.boxes[stage, level] = box
         return box
 

@@ -83,7 +83,12 @@ def _check(precondition: Precondition, guards: Sequence[Expr], known: Simplifier
             return NOTHING
     failing = _loops(far, If(make.all_of(far_conditions), Assert(FALSE, precondition.failure)))
     search = _loops(near, If(broken, failing))
-    return known.statement(If(make.negate(_holds_at_the_ends(precondition.ok, near, known)), search))
+    inside = known
+    for var, extent in near:
+        inside = inside.inside(var, make.ZERO, known(extent))
+    of_sizes = (part for part in make.conjuncts(inside(broken)) if part.variables.isdisjoint(dict(near)))
+    may_be_broken = make.all_of([make.negate(_holds_at_the_ends(precondition.ok, near, known)), *of_sizes])
+    return known.statement(If(may_be_broken, search))
 
 
 def _connected(precondition: Precondition, conditions: Sequence[Expr]) -> tuple[Domain, list[Expr]]:

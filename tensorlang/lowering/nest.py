@@ -163,8 +163,12 @@ class Nest:
                     extent = known(make.minimum(extent, make.sub(limit, header.start)))
                 else:
                     (header.reduction_guards if reduces else header.guards).append(guard)
-            is_ragged = header.reduces and any(not var.is_size for n in self.body.extents.values() for var in n.variables)
-            if (isinstance(extent, Int) or is_ragged) and not header.is_static:  # a short last block ends early
+            is_ragged = header.reduces and any(
+                not var.is_size for n in self.body.extents.values() for var in n.variables
+            )
+            if (
+                isinstance(extent, Int) or is_ragged
+            ) and not header.is_static:  # a short last block ends early
                 firsts = {inner.var: inner.start for inner in self.headers[n + 1 :]}
                 for guard in (guard for reduces, guard in guards if reduces == header.reduces):
                     tightens = _tightens_along(guard, {header.var} | (later & guard.variables))

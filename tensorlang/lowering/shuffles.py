@@ -65,7 +65,9 @@ def _straight_line(run: list[Stmt]) -> list[Stmt]:
     for neighbours in _neighbours(
         [store for store in stores if all(are_apart(store, load) for load in loads)]
     ):
-        if moves := _moved_in_pieces(neighbours, [grouped.get(s.value, s.value) for s in neighbours], written):
+        if moves := _moved_in_pieces(
+            neighbours, [grouped.get(s.value, s.value) for s in neighbours], written
+        ):
             replaced |= {store: moves * (store is neighbours[0]) for store in neighbours}
             continue
         lets = [Let(Var.fresh("part", s.value.dtype, s.value.lanes), s.value) for s in neighbours]
@@ -208,7 +210,9 @@ def _moved_in_pieces(group: list[Store], values: Sequence[Expr], written: Contai
         if max(piece) >= first + width:
             return []
         window = Load(buffer, _dense(source.base, first, width))
-        moved = Shuffle((window, *fills), tuple(pick - first if pick >= 0 else width - 1 - pick for pick in piece))
+        moved = Shuffle(
+            (window, *fills), tuple(pick - first if pick >= 0 else width - 1 - pick for pick in piece)
+        )
         moves.append(group[0].replace(indices=_dense(ramp.base, start, width), value=moved))
     return moves
 

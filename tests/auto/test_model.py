@@ -108,5 +108,7 @@ def test_every_process_chooses_the_same_steps():
         "import tensorlang as tl; from tests.auto.programs import softmax\n"
         "print(tl.autoschedule(softmax(tl.Placeholder((999, 77)), 1), target='avx2'))"
     )
-    printed = subprocess.check_output([sys.executable, "-c", script], env=os.environ | {"PYTHONHASHSEED": "1"})
+    printed = subprocess.check_output(
+        [sys.executable, "-c", script], env=os.environ | {"PYTHONHASHSEED": "1"}
+    )
     assert printed.decode().strip() == steps(softmax(tl.Placeholder((999, 77)), 1))

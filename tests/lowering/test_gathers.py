@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import tensorlang as tl
+from tensorlang.ir.stmt import For
 
 
 def vectorized(output, lanes=8):
@@ -54,3 +55,9 @@ def test_a_recurrence_along_rows_may_have_lanes_across_them():
     assert "stored" in str(tl.lower(s, after="memory"))
     x = np.random.default_rng(0).random((19, 22), np.float32)
     np.testing.assert_array_equal(tl.build(s)(x), tl.evaluate(S, {X: x}))
+
+
+def test_a_triangular_sum_does_not_search_its_whole_domain_at_each_call():
+    X = tl.Placeholder("n")
+    Y = tl.Compute(1024, lambda lag: tl.sum(X[k := tl.ReduceAxis(X.shape[0] - lag)] * X[k + lag], k))
+    assert not isinstance(tl.lower(Y).checks, For)

@@ -37,12 +37,16 @@ def test_random_formulas_keep_their_bits(seed):
     inputs = [tl.Placeholder(68, each) for each in ("uint8", "int8", "uint16")]
     k, W = tl.ReduceAxis(3), tl.Constant(np.int32([rng.randint(-4, 9) for _ in range(3)]))
     P = tl.Compute(66, lambda i: tl.sum(formula(rng, [X[i + k] for X in inputs[:2]], "int32", 1) * W[k], k))
-    out = tl.Compute(64, lambda i: formula(rng, [P[i], P[i + 2], *(X[i] for X in inputs)], rng.choice(TYPES), 3))
+    out = tl.Compute(
+        64, lambda i: formula(rng, [P[i], P[i + 2], *(X[i] for X in inputs)], rng.choice(TYPES), 3)
+    )
     s = tl.Schedule(out)
     for tensor in s:
         s[tensor].vectorize(s[tensor].axes[0], 16)
     limits = [np.iinfo(str(X.dtype)) for X in inputs]
-    arrays = [data.choice([n.min, n.max, *data.integers(n.min, n.max, 4)], 68).astype(n.dtype) for n in limits]
+    arrays = [
+        data.choice([n.min, n.max, *data.integers(n.min, n.max, 4)], 68).astype(n.dtype) for n in limits
+    ]
     expected = tl.evaluate(out, dict(zip(inputs, arrays, strict=True)))
     np.testing.assert_array_equal(tl.build(s, inputs)(*arrays), expected)
 
