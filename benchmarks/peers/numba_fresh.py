@@ -1,4 +1,4 @@
-"""Numba's loops for the fresh kernels, in the form of `numba_loops`, with the best loop order that we know."""
+"""Numba's loops for the fresh kernels, in the form of `numba_loops`, in the best order that we know."""
 
 from __future__ import annotations
 

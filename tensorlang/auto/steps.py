@@ -82,7 +82,7 @@ class Steps:
 
     def threaded(self, cycles: Array) -> Array:
         handed = np.minimum(self.tasks, cycles / (WORTHWHILE_TASK) + 1)  # small steps go several at a time
-        return cycles * self.longest_share + handed * machine.TASK / self.cores + machine.LAUNCH
+        return np.asarray(cycles * self.longest_share + handed * machine.TASK / self.cores + machine.LAUNCH)
 
     def elapsed(self, cycles: Array) -> Array:
         return np.minimum(cycles, self.threaded(cycles))

@@ -26,7 +26,7 @@ from tensorlang.schedule.stage import LoopLevel, Stage
 
 
 def period_of(stage: Stage, body: Body, axis: Var) -> int:
-    """The factor of an axis's first split, if the body divides the axis by it and the remainder is unrolled."""
+    """The factor of an axis's first split, if the body divides by it and the remainder is unrolled."""
     split = next((r for r in stage.loops.relations if isinstance(r, Split) and r.whole is axis), None)
     if not split or stage.loops.kind(split.inner) is not LoopKind.UNROLL:
         return 1

@@ -22,8 +22,8 @@ def assert_as_numpy(ours, numpys, *operands):
     arrays = [each for each in operands if isinstance(each, np.ndarray)]
     tensors = [tl.Placeholder(array.shape, array.dtype) for array in arrays]
 
-    def spliced(operands):
-        remaining = iter(operands)
+    def spliced(elements):
+        remaining = iter(elements)
         return [next(remaining) if isinstance(each, np.ndarray) else each for each in operands]
 
     def define():
