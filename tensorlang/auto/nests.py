@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections.abc import Mapping, Sequence
 from typing import cast
@@ -130,7 +131,9 @@ def _refined(group: Group) -> tuple[Group, int]:
 def _factor(group: Group, chosen: int) -> None:
     """Too few elements for the threads to share, so they share blocks of the reduction."""
     stage, summary, tile = group.root.stage, group.root.summary, group.root.price.tile
-    draft, sizes = Draft(stage, summary), group.steps.step
+    # The element loops stay plain, since both stages are shaped afresh.
+    parts = {axis: part for axis, part in summary.parts.items() if axis in stage.body.reduce_axes}
+    draft, sizes = Draft(stage, dataclasses.replace(summary, parts=parts)), group.steps.step
     axis = next(a for a in summary.reduced if sizes[a][chosen] < summary.axes[a].count)
     size = int(sizes[axis][chosen])
     if axis in tile.along:

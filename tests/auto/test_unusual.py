@@ -101,3 +101,11 @@ def test_the_blocks_of_a_very_long_contraction_are_added_in_runs():
     kernel = tl.build(tl.Compute((2, 200), lambda i, j: tl.sum(A[i, k] * B[k, j], k)))
     found = kernel(np.ones((2, 60_000), np.float32), np.full((60_000, 200), 0.1, np.float32))
     np.testing.assert_allclose(found, 6000, rtol=1e-5)
+
+
+def test_a_long_sum_whose_few_elements_are_divided_is_factored():
+    A = tl.Placeholder((200_000, 4))
+    k = along(A, 0)
+    out = tl.Compute((8,), lambda i: tl.sum(A[k, i // 2], k))
+    assert "rfactor" in steps(out)
+    assert_matches_evaluate(out, [A], [np.random.default_rng(0).random((200_000, 4), np.float32)])
