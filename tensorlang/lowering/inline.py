@@ -9,12 +9,25 @@ elements rather than doubling them at each stage.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import cast
 
 from tensorlang.errors import ScheduleError
 from tensorlang.ir import make
-from tensorlang.ir.expr import TRUE, Binary, Buffer, Call, Checked, Combiner, Expr, Int, Load, Op, Reduced
+from tensorlang.ir.expr import (
+    TRUE,
+    Binary,
+    Buffer,
+    Call,
+    Checked,
+    Combiner,
+    Expr,
+    Int,
+    Load,
+    Op,
+    Reduced,
+    Var,
+)
 from tensorlang.ir.linear import normal_form
 from tensorlang.ir.node import IRNode
 from tensorlang.ir.printer import label
@@ -77,8 +90,12 @@ def written_out(body: Body) -> Body:
         combiner, state = reduction.combiner, reduction.initial
         for point in itertools.product(*(range(cast(Int, extent).value) for extent in reduction.extents)):
             at = dict(zip(reduction.axes, map(Int, point), strict=True))
-            taken, *element = (substitute(part, at) for part in (reduction.condition, *reduction.values))
-            after = combined(combiner, state, element)
+            taken = substitute(reduction.condition, at)
+            element, results = (
+                tuple(_at_point(part, at, taken) for part in parts)
+                for parts in (reduction.values, combiner.results)
+            )
+            after = combined(combiner.replace(results=results), state, element)
             state = tuple(make.select(taken, new, old) for new, old in zip(after, state, strict=True))
         final = {Reduced(reduction, n): member for n, member in enumerate(state)}
         vars(body)["written_out"] = body.map(lambda value: replace_nodes(value, final))
@@ -100,8 +117,17 @@ def _fuse_product(step: Expr) -> Expr:
 
 
 def _instance(body: Body, read: Load) -> Expr:
-    """The producer's value at a read. Where the read may be out of range, so may the producer's own."""
-    masked = read.mask is not TRUE
+    """The producer's value at a read."""
+    value = _at_point(body.values[0], dict(zip(body.axes, read.indices, strict=True)), read.mask)
+    for index in read.indices:  # the formula may not use an index, but a bad one is still an error
+        if isinstance(index, Checked):
+            value = index.replace(value=value)
+    return value
+
+
+def _at_point(formula: Expr, point: Mapping[Var, Expr], is_real: Expr) -> Expr:
+    """It is evaluated even where the point is not real, and there its reads may be out of range."""
+    masked = is_real is not TRUE
 
     def adapt(node: IRNode) -> IRNode:
         match node:
@@ -109,12 +135,8 @@ def _instance(body: Body, read: Load) -> Expr:
                 indices = tuple(map(normal_form, given))
                 return Load(buffer, indices, in_range(indices, buffer.shape) if masked else mask)
             case Checked(_, ok) if masked:
-                return node.replace(ok=make.any_of([ok, make.negate(read.mask)]))
+                return node.replace(ok=make.any_of([ok, make.negate(is_real)]))
         return node
 
-    done: dict[IRNode, IRNode] = dict(zip(body.axes, read.indices, strict=True))
-    value = rewrite(body.values[0], adapt, done=done)
-    for index in read.indices:  # the formula may not use an index, but a bad one is still an error
-        if isinstance(index, Checked):
-            value = index.replace(value=value)
-    return value
+    done: dict[IRNode, IRNode] = dict(point.items())
+    return rewrite(formula, adapt, done=done)

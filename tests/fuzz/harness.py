@@ -7,6 +7,7 @@ import contextlib
 import ctypes
 import dataclasses
 import functools
+import itertools
 import math
 import mmap
 import zlib
@@ -18,6 +19,8 @@ import ml_dtypes  # noqa: F401 (it teaches NumPy the name "bfloat16")
 import numpy as np
 
 import tensorlang as tl
+from tensorlang.auto.scheduler import choose_steps
+from tensorlang.auto.setting import Choices
 from tensorlang.codegen import nest
 from tensorlang.codegen.compiler import compile_object
 from tensorlang.compiler.compile import load_function
@@ -66,8 +69,17 @@ def exclusive_or(a, b):
     return a ^ b
 
 
+def autoschedule_for(outputs, target, hints, machine, ranks):
+    """For other caches and cores, and with the lesser choices that `tl.tune` tries. `ranks` is dealt out."""
+    kinds = ("tile", "steps", "passes")
+    decisions = ["pipeline", *((kind, n) for n in range(40) for kind in kinds)]
+    choices = Choices(dict(zip(decisions, itertools.cycle(ranks))))
+    other = dataclasses.replace(resolve_target(target), **machine)
+    return choose_steps(tl.Schedule(outputs), hints, other, choices)
+
+
 def namespace(target):
-    known = {each.__name__: each for each in (whole, plus_zero, lowest_pair, exclusive_or)}
+    known = {each.__name__: each for each in (whole, plus_zero, lowest_pair, exclusive_or, autoschedule_for)}
     return known | {"tl": tl, "np": np, "target": target, "refused": contextlib.suppress(tl.ScheduleError)}
 
 
@@ -140,7 +152,7 @@ def _compare(kernel, schedule, inputs, dims, needed):
     outputs = list(schedule.outputs)
     expected = _attempt(tl.evaluate, outputs, dict(zip(inputs, arrays, strict=True)), sizes)
     if isinstance(expected, Exception):
-        given = [_fenced(array, at_end=True) for array in arrays]
+        given = [fenced(array, at_end=True) for array in arrays]
         found = kernel if isinstance(kernel, Exception) else _attempt(kernel, *given, sizes=sizes)
         if isinstance(found, Exception):
             return "both raise" if type(found) is type(expected) else _other_error(found, expected)
@@ -149,8 +161,8 @@ def _compare(kernel, schedule, inputs, dims, needed):
         raise Fault("no error", f"at {dims}, expected {expected!r}")
     expected = expected if isinstance(expected, tuple) else (expected,)
     for at_end in (True, False):
-        given = [_fenced(array, at_end) for array in arrays]
-        out = tuple(_fenced(np.full_like(array, _POISON), at_end) for array in expected)
+        given = [fenced(array, at_end) for array in arrays]
+        out = tuple(fenced(np.full_like(array, _POISON), at_end) for array in expected)
         if not at_end:  # an output that is an input as well gets the same result
             alike = (a for a in given if (a.shape, a.dtype) == (out[0].shape, out[0].dtype))
             out = (next(alike, out[0]), *out[1:])
@@ -203,7 +215,7 @@ _protect = ctypes.CDLL(None).mprotect
 _protect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
 
 
-def _fenced(array, at_end):
+def fenced(array, at_end):
     """A copy between two pages that allow no access, right against one of them."""
     page = mmap.PAGESIZE
     room = -(-array.nbytes // page) * page

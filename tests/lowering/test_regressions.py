@@ -6,8 +6,11 @@ import numpy as np
 import pytest
 
 import tensorlang as tl
+from tensorlang.ir.expr import TRUE, Load
 from tensorlang.ir.stmt import Let
+from tensorlang.ir.traverse import walk
 from tensorlang.lowering.statements import statements_in
+from tests.fuzz.harness import fenced
 from tests.samples import check
 
 
@@ -146,3 +149,22 @@ def test_a_window_on_one_element_keeps_the_check_of_its_index():
     assert kernel(np.int8([0, 0])).tolist() == [7, 7]
     with pytest.raises(tl.BoundsError):
         kernel(np.int8([0, 3]))
+
+
+def test_an_inlined_gather_reads_only_the_terms_that_it_takes():
+    X, i, tap = tl.Placeholder((3,), "int32"), tl.ReduceAxis(3), tl.ReduceAxis(4)
+    spread = tl.Scatter((10,), 3 * i + tap, X[i], [i, tap])
+    s = tl.Schedule(tl.Compute((10,), lambda x: spread[x] + 1))
+    s[spread].gather().inline()
+    kernel, x = tl.build(s), np.int32([1, 10, 100])
+    for at_end in (False, True):
+        assert kernel(fenced(x, at_end)).tolist() == [2, 2, 2, 12, 11, 11, 111, 101, 101, 101]
+    assert all(node.mask is not TRUE for node in walk(tl.lower(s).body) if isinstance(node, Load))
+
+
+def test_an_inlined_fold_may_use_its_axis_in_its_combiner():
+    X, W, k = tl.Placeholder((9,), "int32"), tl.Placeholder((3,), "int32"), tl.ReduceAxis(3)
+    fold = tl.Compute((7,), lambda i: tl.reduce(lambda a, b: a * W[k] + b, X[i + k], k, 1))
+    s = tl.Schedule(tl.Compute((7,), lambda i: fold[i] + 1))
+    s[fold].inline()
+    assert_right(s, {X: numbers(9), W: np.int32([2, 3, 5])})
