@@ -20,6 +20,13 @@ from tests.fuzz.schedules import Steps
 
 DEEP_SHARE = 0.04  # of programs with more stages, axes and steps, which take three times as long
 _PATIENCE = 120  # seconds, after which a program is taken to hang
+_HINTS = (0, 1, 2, 3, 7, 16, 100, 1000, 5000)
+_MACHINES = {
+    "l1_bytes": (256, 4 << 10, 48 << 10),
+    "l2_bytes": (2 << 10, 32 << 10, 2 << 20),
+    "l3_bytes": (4 << 10, 256 << 10, 256 << 20),
+    "cores": (1, 3, 8, 96),
+}
 _TARGETS = [name for name in ("x86-64", "avx2") if resolve_target(name).features <= host_target().features]
 
 
@@ -31,12 +38,21 @@ class Result(NamedTuple):
     seconds: float = 0.0
 
 
-def _generate(seed, deep_share, send):
+def _hinted_search(rng, runs):
+    """The scheduler plans for other sizes and CPUs than the kernel meets, so its blocks end in tails."""
+    hints = {name: rng.choice([*_HINTS, *_HINTS[-3:], size]) for name, size in runs[0].items()}
+    machine = {name: rng.choice(values) for name, values in _MACHINES.items() if rng.random() < 0.5}
+    ranks = [rng.choice([0, 0, 1, 1, 2, 3, 5, 7]) for _ in range(rng.choice([0, 7, 7]))]
+    return f"autoschedule_for(outputs, target, {hints}, {machine}, {ranks})"
+
+
+def _generate(seed, deep_share, hinted, send):
     rng = random.Random(seed)
-    is_automatic, deep = rng.random() < 0.06, rng.random() < deep_share
-    pipeline = Pipeline(rng, is_automatic and rng.random() < 0.12, deep)
+    is_automatic, deep = rng.random() < 0.06 or hinted, rng.random() < deep_share
+    pipeline = Pipeline(rng, is_automatic and rng.random() < (0.3 if hinted else 0.12), deep, hinted)
     target = rng.choice(["host"] * 4 + _TARGETS)
     start = "tl.autoschedule(outputs, target=target)" if is_automatic else "tl.Schedule(outputs)"
+    start = _hinted_search(rng, pipeline.runs) if hinted else start
     lines, names = [*pipeline.lines, f"s = {start}"], harness.namespace(target)
     watch = rng.choice([None, None, "unroll", "unroll", "memory"])
     case = harness.Case("\n".join(lines), pipeline.runs, target, watch, reprint=rng.random() < 0.1)
@@ -58,7 +74,7 @@ def _generate(seed, deep_share, send):
     return case, counts, names
 
 
-def _serve(connection, deep_share):
+def _serve(connection, deep_share, hinted):
     tl.set_num_threads(2)
     np.seterr(all="ignore")
     faulthandler.disable()  # a crash is reported by the parent
@@ -68,7 +84,8 @@ def _serve(connection, deep_share):
         job, start = connection.recv(), time.process_time()
         try:
             is_seed = isinstance(job, int)
-            case, counts, names = _generate(job, deep_share, connection.send) if is_seed else (job, [], None)
+            made = _generate(job, deep_share, hinted, connection.send) if is_seed else (job, [], None)
+            case, counts, names = made
             outcome, *runs = harness.check(case, names)
         except Exception as error:
             place = traceback.extract_tb(error.__traceback__)[-1].name
@@ -90,8 +107,8 @@ def _gist(refusal):
 class Worker:
     """Call it with a seed or a Case. It is forked, so it sees whatever a test has patched."""
 
-    def __init__(self, deep_share=DEEP_SHARE):
-        self.deep_share, self.process = deep_share, None
+    def __init__(self, deep_share=DEEP_SHARE, hinted=False):
+        self.options, self.process = (deep_share, hinted), None
 
     def __enter__(self):
         return self
@@ -106,7 +123,7 @@ class Worker:
         if not self.process:
             context = multiprocessing.get_context("fork")
             self.connection, theirs = context.Pipe()
-            self.process = context.Process(target=_serve, args=(theirs, self.deep_share), daemon=True)
+            self.process = context.Process(target=_serve, args=(theirs, *self.options), daemon=True)
             self.process.start()
             theirs.close()
         self.connection.send(job)

@@ -42,17 +42,18 @@ def element(tensor, indices):
 class Expressions:
     """`lines` define tensors, and `runs` give the Dims their values. A scope maps variables to extents."""
 
-    def __init__(self, rng, large, deep):
+    def __init__(self, rng, large, deep, hinted):
         self.rng, self.large, self.deep = rng, large, deep
         self.lines, self.tensors, self.unread, self.features = [], [], {}, set()
         self.numbers = itertools.count()
         self.most_points = 2_000_000 if large else 20_000 if deep else 5_000
         self.dtype = rng.choice(rng.choice([INTEGERS, FLOATS]))
-        self._choose_sizes()
+        self._choose_sizes(hinted)
 
-    def _choose_sizes(self):
+    def _choose_sizes(self, hinted):
         rng, sizes = self.rng, LARGE_SIZES if self.large else SIZES
         share = rng.choice([0, 0, 0.5, 1] if self.deep or self.large else [0, 0, 0, 0, 0.5, 1])
+        share = rng.choice([0, 0.5, 0.8, 1, 1]) if hinted else share
         dims = [name for name in "MNK" if self.chance(share)]
         static = {name: rng.choice(sizes[rng.choice([0, 3, 5, 5]) :]) for name in "MNK" if name not in dims}
         self.lines += [f"{name} = {size}" for name, size in static.items()]

@@ -6,9 +6,9 @@ _AXES = "ijkl"
 
 
 class Pipeline(Expressions):
-    def __init__(self, rng, large, deep):
-        """`large` asks for large sizes, and `deep` for more stages, axes and operations."""
-        super().__init__(rng, large, deep)
+    def __init__(self, rng, large, deep, hinted=False):
+        """`large` asks for large sizes, `deep` for more stages, axes and operations, `hinted` for Dims."""
+        super().__init__(rng, large, deep, hinted)
         self.placeholder(
             "A", self.shape(rng.choice([1, 2, 2, 2, 3 - large] if deep else [1, 1, 1, 2, 2])), self.dtype
         )

@@ -31,6 +31,16 @@ def test_random_programs_match_evaluate():
     assert {entry for heading, entry in report.counts if heading == "steps taken"} == PRIMITIVES
 
 
+def test_schedules_for_other_sizes_and_cpus_match_evaluate():
+    report = Report()
+    with Worker(hinted=True) as worker:
+        for seed in range(60):
+            report.add(seed, worker(seed))
+    faults = {seed: result.kind for seed, result in report.faults.items()}
+    assert not faults, "shrink one with: python -m tests.fuzz --hinted --programs 1 --seed SEED"
+    assert report.counts["schedules", "automatic"] == 60 and report.counts["runs", "equal"] > 100
+
+
 def skip_last_step(node):
     is_serial = isinstance(node, For) and node.kind is LoopKind.SERIAL
     return node.replace(extent=make.sub(node.extent, 1)) if is_serial else node
