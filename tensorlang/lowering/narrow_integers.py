@@ -190,7 +190,8 @@ class _Narrower:
                 return make.cast(dtype, answers[0])
             case Cast(dtype, inner) if _is_data(node) and dtype.bits == 64 and inner.dtype.is_float:
                 fits = _fitting(self.ranges(node), least_bits=32) == INT32
-                return make.cast(INT32 if fits else dtype, answers[0])
+                half = DType(dtype.kind, 32)  # an unsigned one saturates at 0
+                return make.cast(half if fits else dtype, answers[0])
             case Reduced(reduction) if work:
                 combiner = standard_combiner("sum", work)
                 value, start = (make.cast(work, each) for each in answers)

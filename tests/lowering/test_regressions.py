@@ -168,3 +168,10 @@ def test_an_inlined_fold_may_use_its_axis_in_its_combiner():
     s = tl.Schedule(tl.Compute((7,), lambda i: fold[i] + 1))
     s[fold].inline()
     assert_right(s, {X: numbers(9), W: np.int32([2, 3, 5])})
+
+
+@pytest.mark.parametrize(("dtype", "expected"), [("uint64", [1, 1, 4, 101]), ("int64", [-4, 1, 4, 101])])
+def test_a_narrowed_conversion_from_float_saturates_as_the_wide_one_does(dtype, expected):
+    X = tl.Placeholder((4,))
+    out = tl.Compute((4,), lambda i: tl.clip(X[i], -5, 100).astype(dtype) + 1)
+    assert tl.build(out)(np.float32([-7.5, np.nan, 3.5, 300])).tolist() == expected
