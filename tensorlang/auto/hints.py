@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from tensorlang.arith.numeric import is_index_arithmetic, value_at
 from tensorlang.ir.expr import Buffer, Expr, Int, Var
+from tensorlang.ir.types import MAX_SIZE
 
 _USUAL_ELEMENTS = 1 << 20  # large enough to need threads and blocks, and small enough to stay in the caches
 _LEAST_SIZE = 64
@@ -19,14 +20,21 @@ _IMAGE_SIDE, _SEQUENCE_LENGTH = 224, 128
 
 def usual_sizes(sizes: Iterable[Var], tensors: Iterable[Buffer], hints: Mapping[str, int]) -> dict[Var, int]:
     """A guess makes each tensor about as large as `_USUAL_ELEMENTS`, and no size small."""
-    guesses = dict.fromkeys(sizes, _USUAL_ELEMENTS)
+    guesses, tensors = dict.fromkeys(sizes, _USUAL_ELEMENTS), list(tensors)
     for buffer in tensors:
         unknown = [size for size in buffer.shape if size.variables]
         known = math.prod(max(size.value, 1) for size in buffer.shape if isinstance(size, Int))
         for var in (var for size in unknown for var in size.variables):
             share = round((_USUAL_ELEMENTS / known) ** (1 / len(unknown)))
             guesses[var] = min(guesses[var], max(share, _LEAST_SIZE))
-    return {var: hints.get(var.name, guess) for var, guess in guesses.items()}
+    usual = {var: hints.get(var.name, guess) for var, guess in guesses.items()}
+    for buffer in tensors:  # one that no memory holds would overflow the model's arithmetic
+        dims = [var for var in usual if any(var in size.variables for size in buffer.shape)]
+        while dims and usual_bytes(buffer, usual) > MAX_SIZE:
+            if usual[largest := max(dims, key=usual.__getitem__)] <= 1:
+                break
+            usual[largest] //= 2
+    return usual
 
 
 def small_sizes(sizes: Iterable[Var], hints: Mapping[str, int]) -> frozenset[Var]:

@@ -109,3 +109,12 @@ def test_a_long_sum_whose_few_elements_are_divided_is_factored():
     out = tl.Compute((8,), lambda i: tl.sum(A[k, i // 2], k))
     assert "rfactor" in steps(out)
     assert_matches_evaluate(out, [A], [np.random.default_rng(0).random((200_000, 4), np.float32)])
+
+
+@pytest.mark.parametrize(("rank", "hint"), [(14, None), (3, 1 << 40)])
+def test_usual_sizes_that_no_memory_holds_are_scaled_down(rank, hint):
+    X = tl.Placeholder(tuple(f"d{n}" for n in range(rank)))
+    axes = [along(X, n) for n in range(rank)]
+    sizes = {f"d{n}": hint for n in range(rank) if hint}
+    x = np.random.default_rng(0).random((3, *[1] * (rank - 2), 5), np.float32)
+    assert_matches_evaluate(tl.Compute((), lambda: tl.sum(X[tuple(axes)], axes)), [X], [x], sizes=sizes)
