@@ -7,7 +7,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from tensorlang.arith.numeric import is_index_arithmetic, value_at
-from tensorlang.ir.expr import Buffer, Expr, Int, Var
+from tensorlang.ir.expr import Binary, Buffer, Expr, Int, Op, Var
+from tensorlang.ir.traverse import walk
 from tensorlang.ir.types import MAX_SIZE
 
 _USUAL_ELEMENTS = 1 << 20  # large enough to need threads and blocks, and small enough to stay in the caches
@@ -25,7 +26,7 @@ def usual_sizes(sizes: Iterable[Var], tensors: Iterable[Buffer], hints: Mapping[
         unknown = [size for size in buffer.shape if size.variables]
         known = math.prod(max(size.value, 1) for size in buffer.shape if isinstance(size, Int))
         for var in (var for size in unknown for var in size.variables):
-            share = round((_USUAL_ELEMENTS / known) ** (1 / len(unknown)))
+            share = round((_USUAL_ELEMENTS / known) ** (1 / sum(map(_factors, unknown))))
             guesses[var] = min(guesses[var], max(share, _LEAST_SIZE))
     usual = {var: hints.get(var.name, guess) for var, guess in guesses.items()}
     for buffer in tensors:  # one that no memory holds would overflow the model's arithmetic
@@ -35,6 +36,12 @@ def usual_sizes(sizes: Iterable[Var], tensors: Iterable[Buffer], hints: Mapping[
                 break
             usual[largest] //= 2
     return usual
+
+
+def _factors(size: Expr) -> int:
+    """How many Dims are multiplied in it, as two are in the length of a flattened matrix."""
+    products = (node for node in walk(size) if isinstance(node, Binary) and node.op is Op.MUL)
+    return max((len(each.variables) for each in products if each.a.variables and each.b.variables), default=1)
 
 
 def small_sizes(sizes: Iterable[Var], hints: Mapping[str, int]) -> frozenset[Var]:

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import tensorlang as tl
+from tensorlang.auto.hints import usual_sizes
 from tensorlang.display.recomputation import elements_computed
 from tests.auto.programs import along, softmax, times_transposed
 from tests.auto.test_scheduler import assert_matches_evaluate, scratch_elements
@@ -118,3 +119,9 @@ def test_usual_sizes_that_no_memory_holds_are_scaled_down(rank, hint):
     sizes = {f"d{n}": hint for n in range(rank) if hint}
     x = np.random.default_rng(0).random((3, *[1] * (rank - 2), 5), np.float32)
     assert_matches_evaluate(tl.Compute((), lambda: tl.sum(X[tuple(axes)], axes)), [X], [x], sizes=sizes)
+
+
+def test_a_flattened_matrix_is_guessed_to_be_as_large_as_a_matrix():
+    M, N = tl.Dim("M"), tl.Dim("N")
+    schedule = tl.Schedule(tl.Compute((M * N,), lambda x: x // N + x % M))
+    assert list(usual_sizes(schedule.sizes(), schedule.tensors, {}).values()) == [1024, 1024]
