@@ -9,13 +9,15 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from tensorlang.auto import machine
 from tensorlang.auto.groups import Candidate, Group, Member, Region, member_of, own_region, region_needed
 from tensorlang.auto.normalize import LARGEST_STAGE, size_of
+from tensorlang.auto.operations import instructions_of
 from tensorlang.auto.setting import Setting
 from tensorlang.auto.steps import Steps, all_steps, can_factor
 from tensorlang.auto.summary import summarize
 from tensorlang.ir.expr import Buffer
-from tensorlang.lowering.inline import inline_reads, inline_stages
+from tensorlang.lowering.inline import inline_reads, inline_stages, written_out
 from tensorlang.schedule.body import Body
 from tensorlang.schedule.schedule import Schedule
 from tensorlang.schedule.stage import Stage
@@ -71,13 +73,17 @@ class _Searcher:
         self.groups: dict[tuple[Candidate, ...], Group] = {}
 
     def options(self, pipeline: Pipeline, stage: Stage) -> Iterator[Pipeline]:
-        body, alone = self.bodies[stage], self._candidate(None, stage)
-        assert alone
+        body = self.bodies[stage]
         readers = list(dict.fromkeys(r for buffer in body.buffers for r in pipeline.readers.get(buffer, ())))
         groups = list(dict.fromkeys(pipeline.groups[pipeline.roots[reader]] for reader in readers))
         if body.can_inline and not stage.is_output and (merged := self._inlined(groups, readers, stage)):
             inlined = pipeline._replace(inlined=(*pipeline.inlined, stage))
-            yield inlined.with_groups(merged).with_readers(body.reads, readers)
+            inlined = inlined.with_groups(merged).with_readers(body.reads, readers)
+            yield inlined
+            if inlined.cycles - pipeline.cycles < self._least_to_store(body):
+                return
+        alone = self._candidate(None, stage)
+        assert alone
         kept = pipeline.with_readers(body.reads, [stage])
         may_join = not stage.is_output and body.buffers[0] not in self.setting.constants
         if may_join and len(groups) == 1 and len(groups[0].members) < _MOST_MEMBERS:
@@ -85,6 +91,11 @@ class _Searcher:
             if math.isfinite(joined.cycles):
                 yield kept._replace(roots={**kept.roots, stage: joined.root.stage}).with_groups([joined])
         yield kept._replace(roots={**kept.roots, stage: stage}).with_groups([self._group((alone,))])
+
+    def _least_to_store(self, body: Body) -> float:
+        """Cycles that any other choice would add."""
+        target = self.setting.target
+        return self.setting.bytes(body.buffers[0]) / target.vector_bytes * machine.STORE / target.cores
 
     def _inlined(self, groups: Sequence[Group], readers: Sequence[Stage], stage: Stage) -> list[Group] | None:
         merged = []
@@ -112,13 +123,11 @@ class _Searcher:
 
     def _is_wasteful(self, reader: Candidate, stage: Stage) -> bool:
         """Whether it would repeat far more arithmetic than a trip to memory costs."""
-        alone = self.candidates[None, stage]
-        assert alone
-        summary, host = alone.summary, reader.summary
-        each = summary.operations.instructions * summary.points(summary.reduced)
-        reads = [a for a in host.accesses if a.buffer is summary.body.buffers[0]]
-        uses = sum(access.count * host.points(access.axes) for access in reads)
-        return each * (uses / summary.points(summary.elements) - 1) > _MOST_REPEATED
+        body, host = written_out(self.bodies[stage]), reader.summary
+        (buffer,) = body.buffers
+        uses = sum(a.count * host.points(a.axes) for a in host.accesses if a.buffer is buffer)
+        repeats = uses * buffer.dtype.itemsize / self.setting.bytes(buffer)
+        return repeats > 1 and instructions_of(body) * (repeats - 1) > _MOST_REPEATED
 
     def _group(self, candidates: tuple[Candidate, ...]) -> Group:
         if candidates not in self.groups:

@@ -20,6 +20,7 @@ from tensorlang.schedule.stage import Stage
 
 _SHARED_WAITS = 0.6  # one member reads while what another wrote is still on its way
 _PLAIN = 1.2
+_BORDERED_STRIPS = 0.25
 _ONCE = 0.01  # the weight of work that is done as the kernel is loaded
 
 
@@ -134,6 +135,9 @@ def member_of(steps: Steps, candidate: Candidate, region: Region) -> Member:
         has_window = has_window | (sum(step[axis] < 0.99 * held[axis] - 0.01 for axis in held) > 0)
     price = candidate.price if steps.task is steps.step else candidate.price_in_steps
     cost = stage_cost(summary, price, steps, step, task)
+    # In a strip of a row, the borders lie at places that only the running code knows.
+    strips = sum(held[a] < summary.axes[a].count for a in price.tile.along if a in summary.borders)
+    cost = cost._replace(core=cost.core * (1 + _BORDERED_STRIPS * (strips > 0)))
     if task is not held:  # without a window, each step computes all that it needs
         repeats = np.where(slides, 1, per_task)
         for axis in held:

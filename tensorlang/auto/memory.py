@@ -15,6 +15,7 @@ from tensorlang.ir.definition import Input
 from tensorlang.ir.expr import FALSE, Buffer
 from tensorlang.lang.tensor import Tensor
 from tensorlang.schedule.stage import Stage
+from tensorlang.target import CACHE_LINE
 
 _NEAR_BYTES = 1024  # what arrives while memory answers one request
 
@@ -82,7 +83,8 @@ def _fetch(placed: Placed, buffer: Buffer, distance: int) -> None:
         loops is reducing or not reducing
     )
     is_bounded = not any(each.subscript.wraps or each.subscript.irregular for each in accesses[0].dimensions)
-    if is_last and is_bounded and accesses[0].strides.get(tile.along[0]) == 1:
+    is_light = not accesses[0].borders and tile.lanes * buffer.dtype.itemsize <= 4 * CACHE_LINE
+    if is_last and is_bounded and is_light and accesses[0].strides.get(tile.along[0]) == 1:
         stage.prefetch(
             Tensor(buffer), loops[-1].handle, math.ceil(distance / buffer.dtype.itemsize / tile.lanes)
         )

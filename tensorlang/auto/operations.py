@@ -52,10 +52,6 @@ class Operations(NamedTuple):
     as_values: frozenset[Var]  # the axes that it computes with, outside any subscript
     guarded: frozenset[Var]  # those that it chooses by
 
-    @property
-    def instructions(self) -> float:
-        return sum(sum(each.values()) for each in self.counts.values())
-
 
 def lane_bytes(dtype: DType) -> int:
     return 4 if dtype.is_quantized or (dtype.is_float and dtype.bits < 32) else dtype.itemsize
@@ -121,6 +117,13 @@ def count_operations(body: Body, step: Sequence[Expr], target: Target) -> Operat
         frozenset(as_values),
         frozenset(guarded),
     )
+
+
+def instructions_of(body: Body) -> float:
+    """Roughly, for one element of a body with no reduction. Each read but the first counts too."""
+    nodes = postorder(body.values, operands, _is_data)
+    arithmetic = sum(_instructions(node) for node in nodes if not isinstance(node, Select))
+    return arithmetic + max(len(body.loads) - 1, 0) / 2
 
 
 def one_step(body: Body) -> tuple[Expr, ...]:

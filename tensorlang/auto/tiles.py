@@ -45,7 +45,8 @@ def tiles_in(summary: Summary, tile: Tile, box: Box, axes: list[Var]) -> Count:
 
 
 def _excess(tiles: Count, unit: float) -> Count:
-    return 0.6 * np.ceil(tiles / unit - 1e-9) * unit + 0.4 * np.ceil(tiles - 1e-9) - tiles
+    ceil = np.ceil if isinstance(tiles, np.ndarray) else math.ceil  # NumPy is slow on one number
+    return 0.6 * ceil(tiles / unit - 1e-9) * unit + 0.4 * ceil(tiles - 1e-9) - tiles
 
 
 def _native_lanes(summary: Summary, along: tuple[Var, ...]) -> int:
@@ -213,7 +214,9 @@ def _larger_tiles(summary: Summary, least: Tile, widths: list[int]) -> Iterator[
         )
         accumulators = copies * max(lanes * summary.state_bytes / target.vector_bytes, 1) * is_loop
         for rows in (2, 3, 4, 5, 6, 8) if is_loop else (2, 4, 8, 16) if is_transposed else (2, 4):
-            if rows <= summary.axes[axis].count and rows * accumulators < target.vector_registers:
+            fits = rows <= summary.axes[axis].count and rows * accumulators < target.vector_registers
+            is_small = 0 < 3 * rows * accumulators < target.vector_registers <= 4 * summary.axes[axis].count
+            if fits and not (is_small and lanes < widths[-1] and rows != 4):
                 yield Tile(along, lanes, {**least.unrolled, axis: rows})
 
 

@@ -142,7 +142,9 @@ def pass_costs(
     always = transposed | {buffer: axis for buffer, axis in scattered.items() if buffer in constants}
     optional = [buffer for buffer in scattered if buffer not in constants][:2]
     boxes = _boxes(summary, tile, step, task)
-    prints = {access: [footprint(access, box) for box, _ in boxes] for access in summary.accesses}
+    distinct = {id(box): box for box, _ in boxes}
+    found = {access: {n: footprint(access, box) for n, box in distinct.items()} for access in summary.accesses}
+    prints = {access: [each[id(box)] for box, _ in boxes] for access, each in found.items()}
     for count in range(len(optional) + 1):
         for chosen in itertools.combinations(optional, count):
             panels = always | {buffer: scattered[buffer] for buffer in chosen}

@@ -22,7 +22,7 @@ from tensorlang.ir import make
 from tensorlang.ir.expr import COMPARISONS, Binary, Expr, Op, Select, Var
 from tensorlang.ir.linear import Linear
 from tensorlang.ir.node import IRNode
-from tensorlang.ir.stmt import For, If, Let, LoopKind, Prefetch, Stmt, block
+from tensorlang.ir.stmt import For, If, Let, LoopKind, Prefetch, Stmt, Store, block, statements_of
 from tensorlang.ir.traverse import postorder
 from tensorlang.ir.types import BOOL, INDEX
 from tensorlang.lowering.borders import (
@@ -162,7 +162,13 @@ def _steady_conditions(
     """Forms in the loop's variable and outer ones, none of them negative in its steady part."""
     found: dict[Linear, None] = {}
     top = _Place(inside, sample, {}, frozenset(), frozenset({loop.var}), taps)
-    for condition, place in _conditions_in(loop.body, top, loop.var):
+    # What only sets up its long inner loops runs too seldom to be worth a copy of them.
+    inner = [each for each in statements_in(loop.body) if isinstance(each, For) and each.kind is LoopKind.SERIAL]
+    has_long_loops = any(not _steps(each, inside) for each in inner if each.var not in taps)
+    setup = [each for each in statements_of(loop.body) if has_long_loops and isinstance(each, Let | Store)]
+    hidden = frozenset(each.var for each in setup if isinstance(each, Let))
+    body = block(each for each in statements_of(loop.body) if each not in setup)
+    for condition, place in _conditions_in(body, replace(top, hidden=hidden), loop.var):
         if not condition.mentions(place.hidden) and (low := _least(condition, inside, place.short)):
             found.update(dict.fromkeys(map(tighten, least_of(low))))
     forms: list[Linear] = []
