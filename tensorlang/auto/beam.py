@@ -22,7 +22,7 @@ from tensorlang.schedule.body import Body
 from tensorlang.schedule.schedule import Schedule
 from tensorlang.schedule.stage import Stage
 
-_BUDGET = 48  # pipelines that are extended, in all
+_BUDGET = 36  # pipelines that are extended, in all
 _WIDEST = 4
 _MOST_MEMBERS = 16  # bounds inference takes longer with each
 _MOST_REPEATED = 48  # instructions for each element; inlining that repeats more is not even priced
@@ -78,10 +78,10 @@ class _Searcher:
         groups = list(dict.fromkeys(pipeline.groups[pipeline.roots[reader]] for reader in readers))
         if body.can_inline and not stage.is_output and (merged := self._inlined(groups, readers, stage)):
             inlined = pipeline._replace(inlined=(*pipeline.inlined, stage))
-            inlined = inlined.with_groups(merged).with_readers(body.reads, readers)
-            yield inlined
-            if inlined.cycles - pipeline.cycles < self._least_to_store(body):
-                return
+            yield inlined.with_groups(merged).with_readers(body.reads, readers)
+            added = sum(new.least_core - old.least_core for old, new in zip(groups, merged, strict=True))
+            if added < self.setting.bytes(body.buffers[0]) / self.setting.target.vector_bytes * machine.STORE:
+                return  # any other choice would take longer just to store it
         alone = self._candidate(None, stage)
         assert alone
         kept = pipeline.with_readers(body.reads, [stage])
@@ -91,11 +91,6 @@ class _Searcher:
             if math.isfinite(joined.cycles):
                 yield kept._replace(roots={**kept.roots, stage: joined.root.stage}).with_groups([joined])
         yield kept._replace(roots={**kept.roots, stage: stage}).with_groups([self._group((alone,))])
-
-    def _least_to_store(self, body: Body) -> float:
-        """Cycles that any other choice would add."""
-        target = self.setting.target
-        return self.setting.bytes(body.buffers[0]) / target.vector_bytes * machine.STORE / target.cores
 
     def _inlined(self, groups: Sequence[Group], readers: Sequence[Stage], stage: Stage) -> list[Group] | None:
         merged = []

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from tensorlang.auto import machine
-from tensorlang.auto.summary import Access, Role, Summary
+from tensorlang.auto.summary import Access, Dimension, Role, Summary
 from tensorlang.ir.expr import Buffer, Var
 
 _WIDEST_INTERLEAVE = 7
@@ -125,13 +125,13 @@ class _Pricer:
         for access in summary.accesses:
             self._access(access, access.buffer in packed)
         elements = self.copies(frozenset(summary.elements))
-        accumulators = elements * self.registers(summary.state_bytes) if self.reducing else 0
+        accumulators = elements * self.registers(summary.state_bytes) if summary.reduced else 0
         self._spill(accumulators)
         if self.along & self.reducing:  # the lanes are combined, by halves
             rounds = math.log2(tile.lanes / self.registers(summary.state_bytes) * 2)
             self.finish.shuffles += elements * rounds * math.ceil(summary.state_bytes / 4)
             self.finish.arithmetic += (accumulators + elements * rounds) * max(operations.carried / 3, 1)
-        self.finish.arithmetic += accumulators
+        self.finish.arithmetic += accumulators * bool(self.reducing)
         size = step.instructions
         limits = step.cycles() | {"latency": self._latency(size)}
         cycles = _together(limits) * self._borders()
@@ -176,8 +176,8 @@ class _Pricer:
 
     def _spill(self, accumulators: float) -> None:
         summary, tile = self.summary, self.tile
-        live = max(summary.operations.live_bytes - summary.state_bytes * bool(self.reducing), 0)
-        if len(tile.unrolled) > 0 and self.reducing and self.shared:
+        live = max(summary.operations.live_bytes - summary.state_bytes, 0)
+        if tile.unrolled and summary.reduced and self.shared:
             live = max(live - 2 * summary.operations.widest, 0)  # its operands are among the shared
         # LLVM finishes some of a wide vector's registers before it begins others.
         widest = summary.operations.widest
@@ -205,6 +205,9 @@ class _Pricer:
                 guards = summary.operations.at_borders * reads / self.step.instructions
                 slower += min(max(width, 2 * tile.unrolled.get(axis, 1)) / count, 1) * min(guards, 2)
         return slower
+
+    def _moving(self, access: Access) -> list[Dimension]:
+        return [each for each in access.dimensions if not self.along.isdisjoint(each.subscript.axes)]
 
     def _resamples(self, access: Access) -> bool:
         """Whether one subscript follows the vector's axis by a scale, so that lanes read near each other."""
@@ -267,7 +270,9 @@ class _Pricer:
             return (registers, registers) if abs(stride) <= 1 else gathered
         if abs(stride) <= 1:
             # A vector that starts anywhere often straddles two cache lines.
-            return registers * (1.25 if access.dimensions[-1].span > 1 else 1), registers * (stride < 0)
+            is_shifted = any(each.span > 1 or len(each.subscript.slopes) > 1 for each in self._moving(access))
+            straddles = is_shifted * tile.lanes * itemsize / registers / self.target.vector_bytes
+            return registers * (1 + straddles), registers * (stride < 0)
         beside: float = math.prod(
             n for a, n in tile.unrolled.items() if 0 < abs(access.strides.get(a, 0)) < abs(stride)
         )

@@ -201,6 +201,10 @@ class Group:
         # Sets of axes come in any order, and the last bits of a product must not break a tie.
         return Estimate(core, traffic, work, elapsed.astype(np.float32))
 
+    @property
+    def least_core(self) -> float:
+        return sum(member.candidate.tiles[0][0] for member in self.members)
+
     @functools.cached_property
     def cycles(self) -> float:
         summary = self.root.summary

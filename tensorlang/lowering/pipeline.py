@@ -79,7 +79,7 @@ PASSES: dict[str, Callable[[Stmt, Simplifier, Target], Stmt]] = {
     "unroll": lambda body, known, target: known.statement(unroll_loops(body)),
     "math": lambda body, known, target: expand_math(body, target),
     "flatten": lambda body, known, target: flatten_accesses(body, known),
-    "vectorize": lambda body, known, target: vectorize_loops(body, known),
+    "vectorize": lambda body, known, target: vectorize_loops(body, known, target),
     "shuffles": lambda body, known, target: shuffle_accesses(body),
     "memory": lambda body, known, target: plan_memory(body),
 }

@@ -3,7 +3,7 @@
     vectorize[4] for (i, 0, n) { B[i] = A[i] * 2 }    becomes
     B[ramp(0, 1, 4) if lane < n] = A[ramp(0, 1, 4) if lane < n] * 2
 
-A constant extent needs no mask. Neither does a read whose idle lanes still lie inside the buffer.
+A constant extent seldom needs a mask. Nor does a read whose idle lanes still lie inside the buffer.
 """
 
 from __future__ import annotations
@@ -35,10 +35,12 @@ from tensorlang.ir.node import IRNode
 from tensorlang.ir.stmt import NOTHING, Allocate, Assert, Block, For, If, Let, LoopKind, Stmt, Store, block
 from tensorlang.ir.traverse import rewrite, substitute, walk
 from tensorlang.ir.types import FLOAT64, INDEX, INT16, INT32, INT64
+from tensorlang.lowering.rows import accesses_in
 from tensorlang.lowering.statements import map_nested, map_operands
+from tensorlang.target import Target
 
 
-def vectorize_loops(body: Stmt, known: Simplifier) -> Stmt:
+def vectorize_loops(body: Stmt, known: Simplifier, target: Target) -> Stmt:
     private: set[Buffer] = set()  # scratch that no other thread touches
     has_reductions = any(isinstance(node, Reduced) for node in walk(body))
 
@@ -48,7 +50,7 @@ def vectorize_loops(body: Stmt, known: Simplifier) -> Stmt:
             case Allocate(buffer):
                 private.add(buffer)
             case For(kind=LoopKind.VECTORIZE):
-                return _vectorize(statement, known, private)
+                return _vectorize(statement, known, private, target)
             case For(kind=LoopKind.PARALLEL):
                 shared, private = private, set()
                 threaded = map_nested(statement, known, visit)
@@ -61,9 +63,10 @@ def vectorize_loops(body: Stmt, known: Simplifier) -> Stmt:
     return visit(body, known)
 
 
-def _vectorize(loop: For, known: Simplifier, private: set[Buffer]) -> Stmt:
+def _vectorize(loop: For, known: Simplifier, private: set[Buffer], target: Target) -> Stmt:
     count = int(min(loop.width, known.facts.greatest(Linear.of(loop.extent))))
-    if count > 1 and not isinstance(loop.extent, Int):  # under a mask, whole registers are cheapest
+    is_masked = not isinstance(loop.extent, Int) or (count.bit_count() > 2 and _masks_well(loop, target))
+    if count > 1 and is_masked:  # under a mask, whole registers are cheapest
         count = min(loop.width, 1 << (count - 1).bit_length())
     if count <= 1:
         body = substitute(loop.body, {loop.var: make.ZERO}) if count == 1 else NOTHING
@@ -74,6 +77,15 @@ def _vectorize(loop: For, known: Simplifier, private: set[Buffer]) -> Stmt:
             loop.body, TRUE if is_full else lanes.widen(make.lt(loop.var, loop.extent), TRUE)
         )
     return body if known.facts.least(Linear.of(loop.extent)) >= 1 else If(make.ge(loop.extent, 1), body)
+
+
+def _masks_well(loop: For, target: Target) -> bool:
+    """If so, a tail of 15 is one masked access, and not one each of 8, 4, 2 and 1."""
+    moving = (access for access in accesses_in(loop.body) if loop.var in access.indices[0].variables)
+    return all(
+        Linear.of(each.indices[0]).slope(loop.var) == 1 and target.masks_natively(each.buffer.dtype.itemsize)
+        for each in moving
+    )
 
 
 def _fold_lanes(node: IRNode, known: Simplifier) -> IRNode:
