@@ -179,9 +179,9 @@ class _Pricer:
         live = max(summary.operations.live_bytes - summary.state_bytes, 0)
         if tile.unrolled and summary.reduced and self.shared:
             live = max(live - 2 * summary.operations.widest, 0)  # its operands are among the shared
-        # LLVM finishes some of a wide vector's registers before it begins others.
+        # In a loop of a few instructions, LLVM finishes some of a wide vector's registers before others.
         widest = summary.operations.widest
-        needed = accumulators + self.shared + max(live / widest, 1) * self.registers(widest) ** 0.7
+        needed = accumulators + self.shared + max(live / widest, 1) * self.registers(widest) ** (0.7 if self.reducing else 1)
         if (excess := needed - self.target.vector_registers) > 0:
             reloads = self.copies(frozenset(summary.elements)) ** 0.5
             self.step.loads += excess * reloads

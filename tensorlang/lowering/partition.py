@@ -19,7 +19,7 @@ from tensorlang.arith.interval import Interval, Intervals
 from tensorlang.arith.numeric import is_index_arithmetic, value_at
 from tensorlang.arith.simplify import Simplifier
 from tensorlang.ir import make
-from tensorlang.ir.expr import COMPARISONS, Binary, Expr, Op, Select, Var
+from tensorlang.ir.expr import COMPARISONS, Binary, Expr, Int, Op, Select, Var
 from tensorlang.ir.linear import Linear
 from tensorlang.ir.node import IRNode
 from tensorlang.ir.stmt import For, If, Let, LoopKind, Prefetch, Stmt, Store, block, statements_of
@@ -260,7 +260,9 @@ def _likely_conditions(
             continue
         elif node.op is Op.MOD and Linear.of(node.a).slope(var):
             whole, divisor = Linear.of(node.a), Linear.of(node.b)
-            if 0 <= sample.of(node.a) < sample.of(node.b):
+            if sample.of(node.b) <= sample.of(node.a) and isinstance(node.b, Int) and node.b.value > 2 * _SHORT:
+                whole -= divisor  # the normal form of (x - 1) % 100 is (x + 99) % 100
+            if 0 <= sample.of(whole.expr()) < sample.of(node.b):
                 yield from (whole, divisor - whole - 1)
         elif node.op in (Op.MIN, Op.MAX):
             for a, b in itertools.combinations(
