@@ -235,6 +235,9 @@ class _Pricer:
         if access.buffer is self.summary.body.previous and self.innermost in tile.unrolled:
             copies = access.count  # the others are the values that it has just stored
         slots.shuffles += copies * shuffles
+        if not access.is_store and (conversion := self.summary.operations.conversions.get(access.buffer)):
+            count, width = conversion
+            slots.arithmetic += copies * count * (1 if self.along.isdisjoint(axes) else self.registers(width))
         slots.stores += copies * moves * access.is_store
         slots.loads += copies * moves * (is_scatter or not access.is_store)
         uses = access.count * self.copies(frozenset(self.summary.axes))

@@ -42,6 +42,7 @@ _FUNCTION_VALUES = 3  # that are live inside one
 
 class Operations(NamedTuple):
     counts: dict[frozenset[Var], dict[int, float]]  # by the axes that they vary with, and by bytes in a lane
+    conversions: dict[Buffer, tuple[float, int]]  # those for each read of a buffer, and their bytes in a lane
     on_indices: dict[frozenset[Var], float]  # what is left of index arithmetic away from the borders
     at_borders: int  # the clamps and guards that only they need
     logic: int  # operations on masks
@@ -67,6 +68,7 @@ def count_operations(body: Body, step: Sequence[Expr], target: Target) -> Operat
     fused = {child for node in nodes if (child := _fused_product(node, target)) and uses[child] == 1}
     counts: dict[frozenset[Var], dict[int, float]] = defaultdict(lambda: defaultdict(float))
     on_indices: dict[frozenset[Var], float] = defaultdict(float)
+    conversions: dict[Buffer, tuple[float, int]] = {}
     widths: dict[IRNode, int] = {}
     ready: dict[IRNode, float] = {}
     carried: dict[IRNode, float] = dict.fromkeys(state, 0.0)
@@ -92,7 +94,10 @@ def count_operations(body: Body, step: Sequence[Expr], target: Target) -> Operat
             as_values |= node.variables
         if count:
             wider = max(width, *(widths[part] for part in parts)) if _converts(node) else width
-            counts[every_axis if node.variables.intersection(state) else node.variables][wider] += count
+            if isinstance(node, Cast) and isinstance(node.value, Load):  # steps that share the read share this
+                conversions[node.value.buffer] = count, wider
+            else:
+                counts[every_axis if node.variables.intersection(state) else node.variables][wider] += count
         delay = _latency(node, count)
         ready[node] = delay + max((ready[part] for part in parts), default=0)
         if chains := [carried[part] for part in parts if part in carried]:
@@ -105,15 +110,17 @@ def count_operations(body: Body, step: Sequence[Expr], target: Target) -> Operat
         for part in parts:
             uses[part] -= 1
             live -= widths[part] * (not uses[part] and _is_data(part) and bool(part.variables))
+    looped = (width for axes, each in counts.items() if not repeated or axes & repeated for width in each)
     return Operations(
         counts,
+        conversions,
         on_indices,
         at_borders,
         sum(isinstance(n, Binary) and n.a.dtype == BOOL and n.reads_memory for n in nodes),
         max(ready.values()),
         max(carried.values(), default=0),
         most_live,
-        max((w for axes, each in counts.items() if not repeated or axes & repeated for w in each), default=1),
+        max([1, *looped, *(width for _, width in conversions.values())]),
         frozenset(as_values),
         frozenset(guarded),
     )

@@ -21,6 +21,7 @@ from tensorlang.auto.tiles import TRANSPOSED_COPY, Box, Count, core_cycles, tile
 from tensorlang.ir.expr import Buffer, Var
 from tensorlang.target import CACHE_LINE, Target
 
+_ALONE = 0.3  # how much slower one run is fetched than several side by side
 _DEPTHS = (8, 16, 32, 128, 256, 512)  # steps of a reduction in one pass
 
 
@@ -205,6 +206,7 @@ def _cost(
         reading = priced.accumulators * (machine.LOAD + machine.ARITHMETIC) + machine.LOOP_ENTRY / 3
         core = core + (passes - 1) * tiles * reading
     core = (core + steps_in_task * machine.LOOP_ENTRY / 4) * steps.tasks
+    runs_at_once = sum(a.copies(priced.tile.unrolled) for a in prints if a.axes.intersection(priced.tile.along)) or 1
     fetched: dict[Buffer, Array] = {}
     touched: dict[Buffer, Array] = {}
     occupied: list[Count] = [0] * len(boxes)
@@ -233,7 +235,7 @@ def _cost(
         cycles = (
             _fetching(summary, access, sizes[-1].bytes * steps.tasks, sizes[-2].bytes, source_run) * weight
         )
-        fetched[buffer] = np.maximum(fetched.get(buffer, 0), cycles)
+        fetched[buffer] = np.maximum(fetched.get(buffer, 0), cycles * (1 + _ALONE / runs_at_once))
         touched[buffer] = np.maximum(touched.get(buffer, 0), sizes[-2].bytes)
     refetched: Count = 0
     for held, (size, runs) in zip(occupied, again, strict=False):
