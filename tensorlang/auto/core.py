@@ -181,7 +181,11 @@ class _Pricer:
             live = max(live - 2 * summary.operations.widest, 0)  # its operands are among the shared
         # In a loop of a few instructions, LLVM finishes some of a wide vector's registers before others.
         widest = summary.operations.widest
-        needed = accumulators + self.shared + max(live / widest, 1) * self.registers(widest) ** (0.7 if self.reducing else 1)
+        needed = (
+            accumulators
+            + self.shared
+            + max(live / widest, 1) * self.registers(widest) ** (0.7 if self.reducing else 1)
+        )
         if (excess := needed - self.target.vector_registers) > 0:
             reloads = self.copies(frozenset(summary.elements)) ** 0.5
             self.step.loads += excess * reloads

@@ -191,7 +191,9 @@ class Group:
             together = overlapped(core, _SHARED_WAITS * traffic + near)
             long_turns = traffic / (traffic + steps.count * 2 * machine.LEVELS[-1].run)
             is_strip = sum(steps.step[a] < steps.axes[a].count for a in self.members[0].price.tile.along) > 0
-            long_turns = np.where(is_strip & (len(root.elements) > 1), 1, long_turns)  # each piece starts cold
+            long_turns = np.where(
+                is_strip & (len(root.elements) > 1), 1, long_turns
+            )  # each piece starts cold
             work = together + np.maximum(apart + near / 2 - together, 0) * long_turns
         elapsed = steps.elapsed(work) * steps.doubt
         if inside:  # in a single step, the members might as well be at the root

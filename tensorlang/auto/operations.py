@@ -94,7 +94,9 @@ def count_operations(body: Body, step: Sequence[Expr], target: Target) -> Operat
             as_values |= node.variables
         if count:
             wider = max(width, *(widths[part] for part in parts)) if _converts(node) else width
-            if isinstance(node, Cast) and isinstance(node.value, Load):  # steps that share the read share this
+            if isinstance(node, Cast) and isinstance(
+                node.value, Load
+            ):  # steps that share the read share this
                 conversions[node.value.buffer] = count, wider
             else:
                 counts[every_axis if node.variables.intersection(state) else node.variables][wider] += count

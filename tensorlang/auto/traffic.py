@@ -144,7 +144,9 @@ def pass_costs(
     optional = [buffer for buffer in scattered if buffer not in constants][:2]
     boxes = _boxes(summary, tile, step, task)
     distinct = {id(box): box for box, _ in boxes}
-    found = {access: {n: footprint(access, box) for n, box in distinct.items()} for access in summary.accesses}
+    found = {
+        access: {n: footprint(access, box) for n, box in distinct.items()} for access in summary.accesses
+    }
     prints = {access: [each[id(box)] for box, _ in boxes] for access, each in found.items()}
     for count in range(len(optional) + 1):
         for chosen in itertools.combinations(optional, count):
@@ -206,7 +208,9 @@ def _cost(
         reading = priced.accumulators * (machine.LOAD + machine.ARITHMETIC) + machine.LOOP_ENTRY / 3
         core = core + (passes - 1) * tiles * reading
     core = (core + steps_in_task * machine.LOOP_ENTRY / 4) * steps.tasks
-    runs_at_once = sum(a.copies(priced.tile.unrolled) for a in prints if a.axes.intersection(priced.tile.along)) or 1
+    runs_at_once = (
+        sum(a.copies(priced.tile.unrolled) for a in prints if a.axes.intersection(priced.tile.along)) or 1
+    )
     fetched: dict[Buffer, Array] = {}
     touched: dict[Buffer, Array] = {}
     occupied: list[Count] = [0] * len(boxes)

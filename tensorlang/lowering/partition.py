@@ -163,7 +163,9 @@ def _steady_conditions(
     found: dict[Linear, None] = {}
     top = _Place(inside, sample, {}, frozenset(), frozenset({loop.var}), taps)
     # What only sets up its long inner loops runs too seldom to be worth a copy of them.
-    inner = [each for each in statements_in(loop.body) if isinstance(each, For) and each.kind is LoopKind.SERIAL]
+    inner = [
+        each for each in statements_in(loop.body) if isinstance(each, For) and each.kind is LoopKind.SERIAL
+    ]
     has_long_loops = any(not _steps(each, inside) for each in inner if each.var not in taps)
     setup = [each for each in statements_of(loop.body) if has_long_loops and isinstance(each, Let | Store)]
     hidden = frozenset(each.var for each in setup if isinstance(each, Let))
@@ -260,7 +262,11 @@ def _likely_conditions(
             continue
         elif node.op is Op.MOD and Linear.of(node.a).slope(var):
             whole, divisor = Linear.of(node.a), Linear.of(node.b)
-            if sample.of(node.b) <= sample.of(node.a) and isinstance(node.b, Int) and node.b.value > 2 * _SHORT:
+            if (
+                sample.of(node.b) <= sample.of(node.a)
+                and isinstance(node.b, Int)
+                and node.b.value > 2 * _SHORT
+            ):
                 whole -= divisor  # the normal form of (x - 1) % 100 is (x + 99) % 100
             if 0 <= sample.of(whole.expr()) < sample.of(node.b):
                 yield from (whole, divisor - whole - 1)
