@@ -79,7 +79,7 @@ def operator(job: Job) -> Call:
 def time_build(entry: Entry) -> float:
     """Seconds from definition to callable with the cache off, in a fork of a process that only imports."""
     for module in pkgutil.walk_packages(tl.__path__, "tensorlang."):
-        if not module.name.startswith("tensorlang.onnx"):  # it has a dependency of its own
+        if not module.name.startswith(("tensorlang.onnx", "tensorlang.display")):  # they need extras
             importlib.import_module(module.name)
     with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as child:
         return child.submit(_build_once, entry).result()

@@ -17,7 +17,7 @@ _WIDE_BORDER = 32
 _NONE: frozenset[Var] = frozenset()
 
 
-class Subscript(NamedTuple):
+class IndexForm(NamedTuple):
     slopes: Mapping[Var, float]  # on average, so `x // 2` has 0.5 and `x % 2` has none
     middle: float  # its value in the middle of the stage
     spread: float = 0  # how far it strays from those slopes
@@ -30,15 +30,15 @@ class Subscript(NamedTuple):
     def axes(self) -> frozenset[Var]:
         return self.uneven.union(self.slopes, self.irregular)
 
-    def scaled(self, factor: float) -> Subscript:
+    def scaled(self, factor: float) -> IndexForm:
         slopes = {axis: slope * factor for axis, slope in self.slopes.items() if factor}
-        return Subscript(slopes, self.middle * factor, self.spread * abs(factor), *self[3:])
+        return IndexForm(slopes, self.middle * factor, self.spread * abs(factor), *self[3:])
 
-    def plus(self, other: Subscript) -> Subscript:
+    def plus(self, other: IndexForm) -> IndexForm:
         slopes = dict(self.slopes)
         for axis, slope in other.slopes.items():
             slopes[axis] = slopes.get(axis, 0) + slope
-        return Subscript(
+        return IndexForm(
             {axis: slope for axis, slope in slopes.items() if slope},
             self.middle + other.middle,
             self.spread + other.spread,
@@ -55,10 +55,10 @@ class Interior:
     def __init__(self, counts: Mapping[Var, int], sizes: Mapping[Var, int]) -> None:
         self.counts = counts
         self.point = {**sizes, **{axis: (count - 1) // 2 for axis, count in counts.items()}}
-        self.found: dict[IRNode, Subscript] = {}
+        self.found: dict[IRNode, IndexForm] = {}
         self.periods: dict[Var, int] = {}  # after how many steps an axis's quotients repeat their pattern
 
-    def __call__(self, index: Expr) -> Subscript:
+    def __call__(self, index: Expr) -> IndexForm:
         if index not in self.found:
             for node in walk(index, enter=self._is_new_index):
                 self.found[node] = self._subscript(node)
@@ -67,13 +67,13 @@ class Interior:
     def _is_new_index(self, node: IRNode) -> bool:
         return node not in self.found and isinstance(node, Expr) and node.dtype == INDEX
 
-    def _subscript(self, node: IRNode) -> Subscript:
+    def _subscript(self, node: IRNode) -> IndexForm:
         found = self.found
         match node:
             case Int(value):
-                return Subscript({}, value)
+                return IndexForm({}, value)
             case Var():
-                return Subscript({node: 1} if node in self.counts else {}, self.point.get(node, 0))
+                return IndexForm({node: 1} if node in self.counts else {}, self.point.get(node, 0))
             case Binary(Op.ADD, a, b):
                 return found[a].plus(found[b])
             case Binary(Op.SUB, a, b):
@@ -100,28 +100,28 @@ class Interior:
                 return taken._replace(clamped=clamped, wraps=True)
         return self._unknown(node)
 
-    def _unknown(self, node: IRNode) -> Subscript:
-        return Subscript({}, 0, math.inf, irregular=node.variables.intersection(self.counts))
+    def _unknown(self, node: IRNode) -> IndexForm:
+        return IndexForm({}, 0, math.inf, irregular=node.variables.intersection(self.counts))
 
     def _knows(self, condition: Expr) -> bool:
         return all(var in self.point for var in condition.variables)
 
-    def _one_of(self, taken: Subscript, a: Subscript, b: Subscript) -> Subscript:
+    def _one_of(self, taken: IndexForm, a: IndexForm, b: IndexForm) -> IndexForm:
         moving = a.axes | b.axes
         if math.inf in (a.spread, b.spread) or (
             a.axes and b.axes and a.axes != b.axes
         ):  # no border: a diagonal
-            return Subscript({}, 0, math.inf, irregular=moving)
+            return IndexForm({}, 0, math.inf, irregular=moving)
         if moving and not taken.axes:  # mostly clamped
-            return Subscript({}, taken.middle, math.inf, irregular=moving)
+            return IndexForm({}, taken.middle, math.inf, irregular=moving)
         reach = self._reach(a.plus(b.scaled(-1))) / 2
         is_wide = reach - abs(a.middle - b.middle) > max(reach / 4, _WIDE_BORDER)
         return taken._replace(clamped=moving | a.clamped | b.clamped, wraps=taken.wraps or is_wide)
 
-    def _reach(self, subscript: Subscript) -> float:
+    def _reach(self, subscript: IndexForm) -> float:
         return sum(abs(slope) * (self.counts[axis] - 1) for axis, slope in subscript.slopes.items())
 
-    def _divided(self, op: Op, whole: Subscript, divisor: float, is_constant: bool) -> Subscript:
+    def _divided(self, op: Op, whole: IndexForm, divisor: float, is_constant: bool) -> IndexForm:
         if whole.spread == math.inf or not whole.axes:
             return whole._replace(middle=whole.middle % divisor if op is Op.MOD else whole.middle // divisor)
         reach = self._reach(whole)
@@ -134,10 +134,10 @@ class Interior:
             if (period := divisor / abs(whole.slopes[axis])).is_integer():
                 self.periods[axis] = min(self.periods.get(axis, int(period)), int(period))
         if op is Op.MOD:
-            return Subscript({}, (divisor - 1) / 2, divisor - 1, uneven, whole.irregular, whole.clamped)
+            return IndexForm({}, (divisor - 1) / 2, divisor - 1, uneven, whole.irregular, whole.clamped)
         quotient = whole.scaled(1 / divisor)
         return quotient._replace(uneven=uneven, spread=quotient.spread + 0.5)
 
 
-def _is_fixed(subscript: Subscript) -> bool:
+def _is_fixed(subscript: IndexForm) -> bool:
     return not subscript.axes and not subscript.spread

@@ -18,7 +18,7 @@ from tensorlang.arith.simplify import Simplifier
 from tensorlang.auto.hints import usual_extent
 from tensorlang.auto.operations import Operations, count_operations, lane_bytes, loads_in, one_step
 from tensorlang.auto.setting import Setting
-from tensorlang.auto.subscripts import Interior, Subscript
+from tensorlang.auto.subscripts import IndexForm, Interior
 from tensorlang.ir import make
 from tensorlang.ir.expr import TRUE, Buffer, Checked, Expr, Int, Load, Var
 from tensorlang.ir.linear import Linear
@@ -45,7 +45,7 @@ class Axis:
     is_known: bool  # whether that count is a constant in the code
 
 
-class Part(NamedTuple):
+class AxisSplit(NamedTuple):
     """An axis seen as `period * outer + inner`."""
 
     outer: Var
@@ -54,7 +54,7 @@ class Part(NamedTuple):
 
 
 class Dimension(NamedTuple):
-    subscript: Subscript  # of the first element
+    subscript: IndexForm  # of the first element
     size: int
     offsets: int  # how many different ones its elements have
     span: float  # from the least of those to the greatest, both counted
@@ -106,7 +106,7 @@ class Summary:
     body: Body
     setting: Setting
     axes: dict[Var, Axis]  # in the order of its plain loops
-    parts: dict[Var, Part]
+    parts: dict[Var, AxisSplit]
     accesses: list[Access]  # the stores first
     operations: Operations
     extents: dict[Var, Expr]
@@ -167,7 +167,7 @@ class Summary:
         return sum(lane_bytes(start.dtype) for start in reduction.initial) if reduction else 0
 
 
-def summarize(body: Body, setting: Setting, only: Mapping[Var, Part] | None = None) -> Summary:
+def summarize(body: Body, setting: Setting, only: Mapping[Var, AxisSplit] | None = None) -> Summary:
     """`body` has its inlined producers in it. `only` says how to divide its axes, if that is settled."""
     narrowed = narrow_integers(body, setting.ranges)
     step, extents = one_step(narrowed), body.extents
@@ -217,7 +217,7 @@ def _parts(
     accesses: Sequence[Access],
     body: Body,
     setting: Setting,
-) -> dict[Var, Part]:
+) -> dict[Var, AxisSplit]:
     """Divide an axis where that leaves its accesses even."""
     parts = {}
     for var, period in periods.items():
@@ -230,12 +230,12 @@ def _parts(
             var in extent.variables for extent in body.extents.values()
         )
         if fits and is_plain and 1 < period < axis.count and any(var in each.uneven for each in accesses):
-            parts[var] = Part(*setting.parts_of(var), period)
+            parts[var] = AxisSplit(*setting.parts_of(var), period)
     return parts
 
 
 def _divided(
-    axes: Mapping[Var, Axis], extents: Mapping[Var, Expr], parts: Mapping[Var, Part]
+    axes: Mapping[Var, Axis], extents: Mapping[Var, Expr], parts: Mapping[Var, AxisSplit]
 ) -> tuple[dict[Var, Axis], dict[Var, Expr]]:
     new_axes, new_extents = {}, {var: extent for var, extent in extents.items() if var not in parts}
     for var, axis in axes.items():
@@ -259,7 +259,7 @@ def _accesses(
     return stores + [_access(loads, False, interior, setting) for loads in families.values()]
 
 
-def _motion(index: Expr, subscript: Subscript) -> object:
+def _motion(index: Expr, subscript: IndexForm) -> object:
     """Equal for subscripts that differ by a constant."""
     unknown = frozenset(Linear.of(index).terms) if subscript.spread == math.inf else None
     return frozenset(subscript.slopes.items()), subscript.uneven, subscript.wraps, unknown
@@ -267,7 +267,7 @@ def _motion(index: Expr, subscript: Subscript) -> object:
 
 def _access(loads: Sequence[Load], is_store: bool, interior: Interior, setting: Setting) -> Access:
     buffer = loads[0].buffer
-    dimensions, flat, borders = [], Subscript({}, 0), {}
+    dimensions, flat, borders = [], IndexForm({}, 0), {}
     is_guarded = any(load.mask is not TRUE for load in loads)
     for n, size in enumerate(map(setting.usual, buffer.shape)):
         subscripts = [interior(load.indices[n]) for load in loads]

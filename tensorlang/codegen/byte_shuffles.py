@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable
 
 from tensorlang.codegen import arithmetic
-from tensorlang.codegen.memory import Access
+from tensorlang.codegen.memory import Address
 from tensorlang.codegen.writer import Value, Writer, vector_type
 from tensorlang.ir.expr import Buffer, Cast, Expr, Int
 from tensorlang.ir.types import UINT8
@@ -51,14 +51,14 @@ def _look_up_register(out: Writer, rows: list[Value], codes: Value) -> Value:
     return found[0]
 
 
-def may_lie_together(access: Access, index: Expr, target: Target) -> bool:
+def may_lie_together(access: Address, index: Expr, target: Target) -> bool:
     """Whether `index` is one coordinate times a scale, as in resampling, so that neighbours read near by."""
     is_scaled = isinstance(index, Cast) and index.value.dtype.bits <= 32 and not index.reads_memory
     fits = access.itemsize <= 4 and 0 < access.scale * access.itemsize <= 4
     return is_scaled and fits and target.shuffles_bytes and access.lanes % _GROUP == 0
 
 
-def gather_nearby(out: Writer, access: Access, room: Value, gather: Callable[[], Value]) -> Value:
+def gather_nearby(out: Writer, access: Address, room: Value, gather: Callable[[], Value]) -> Value:
     """Pick each four lanes from one load, if they all lie in it. `room` counts from `first` on."""
     assert access.offsets is not None
     lanes, size = access.lanes, access.itemsize

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import TypeVar
 
 from tensorlang.codegen import arithmetic, byte_shuffles, memory
-from tensorlang.codegen.memory import Access
+from tensorlang.codegen.memory import Address
 from tensorlang.codegen.writer import Value, Writer, integers, memory_type, typed_constant
 from tensorlang.ir import make
 from tensorlang.ir.definition import Input
@@ -96,14 +96,14 @@ class Expressions:
                 stack.append((operand, self._steps(operand)))
         return self._known[expr]
 
-    def access(self, buffer: Buffer, index: Expr) -> Access:
+    def access(self, buffer: Buffer, index: Expr) -> Address:
         steps = self._access(buffer, index)
         try:
             operand = next(steps)
             while True:
                 operand = steps.send(self.value(operand))
         except StopIteration as finished:
-            access: Access = finished.value
+            access: Address = finished.value
             return access
 
     def _steps(self, expr: Expr) -> Steps[Value]:
@@ -180,7 +180,7 @@ class Expressions:
             f"phi {usual.type} [{usual.text}, %{before}], [{mixed.text}, %{inside}]", *usual[1:3]
         )
 
-    def _access(self, buffer: Buffer, index: Expr) -> Steps[Access]:
+    def _access(self, buffer: Buffer, index: Expr) -> Steps[Address]:
         out, element = self.out, memory_type(buffer.dtype)
         pointer = self.look_up(buffer)
         capacity = self.private.get(pointer, 0)
@@ -188,7 +188,7 @@ class Expressions:
         for scalar in scalars:
             pointer, capacity = out.offset(pointer, element, (yield scalar)), 0
         is_input = isinstance(buffer.source, Input)
-        access = Access(pointer, element, buffer.dtype.itemsize, index.lanes, is_input=is_input)
+        access = Address(pointer, element, buffer.dtype.itemsize, index.lanes, is_input=is_input)
         if isinstance(index, Ramp) and index.lanes > 1:
             start = yield index.base
             if not index.is_dense:

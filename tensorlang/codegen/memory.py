@@ -9,7 +9,7 @@ from tensorlang.codegen.writer import Value, Writer, constant, integers, vector_
 from tensorlang.ir.types import INDEX, DType
 
 
-class Access(NamedTuple):
+class Address(NamedTuple):
     """Where the lanes of a load or store lie: from `first` on, densely unless more is said."""
 
     first: Value
@@ -45,7 +45,7 @@ class Access(NamedTuple):
         assert self.offsets is not None
         return out.op("mul", out.resize(self.offsets, "i64", self.offset_type.is_signed), self.scale)
 
-    def widened(self, lanes: int) -> Access:
+    def widened(self, lanes: int) -> Address:
         """A single element stands for every lane."""
         return (
             self
@@ -54,7 +54,7 @@ class Access(NamedTuple):
         )
 
 
-def load(out: Writer, access: Access, mask: Value) -> Value:
+def load(out: Writer, access: Address, mask: Value) -> Value:
     access = access.widened(max(access.lanes, mask.lanes))
     element, lanes = access.element, access.lanes
     zero = constant(0, element, lanes)
@@ -76,11 +76,11 @@ def load(out: Writer, access: Access, mask: Value) -> Value:
     return _call_helper(out, access, mask, None)
 
 
-def _gather(out: Writer, access: Access) -> Value:
+def _gather(out: Writer, access: Address) -> Value:
     return out.pack([out.load(pointer, access.element) for pointer in access.pointers(out)])
 
 
-def _gather_out_of_line(out: Writer, access: Access) -> Value:
+def _gather_out_of_line(out: Writer, access: Address) -> Value:
     """A stencil has many wide gathers at its edges, and each would take longer to compile than its loop."""
     vector = constant(0, access.element, access.lanes)
     name = out.module.private(f"gather.{vector.suffix}")
@@ -93,7 +93,7 @@ def _gather_out_of_line(out: Writer, access: Access) -> Value:
     return out.call(name, [access.first, access.offset_vector(out)], vector.element, vector.lanes)
 
 
-def store(out: Writer, access: Access, value: Value, mask: Value, streaming: Value) -> None:
+def store(out: Writer, access: Address, value: Value, mask: Value, streaming: Value) -> None:
     access = access.widened(max(access.lanes, value.lanes, mask.lanes))
     value = out.splat(value, access.lanes)
     if mask.number != 1 and access.private:
@@ -119,7 +119,7 @@ def store(out: Writer, access: Access, value: Value, mask: Value, streaming: Val
         _call_helper(out, access, mask, value)
 
 
-def _gathers_natively(out: Writer, access: Access, mask: Value) -> bool:
+def _gathers_natively(out: Writer, access: Address, mask: Value) -> bool:
     """Before AVX-512, and wherever addresses are a scalar sum apart, an access for each lane is quicker."""
     is_plain_ramp = access.stride is not None and mask.number == 1
     has_instruction = out.target.vector_bytes == 64 and access.itemsize >= 4
@@ -145,7 +145,7 @@ def _stream(out: Writer, value: Value, pointer: Value, wanted: Value) -> None:
     out.begin(after)
 
 
-def _call_helper(out: Writer, access: Access, mask: Value, value: Value | None) -> Value:
+def _call_helper(out: Writer, access: Address, mask: Value, value: Value | None) -> Value:
     """LLVM would spell such an access as two blocks for each lane, and take long to compile them."""
     bits = out.bits(out.splat(mask, access.lanes))
     offsets = None if access.is_dense else access.offset_vector(out)
@@ -158,7 +158,7 @@ def _call_helper(out: Writer, access: Access, mask: Value, value: Value | None) 
     return out.call(name, arguments, *(vector[1:3] if value is None else ()))
 
 
-def _define_helper(out: Writer, name: str, access: Access, stores: bool) -> None:
+def _define_helper(out: Writer, name: str, access: Address, stores: bool) -> None:
     """Move the chosen lanes between memory and a copy of the vector on the stack."""
     element, lanes = access.element, access.lanes
     first, bits = out.fresh("ptr"), out.fresh(f"i{lanes}")
