@@ -1,5 +1,6 @@
 """A tensor compiler: describe a kernel, schedule it, print its loops, and run it as native code."""
 
+import sys as _sys
 from typing import TYPE_CHECKING
 
 from tensorlang.runtime import sources as _sources  # noqa: F401  # first, to see the files as they are loaded
@@ -17,6 +18,7 @@ from tensorlang.lang.quantized import QuantizedArray, qint8, quint8
 from tensorlang.lang.recurrence import Recurrence
 from tensorlang.lang.reductions import ReduceAxis, all, any, argmax, argmin, max, min, prod, reduce, sum
 from tensorlang.lang.scatter import Scatter
+from tensorlang.lang.syntax import use_functions_of as _use_functions_of
 from tensorlang.lang.tensor import Compute, Constant, Placeholder, Tensor
 from tensorlang.mathlib.table import TABLE as _TABLE
 from tensorlang.reference.evaluate import evaluate
@@ -40,6 +42,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 globals().update({name: _element_function(name) for name in _TABLE})
+_use_functions_of(_sys.modules[__name__])
 import_on_use(
     __name__,
     modules=["onnx", "ops", "passes"],

@@ -13,8 +13,7 @@ from tensorlang.ir.float_mode import in_default_float_mode
 from tensorlang.ir.stmt import Function
 from tensorlang.kernel import Kernel
 from tensorlang.lang.arguments import as_fast_math
-from tensorlang.lang.expression import as_name
-from tensorlang.lang.tensor import Tensor
+from tensorlang.lang.expression import Element, as_name
 from tensorlang.runtime.host import TARGET_NAMES, resolve_target
 from tensorlang.schedule.schedule import Schedule
 from tensorlang.target import Target
@@ -118,7 +117,7 @@ def build(
     `sizes={"N": 1000}` tells the automatic schedule what sizes are usual. The result still takes any.
     A Graph first goes through `passes`, which are `tl.passes.DEFAULT` unless given.
     """
-    if isinstance(what, Schedule | Tensor | Sequence | Function):
+    if isinstance(what, Schedule | Element | Sequence | Function):
         if passes is not None:
             raise ArgumentError(f"passes= applies only to a Graph, found {type(what).__name__}.")
         program = program_of(recipe_of(what, inputs, name, fast_math, sizes))

@@ -9,13 +9,13 @@ import numpy as np
 
 from tensorlang import ops
 from tensorlang.errors import DefinitionError, user_facing
-from tensorlang.graph.indexing import select
 from tensorlang.graph.node import Node
 from tensorlang.ir.printer import label
 from tensorlang.ir.types import DType
-from tensorlang.lang.dtypes import DTypeLike
 from tensorlang.lang.expression import as_name
+from tensorlang.lang.syntax import ArrayMethods
 from tensorlang.ops.elementwise import operator_of
+from tensorlang.ops.indexing import select
 from tensorlang.ops.operator import Operator, Recorded
 from tensorlang.ops.sizes import Size, product
 
@@ -40,7 +40,7 @@ def _both_ways(operator: Callable[..., Any]) -> tuple[Callable[..., GraphValue],
     return _method(operator), lambda self, other: operator(other, self)
 
 
-class GraphValue(Recorded):
+class GraphValue(Recorded, ArrayMethods["GraphValue"]):
     """A node of a graph, which stands where an array would."""
 
     def __init__(self, graph: Recorder, node: Node) -> None:
@@ -75,10 +75,6 @@ class GraphValue(Recorded):
     def size(self) -> Size:
         return product(self.shape)
 
-    @property
-    def T(self) -> GraphValue:
-        return self.transpose()
-
     def record(self, operator: Operator, operands: Sequence[Any], attributes: dict[str, Any]) -> GraphValue:
         return self.graph.apply(operator, operands, attributes)
 
@@ -99,7 +95,6 @@ class GraphValue(Recorded):
     __floordiv__, __rfloordiv__ = _both_ways(ops.floor_divide)
     __mod__, __rmod__ = _both_ways(ops.remainder)
     __pow__, __rpow__ = _both_ways(ops.pow)
-    __matmul__, __rmatmul__ = _both_ways(ops.matmul)
     __and__, __rand__ = _both_ways(ops.bitwise_and)
     __or__, __ror__ = _both_ways(ops.bitwise_or)
     __xor__, __rxor__ = _both_ways(ops.bitwise_xor)
@@ -108,11 +103,6 @@ class GraphValue(Recorded):
     __lt__, __le__ = _method(ops.less), _method(ops.less_equal)
     __gt__, __ge__ = _method(ops.greater), _method(ops.greater_equal)
     __neg__, __invert__, __abs__ = _method(ops.negative), _method(ops.bitwise_not), _method(ops.abs)
-
-    sum, prod, mean, var = _method(ops.sum), _method(ops.prod), _method(ops.mean), _method(ops.var)
-    max, min, argmax, argmin = _method(ops.max), _method(ops.min), _method(ops.argmax), _method(ops.argmin)
-    any, all, cumsum = _method(ops.any), _method(ops.all), _method(ops.cumsum)
-    clip, take = _method(ops.clip), _method(ops.take)
 
     def __eq__(self, other: object) -> Any:
         """A comparison of elements, except with a node, so that `x in node.inputs` works."""
@@ -139,18 +129,6 @@ class GraphValue(Recorded):
     @user_facing
     def __getitem__(self, key: Any) -> GraphValue:
         result: GraphValue = select(self, key)
-        return result
-
-    def astype(self, dtype: DTypeLike) -> GraphValue:
-        result: GraphValue = ops.astype(self, dtype)
-        return result
-
-    def reshape(self, *shape: Any) -> GraphValue:
-        result: GraphValue = ops.reshape(self, shape[0] if len(shape) == 1 else shape)
-        return result
-
-    def transpose(self, *axes: Any) -> GraphValue:
-        result: GraphValue = ops.transpose(self, axes[0] if len(axes) == 1 else axes or None)
         return result
 
     def __len__(self) -> int:

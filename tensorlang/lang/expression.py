@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import numbers
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any, NoReturn, Protocol, TypeAlias
 
@@ -20,6 +21,8 @@ from tensorlang.ir.types import BOOL, FLOAT64, INDEX, MAX_SIZE, UINT8, DType
 from tensorlang.lang import operators
 from tensorlang.lang.dtypes import DTypeLike, as_dtype, public_dtype
 from tensorlang.lang.promotion import Operand, cast, stored_type
+from tensorlang.lang.syntax import on_arrays, on_elements
+from tensorlang.mathlib.table import function_of, name_of
 
 ExprLike: TypeAlias = "Element | float | np.generic"
 SizeLike: TypeAlias = "Expr | int | str | np.integer[Any]"
@@ -60,6 +63,8 @@ _OPERATOR_UFUNCS: dict[np.ufunc, str] = {
     np.equal: "__eq__",
     np.not_equal: "__ne__",
 }
+# Element functions that are no ufuncs, each with its number of arguments.
+_NUMPY_FUNCTIONS: dict[object, int] = {np.where: 3, np.clip: 3}
 
 
 class WholeArray:
@@ -67,28 +72,63 @@ class WholeArray:
 
 
 def _operator(op: Op, reflected: bool = False) -> Callable[[Element, ExprLike], Expr]:
-    def apply(self: Element, other: ExprLike) -> Expr:
-        if isinstance(other, WholeArray):
-            return NotImplemented  # type: ignore[no-any-return]
-        a, b = self.as_operand(), operand(other)
-        return Expr(operators.binary(op, b, a) if reflected else operators.binary(op, a, b))
+    return _method(name_of(op), functools.partial(operators.binary, op), reflected)
+
+
+def _method(name: str, build: Callable[..., Operand], reflected: bool = False) -> Callable[..., Expr]:
+    """One of Python's operators. On a whole Tensor it is the operator of that name."""
+
+    def apply(self: Element, *others: Any) -> Any:
+        if others and isinstance(others[0], WholeArray):
+            return NotImplemented
+        given = (*others, self) if reflected else (self, *others)
+        return on_arrays(name, *given) if are_whole(given) else Expr(build(*map(operand, given)))
 
     return apply
+
+
+def are_whole(operands: Sequence[object]) -> bool:
+    """Whether one is a Tensor with axes, and none belongs to a single index, as `A[i]` does."""
+    symbols = [each for each in operands if isinstance(each, Element)]
+    return any(each.is_whole for each in symbols) and not any(each.is_indexed for each in symbols)
 
 
 class Element:
     """Whatever stands for one element in an expression."""
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: object, **options: object) -> Expr:
+    @property
+    def is_whole(self) -> bool:
+        return False
+
+    @property
+    def is_indexed(self) -> bool:
+        return False
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: object, **options: object) -> Any:
         """`np.float32(2) * x` arrives here, and so does `np.exp(x)`."""
-        special = _OPERATOR_UFUNCS.get(ufunc)
-        if special is None or method != "__call__" or options:
+        if any(isinstance(each, WholeArray) for each in inputs):
+            return NotImplemented
+        is_whole, name = are_whole(inputs), function_of(ufunc)
+        if name is None or method != "__call__" or options or (ufunc.signature and not is_whole):
+            call = ufunc.__name__ + f".{method}" * (method != "__call__")
             raise DefinitionError(
-                f"np.{ufunc.__name__} takes arrays, and {_brief(self)} has no value until the kernel runs. "
-                "Use tensorlang's own functions, such as tl.exp, tl.maximum and tl.sum."
+                f"np.{call}{''.join(f' with {option}=' for option in options)} takes arrays, and "
+                f"{_brief(self)} has no value until the kernel runs. Use tensorlang's own functions, such as "
+                "tl.sum, and astype for another type."
             )
-        result: Expr = getattr(Expr(operand(inputs[0])), special)(Expr(operand(inputs[1])))
-        return result
+        if is_whole:
+            return on_arrays(name, *inputs)
+        if special := _OPERATOR_UFUNCS.get(ufunc):  # `==` of sizes has a truth
+            return getattr(Expr(operand(inputs[0])), special)(Expr(operand(inputs[1])))
+        return on_elements(name, *inputs)
+
+    def __array_function__(self, function: Any, types: Any, given: Any, named: dict[str, Any]) -> Any:
+        if not all(issubclass(each, Element | np.ndarray) for each in types):
+            return NotImplemented
+        is_of_sizes = all(isinstance(x, Expr) and x.is_of_sizes for x in given if isinstance(x, Element))
+        if _NUMPY_FUNCTIONS.get(function) != len(given) or named or is_of_sizes:
+            return function._implementation(*given, **named)
+        return (on_arrays if are_whole(given) else on_elements)(function.__name__, *given)
 
     def as_operand(self) -> Operand:
         raise NotImplementedError
@@ -105,6 +145,9 @@ class Element:
     __lshift__, __rlshift__ = _operator(Op.SHL), _operator(Op.SHL, reflected=True)
     __rshift__, __rrshift__ = _operator(Op.SHR), _operator(Op.SHR, reflected=True)
     __lt__, __le__, __gt__, __ge__ = _operator(Op.LT), _operator(Op.LE), _operator(Op.GT), _operator(Op.GE)
+    __pow__, __rpow__ = _method("pow", operators.power), _method("pow", operators.power, reflected=True)
+    __neg__, __abs__ = _method("negative", operators.negative), _method("abs", operators.absolute)
+    __invert__ = _method("bitwise_not", operators.invert)
 
     def __eq__(self, other: object) -> Any:
         return self._equality(Op.EQ, other)
@@ -115,36 +158,21 @@ class Element:
     def _equality(self, op: Op, other: object) -> Any:
         if not isinstance(other, Element | numbers.Number | np.generic):
             return NotImplemented
+        if are_whole((self, other)):
+            return on_arrays(name_of(op), self, other)
         result = Expr(operators.binary(op, self.as_operand(), operand(other)))
         if isinstance(other, Element) and (same := _are_same(self, other)) is not None:
             result.truth = same == (op is Op.EQ)
         return result
 
-    def __pow__(self, exponent: ExprLike) -> Expr:
-        if isinstance(exponent, WholeArray):
-            return NotImplemented
-        return Expr(operators.power(self.as_operand(), operand(exponent)))
-
-    def __rpow__(self, base: ExprLike) -> Expr:
-        return Expr(operators.power(operand(base), self.as_operand()))
-
     def __divmod__(self, divisor: ExprLike) -> tuple[Expr, Expr]:
         return self // divisor, self % divisor
 
     def __rdivmod__(self, dividend: ExprLike) -> tuple[Expr, Expr]:
-        return divmod(Expr(operand(dividend)), self)
+        return self.__rfloordiv__(dividend), self.__rmod__(dividend)
 
-    def __neg__(self) -> Expr:
-        return Expr(operators.negative(self.as_operand()))
-
-    def __pos__(self) -> Expr:
-        return Expr(self.as_operand())
-
-    def __invert__(self) -> Expr:
-        return Expr(operators.invert(self.as_operand()))
-
-    def __abs__(self) -> Expr:
-        return Expr(operators.absolute(self.as_operand()))
+    def __pos__(self) -> Any:
+        return self if self.is_whole else Expr(self.as_operand())
 
     def astype(self, dtype: DTypeLike) -> Expr:
         """Convert. From float to integer this truncates, saturates and gives 0 for NaN."""
@@ -199,8 +227,12 @@ class Expr(Element):
         return public_dtype(self.node.dtype)
 
     @property
+    def is_indexed(self) -> bool:
+        return not all(var.is_size for var in self.node.variables)
+
+    @property
     def is_of_sizes(self) -> bool:
-        return not self.node.reads_memory and all(var.is_size for var in self.node.variables)
+        return not self.node.reads_memory and not self.is_indexed
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: object, **options: object) -> Any:
         stays_a_size = ufunc in _OPERATOR_UFUNCS and all(
@@ -221,11 +253,11 @@ class Expr(Element):
         return hash(Linear.of(self.node) if is_size(self.node) else self.node)  # N + 1 equals 1 + N
 
     def __array__(self, *_: object, **__: object) -> np.ndarray[Any, Any]:
-        """NumPy asks for this in `table[i]` and `np.where(c, a, b)`. Sizes pass, for `np.prod(A.shape)`."""
+        """NumPy asks for this in `table[i]` and `np.interp(x, a, b)`. Sizes pass, for `np.prod(A.shape)`."""
         if not is_size(self.node):
             raise DefinitionError(
                 f"{_brief(self)} has no value until the kernel runs, so NumPy cannot use it. Wrap a table "
-                "in tl.Constant, and use tensorlang's own functions, such as tl.where and tl.clip."
+                "in tl.Constant, and use ufuncs or tensorlang's own functions, such as tl.where and tl.sum."
             )
         boxed = np.empty((), object)
         boxed[()] = self

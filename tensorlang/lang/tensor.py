@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -35,15 +36,20 @@ from tensorlang.lang.expression import (
 )
 from tensorlang.lang.promotion import Operand, convert, stored_type
 from tensorlang.lang.quantized import QuantizedArray
+from tensorlang.lang.syntax import ArrayMethods, on_arrays
 from tensorlang.lang.traced import ArrayUnderJit, defining
+from tensorlang.mathlib.table import name_of
 
 MAX_RANK = 32
 
 ShapeLike = Sequence[SizeLike] | int | str | Expr
 
 
-class Tensor(Element):
-    """An array in a definition. `T[i, j]` reads it; one of rank 0 also stands in expressions as it is."""
+class Tensor(Element, ArrayMethods["Tensor"]):
+    """An array in a definition. `T[i, j]` reads it; one of rank 0 also stands in expressions as it is.
+
+    Used whole, it has an array's operators, slices and methods, each of which gives a Compute.
+    """
 
     weak = False  # like a Python scalar, an element takes the float type that it meets
 
@@ -66,8 +72,18 @@ class Tensor(Element):
     def dtype(self) -> np.dtype[Any] | DType:
         return public_dtype(self.buffer.dtype)
 
+    @property
+    def is_whole(self) -> bool:
+        return self.ndim > 0
+
+    def astype(self, dtype: DTypeLike) -> Any:
+        return on_arrays("astype", self, dtype) if self.is_whole else super().astype(dtype)
+
     @user_facing
-    def __getitem__(self, key: ExprLike | Sequence[ExprLike]) -> Expr:
+    def __getitem__(self, key: Any) -> Expr:
+        entries = key if isinstance(key, tuple) else (key,)
+        if any(map(_spans_axes, entries)) and not any(isinstance(x, Expr) and x.is_indexed for x in entries):
+            return on_arrays("_subscript", self, key)  # type: ignore[no-any-return]
         subscripts = as_subscripts(key, self.name, self.buffer.shape)
         return Expr(Operand(ir.Load(self.buffer, subscripts), self.weak))
 
@@ -86,13 +102,13 @@ class Tensor(Element):
             example = ", ".join("ijklmn"[: self.ndim])
             raise DefinitionError(
                 f"{label(self.name)} has shape {show_shape(self.shape)}, where one element is expected. "
-                f"Index it inside a Compute, as in {label(self.name)}[{example}]."
+                f"Index it inside a Compute, as in {label(self.name)}[{example}], or use tl.ops on it whole."
             )
         return self[()].as_operand()
 
     def _equality(self, op: ir.Op, other: object) -> Any:
         if isinstance(other, Tensor) and (self.ndim or other.ndim) and not tracing.get():
-            return (self.buffer is other.buffer) == (op is ir.Op.EQ)
+            return _Comparison(op, self, other)
         return super()._equality(op, other)
 
     def __hash__(self) -> int:
@@ -111,6 +127,21 @@ class Tensor(Element):
     def __repr__(self) -> str:
         kind, dtype = type(self).__name__, f"{'weak ' * self.weak}{self.buffer.dtype}"
         return f"{kind}({show_shape(self.shape)}, {dtype}, name={self.name!r})"
+
+
+class _Comparison(Tensor):
+    """`A == B`. Its truth is whether they are one tensor, of any shapes, as `A in tensors` needs."""
+
+    def __init__(self, op: ir.Op, a: Tensor, b: Tensor) -> None:
+        self._op, self._sides = op, (a, b)
+
+    @functools.cached_property
+    def buffer(self) -> ir.Buffer:  # type: ignore[override]
+        elements: Tensor = on_arrays(name_of(self._op), *self._sides)
+        return elements.buffer
+
+    def __bool__(self) -> bool:
+        return (self._sides[0].buffer is self._sides[1].buffer) == (self._op is ir.Op.EQ)
 
 
 class Placeholder(Tensor):
@@ -170,9 +201,15 @@ def as_size(value: object, role: str) -> ir.Expr:
     return size
 
 
+def _spans_axes(entry: object) -> bool:
+    return (
+        entry.is_whole if isinstance(entry, Tensor) else entry is None or entry is ... or type(entry) is slice
+    )
+
+
 def as_subscripts(key: object, name: str, shape: Sequence[ir.Expr]) -> tuple[ir.Expr, ...]:
     entries = tuple(key) if isinstance(key, tuple | list) else (key,)
-    if any(entry is None or entry is ... or isinstance(entry, slice) for entry in entries):
+    if any(not isinstance(entry, Tensor) and _spans_axes(entry) for entry in entries):
         raise DefinitionError(f"{label(name)} is read one element at a time: give an index for each axis.")
     if len(entries) != len(shape):
         raise DefinitionError(
@@ -245,8 +282,13 @@ def define(
 
 
 def as_tensors(what: object, role: str) -> list[Tensor]:
-    """One tensor or a sequence of them, as a list."""
-    entries: list[Any] = list(what) if isinstance(what, tuple | list) else [what]
+    """One tensor or a sequence of them, as a list. `A.sum() / 2` is an expression, which has rank 0 here."""
+
+    def as_tensor(entry: Any) -> Any:
+        is_scalar = isinstance(entry, Expr) and entry.node.reads_memory and not entry.is_indexed
+        return Compute((), lambda: entry) if is_scalar else entry
+
+    entries = list(map(as_tensor, what if isinstance(what, tuple | list) else [what]))
     for entry in entries:
         if not isinstance(entry, Tensor):
             raise DefinitionError(f"{role} must be a tensor or a list of them, found {type(entry).__name__}.")

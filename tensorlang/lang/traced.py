@@ -7,6 +7,7 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 from tensorlang.lang.expression import array_tracer
+from tensorlang.lang.syntax import ArrayMethods
 
 # True while the function of a Compute runs, even inside a jitted function.
 defining: ContextVar[bool] = ContextVar("defining", default=False)
@@ -33,7 +34,7 @@ def _traced(value: Any) -> Any:
 class ArrayUnderJit:
     def __array_function__(self, function: Any, types: object, given: Any, named: dict[str, Any]) -> Any:
         if not _is_array():
-            return function._implementation(*given, **named)
+            return super().__array_function__(function, types, given, named)  # type: ignore[misc]
         return function(*_traced(given), **{name: _traced(value) for name, value in named.items()})
 
     if not TYPE_CHECKING:
@@ -54,5 +55,12 @@ def _delegating(name: str) -> Callable[..., Any]:
     return method
 
 
-for _name in ("astype", *(f"__{each}__" for each in _OPERATORS)):
-    setattr(ArrayUnderJit, _name, _delegating(_name))
+def _delegating_attribute(name: str) -> property:
+    return property(lambda self: getattr(_traced(self) if _is_array() else super(ArrayUnderJit, self), name))
+
+
+for _name in _OPERATORS:
+    setattr(ArrayUnderJit, f"__{_name}__", _delegating(f"__{_name}__"))
+for _name in vars(ArrayMethods):
+    if not _name.startswith("_"):
+        setattr(ArrayUnderJit, _name, _delegating_attribute(_name))

@@ -136,3 +136,13 @@ _BY_UFUNC = {row.ufunc: row for row in TABLE.values()}
 
 def row_of(ufunc: np.ufunc) -> ElementFunction | None:
     return _BY_UFUNC.get(ufunc) or _BY_UFUNC.get(ufunc.__name__)
+
+
+def function_of(ufunc: np.ufunc) -> str | None:
+    """The name of what does the work of a ufunc of NumPy or SciPy. `matmul` is only an operator."""
+    row = row_of(ufunc)
+    return "matmul" if ufunc is np.matmul else row.name if row else None
+
+
+def name_of(op: Op) -> str:
+    return next(row.name for row in TABLE.values() if row.expansion is op)

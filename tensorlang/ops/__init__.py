@@ -13,6 +13,7 @@ from tensorlang.ops.gather import arange as arange
 from tensorlang.ops.gather import concatenate as concatenate
 from tensorlang.ops.gather import take as take
 from tensorlang.ops.gather import update_slice as update_slice
+from tensorlang.ops.indexing import select as _subscript  # noqa: F401  # `A[1:]` looks it up
 from tensorlang.ops.operator import OPERATORS as _OPERATORS
 from tensorlang.ops.reductions import all as all
 from tensorlang.ops.reductions import any as any

@@ -9,10 +9,10 @@ import numpy as np
 
 from tensorlang import ops
 from tensorlang.errors import ArgumentError, DefinitionError
-from tensorlang.graph.indexing import select
 from tensorlang.graph.node import Node
 from tensorlang.graph.value import GraphValue
 from tensorlang.ir.printer import show_shape
+from tensorlang.ops.indexing import select
 from tensorlang.ops.sizes import is_one
 from tensorlang.tracing.functionalization import ArrayRef
 from tensorlang.tracing.operands import by_assignment, converted, without_leading_ones

@@ -6,10 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensorlang import ops
 from tensorlang.errors import BoundsError, DefinitionError
 from tensorlang.ir.printer import show_shape
 from tensorlang.lang.expression import Expr
+from tensorlang.lang.tensor import Tensor
+from tensorlang.ops import views
+from tensorlang.ops.gather import take
 from tensorlang.ops.operator import Recorded
 from tensorlang.ops.sizes import same_size, size
 
@@ -23,7 +25,9 @@ class Subscript(NamedTuple):
 
 
 def is_table(entry: Any) -> bool:
-    return isinstance(entry, Recorded | list | tuple) or (isinstance(entry, np.ndarray) and entry.ndim > 0)
+    return isinstance(entry, Recorded | list | tuple) or (
+        isinstance(entry, np.ndarray | Tensor) and entry.ndim > 0
+    )
 
 
 def parse(x: Any, key: Any) -> Subscript:
@@ -60,7 +64,7 @@ def parse(x: Any, key: Any) -> Subscript:
 
 
 def _indices(entry: Any) -> Any:
-    indices: Any = entry if isinstance(entry, Recorded) else np.asarray(entry)
+    indices: Any = entry if isinstance(entry, Recorded | Tensor) else np.asarray(entry)
     if isinstance(entry, list | tuple) and not indices.size:
         return indices.astype(np.int64)
     if indices.dtype == np.bool_:
@@ -81,14 +85,14 @@ def _one_element(entry: Any, length: int | Expr, axis: int) -> slice:
 
 def select(x: Any, key: Any) -> Any:
     window, sources, table = parse(x, key)
-    result = ops.slice(x, **window) if window["axes"] or sources == list(range(x.ndim)) else x
+    result = views.slice(x, **window) if window["axes"] or sources == list(range(x.ndim)) else x
     if sources != list(range(x.ndim)):
-        result = ops.reshape(result, [1 if axis is None else result.shape[axis] for axis in sources])
+        result = views.reshape(result, [1 if axis is None else result.shape[axis] for axis in sources])
     if table is None:
         return result
     indices, axis, goes_first = table
-    result = ops.take(result, indices, axis)
+    result = take(result, indices, axis)
     own = range(axis, axis + indices.ndim)
     return (
-        ops.transpose(result, [*own, *range(axis), *range(own.stop, result.ndim)]) if goes_first else result
+        views.transpose(result, [*own, *range(axis), *range(own.stop, result.ndim)]) if goes_first else result
     )
