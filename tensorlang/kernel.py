@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import dataclasses
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
 from tensorlang.compiler.compile import compile_program
+from tensorlang.compiler.layouts import ProgramSource
 from tensorlang.compiler.recipe import program_of, recipe_of
 from tensorlang.errors import user_facing
 from tensorlang.ir import plain
@@ -42,7 +43,7 @@ class Kernel(LoadedKernel):
 
     def __init__(self, program: Program, target: Target, schedule: Schedule | None = None) -> None:
         require_runnable(target)
-        super().__init__(*compile_program(program, target, schedule))
+        super().__init__(*compile_program(program, target, schedule), ProgramSource(program, target))
         self._program = program
         if not self._compiled.sizes:  # whatever the checks will say, they can say now
             self.output_shapes(*([cast(Int, n).value for n in buffer.shape] for buffer in program.inputs))
@@ -69,17 +70,23 @@ class Kernel(LoadedKernel):
 
     @user_facing
     def export(
-        self, path: str | os.PathLike[str], *, target: Target | str | None = None, name: str | None = None
+        self,
+        path: str | os.PathLike[str],
+        *,
+        target: Target | str | None = None,
+        name: str | None = None,
+        strided: bool | Mapping[str, int] = False,
     ) -> tuple[Path, Path]:
         """Write `path.o` and `path.h`, for C programs with no Python, and return those two paths.
 
         The function is `tl_<name>`, after the kernel, or after the file if the kernel has no name. The target
-        need not be one that this CPU can run.
+        need not be one that this CPU can run. With `strided=True` the function takes a row stride after each
+        array of two or more axes, and with `strided={"image": 2}` the first two strides of that array.
         """
         from tensorlang.compiler.export.files import export_files
 
         machine = resolve_target(self._compiled.target if target is None else target)
-        return export_files(self._program, machine, path, name)
+        return export_files(self._program, machine, path, name, strided)
 
     def __reduce__(self) -> tuple[object, ...]:
         return load_kernel, (*plain.dump((self._recipe, portable_target(self._compiled.target))),)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -10,6 +11,7 @@ from tensorlang.arith.numeric import is_index_arithmetic, value_at
 from tensorlang.ir.expr import Binary, Buffer, Expr, Int, Op, Var
 from tensorlang.ir.traverse import walk
 from tensorlang.ir.types import MAX_SIZE
+from tensorlang.target import CACHE_LINE
 
 _USUAL_ELEMENTS = 1 << 20  # large enough to need threads and blocks, and small enough to stay in the caches
 _LEAST_SIZE = 64
@@ -61,6 +63,17 @@ def usual_extent(extent: Expr, sizes: Mapping[Var, int]) -> int:
     if not is_index_arithmetic(extent):
         return _SPARSE_ROW
     return max(int(value_at(extent, defaultdict(lambda: _USUAL_INDEX, sizes))), 1)
+
+
+def usual_strides(buffer: Buffer, shape: Sequence[int]) -> list[int]:
+    """In elements. One that a call gives is taken to skip as much as it keeps, and at least a cache line."""
+    strides, reach, given = [], 1, dict[Var, int]()
+    for size, stride in reversed(list(itertools.zip_longest(shape, buffer.strides))):
+        for var in stride.variables if stride else ():
+            given.setdefault(var, max(2 * abs(reach), CACHE_LINE))
+        strides.append(int(value_at(stride, given)) if stride else reach)
+        reach = strides[-1] * size
+    return strides[::-1]
 
 
 def usual_bytes(buffer: Buffer, sizes: Mapping[Var, int]) -> int:

@@ -69,6 +69,8 @@ def _is_view(body: Body) -> bool:
     (value,) = body.values
     if not (isinstance(value, Load) and value.mask is TRUE and all(map(_is_affine, value.indices))):
         return False
+    if value.buffer.strides[-1:] not in ((), (None,), (Int(-1),)):
+        return False
     axes = [axis for axis in body.axes if body.extents[axis] is not Int(1)]
     indices = [
         index for index, size in zip(value.indices, value.buffer.shape, strict=True) if size is not Int(1)

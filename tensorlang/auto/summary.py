@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from tensorlang.arith.facts import Facts
 from tensorlang.arith.simplify import Simplifier
-from tensorlang.auto.hints import usual_extent
+from tensorlang.auto.hints import usual_extent, usual_strides
 from tensorlang.auto.operations import Operations, count_operations, lane_bytes, loads_in, one_step
 from tensorlang.auto.setting import Setting
 from tensorlang.auto.subscripts import IndexForm, Interior
@@ -59,6 +59,7 @@ class Dimension(NamedTuple):
     offsets: int  # how many different ones its elements have
     span: float  # from the least of those to the greatest, both counted
     low: float  # the least, where each axis is 0
+    gap: float = 1  # its stride, over what the dimensions inside it take up
 
 
 @dataclass(eq=False)
@@ -92,7 +93,7 @@ class Access:
             most *= unrolled.get(axis, 1)
         if most == self.count or self.irregular or self.uneven:
             return most
-        for subscript, _, offsets, span, _ in self.dimensions:
+        for subscript, _, offsets, span, *_ in self.dimensions:
             apart = float(offsets)
             for axis, slope in subscript.slopes.items():
                 apart *= unrolled.get(axis, 1)
@@ -268,8 +269,10 @@ def _motion(index: Expr, subscript: IndexForm) -> object:
 def _access(loads: Sequence[Load], is_store: bool, interior: Interior, setting: Setting) -> Access:
     buffer = loads[0].buffer
     dimensions, flat, borders = [], IndexForm({}, 0), {}
+    shape = list(map(setting.usual, buffer.shape))
+    steps = usual_strides(buffer, shape)
     is_guarded = any(load.mask is not TRUE for load in loads)
-    for n, size in enumerate(map(setting.usual, buffer.shape)):
+    for n, size in enumerate(shape):
         subscripts = [interior(load.indices[n]) for load in loads]
         first, middles = subscripts[0], {each.middle for each in subscripts}
         is_moved = first.spread == math.inf and first.slopes  # as a whole, to a place that data decides
@@ -278,7 +281,7 @@ def _access(loads: Sequence[Load], is_store: bool, interior: Interior, setting: 
         dimensions.append(
             Dimension(first, size, len(middles), span, min(middles) - origin - first.spread / 2)
         )
-        flat = flat.scaled(size).plus(first._replace(spread=0))
+        flat = flat.plus(first._replace(spread=0).scaled(steps[n]))
         if first.slopes and (is_guarded or any(each.clamped for each in subscripts)):
             axis = max(first.slopes, key=interior.counts.__getitem__)
             reach = sum(abs(slope) * (interior.counts[a] - 1) for a, slope in first.slopes.items())
@@ -294,7 +297,7 @@ def _access(loads: Sequence[Load], is_store: bool, interior: Interior, setting: 
     return Access(
         buffer,
         itemsize,
-        tuple(dimensions),
+        _in_memory(dimensions, steps) if buffer.strides else tuple(dimensions),
         len(loads),
         is_store,
         strides,
@@ -303,3 +306,25 @@ def _access(loads: Sequence[Load], is_store: bool, interior: Interior, setting: 
         borders,
         loads,
     )
+
+
+def _in_memory(dimensions: Sequence[Dimension], strides: Sequence[int]) -> tuple[Dimension, ...]:
+    """One that is broadcast moves nothing, and one that slides a window moves the window's own."""
+    result, still = list(dimensions), Dimension(IndexForm({}, 0), 1, 1, 1, 0)
+    inner, reach = len(result), 1
+    for n, stride in reversed(list(enumerate(strides))):
+        own = dimensions[n]
+        if not stride:
+            result[n] = still
+        elif abs(stride) < reach:
+            window, ratio = result[inner], stride / strides[inner]
+            result[inner] = window._replace(
+                subscript=window.subscript.plus(own.subscript.scaled(ratio)),
+                size=window.size + round(abs(ratio) * (own.size - 1)),
+                offsets=window.offsets * own.offsets,
+                span=window.span + abs(ratio) * (own.span - 1),
+            )
+            result[n], reach = still, abs(strides[inner]) * result[inner].size
+        else:
+            result[n], inner, reach = own._replace(gap=abs(stride) / reach), n, abs(stride) * own.size
+    return tuple(result)

@@ -65,7 +65,10 @@ def footprint(access: Access, box: Box) -> Footprint:
     pieces: Count = 1
     is_whole: Count = True
     stride, alias = access.itemsize, 0
-    for n, (subscript, size, offsets, span, _) in enumerate(reversed(access.dimensions)):
+    for n, (subscript, size, offsets, span, _, gap) in enumerate(reversed(access.dimensions)):
+        if gap > 1:
+            stride = round(stride * gap)
+            run, is_whole = (run * gap, is_whole) if stride <= CACHE_LINE else (run, np.False_)
         points: Count = offsets
         for axis in subscript.axes:
             points = points * box.get(axis, 1)
@@ -80,7 +83,7 @@ def footprint(access: Access, box: Box) -> Footprint:
         run = run * np.where(is_run, taken, 1)
         pieces = pieces * np.where(is_run, 1, np.minimum(taken, points))
         is_whole = is_run & (taken >= size)
-        if n and not alias and size > 1:
+        if (n or gap > 1) and not alias and size > 1:
             alias = math.gcd(stride, machine.PAGE)
         stride *= size
     lines = np.maximum(run, CACHE_LINE)

@@ -19,7 +19,7 @@ _SHUFFLES = {16: "llvm.x86.ssse3.pshuf.b.128", 32: "llvm.x86.avx2.pshuf.b", 64: 
 
 def byte_codes(buffer: Buffer, index: Expr, target: Target) -> Expr | None:
     """The bytes that `index` is made of, if `look_up` can serve that load."""
-    is_table = buffer.dtype.bits == 8 and buffer.shape == (Int(256),)
+    is_table = buffer.dtype.bits == 8 and buffer.shape == (Int(256),) and not buffer.strides
     if not (is_table and target.shuffles_bytes and index.lanes % _ROW == 0):
         return None
     return index.value if isinstance(index, Cast) and index.value.dtype == UINT8 else None

@@ -124,7 +124,11 @@ class Expressions:
                     return out.select(*out.broadcast((yield mask), found, found.like(0)))
                 access, taken = (yield from self._access(buffer, index)), (yield mask)
                 scalars, vector, _ = _terms(index)
-                if taken.number == 1 and byte_shuffles.may_lie_together(access, vector, out.target):
+                if (
+                    taken.number == 1
+                    and not buffer.strides
+                    and byte_shuffles.may_lie_together(access, vector, out.target)
+                ):
                     room = functools.reduce(make.sub, scalars, functools.reduce(make.mul, buffer.shape))
                     gather = functools.partial(memory.load, out, access._replace(at_edge=True), taken)
                     loaded = byte_shuffles.gather_nearby(out, access, (yield room), gather)

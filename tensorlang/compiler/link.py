@@ -17,9 +17,11 @@ from tensorlang.ir import make
 from tensorlang.ir.arrays import Array
 from tensorlang.ir.definition import Data
 from tensorlang.ir.expr import Buffer, Expr, Failure, Var
+from tensorlang.ir.layout import Layout
 from tensorlang.ir.printer import label
 from tensorlang.ir.program import Program
 from tensorlang.ir.stmt import Allocate, Assert, Block, Function, Invoke, Stmt, statements_of
+from tensorlang.ir.traverse import substitute
 from tensorlang.ir.types import MAX_SIZE
 from tensorlang.lowering.checks import size_checks
 from tensorlang.lowering.memory import STACK_BYTES, share_slots, static_bytes
@@ -41,7 +43,7 @@ def link(
 ) -> Compiled:
     """`arrays` hold the constants. `schedule` is that of a program's one region, if it is at hand."""
     program, nests = join_regions(program, target), Nests(target)
-    function = _driver(program, list(lower_regions(program.regions, nests, schedule)), instrument)
+    function = _driver(program, list(lower_regions(program, nests, schedule)), instrument)
     arguments = [*function.inputs, *function.outputs]
     usual = usual_sizes(function.sizes, [*arguments, *_scratch(function.body)], dict(program.sizes))
     spare_stack = STACK_BYTES - max((each.stack_bytes for each in nests.code.values()), default=0)
@@ -70,6 +72,7 @@ def link(
         in_place=function.in_place,
         can_fail_midway=_can_fail_midway(function),
         outputs_by_position=program.outputs_by_position,
+        layouts=program.layouts,
     )
 
 
@@ -97,13 +100,6 @@ def _driver(program: Program, parts: Sequence[Function], instrument: Instrument)
         *(check for part in parts for check in statements_of(part.checks)),
         *_shape_checks(list(arguments)),
     ]
-    (first, *later), region = parts, program.regions[0]
-    in_place = frozenset(
-        (program.inputs.index(region.inputs[i]), program.outputs.index(region.outputs[o]))
-        for i, o in first.in_place
-        if not later and region.inputs[i] in program.inputs and region.inputs.count(region.inputs[i]) == 1
-        if region.outputs[o] in program.outputs
-    )
     return Function(
         program.name,
         program.inputs,
@@ -112,10 +108,35 @@ def _driver(program: Program, parts: Sequence[Function], instrument: Instrument)
         tuple(sizes),
         body,
         Block(tuple(dict.fromkeys(checks))),
-        in_place,
+        _in_place(program, parts),
         setup=setup,
         prepared=tuple(each for part in parts for each in part.prepared),
     )
+
+
+def _in_place(program: Program, parts: Sequence[Function]) -> frozenset[tuple[int, int]]:
+    """An output may replace an input that no later region reads, if the region that writes it agrees."""
+    last_reader = {array: n for n, region in enumerate(program.regions) for array in region.inputs}
+    layouts = dict(zip(program.inputs + program.outputs, program.layouts, strict=False))
+    pairs = set()
+    for n, (region, part) in enumerate(zip(program.regions, parts, strict=True)):
+        for (i, source), (own, output) in itertools.product(
+            enumerate(program.inputs), enumerate(region.outputs)
+        ):
+            if output not in program.outputs or last_reader.get(source, 0) > n:
+                continue
+            is_safe = all((k, own) in part.in_place for k, each in enumerate(region.inputs) if each is source)
+            if is_safe and _lie_alike(layouts.get(source), layouts.get(output)):
+                pairs.add((i, program.outputs.index(output)))
+    return frozenset(pairs)
+
+
+def _lie_alike(a: Layout | None, b: Layout | None) -> bool:
+    """Given that they have one shape, start and end. That leaves a lone stride no choice."""
+    if not (a and b and len(a.sizes) == len(b.sizes) == 1):
+        return a == b
+    renamed = dict(zip(a.sizes.values(), b.sizes.values(), strict=True))
+    return (a.order, tuple(x and substitute(x, renamed) for x in a.strides)) == (b.order, b.strides)
 
 
 def _shape_checks(arguments: Sequence[Buffer]) -> Iterator[Stmt]:

@@ -9,6 +9,7 @@ from tensorlang.errors import ArgumentError
 from tensorlang.ir import plain
 from tensorlang.ir.expr import Buffer, Var
 from tensorlang.ir.float_mode import in_default_float_mode
+from tensorlang.ir.layout import Layouts
 from tensorlang.ir.program import Program, Recipe, Region
 from tensorlang.ir.stmt import Function
 from tensorlang.lang.arguments import as_fast_math
@@ -82,6 +83,21 @@ def lower_recipe(recipe: Recipe, target: Target, schedule: Schedule | None = Non
     assert isinstance(recipe.what, Function)
     body = loosen_math(recipe.what.body) if recipe.fast_math else recipe.what.body
     return dataclasses.replace(recipe.what, name=recipe.name, body=body)
+
+
+def lower_for_layouts(recipe: Recipe, target: Target, layouts: Layouts) -> Function:
+    """A schedule that is left to us is chosen for them."""
+    from tensorlang.auto.memory_order import follow_layouts
+    from tensorlang.auto.scheduler import choose_steps
+    from tensorlang.lowering.pipeline import lower_schedule
+    from tensorlang.lowering.signature import with_layouts
+
+    if isinstance(recipe.what, Function) or recipe.steps is not None:
+        return with_layouts(lower_recipe(recipe, target), layouts)
+    schedule = Schedule(list(map(Tensor, recipe.what)))
+    signature = follow_layouts(schedule, recipe.inputs, layouts)
+    choose_steps(schedule, dict(recipe.sizes), target)
+    return lower_schedule(schedule, None, recipe.name, recipe.fast_math, signature=signature)
 
 
 def _buffers(tensors: Tensors, role: str) -> tuple[Buffer, ...]:

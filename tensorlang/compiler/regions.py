@@ -8,34 +8,42 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from tensorlang.compiler.nests import Nests
-from tensorlang.compiler.recipe import lower_recipe
+from tensorlang.compiler.recipe import lower_for_layouts, lower_recipe
 from tensorlang.errors import ArgumentError, BoundsError
 from tensorlang.ir.compose import Anonymous
 from tensorlang.ir.definition import Data
 from tensorlang.ir.expr import Buffer, Failure
+from tensorlang.ir.layout import Layouts
 from tensorlang.ir.node import IRNode
 from tensorlang.ir.printer import brief_label
-from tensorlang.ir.program import Region
+from tensorlang.ir.program import Program, Recipe, Region
 from tensorlang.ir.stmt import NOTHING, Allocate, Function, Invoke
 from tensorlang.ir.traverse import rewrite, substitute
 from tensorlang.schedule.schedule import Schedule
 
 
-def lower_regions(regions: Sequence[Region], nests: Nests, schedule: Schedule | None) -> Iterator[Function]:
+def lower_regions(program: Program, nests: Nests, schedule: Schedule | None) -> Iterator[Function]:
     """A region with a name is one of many, so its messages start with that."""
-    distinct: dict[str, tuple[Function, Anonymous]] = {}
+    distinct: dict[tuple[str, Layouts], tuple[Function, Anonymous]] = {}
     checked: set[object] = set()
-    for region in _with_progress(regions):
+
+    def compiled(recipe: Recipe, layouts: Layouts) -> Function:
+        if layouts:
+            return nests.invoked_by(lower_for_layouts(recipe, nests.target, layouts))
+        return nests.invoked_by(lower_recipe(recipe, nests.target, schedule))
+
+    for region in _with_progress(program.regions):
+        layouts = program.layouts_in(region)
         if not region.recipe.name:
-            yield _placed(nests.invoked_by(lower_recipe(region.recipe, nests.target, schedule)), region, {})
+            yield _placed(compiled(region.recipe, layouts), region, {})
             continue
         own, context = Anonymous(region.recipe), f"in {brief_label(region.recipe.name)}: "
-        if own.key not in distinct:
+        if (own.key, layouts) not in distinct:
             try:
-                distinct[own.key] = nests.invoked_by(lower_recipe(own.recipe, nests.target)), own
+                distinct[own.key, layouts] = compiled(own.recipe, layouts), own
             except (ArgumentError, BoundsError) as error:  # static sizes that fail a check
                 raise type(error)(context + own.spelled_out(str(error))) from None
-        function, first = distinct[own.key]
+        function, first = distinct[own.key, layouts]
         if (own.key, region.sizes) in checked:
             function = dataclasses.replace(function, checks=NOTHING)
         checked.add((own.key, region.sizes))

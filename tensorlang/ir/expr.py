@@ -58,13 +58,22 @@ class TensorSource:
 
 @dataclass(frozen=True, eq=False)
 class Buffer:
-    """A dense array in row-major order. Its shape mentions no variable but sizes."""
+    """An array, dense and row-major unless it has strides. Its shape mentions no variable but sizes.
+
+    A stride is a constant, a size or its negative, in elements. None is a step over all of the next axis.
+    """
 
     name: str
     dtype: DType
     shape: tuple[Expr, ...]
     source: TensorSource | None = field(default=None, repr=False)  # None for storage that a schedule makes
     serial: int = field(default_factory=lambda: next(_serials), repr=False)  # the order of creation
+    strides: tuple[Expr | None, ...] = field(default=(), repr=False)  # only an argument has them
+
+    @property
+    def geometry(self) -> tuple[Expr, ...]:
+        """All that the place of an element depends on."""
+        return (*self.shape, *filter(None, self.strides))
 
     def __deepcopy__(self, memo: object) -> Buffer:
         return self

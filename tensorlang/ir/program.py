@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tensorlang.ir.expr import Buffer, Expr, Var
+from tensorlang.ir.layout import Layouts
 from tensorlang.ir.plain import storable
 from tensorlang.ir.stmt import Assert, Function
 
@@ -50,3 +51,9 @@ class Program:
     checks: tuple[Assert, ...] = ()  # of the sizes, ahead of the regions' own
     sizes: tuple[tuple[str, int], ...] = ()  # the usual ones
     outputs_by_position: bool = False  # otherwise an array too many in a call would be overwritten
+    layouts: Layouts = ()
+
+    def layouts_in(self, region: Region) -> Layouts:
+        known = dict(zip(self.inputs + self.outputs, self.layouts, strict=False))
+        layouts = tuple(map(known.get, region.inputs + region.outputs))
+        return layouts if any(layouts) else ()

@@ -21,7 +21,7 @@ from tensorlang.lowering.statements import map_nested, map_operands
 
 def flatten_accesses(statement: Stmt, known: Simplifier) -> Stmt:
     def flatten(node: IRNode) -> IRNode:
-        if isinstance(node, Load | Store | Prefetch) and len(node.buffer.shape) != 1:
+        if isinstance(node, Load | Store | Prefetch) and (len(node.buffer.shape) != 1 or node.buffer.strides):
             return node.replace(indices=(flat_offset(node, known),))
         return node
 
@@ -33,8 +33,10 @@ def flatten_accesses(statement: Stmt, known: Simplifier) -> Stmt:
 
 
 def flat_offset(access: Load | Store | Prefetch, known: Simplifier) -> Expr:
-    offset = Linear()
-    for index, size in zip(access.indices, map(known, access.buffer.shape), strict=True):
+    buffer, total = access.buffer, Linear()
+    offset = Linear()  # within the axes that go on from one another since the last stride
+    strides = buffer.strides or [None] * len(buffer.shape)
+    for index, size, stride in zip(access.indices, map(known, buffer.shape), strides, strict=True):
         column = Linear.of(index)
         if isinstance(size, Int):
             offset = tidy_sum(known.facts, offset * size.value + column)
@@ -42,7 +44,9 @@ def flat_offset(access: Load | Store | Prefetch, known: Simplifier) -> Expr:
             offset = (
                 _rejoined(offset, column, size, known) or Linear.of(make.mul(offset.expr(), size)) + column
             )
-    return offset.expr()
+        if stride is not None:
+            total, offset = total + Linear.of(make.mul(offset.expr(), stride)), Linear()
+    return (total + offset).expr()
 
 
 def _rejoined(row: Linear, column: Linear, size: Expr, known: Simplifier) -> Linear | None:

@@ -112,7 +112,9 @@ def _buffers(statements: Iterable[Stmt]) -> list[Buffer]:
 
 def outline(nest: Stmt, function: Function, is_finished: bool) -> tuple[Outlined, CallSite]:
     buffers = _buffers([nest])
-    nodes = walk(nest, *(size for each in buffers for size in each.shape), enter=lambda n: bool(n.variables))
+    nodes = walk(
+        nest, *(size for each in buffers for size in each.geometry), enter=lambda n: bool(n.variables)
+    )
     variables = sorted((node for node in nodes if isinstance(node, Var)), key=age)
     # They keep their order, which decides the order of the terms of an index.
     renamed: dict[Var, Expr] = {
@@ -131,6 +133,7 @@ def outline(nest: Stmt, function: Function, is_finished: bool) -> tuple[Outlined
             each.dtype,
             tuple(substitute(size, renamed) for size in each.shape),
             Input() if isinstance(each.source, Input) else None,
+            strides=tuple(stride and substitute(stride, renamed) for stride in each.strides),
         )
         for each in buffers
     }

@@ -15,6 +15,7 @@ from tensorlang.lowering.align import align_streams
 from tensorlang.lowering.assertions import hoist_checks
 from tensorlang.lowering.checks import size_checks
 from tensorlang.lowering.flatten import flatten_accesses
+from tensorlang.lowering.in_place import reading_first, safe_in_place
 from tensorlang.lowering.inline import inline_stages
 from tensorlang.lowering.memory import plan_memory
 from tensorlang.lowering.narrow_integers import narrow_integers, stored_ranges
@@ -24,12 +25,12 @@ from tensorlang.lowering.produce import Marker
 from tensorlang.lowering.realize import Wrapper, realize
 from tensorlang.lowering.setup import split_setup
 from tensorlang.lowering.shuffles import shuffle_accesses
-from tensorlang.lowering.signature import safe_in_place, with_free_names
+from tensorlang.lowering.signature import with_free_names
 from tensorlang.lowering.uniform import hoist_uniform_offsets
 from tensorlang.lowering.unroll import check_unrolled_size, unroll_loops
 from tensorlang.lowering.vectorize import vectorize_loops
 from tensorlang.mathlib.expand import expand_math
-from tensorlang.schedule.arguments import arguments
+from tensorlang.schedule.arguments import Signature, arguments
 from tensorlang.schedule.body import Body
 from tensorlang.schedule.placement import check_inlined
 from tensorlang.schedule.schedule import Schedule
@@ -44,8 +45,10 @@ def lower_schedule(
     fast_math: bool,
     wrap: Wrapper | None = None,
     mark: Marker | None = None,
+    signature: Signature | None = None,
 ) -> Function:
-    inputs, outputs = arguments([each.buffer for each in schedule.outputs], schedule.results, given)
+    """`signature` is for a schedule whose arguments are no longer those of its definition."""
+    inputs, outputs = signature or arguments([x.buffer for x in schedule.outputs], schedule.results, given)
     known = Simplifier(Facts.about([*inputs, *schedule.tensors]))
     check_inlined(schedule)
     bodies = inline_stages(schedule)
@@ -56,7 +59,8 @@ def lower_schedule(
     checks = size_checks(schedule.preconditions)
     sizes = (size for buffer in schedule.tensors for size in buffer.shape if isinstance(size, Var))
     in_place = safe_in_place(bodies, inputs, outputs)
-    return with_free_names(Function(name, inputs, outputs, (), tuple(sizes), body, checks, in_place))
+    function = Function(name, inputs, outputs, (), tuple(sizes), body, checks, in_place)
+    return with_free_names(reading_first(function))
 
 
 def _for_vectors(bodies: Mapping[Stage, Body]) -> dict[Stage, Body]:

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping, Sequence
 
 from tensorlang.ir.definition import Data, buffers_read
-from tensorlang.ir.expr import Buffer, Load, Var
+from tensorlang.ir.expr import Var
+from tensorlang.ir.layout import Layouts, on_twins
 from tensorlang.ir.stmt import Allocate, Function
 from tensorlang.ir.traverse import walk
 from tensorlang.lowering.statements import statements_in
-from tensorlang.schedule.body import Body
-from tensorlang.schedule.stage import Stage
 
 
 def with_free_names(function: Function) -> Function:
@@ -19,7 +17,7 @@ def with_free_names(function: Function) -> Function:
     read = buffers_read([function.setup, function.body])
     constants = tuple(buffer for buffer in read if isinstance(buffer.source, Data))
     scratch = [each.buffer for each in statements_in(function.body) if isinstance(each, Allocate)]
-    shapes = [size for buffer in (*function.inputs, *function.outputs, *scratch) for size in buffer.shape]
+    shapes = [size for buffer in (*function.inputs, *function.outputs, *scratch) for size in buffer.geometry]
     nodes = walk(*shapes, function.checks, function.body, enter=lambda node: bool(node.variables))
     sizes = dict.fromkeys(
         [*function.sizes, *(node for node in nodes if isinstance(node, Var) and node.is_size)]
@@ -27,18 +25,13 @@ def with_free_names(function: Function) -> Function:
     return dataclasses.replace(function, constants=constants, sizes=tuple(sizes))
 
 
-def safe_in_place(
-    bodies: Mapping[Stage, Body], inputs: Sequence[Buffer], outputs: Sequence[Buffer]
-) -> frozenset[tuple[int, int]]:
-    """The inputs that may be the one output itself, since each element is read only to be replaced."""
-    *earlier, last = bodies
-    body = bodies[last]
-    if len(outputs) > 1 or body.reduction or body.previous or any(stage.compute_level for stage in earlier):
-        return frozenset()
-    (output,) = outputs
-    return frozenset(
-        (n, 0)
-        for n, buffer in enumerate(inputs)
-        if (buffer.shape, buffer.dtype.itemsize) == (output.shape, output.dtype.itemsize)
-        and all(load is Load(buffer, body.axes) for load in body.loads if load.buffer is buffer)
+def with_layouts(function: Function, layouts: Layouts) -> Function:
+    """The same loops, on arguments that lie so."""
+    pairs = zip(function.inputs + function.outputs, layouts, strict=True)
+    twins = {buffer: (layout.twin(buffer), layout) for buffer, layout in pairs if layout}
+    inputs, outputs = (
+        tuple(twins[each][0] if each in twins else each for each in buffers)
+        for buffers in (function.inputs, function.outputs)
     )
+    body = on_twins(function.body, twins)
+    return with_free_names(dataclasses.replace(function, inputs=inputs, outputs=outputs, body=body))

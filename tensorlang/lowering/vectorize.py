@@ -175,7 +175,12 @@ class _Vectorizer:
     def _fits(self, buffer: Buffer, offset: Expr) -> bool:
         size = math.prod(n.value if isinstance(n, Int) else 0 for n in buffer.shape)
         form = Linear.of(offset)
-        return size > 0 and self.every_lane.least(form) >= 0 and self.every_lane.greatest(form) < size
+        return (
+            size > 0
+            and not buffer.strides
+            and self.every_lane.least(form) >= 0
+            and self.every_lane.greatest(form) < size
+        )
 
     def widen(self, root: Expr, mask: Expr) -> Expr:
         """The value in every lane. Reads happen only where `mask` holds."""
@@ -275,7 +280,7 @@ def _narrowed(offset: Expr, buffer: Buffer) -> Expr:
     form = Linear.of(offset)
     vectors = {atom: factor for atom, factor in form.terms.items() if atom.lanes > 1}
     size = math.prod(n.value if isinstance(n, Int) else math.inf for n in buffer.shape)
-    if isinstance(offset, Ramp) or size > INT32.highest or len(vectors) < 2:
+    if isinstance(offset, Ramp) or size > INT32.highest or buffer.strides or len(vectors) < 2:
         return offset
     total = make.cast(INT32, (form - Linear(vectors)).expr())
     for atom, factor in vectors.items():

@@ -16,18 +16,23 @@ from tensorlang.lang.arguments import as_argument
 from tensorlang.lang.quantized import public_array
 from tensorlang.reference.sizes import bind_sizes, shape_at
 from tensorlang.runtime.code import LoadedCode, new_array
-from tensorlang.runtime.fast_call import native_call
+from tensorlang.runtime.compiled import Compiled
+from tensorlang.runtime.fast_call import decline, native_call
+from tensorlang.runtime.versions import Source, Versions
 
 
 class Caller:
-    def __init__(self, code: LoadedCode) -> None:
-        self.code, self.compiled = code, code.compiled
+    def __init__(self, code: LoadedCode, source: Source | None) -> None:
+        self.code, self.compiled, self.versions = code, code.compiled, Versions(code, source)
         self.advice = ""  # for a call with the wrong arguments
+
+    def native(self, otherwise: Callable[..., Any]) -> Callable[..., Any]:
+        return native_call(self.code, otherwise, self.versions, self.versions.most_copied)
 
     @functools.cached_property
     def _attempt(self) -> Callable[..., Any]:
         """The stub, which returns None where it declines."""
-        return native_call(self.code, otherwise=lambda *inputs, out, sizes: None)
+        return self.native(decline)
 
     @user_facing
     def __call__(
@@ -61,31 +66,42 @@ class Caller:
         self, inputs: Sequence[Array], outputs: Sequence[Array | None], sizes: object, spared: Sequence[Array]
     ) -> Sequence[Array]:
         """No output is written directly if it may overlap an array that is to be `spared`."""
-        compiled, given = self.compiled, [each for each in outputs if each is not None]
+        compiled, versions = self.compiled, self.versions
+        given = [each for each in outputs if each is not None]
 
         def is_direct(output: Array) -> bool:
-            is_plain = output.flags.c_contiguous and output.dtype.isnative
-            return is_plain and not any(np.may_share_memory(output, each) for each in spared)
+            return output.dtype.isnative and not any(_may_share(output, each) for each in spared)
 
-        is_dense = all(each.flags.c_contiguous for each in inputs)
-        if is_dense and len(given) in (0, len(outputs)) and all(map(is_direct, given)):
+        if len(given) in (0, len(outputs)) and all(map(is_direct, given)):
             results = self._attempt(*inputs, out=tuple(given) or None, sizes=sizes)
             if results is not None:
                 return results if outputs[1:] else [results]
         arrays = zip(compiled.arguments, [*inputs, *outputs], strict=True)
         bound, shapes = self.bind([(b, array.shape) for b, array in arrays if array is not None], sizes)
         self._refuse_shared_outputs(outputs)
-        inputs = [each if each.flags.c_contiguous else aligned_copy(each) for each in inputs]
+        inputs = [
+            x if versions.takes(n, x.shape, x.strides) else aligned_copy(x) for n, x in enumerate(inputs)
+        ]
 
-        def run_into(direct: Sequence[Array | None]) -> list[Array] | None:
+        def fresh(n: int) -> Array:
+            return new_array(compiled.outputs[n], shapes[n], "output")
+
+        written = [
+            x
+            if x is not None and is_direct(x) and versions.takes(len(inputs) + n, x.shape, x.strides)
+            else fresh(n)
+            for n, x in enumerate(outputs)
+        ]
+        version, tried = versions.dense, None
+        while version is not tried:  # each has its own rules for what may run in place
             written = [
-                array if array is not None and is_direct(array) else new_array(buffer, shape, "output")
-                for array, buffer, shape in zip(direct, compiled.outputs, shapes, strict=True)
+                fresh(n) if _clashes(version.compiled, n, inputs, written) else x
+                for n, x in enumerate(written)
             ]
-            return None if self._attempt(*inputs, out=tuple(written), sizes=bound) is None else written
-
-        written = run_into(outputs) or run_into([None] * len(outputs))  # as where one overlaps an input
-        assert written, "the stub declined plain arguments"
+            tried, version = version, versions.for_arrays([(x.shape, x.strides) for x in (*inputs, *written)])
+        needed = {size.name: bound[size.name] for size in version.compiled.sizes if size.name in bound}
+        results = version.run(*inputs, out=tuple(written), sizes=needed)
+        assert results is not None, "the stub declined plain arguments"
         for array, result in zip(outputs, written, strict=True):
             if array is not None and array is not result:
                 np.copyto(array, result)
@@ -156,15 +172,29 @@ class Caller:
         given = [(label(buffer.name), array) for buffer, array in named if array is not None]
         for n, (name, array) in enumerate(given):
             for earlier_name, earlier in given[:n]:
-                if _share_elements(earlier, array):
+                if _may_share(earlier, array, if_unsure=False):  # then one is filled from a copy
                     raise ArgumentError(
                         f"outputs {earlier_name} and {name} overlap in memory, so one would overwrite the "
                         "other. Pass separate arrays."
                     )
 
 
-def _share_elements(a: Array, b: Array) -> bool:
+def _clashes(compiled: Compiled, position: int, inputs: Sequence[Array], outputs: Sequence[Array]) -> bool:
+    """Whether writing that output could spoil another array."""
+    output = outputs[position]
+
+    def is_replaced(n: int, array: Array) -> bool:
+        is_allowed = (n, position) in compiled.in_place and not compiled.can_fail_midway
+        steps = zip(array.shape, array.strides, output.strides, strict=False)
+        is_alike = array.shape == output.shape and all(size == 1 or a == b for size, a, b in steps)
+        return is_allowed and is_alike and array.ctypes.data == output.ctypes.data
+
+    others = [*(x for n, x in enumerate(inputs) if not is_replaced(n, x)), *outputs[:position]]
+    return any(_may_share(output, each) for each in others)
+
+
+def _may_share(a: Array, b: Array, if_unsure: bool = True) -> bool:
     try:
         return np.shares_memory(a, b, max_work=100_000)  # type: ignore[arg-type]
     except np.exceptions.TooHardError:
-        return False  # such strides are filled from copies, one after the other
+        return if_unsure

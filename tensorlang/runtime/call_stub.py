@@ -1,6 +1,7 @@
 """The native function behind every kernel's `__call__`. It is compiled once, and follows a kernel's CallPlan.
 
 It serves calls that hold no mistake and need at most a copy of small inputs, and hands the rest to Python.
+A call with strided arrays goes on to the version of the kernel for them, which is this function again.
 """
 
 from __future__ import annotations
@@ -27,7 +28,6 @@ ALIGNED_FROM = 1 << 14  # bytes; a smaller output gains less from alignment than
 _NULL = Value("null", "ptr")
 _C_CONTIGUOUS, _WRITEABLE = 0x1, 0x400
 _C_ORDER = constant(0, "i32")
-_SMALL = 1 << 17  # elements; larger copies are worth aligning, and hide the time that Python takes
 
 
 def stub_text(target: Target) -> str:
@@ -43,11 +43,13 @@ class _Stub(Writer):
         this, args, keywords = parameters = [self.fresh("ptr") for _ in range(3)]
         self.plan = self.field(this, NumPyArray, "data")
         self.inputs, self.arguments = self.setting("inputs"), self.setting("arguments")
-        self.objects, self.buffers, self.ends, self.numbers = (self.words(self.arguments) for _ in range(4))
+        self.objects, self.buffers, self.numbers = (self.words(self.arguments) for _ in range(3))
+        self.starts, self.ends = (self.words(self.arguments) for _ in range(2))
         self.sizes = self.words(self.op("add", self.setting("sizes"), 1))
         self.shapes, self.extents = (self.words(self.setting("axes")) for _ in range(2))
         self.report = self.words(self.setting("report_length"))
         self.named_sizes = self.cell(self.setting("none"))
+        self.needs_version = self.cell(constant(0))
 
         given = self.collect(args, keywords)
         with self.each(self.setting("sizes")) as n:
@@ -56,6 +58,8 @@ class _Stub(Writer):
             self.read_argument(n)
         self.read_named_sizes()
         self.check_sizes(given)
+        with self.when(self.compare("ne", self.load(self.needs_version, "i64"), 0), unlikely=True):
+            self.call_version(given, args, keywords)
         self.check_overlap(given)
         self.obtain_outputs(given)
         self.run()
@@ -121,8 +125,11 @@ class _Stub(Writer):
         is_input = self.compare("slt", n, self.inputs)
         needed = self.select(is_input, flags.like(_C_CONTIGUOUS), flags.like(_C_CONTIGUOUS | _WRITEABLE))
         with self.when(self.compare("ne", self.op("and", flags, needed), needed)):
-            self.require(self.op("and", is_input, self.is_small_and_strided(array)))
-            self.divert("copy")
+            self.require(self.op("or", is_input, self.compare("ne", self.op("and", flags, _WRITEABLE), 0)))
+            with self.when(self.compare("eq", self.setting("is_strided"), 0)):
+                with self.when(self.op("and", is_input, self.is_small_and_strided(array))):
+                    self.divert("copy")
+                self.store(constant(1), self.needs_version)
 
         data, shape = self.field(array, NumPyArray, "data"), self.field(array, NumPyArray, "shape")
         with self.each(rank) as own_axis:
@@ -132,20 +139,62 @@ class _Stub(Writer):
             self.put(self.sizes, self.get(self.setting("size_of_axis"), axis), extent)
         self.put(self.buffers, n, data)
         self.put(self.ends, n, self.offset(data, "i8", self.array_bytes(wanted, shape)))
+        self.put(self.starts, n, data)
+        with self.when(self.compare("eq", self.op("and", flags, _C_CONTIGUOUS), 0), unlikely=True):
+            self.read_strides(n, array, wanted)
+
+    def read_strides(self, n: Value, array: Value, wanted: Value) -> None:
+        """Note the sizes that they give, and the range of addresses that the array spans."""
+        data, shape, strides = (self.field(array, NumPyArray, name) for name in ("data", "shape", "strides"))
+        itemsize = self.field(wanted, Argument, "itemsize")
+        self.put(self.ends, n, self.offset(data, "i8", itemsize))
+        with self.each(self.field(wanted, Argument, "rank")) as own_axis:
+            axis = self.op("add", self.field(wanted, Argument, "first_axis"), own_axis)
+            stride = self.get(strides, own_axis)
+            magnitude = self.op("udiv", self.intrinsic("abs", stride, constant(0, "i1")), itemsize)
+            self.put(self.sizes, self.get(self.setting("stride_of_axis"), axis), magnitude)
+            reach = self.op("mul", stride, self.op("sub", self.get(shape, own_axis), 1))
+            side = self.select(self.compare("slt", reach, 0), self.starts, self.ends)
+            self.put(side, n, self.op("add", self.get(side, n), reach))
+
+    def call_version(self, given: Value, args: Value, keywords: Value) -> None:
+        none, versions = self.setting("none"), self.setting("versions")
+        self.require(self.compare("ne", versions, none))
+        words = self.words(self.op("mul", self.setting("axes"), 2))
+        with self.each(given) as n, self.each(self.field(self.argument(n), Argument, "rank")) as own_axis:
+            axis = self.op("add", self.field(self.argument(n), Argument, "first_axis"), own_axis)
+            for place, name in enumerate(("shape", "strides")):
+                found = self.get(self.field(self.get(self.objects, n, "ptr"), NumPyArray, name), own_axis)
+                self.put(words, self.op("add", self.op("mul", axis, 2), place), found)
+        length = self.op("mul", self.field(self.argument(given), Argument, "first_axis"), 16)
+        key = self.call("PyBytes_FromStringAndSize", [words, length], "ptr")
+        self.leave_if_null(key)
+        version = self.call("PyObject_GetItem", [versions, key], "ptr")
+        self.call("Py_DecRef", [key])
+        self.leave_if_null(version)
+        with self.when(self.compare("ne", version, none)):
+            result = self.call("PyObject_Call", [version, args, keywords], "ptr")
+            self.call("Py_DecRef", [version])
+            with self.when(self.compare("ne", result, none)):
+                self.leave(result)
+        self.call("Py_DecRef", [none])  # the version, or its result
+        self.divert("general")
+
+    def leave_if_null(self, made: Value) -> None:
+        with self.when(self.compare("eq", made, _NULL)):
+            self.leave(_NULL)
 
     def is_small_and_strided(self, array: Value) -> Value:
         is_strided = self.compare(
             "eq", self.op("and", self.field(array, NumPyArray, "flags"), _C_CONTIGUOUS), 0
         )
-        return self.op(
-            "and", is_strided, self.compare("slt", self.call("PyArray_Size", [array], "i64"), _SMALL)
-        )
+        size = self.call("PyArray_Size", [array], "i64")
+        return self.op("and", is_strided, self.compare("sle", size, self.setting("most_copied")))
 
     def call_with_copies(self, this: Value, args: Value, keywords: Value) -> None:
         count = self.call("PyTuple_Size", [args], "i64")
         copies = self.call("PyTuple_New", [count], "ptr")
-        with self.when(self.compare("eq", copies, _NULL)):
-            self.leave(_NULL)
+        self.leave_if_null(copies)
         with self.each(count) as n:
             item = self.call("PyTuple_GetItem", [args, n], "ptr")
             self.call("Py_IncRef", [item])
@@ -165,8 +214,8 @@ class _Stub(Writer):
 
     def read_number(self, n: Value, number: Value, wanted: Value) -> None:
         cell = self.offset(self.numbers, "i64", n)
-        self.put(self.buffers, n, cell)
-        self.put(self.ends, n, cell)
+        for table in (self.buffers, self.starts, self.ends):
+            self.put(table, n, cell)
         is_float = self.is_a(number, "float_type")
         with self.when(is_float):
             self.require(self.compare("ne", self.field(wanted, Argument, "takes_float"), 0))
@@ -208,8 +257,9 @@ class _Stub(Writer):
 
     def check_overlap(self, given: Value) -> None:
         counts = self.inputs, given, self.arguments
-        pair = self.call(abi.OVERLAP, [self.buffers, self.ends, *counts, self.setting("in_place")], "i64")
-        self.require(self.compare("eq", pair, 0))
+        pair = self.call(abi.OVERLAP, [self.starts, self.ends, *counts, self.setting("in_place")], "i64")
+        with self.when(self.compare("ne", pair, 0), unlikely=True):
+            self.require(self.compare("eq", self.setting("checks_overlap"), 0))
 
     def obtain_outputs(self, given: Value) -> None:
         """From here on, the function owns a reference to each output."""

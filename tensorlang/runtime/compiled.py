@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from tensorlang.codegen.abi import ObjectCode
 from tensorlang.codegen.writer import merged_modules
 from tensorlang.ir.expr import Buffer, Var
+from tensorlang.ir.layout import Layouts
 from tensorlang.ir.plain import storable
 from tensorlang.target import Target
 
@@ -28,10 +29,21 @@ class Compiled:
     in_place: frozenset[tuple[int, int]]  # (input, output) positions that may be one array
     can_fail_midway: bool  # once an output is partly written; a failed call must leave its inputs whole
     outputs_by_position: bool
+    layouts: Layouts = ()
 
     @property
     def arguments(self) -> tuple[Buffer, ...]:
         return (*self.inputs, *self.outputs)
+
+    @property
+    def stride_sizes(self) -> list[dict[int, Var]]:
+        """For each argument, and each axis of it whose stride a call gives, the size that holds that."""
+        return [each.sizes if each else {} for each in self.layouts or [None] * len(self.arguments)]
+
+    @property
+    def dims(self) -> list[Var]:
+        strides = {size for each in self.stride_sizes for size in each.values()}
+        return [size for size in self.sizes if size not in strides]
 
     @property
     def report_length(self) -> int:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -49,7 +49,17 @@ def _stub() -> _MethodDef:
     return method
 
 
-def native_call(code: LoadedCode, otherwise: Callable[..., Any]) -> Callable[..., Any]:
+def decline(*arguments: object, **named: object) -> None:
+    return None
+
+
+def native_call(
+    code: LoadedCode,
+    otherwise: Callable[..., Any] = decline,
+    versions: Mapping[bytes, Callable[..., Any] | None] | None = None,
+    most_copied: int = 0,
+    checks_overlap: bool = True,
+) -> Callable[..., Any]:
     """A function that serves the plain calls of `code`, which it keeps alive, and hands on the rest."""
     compiled = code.compiled
     arguments, inputs = compiled.arguments, len(compiled.inputs)
@@ -58,6 +68,11 @@ def native_call(code: LoadedCode, otherwise: Callable[..., Any]) -> Callable[...
     table = [_describe(buffer, first_axes[n], n < inputs) for n, buffer in enumerate(arguments)]
     positions: dict[Expr, int] = {size: n for n, size in enumerate(compiled.sizes)}
     pairs = () if compiled.can_fail_midway else compiled.in_place
+    given = {
+        first_axes[n] + axis: positions.get(size, len(positions))
+        for n, sizes in enumerate(compiled.stride_sizes)
+        for axis, size in sizes.items()
+    }
     plan = CallPlan(
         check=code.library.address(abi.CHECK),
         run=code.library.address(abi.RUN),
@@ -69,10 +84,15 @@ def native_call(code: LoadedCode, otherwise: Callable[..., Any]) -> Callable[...
         axes=axis_count,
         report_length=compiled.report_length,
         can_fail=compiled.can_fail_midway,
+        checks_overlap=checks_overlap,
+        is_strided=bool(compiled.layouts),
+        most_copied=most_copied,
         argument_table=_c_array(Argument, [*table, Argument(first_axis=axis_count)]),
         size_of_axis=_c_array(ctypes.c_int64, [positions.get(size, len(positions)) for size in axes]),
+        stride_of_axis=_c_array(ctypes.c_int64, [given.get(n, len(positions)) for n in range(axis_count)]),
         in_place=compiled.pair_flags(pairs),
         general_call=otherwise,
+        versions=versions,
         fail=code.fail,
         out_keyword="out",
         sizes_keyword="sizes",

@@ -15,7 +15,7 @@ from tensorlang.ir.printer import label, show_shape
 from tensorlang.runtime.call import Caller
 from tensorlang.runtime.code import LoadedCode
 from tensorlang.runtime.compiled import Compiled
-from tensorlang.runtime.fast_call import native_call
+from tensorlang.runtime.versions import Source
 
 
 class LoadedKernel:
@@ -25,11 +25,14 @@ class LoadedKernel:
     __slots__ = ("__call__", "__dict__", "__weakref__")
     __call__: Callable[..., Any]
 
-    def __init__(self, compiled: Compiled, arrays: Sequence[Array] = ()) -> None:
+    def __init__(
+        self, compiled: Compiled, arrays: Sequence[Array] = (), source: Source | None = None
+    ) -> None:
+        """With no `source` to compile other versions from, it copies each array that is not dense."""
         self._compiled = compiled
-        self._caller = Caller(LoadedCode(compiled, arrays))
+        self._caller = Caller(LoadedCode(compiled, arrays), source)
         takes_plain_arrays = not any(buffer.dtype.is_quantized for buffer in compiled.arguments)
-        self.__call__ = native_call(self._caller.code, self._caller) if takes_plain_arrays else self._caller
+        self.__call__ = self._caller.native(self._caller) if takes_plain_arrays else self._caller
         self.__signature__ = inspect.signature(self._caller)
 
     @property

@@ -27,10 +27,15 @@ class CallPlan(ctypes.Structure):
         ("axes", ctypes.c_int64),
         ("report_length", ctypes.c_int64),
         ("can_fail", ctypes.c_int64),
+        ("checks_overlap", ctypes.c_int64),
+        ("is_strided", ctypes.c_int64),  # whether whoever calls has matched the strides to the code
+        ("most_copied", ctypes.c_int64),  # elements of a strided input that is simply copied
         ("argument_table", ctypes.POINTER(Argument)),  # one more entry marks the end of the axes
         ("size_of_axis", ctypes.POINTER(ctypes.c_int64)),  # the size that each axis is, or `sizes` for none
+        ("stride_of_axis", ctypes.POINTER(ctypes.c_int64)),  # the same for the magnitude of its stride
         ("in_place", ctypes.c_char_p),  # a flag for each pair of arguments
         ("general_call", ctypes.py_object),
+        ("versions", ctypes.py_object),  # gives the function for strided arrays, or None
         ("fail", ctypes.py_object),  # raises the error for the bytes of a report
         ("out_keyword", ctypes.py_object),
         ("sizes_keyword", ctypes.py_object),

@@ -10,6 +10,8 @@ from tensorlang.ir.expr import Buffer
 from tensorlang.ir.printer import label
 from tensorlang.schedule.legality import listed
 
+Signature = tuple[tuple[Buffer, ...], tuple[Buffer, ...]]  # the inputs and the results
+
 
 def result_buffers(outputs: Sequence[Buffer]) -> list[Buffer]:
     """The array that each output is written to. One that is named twice, or is not computed, is a copy."""
@@ -22,7 +24,7 @@ def result_buffers(outputs: Sequence[Buffer]) -> list[Buffer]:
 
 def arguments(
     outputs: Sequence[Buffer], results: Sequence[Buffer], given: Sequence[Buffer] | None
-) -> tuple[tuple[Buffer, ...], tuple[Buffer, ...]]:
+) -> Signature:
     """The inputs and the results, in order. `given` lists the inputs, and may go on to the outputs."""
     needed = [buffer for buffer in tensors_behind(outputs) if isinstance(buffer.source, Input)]
     if given is None:

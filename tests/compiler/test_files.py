@@ -111,6 +111,46 @@ def lookup():
     return tl.build(s, name="lookup")
 
 
+STRIDED = r"""
+#include <stdio.h>
+#include "twice.h"
+
+static void show(int status) { printf("%d %s\n", status, status ? tensorlang_last_error() : ""); }
+
+int main(void) {
+  float a[15], b[12] = {0};
+  for (int n = 0; n < 15; n++) a[n] = n;
+  show(tl_twice(a + 1, 5, b, 4, 3, 2));
+  show(tl_twice(b, 4, b, 4, 3, 2));
+  show(tl_twice(a, 5, b, 1, 3, 2));
+  show(tl_twice(a, -5, b, 4, 3, 2));
+  show(tl_twice(b, 2, b, 4, 3, 2));
+  for (int n = 0; n < 12; n++) printf("%g ", b[n]);
+  return tl_twice_shapes(NULL, 3, 2);
+}
+"""
+
+
+def test_c_passes_row_strides(tmp_path):
+    require("cc")
+    A = tl.Placeholder(("H", "W"), name="A")
+    kernel = tl.build(tl.Compute(A.shape, lambda y, x: 2 * A[y, x], name="twice"))
+    kernel.export(tmp_path / "twice", strided=True)
+    (tmp_path / "main.c").write_text(STRIDED)
+    run(["cc", *STRICT, "main.c", "twice.o", "-pthread", "-lm", "-o", "main"], tmp_path)
+    assert [line.strip() for line in run(["./main"], tmp_path).splitlines()] == [
+        "0",
+        "0",
+        "1 stride 0 of twice must lie between 2 and 2**40, found 1.",
+        "1 stride 0 of A must lie between 0 and 2**40, found -5.",
+        "1 output twice overlaps input A in memory. Pass separate arrays.",
+        "4 8 0 0 24 28 0 0 44 48 0 0",
+    ]
+    for strided, message in (({"B": 1}, "not an argument"), ({"A": 3}, "0 to 2 strides"), ("A", "a dict")):
+        with pytest.raises(tl.ArgumentError, match=message):
+            kernel.export(tmp_path / "twice", strided=strided)
+
+
 @pytest.mark.parametrize("target", TOOLS)
 def test_two_kernels_run_from_c(target, tmp_path):
     compiler, emulator = TOOLS[target]

@@ -6,9 +6,10 @@ The runtime's symbols are weak, so all the kernels in a program share one thread
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from tensorlang.codegen.compiler import compile_object
@@ -16,8 +17,11 @@ from tensorlang.codegen.writer import merged_modules
 from tensorlang.compiler.compile import compile_program
 from tensorlang.compiler.export.header import header_text, is_our_header
 from tensorlang.compiler.export.wrapper import wrapper_text
+from tensorlang.compiler.layouts import can_be_strided
 from tensorlang.errors import ArgumentError
 from tensorlang.ir.arrays import Array
+from tensorlang.ir.layout import Layout, Layouts, stride_size
+from tensorlang.ir.printer import label
 from tensorlang.ir.program import Program
 from tensorlang.lang.expression import as_name
 from tensorlang.runtime.compiled import Compiled
@@ -29,7 +33,7 @@ _UNNAMED = ("compute", "recurrence", "scatter", "graph", "<lambda>")  # two such
 
 
 def export_files(
-    program: Program, target: Target, path: str | os.PathLike[str], name: str | None
+    program: Program, target: Target, path: str | os.PathLike[str], name: str | None, strided: object
 ) -> tuple[Path, Path]:
     if not isinstance(path, str | os.PathLike) or Path(path).name in ("", ".."):
         raise ArgumentError(f"export needs the name of a file, such as 'build/blur', found {path!r}.")
@@ -38,7 +42,8 @@ def export_files(
     stem = re.sub(r"\.[oh]$", "", str(Path(path)))
     object_file, header = Path(f"{stem}.o"), Path(f"{stem}.h")
     name = as_name(name, header.stem if program.name in _UNNAMED else program.name)
-    compiled, arrays = compile_program(dataclasses.replace(program, name=name), target)
+    program = dataclasses.replace(program, name=name, layouts=_layouts(program, strided))
+    compiled, arrays = compile_program(program, target)
     code = compile_object(_program_text(compiled, arrays), target)
     declarations = header_text(compiled).encode()
     with writing_to(path):
@@ -49,6 +54,30 @@ def export_files(
             for file, content in zip(files, (code, declarations), strict=True):
                 file.write(content)
     return object_file, header
+
+
+def _layouts(program: Program, strided: object) -> Layouts:
+    arguments = program.inputs + program.outputs
+    if not isinstance(strided, bool | Mapping):
+        raise ArgumentError(f"strided= must be True, or a dict such as {{'image': 1}}, found {strided!r}.")
+    counts = strided if isinstance(strided, Mapping) else {}
+    for name in counts.keys() - {each.name for each in arguments}:
+        names = ", ".join(label(each.name) for each in arguments)
+        raise ArgumentError(f"strided= names {name!r}, which is not an argument. Those are: {names}.")
+    layouts: list[Layout | None] = []
+    sizes = map(stride_size, itertools.count())
+    for position, buffer in enumerate(arguments):
+        name, rank = label(buffer.name), len(buffer.shape)
+        count = counts.get(buffer.name, strided is True and rank > 1)
+        if not isinstance(count, int) or not 0 <= count <= rank:
+            raise ArgumentError(f"{name} has rank {rank}, so it takes 0 to {rank} strides, not {count!r}.")
+        if count and not can_be_strided(program, position):
+            raise ArgumentError(
+                f"{name} is reshaped, so it must be dense. Name the other arrays in strided=."
+            )
+        strides = (*itertools.islice(sizes, count), *[None] * (rank - count))
+        layouts.append(Layout(tuple(range(rank)), strides) if count else None)
+    return tuple(layouts) if any(layouts) else ()
 
 
 def _is_our_object(content: bytes) -> bool:

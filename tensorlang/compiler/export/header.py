@@ -55,10 +55,13 @@ def header_text(compiled: Compiled) -> str:
     names = _distinct(
         [_identifier("in_", buffer.name) for buffer in compiled.inputs]
         + [_identifier("out_", buffer.name) for buffer in compiled.outputs]
-        + [_identifier("dim_", size.name) for size in compiled.sizes]
+        + [_identifier("dim_", size.name) for size in compiled.dims]
     )
     sizes = [f"int64_t {each}" for each in names[len(arguments) :]]
-    arrays = [_parameter(buffer, each, compiled) for buffer, each in zip(arguments, names, strict=False)]
+    arrays = [
+        ", ".join([_parameter(buffer, each, compiled), *(f"int64_t stride{axis}_{each}" for axis in strides)])
+        for buffer, each, strides in zip(arguments, names, compiled.stride_sizes, strict=False)
+    ]
     shapes = [show_shape(buffer.shape).replace("\n", "; ") for buffer in arguments]
     legend = [
         f"//   {each}: {label(buffer.name)}, {buffer.dtype} of shape {shape}"
@@ -79,6 +82,8 @@ def header_text(compiled: Compiled) -> str:
         _SHARED,
         "",
         "// Arrays are dense and row-major. Returns a tensorlang_status. Any thread may call it at any time.",
+        *["// The exceptions are followed by the strides of their first axes, in elements."]
+        * bool(compiled.layouts),
         *legend,
         f"int {name}({', '.join([*arrays, *sizes])});",
         "",

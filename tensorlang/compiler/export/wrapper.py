@@ -12,6 +12,7 @@ from tensorlang.codegen.writer import ModuleWriter, Value, Writer, constant, mem
 from tensorlang.compiler.export.header import STATUS, by_value, symbol
 from tensorlang.ir.arrays import Array
 from tensorlang.ir.printer import label
+from tensorlang.ir.types import MAX_SIZE
 from tensorlang.lowering.memory import static_bytes
 from tensorlang.runtime.compiled import Compiled
 from tensorlang.target import CACHE_LINE
@@ -46,8 +47,8 @@ class _EntryWriter(Writer):
         super().__init__(module)
         self.compiled, self.context, self.arguments = compiled, context, compiled.arguments
         self.first_axes = list(itertools.accumulate((len(each.shape) for each in self.arguments), initial=0))
-        self.given_sizes = [self.fresh("i64") for _ in compiled.sizes]
-        self.sizes = self.table(self.given_sizes)
+        self.dims = {size: self.fresh("i64") for size in compiled.dims}
+        self.sizes = self.table([self.dims.get(size, constant(0)) for size in compiled.sizes])
         self.extents = self.alloca(f"[{self.first_axes[-1]} x i64]")
         self.report = self.table([constant(0)] * compiled.report_length)
 
@@ -104,7 +105,7 @@ class _EntryWriter(Writer):
         for code, message in enumerate(self.compiled.driver.messages, 1):
             self.fail_if(self.compare("eq", found, code), message, values[: len(message.text) - 1])
         self.do("unreachable")
-        self.define(name, "i32", [*parameters, *self.given_sizes])
+        self.define(name, "i32", [*parameters, *self.dims.values()])
 
 
 class _Shapes(_EntryWriter):
@@ -123,15 +124,44 @@ class _Call(_EntryWriter):
         given = [self.fresh(memory_type(b.dtype) if by_value(b, compiled) else "ptr") for b in self.arguments]
         starts = [value if value.element == "ptr" else self.table([value]) for value in given]
         counts, buffers = self.checked_byte_counts(), self.table(starts)
-        self.check_arrays(buffers, starts, counts)
+        strides = [[self.fresh("i64") for _ in each] for each in compiled.stride_sizes]
+        spans = [self.span(n, strides[n], count) if strides[n] else count for n, count in enumerate(counts)]
+        # A failure must leave the inputs whole, which takes a copy. Only a lone dense output gets one.
+        is_spared = len(compiled.outputs) == 1 and not compiled.layouts
+        pairs = compiled.in_place if is_spared or not compiled.can_fail_midway else frozenset()
+        self.check_arrays(buffers, starts, spans, compiled.pair_flags(pairs))
         self.call("tensorlang_start", [])
         if compiled.setup_steps:
             self.set_up()
-        if compiled.in_place and compiled.can_fail_midway:
+        if pairs and compiled.can_fail_midway:
             self.run_sparing_inputs(buffers, starts, counts[-1])
         else:
             self.require(self.attempt(abi.RUN, buffers, self.sizes))
-        self.finish(symbol(compiled.name), given)
+        self.finish(symbol(compiled.name), [x for n, each in enumerate(given) for x in (each, *strides[n])])
+
+    def span(self, position: int, strides: Sequence[Value], count: Value) -> Value:
+        """The bytes from an array's start to its end, once its strides are checked and among the sizes."""
+        compiled, buffer = self.compiled, self.arguments[position]
+        shape = [self.word(self.extents, axis) for axis in range(*self.first_axes[position : position + 2])]
+        reach, is_filled = self.byte_count(1, shape[len(strides) :]), self.compare("ne", count, 0)
+        for axis, stride in reversed(list(enumerate(strides))):
+            least = constant(0)
+            if position >= len(compiled.inputs):  # or its rows would overlap
+                least = self.select(
+                    self.op("and", is_filled, self.compare("sgt", shape[axis], 1)), reach, least
+                )
+            is_bad = self.op("or", self.compare("slt", stride, least), self.compare("sgt", stride, MAX_SIZE))
+            text = (f"stride {axis} of {label(buffer.name)} must lie between ", " and 2**40, found ", ".")
+            self.fail_if(is_bad, Message("ArgumentError", text), [least, stride])
+            if (size := compiled.stride_sizes[position][axis]) in compiled.sizes:
+                self.store(stride, self.offset(self.sizes, "i64", compiled.sizes.index(size)))
+            reach = self.intrinsic(
+                "uadd.sat", reach, self.byte_count(1, [stride, self.op("sub", shape[axis], 1)])
+            )
+        span = self.select(is_filled, self.byte_count(buffer.dtype.itemsize, [reach]), count)
+        too_far = Message("ArgumentError", (f"the strides of {label(buffer.name)} reach beyond any memory.",))
+        self.fail_if(self.compare("ugt", span, _MOST_BYTES), too_far)
+        return span
 
     def run_sparing_inputs(self, buffers: Value, starts: Sequence[Value], size: Value) -> None:
         """An output that is also an input is filled from scratch, once the run has succeeded."""
@@ -152,8 +182,10 @@ class _Call(_EntryWriter):
         self.call(abi.RELEASE, [slot, constant(1)])
         self.require(code)
 
-    def check_arrays(self, buffers: Value, starts: Sequence[Value], counts: Sequence[Value]) -> None:
-        compiled, inputs, total = self.compiled, len(self.compiled.inputs), len(starts)
+    def check_arrays(
+        self, buffers: Value, starts: Sequence[Value], counts: Sequence[Value], pairs: bytes
+    ) -> None:
+        inputs, total = len(self.compiled.inputs), len(starts)
         names = [
             self.string(f"{'input' if n < inputs else 'output'} {label(buffer.name)}")
             for n, buffer in enumerate(self.arguments)
@@ -164,7 +196,7 @@ class _Call(_EntryWriter):
         ends = self.table(
             [self.offset(start, "i8", size) for start, size in zip(starts, counts, strict=True)]
         )
-        in_place = self.module.data(compiled.pair_flags(compiled.in_place))
+        in_place = self.module.data(pairs)
         found = self.call(
             abi.OVERLAP, [buffers, ends, *map(constant, (inputs, total, total)), in_place], "i64"
         )

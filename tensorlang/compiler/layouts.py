@@ -1,0 +1,73 @@
+"""A program for arguments that are not dense and row-major."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from tensorlang.compiler.compile import compile_program
+from tensorlang.ir.arrays import Array
+from tensorlang.ir.definition import Formula, tensors_behind
+from tensorlang.ir.expr import Buffer, Load, Reduction
+from tensorlang.ir.layout import Layout, Layouts
+from tensorlang.ir.polynomial import canonical
+from tensorlang.ir.program import Program, Recipe, Region
+from tensorlang.ir.stmt import Function
+from tensorlang.ir.traverse import substitute, walk
+from tensorlang.runtime.compiled import Compiled
+from tensorlang.schedule.arguments import arguments, result_buffers
+from tensorlang.target import Target
+
+_FEW_READS = 2  # of each element; a copy costs as much as that many scattered ones
+
+
+@dataclass(frozen=True)
+class ProgramSource:
+    program: Program
+    target: Target
+
+    def compile(self, layouts: Layouts) -> tuple[Compiled, Sequence[Array]]:
+        return compile_program(dataclasses.replace(self.program, layouts=layouts), self.target)
+
+    def takes(self, position: int, layout: Layout) -> bool:
+        """The scheduler copies what pays. Loops that the user chose expect rows, and get them if need be."""
+        has_rows = layout.order[-1] == len(layout.order) - 1 and not layout.has_gaps_in_rows
+        if has_rows or layout.repeats or not can_be_strided(self.program, position):
+            return can_be_strided(self.program, position)
+        return not any(_relies_on_rows(region.recipe, own) for region, own in _users(self.program, position))
+
+
+def can_be_strided(program: Program, position: int) -> bool:
+    """Whether no region sees that argument under another shape."""
+    shape = tuple(map(canonical, (*program.inputs, *program.outputs)[position].shape))
+    return all(
+        tuple(canonical(substitute(size, dict(region.sizes))) for size in own.shape) == shape
+        for region, own in _users(program, position)
+    )
+
+
+def _users(program: Program, position: int) -> Iterator[tuple[Region, Buffer]]:
+    """Each region that is given the argument, with its own tensor for it."""
+    array = (*program.inputs, *program.outputs)[position]
+    for region in program.regions:
+        if array in (given := (*region.inputs, *region.outputs)):
+            what = region.recipe.what
+            if isinstance(what, Function):
+                inputs, outputs = what.inputs, what.outputs
+            else:
+                inputs, outputs = arguments(what, result_buffers(what), region.recipe.inputs)
+            yield from ((region, own) for own, x in zip(inputs + outputs, given, strict=True) if x is array)
+
+
+def _relies_on_rows(recipe: Recipe, tensor: Buffer) -> bool:
+    if isinstance(recipe.what, Function):
+        return True
+    for buffer in tensors_behind(recipe.what) if recipe.steps else ():
+        if isinstance(formula := buffer.source, Formula):
+            nodes = list(walk(*formula.expressions))
+            reads = sum(isinstance(node, Load) and node.buffer is tensor for node in nodes)
+            reduced = max((len(node.axes) for node in nodes if isinstance(node, Reduction)), default=0)
+            if reads > _FEW_READS or (reads and len(formula.axes) + reduced > len(tensor.shape)):
+                return True
+    return False
