@@ -45,6 +45,11 @@ class Target:
         """Whether one instruction picks bytes from a register by the bytes of another."""
         return "ssse3" in self.features
 
+    @property
+    def permutes_bytes(self) -> bool:
+        """Whether that reaches across all 64 bytes of a register, and not only within each 16."""
+        return "avx512vbmi" in self.features
+
     def masks_natively(self, element_bytes: int) -> bool:
         """Whether one instruction loads or stores some lanes of a vector of such elements."""
         return self.vector_bytes == 64 or (self.vector_bytes == 32 and element_bytes >= 4)

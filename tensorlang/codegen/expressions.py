@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
-from tensorlang.codegen import arithmetic, byte_shuffles, memory
+from tensorlang.codegen import arithmetic, byte_shuffles, memory, near_gathers
 from tensorlang.codegen.memory import Address
 from tensorlang.codegen.writer import Value, Writer, integers, memory_type, typed_constant
-from tensorlang.ir import make
 from tensorlang.ir.definition import Input
 from tensorlang.ir.expr import (
     COMPARISONS,
+    TRUE,
     Binary,
     Buffer,
     Call,
@@ -70,10 +69,12 @@ class Expressions:
                 self._known.pop(stale, None)
 
     @contextmanager
-    def region(self) -> Iterator[None]:
+    def region(self, rare: bool = False) -> Iterator[None]:
         """Code that may not run, so that later code cannot use its values."""
         self._regions.append([])
+        self._rare_nesting += rare
         yield
+        self._rare_nesting -= rare
         for expr in self._regions.pop():
             self._known.pop(expr, None)
 
@@ -122,18 +123,7 @@ class Expressions:
                 if codes := byte_shuffles.byte_codes(buffer, index, out.target):
                     found = byte_shuffles.look_up(out, self.look_up(buffer), (yield codes))
                     return out.select(*out.broadcast((yield mask), found, found.like(0)))
-                access, taken = (yield from self._access(buffer, index)), (yield mask)
-                scalars, vector, _ = _terms(index)
-                if (
-                    taken.number == 1
-                    and not buffer.strides
-                    and byte_shuffles.may_lie_together(access, vector, out.target)
-                ):
-                    room = functools.reduce(make.sub, scalars, functools.reduce(make.mul, buffer.shape))
-                    gather = functools.partial(memory.load, out, access._replace(at_edge=True), taken)
-                    loaded = byte_shuffles.gather_nearby(out, access, (yield room), gather)
-                else:
-                    loaded = memory.load(out, access, taken)
+                loaded = yield from self._load(buffer, index, mask)
                 return out.compare("ne", loaded, 0) if buffer.dtype == BOOL else loaded
             case Call(name, args):
                 return arithmetic.call(out, name, expr.dtype, (yield from _each(args)))
@@ -148,9 +138,21 @@ class Expressions:
             case Ramp(base, stride, steps):
                 start, step, counts = out.broadcast((yield base), (yield stride), integers(steps))
                 return out.op("add", start, out.op("mul", step, counts))
+            case Shuffle((Load(buffer, (index,), mask) as runs,), picks) if (
+                buffer.dtype != BOOL and mask is TRUE
+            ):
+                return memory.from_runs(out, (yield runs), _runs(index)[1], picks)
             case Shuffle(vectors, picks):
                 return arithmetic.shuffle(out, (yield from _each(vectors)), picks)
         raise AssertionError(f"{expr} was not lowered")
+
+    def _load(self, buffer: Buffer, index: Expr, mask: Expr) -> Steps[Value]:
+        firsts, run = _runs(index) if mask is TRUE else (index, 1)
+        access = (yield from self._access(buffer, firsts))._replace(run=run)
+        match _terms(firsts)[1]:
+            case Cast(_, Call("nearby")):
+                return near_gathers.gather_nearby(self.out, access)
+        return memory.load(self.out, access, (yield mask))
 
     def _compare_ramp(self, op: Op, a: Expr, b: Expr) -> Steps[Value | None]:
         """A tail's mask, in lanes that fit one register. Those of 64 bits would fill up to eight."""
@@ -175,11 +177,9 @@ class Expressions:
         condition = out.freeze((yield select.condition))
         usual = out.splat((yield select.otherwise), select.lanes)
         before = out.block
-        self._rare_nesting += 1
-        with out.when(out.any_lane(condition), unlikely=True), self.region():
+        with out.when(out.any_lane(condition), unlikely=True), self.region(rare=True):
             mixed = out.select(*out.broadcast(condition, (yield select.then), usual))
             inside = out.block
-        self._rare_nesting -= 1
         return out.value(
             f"phi {usual.type} [{usual.text}, %{before}], [{mixed.text}, %{inside}]", *usual[1:3]
         )
@@ -200,7 +200,7 @@ class Expressions:
         elif index.lanes == 1:
             start = yield index
         else:
-            at_edge = not (index.reads_memory or isinstance(index, Cast))
+            at_edge = self._rare_nesting > 0 or not (index.reads_memory or isinstance(index, Cast))
             if isinstance(index, Cast) and index.value.dtype.is_integer:
                 index = index.value
             return access._replace(
@@ -208,6 +208,16 @@ class Expressions:
             )
         inside = start.number is not None and 0 <= start.number <= capacity - index.lanes
         return access._replace(first=out.offset(pointer, element, start), private=inside and access.is_dense)
+
+
+def _runs(index: Expr) -> tuple[Expr, int]:
+    """Offsets that come in runs of consecutive ones, as the first of each run and their length."""
+    match index:
+        case Binary(Op.ADD, Shuffle((firsts,), picks), Ramp(Int(0), Int(1), steps)) if firsts.lanes > 1:
+            length, places = max(index.lanes // firsts.lanes, 1), list(zip(picks, steps, strict=True))
+            if places == [divmod(n, length) for n in range(firsts.lanes * length)]:
+                return firsts, length
+    return index, 1
 
 
 def _terms(index: Expr) -> tuple[list[Expr], Expr, int]:

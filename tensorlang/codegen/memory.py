@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from tensorlang.codegen.arithmetic import shuffle
 from tensorlang.codegen.writer import Value, Writer, constant, integers, vector_type
 from tensorlang.ir.types import INDEX, DType
 
@@ -21,6 +22,7 @@ class Address(NamedTuple):
     offsets: Value | None = None  # a vector of integers of `offset_type`
     offset_type: DType = INDEX
     scale: int = 1  # elements for each unit of an offset
+    run: int = 1  # consecutive elements that a gather takes from each offset
     at_edge: bool = False  # the offsets are no data, so this is likely a clamped edge, which seldom runs
     private: bool = False  # all lanes exist and no other thread sees them
     is_input: bool = False
@@ -29,12 +31,14 @@ class Address(NamedTuple):
     def is_dense(self) -> bool:
         return self.stride is None and self.offsets is None
 
-    def pointers(self, out: Writer) -> list[Value]:
+    def pointers(self, out: Writer, lanes: Sequence[int] = ()) -> list[Value]:
+        """Of those lanes, or of all."""
+        lanes = lanes or range(self.lanes)
         if self.stride is not None:
-            offsets = [out.op("mul", self.stride, step) for step in self.steps]
+            offsets = [out.op("mul", self.stride, self.steps[lane]) for lane in lanes]
         else:
             assert self.offsets is not None
-            narrow = [out.lane(self.offsets, lane) for lane in range(self.lanes)]
+            narrow = [out.lane(self.offsets, lane) for lane in lanes]
             offsets = [out.resize(offset, "i64", self.offset_type.is_signed) for offset in narrow]
             offsets = [out.op("mul", offset, self.scale) for offset in offsets]
         return [out.offset(self.first, self.element, offset) for offset in offsets]
@@ -58,6 +62,8 @@ def load(out: Writer, access: Address, mask: Value) -> Value:
     access = access.widened(max(access.lanes, mask.lanes))
     element, lanes = access.element, access.lanes
     zero = constant(0, element, lanes)
+    if access.run > 1:
+        return _gather_runs(out, access)
     if access.is_dense:
         if mask.number == 1:
             return out.load(access.first, element, lanes, access.is_input)
@@ -68,9 +74,7 @@ def load(out: Writer, access: Address, mask: Value) -> Value:
         if out.target.masks_natively(access.itemsize):
             return out.call(f"llvm.masked.load.{zero.suffix}.p0", [access.first, mask, zero], element, lanes)
     elif _gathers_natively(out, access, mask):
-        pointers = out.offset(access.first, element, access.offset_vector(out))
-        name = f"llvm.masked.gather.{zero.suffix}.{pointers.suffix}"
-        return out.call(name, [pointers, out.splat(mask, lanes), zero], element, lanes)
+        return _native_gather(out, access, mask, zero)
     elif mask.number == 1:
         return _gather_out_of_line(out, access) if access.at_edge and lanes > 8 else _gather(out, access)
     return _call_helper(out, access, mask, None)
@@ -78,6 +82,35 @@ def load(out: Writer, access: Address, mask: Value) -> Value:
 
 def _gather(out: Writer, access: Address) -> Value:
     return out.pack([out.load(pointer, access.element) for pointer in access.pointers(out)])
+
+
+def _gather_runs(out: Writer, access: Address) -> Value:
+    """With no mask. A run that fits a machine word is gathered as one."""
+    size, count = access.run * access.itemsize, access.run * access.lanes
+    if size > 8:
+        runs = [out.load(pointer, access.element, access.run) for pointer in access.pointers(out)]
+        return shuffle(out, runs, range(count))
+    every_lane, zero = constant(1, "i1", access.lanes), constant(0, f"i{8 * size}", access.lanes)
+    if _gathers_natively(out, access._replace(itemsize=size), every_lane):
+        words = _native_gather(out, access, every_lane, zero)
+    else:
+        words = out.pack([out.load(pointer, zero.element) for pointer in access.pointers(out)])
+    return out.reinterpret(words, access.element, count)
+
+
+def from_runs(out: Writer, runs: Value, length: int, picks: tuple[int, ...]) -> Value:
+    """Those lanes. One element of each short run is a shift away, where LLVM would take it lane by lane."""
+    is_column = length > 1 and picks[0] < length and picks == tuple(range(picks[0], runs.lanes, length))
+    if not is_column or runs.is_float or (bits := int(runs.element[1:])) * length > 32:
+        return shuffle(out, [runs], picks)
+    words = out.reinterpret(runs, f"i{bits * length}", len(picks))
+    return out.resize(out.op("lshr", words, bits * picks[0]), runs.element)
+
+
+def _native_gather(out: Writer, access: Address, mask: Value, zero: Value) -> Value:
+    pointers = out.offset(access.first, access.element, access.offset_vector(out))
+    name = f"llvm.masked.gather.{zero.suffix}.{pointers.suffix}"
+    return out.call(name, [pointers, out.splat(mask, zero.lanes), zero], zero.element, zero.lanes)
 
 
 def _gather_out_of_line(out: Writer, access: Address) -> Value:

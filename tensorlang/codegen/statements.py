@@ -10,7 +10,7 @@ from tensorlang.codegen import abi, memory
 from tensorlang.codegen.abi import Message
 from tensorlang.codegen.expressions import Expressions, Name
 from tensorlang.codegen.writer import ModuleWriter, Value, Writer, constant, memory_type
-from tensorlang.ir.expr import FALSE, Buffer, Int, Var
+from tensorlang.ir.expr import FALSE, Buffer, Call, Int, Var
 from tensorlang.ir.printer import label
 from tensorlang.ir.stmt import (
     Allocate,
@@ -269,11 +269,15 @@ class Frame:
     def _if(self, statement: If) -> None:
         out = self.out
         then, otherwise, after = out.label("then"), out.label("else"), out.label("after")
-        out.branch(out.freeze(self.expressions.value(statement.condition)), then, otherwise)
+        condition = statement.condition
+        is_rare = isinstance(condition, Call) and condition.name == "unlikely"
+        out.branch(out.freeze(self.expressions.value(condition)), then, otherwise, unlikely=is_rare)
         for block, body in ((then, statement.then), (otherwise, statement.otherwise)):
             out.begin(block)
-            with self.expressions.region():
+            with self.expressions.region(rare=is_rare and block == then):
                 self.statement(body)
+            if is_rare and block == then:  # or LLVM joins the last steps of both sides
+                out.do('call void asm sideeffect "", ""()')
             out.jump(after)
         out.begin(after)
 

@@ -209,6 +209,9 @@ class Writer:
             return a
         return self.value(f"{name} {a} to {vector_type(element, a.lanes)}", element, a.lanes)
 
+    def reinterpret(self, a: Value, element: str, lanes: int) -> Value:
+        return self.value(f"bitcast {a} to {vector_type(element, lanes)}", element, lanes)
+
     def freeze(self, a: Value) -> Value:
         """Lanes that nobody uses may be undefined, which must not reach a branch or a division."""
         return a if a.number is not None else self.value(f"freeze {a}", a.element, a.lanes)

@@ -23,6 +23,7 @@ from tensorlang.lowering.narrow_storage import narrow_storage
 from tensorlang.lowering.partition import partition_loops
 from tensorlang.lowering.produce import Marker
 from tensorlang.lowering.realize import Wrapper, realize
+from tensorlang.lowering.scans import shorten_chains
 from tensorlang.lowering.setup import split_setup
 from tensorlang.lowering.shuffles import shuffle_accesses
 from tensorlang.lowering.signature import with_free_names
@@ -83,8 +84,8 @@ PASSES: dict[str, Callable[[Stmt, Simplifier, Target], Stmt]] = {
     "unroll": lambda body, known, target: known.statement(unroll_loops(body)),
     "math": lambda body, known, target: expand_math(body, target),
     "flatten": lambda body, known, target: flatten_accesses(body, known),
-    "vectorize": lambda body, known, target: vectorize_loops(body, known, target),
-    "shuffles": lambda body, known, target: shuffle_accesses(body),
+    "vectorize": lambda body, known, target: vectorize_loops(shorten_chains(body, target), known, target),
+    "shuffles": lambda body, known, target: shuffle_accesses(body, target),
     "memory": lambda body, known, target: plan_memory(body),
 }
 PASS_NAMES = ("setup", *PASSES)

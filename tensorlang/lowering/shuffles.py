@@ -14,12 +14,14 @@ from collections.abc import Container, Iterator, Sequence
 from typing import TypeVar
 
 from tensorlang.ir import make
-from tensorlang.ir.expr import TRUE, Buffer, Expr, Int, Load, Ramp, Shuffle, Var
+from tensorlang.ir.expr import FALSE, TRUE, Buffer, Call, Expr, Int, Load, Ramp, Shuffle, Var
 from tensorlang.ir.linear import Linear, normal_form
 from tensorlang.ir.node import IRNode
-from tensorlang.ir.stmt import Block, Let, Stmt, Store, block, statements_of
+from tensorlang.ir.stmt import Block, If, Let, Stmt, Store, block, statements_of
 from tensorlang.ir.traverse import rewrite, walk
 from tensorlang.lowering.forwarding import are_apart, forward_stores
+from tensorlang.lowering.gathers import version_gathers
+from tensorlang.target import Target
 
 Access = TypeVar("Access", Load, Store)
 
@@ -27,22 +29,32 @@ _SHUFFLE_BYTES = 16  # shuffles that stay within this many bytes are the cheap o
 _WIDEST_INTERLEAVE = 4
 
 
-def shuffle_accesses(body: Stmt) -> Stmt:
+def shuffle_accesses(body: Stmt, target: Target) -> Stmt:
     rewritten: list[Stmt] = []
     for is_simple, run in itertools.groupby(statements_of(body), lambda each: isinstance(each, Store | Let)):
         if is_simple:
-            rewritten += _straight_line(list(run))
+            rewritten += _versioned(list(run), target)
         else:
-            rewritten += map(_within, run)
+            rewritten += (_within(each, target) for each in run)
     return block(rewritten)
 
 
-def _within(statement: Stmt) -> Stmt:
+def _within(statement: Stmt, target: Target) -> Stmt:
     if isinstance(statement, Block):
-        return shuffle_accesses(statement)
+        return shuffle_accesses(statement, target)
     return statement.with_children(
-        shuffle_accesses(c) if isinstance(c, Stmt) else c for c in statement.children
+        shuffle_accesses(c, target) if isinstance(c, Stmt) else c for c in statement.children
     )
+
+
+def _versioned(run: list[Stmt], target: Target) -> list[Stmt]:
+    """What a Let names may be used after the run, so the branch starts after the last one."""
+    start = max((n + 1 for n, each in enumerate(run) if isinstance(each, Let)), default=0)
+    fails, guessed = version_gathers(run[start:], target)
+    if fails is FALSE:
+        return _straight_line(run[:start] + guessed)
+    plain, quick = (block(_straight_line(each)) for each in (run[start:], guessed))
+    return [*_straight_line(run[:start]), If(Call("unlikely", (fails,)), plain, quick)]
 
 
 def _accesses(run: list[Stmt]) -> tuple[list[Load], list[Store]]:

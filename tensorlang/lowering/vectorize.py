@@ -34,7 +34,7 @@ from tensorlang.ir.linear import Linear
 from tensorlang.ir.node import IRNode
 from tensorlang.ir.stmt import NOTHING, Allocate, Assert, Block, For, If, Let, LoopKind, Stmt, Store, block
 from tensorlang.ir.traverse import rewrite, substitute, walk
-from tensorlang.ir.types import FLOAT64, INDEX, INT16, INT32, INT64
+from tensorlang.ir.types import FLOAT64, INDEX, INT16, INT32, INT64, DType
 from tensorlang.lowering.rows import accesses_in
 from tensorlang.lowering.statements import map_nested, map_operands
 from tensorlang.target import Target
@@ -270,8 +270,15 @@ class _Vectorizer:
         )
         if exact is None or not isinstance(index.stride, Int):
             return None
-        steps = Cast(exact, index.replace(base=make.ZERO))
-        return make.cast(dtype, make.add(make.cast(exact, index.base), steps))
+
+        def through(wide: DType) -> Expr:
+            steps = Cast(wide, index.replace(base=make.ZERO))
+            return make.cast(dtype, make.add(make.cast(wide, index.base), steps))
+
+        if exact != FLOAT64 or abs(index.stride.value) * max(map(abs, index.steps)) >= 1 << 30:
+            return through(exact)
+        is_large = make.any_of([make.ge(index.base, 1 << 30), make.le(index.base, -(1 << 30))])
+        return make.select(is_large, through(FLOAT64), through(INT32), rare=True)
 
 
 def _narrowed(offset: Expr, buffer: Buffer) -> Expr:

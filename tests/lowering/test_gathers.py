@@ -5,6 +5,7 @@ import pytest
 
 import tensorlang as tl
 from tensorlang.ir.stmt import For
+from tests.fuzz.harness import fenced
 
 
 def vectorized(output, lanes=8):
@@ -47,6 +48,67 @@ def test_resampling_picks_from_near_by_or_else_gathers(dtype, channels, scale):
         np.testing.assert_array_equal(kernel(x), tl.evaluate(Y, {X: x}))
 
 
+def check_between_fences(output, table, arrays, lanes):
+    """With the channels unrolled, on the host and on the plainest CPU of its kind."""
+    s = tl.Schedule(output)
+    x, c = s[output].axes
+    outer, lane = s[output].split(x, lanes)
+    s[output].reorder(outer, c, lane).unroll(c).vectorize(lane)
+    host = tl.host_target()
+    for target in dict.fromkeys([None, "avx2" if "avx2" in host.features else None]):
+        kernel = tl.build(s, [table, *arrays[0][1]], target=target)
+        for values, others in arrays:
+            expected = tl.evaluate(output, {table: values, **others})
+            for at_end in (False, True):
+                np.testing.assert_array_equal(kernel(fenced(values, at_end), *others.values()), expected)
+    return str(tl.lower(s, after="memory"))
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_neighbouring_taps_share_a_gather_and_stay_inside_the_array(seed):
+    rng = np.random.default_rng(seed)
+    dtype = ["uint8", "int16", "float32", "float64", "bool", "float16"][seed % 6]
+    channels, taps, lanes = (
+        int(rng.integers(1, 5)),
+        rng.permutation(4)[:3] - 1,
+        int(rng.choice([4, 8, 16, 32])),
+    )
+    rows = [1, 2, 37, 300] if seed % 4 else [300]
+    T = tl.Placeholder(("n" if seed % 4 else 300, channels), dtype, name="T")
+    D = tl.Placeholder(64, "int32")
+    scale = float(rng.choice([0.4, 1.3, 2.5]))
+
+    def element(x, c):
+        at = D[x] if seed < 12 else (x.astype("float32") * scale - 3).astype("int32") + D[0]
+        a, b, d = (T[tl.clip(at + int(tap), 0, T.shape[0] - 1), c].astype("float64") for tap in taps)
+        return a + 128 * b + 128 * 128 * d
+
+    arrays = [
+        (
+            rng.integers(0, 100, (n, channels)).astype(dtype),
+            {D: np.int32(rng.integers(low, max(high, low + 1), 64))},
+        )
+        for n in rows
+        for low, high in ((0, n - 4), (-3, n + 3), (n - 1, n), (0, 1))
+    ]
+    check_between_fences(tl.Compute((64, channels), element), T, arrays, lanes)
+
+
+def test_a_table_and_its_next_entry_are_one_gather():
+    T, D = tl.Placeholder((256, 1), name="T"), tl.Placeholder(32, "uint8")
+    Y = tl.Compute((32, 1), lambda x, c: T[(i := D[x].astype("int32") // 2) + 1, c] - T[i, c])
+    values = np.random.default_rng(0).random((256, 1), np.float32)
+    loops = check_between_fences(Y, T, [(values, {D: np.arange(0, 256, 8, np.uint8)})], 8)
+    assert loops.partition("else")[2].count("T[") == 1
+
+
+def test_an_index_that_wraps_is_not_its_neighbour():
+    T, D = tl.Placeholder((256, 1), name="T"), tl.Placeholder(32, "uint8")
+    Y = tl.Compute((32, 1), lambda x, c: T[D[x] + 1, c] - T[D[x], c])
+    values = np.random.default_rng(0).random((256, 1), np.float32)
+    check_between_fences(Y, T, [(values, {D: np.arange(7, 256, 8, np.uint8)})], 8)
+
+
 def test_a_recurrence_along_rows_may_have_lanes_across_them():
     X = tl.Placeholder((19, 22))
     S = tl.Recurrence(X.shape, lambda S, y, x: 0.5 * S[y, x - 1] - 0.25 * S[y, x - 2] + X[y, x], name="S")
@@ -61,3 +123,11 @@ def test_a_triangular_sum_does_not_search_its_whole_domain_at_each_call():
     X = tl.Placeholder("n")
     Y = tl.Compute(1024, lambda lag: tl.sum(X[k := tl.ReduceAxis(X.shape[0] - lag)] * X[k + lag], k))
     assert not isinstance(tl.lower(Y).checks, For)
+
+
+@pytest.mark.parametrize("first", [0, 2**30 - 9, 2**31 - 9, 2**36 + 2**12 - 5])
+def test_an_index_becomes_a_float_with_one_rounding_at_any_size(first):
+    n = tl.Dim("n")
+    Y = tl.Compute(32, lambda i: (i + n).astype("float32"))
+    expected = (np.arange(32) + first).astype(np.float32)
+    np.testing.assert_array_equal(tl.build(vectorized(Y, 16))(sizes={"n": first}), expected)
