@@ -11,9 +11,11 @@ from tensorlang.api.lazy import import_on_use
 from tensorlang.api.simplify import simplify
 from tensorlang.display.show import show
 from tensorlang.errors import ArgumentError, BoundsError, DefinitionError, ScheduleError, TensorlangError
+from tensorlang.lang.choose import choose
 from tensorlang.lang.expression import Dim, Var
+from tensorlang.lang.func import Func
 from tensorlang.lang.functions import element_function as _element_function
-from tensorlang.lang.pad import pad
+from tensorlang.lang.pad import extend, pad
 from tensorlang.lang.quantized import QuantizedArray, qint8, quint8
 from tensorlang.lang.recurrence import Recurrence
 from tensorlang.lang.reductions import ReduceAxis, all, any, argmax, argmin, max, min, prod, reduce, sum
@@ -56,6 +58,7 @@ __all__ = [
     "Constant",
     "DefinitionError",
     "Dim",
+    "Func",
     "Graph",
     "Placeholder",
     "QuantizedArray",
@@ -74,7 +77,9 @@ __all__ = [
     "argmin",
     "autoschedule",
     "build",
+    "choose",
     "evaluate",
+    "extend",
     "host_target",
     "jit",
     "lower",

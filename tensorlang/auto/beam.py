@@ -86,7 +86,8 @@ class _Searcher:
         assert alone
         kept = pipeline.with_readers(body.reads, [stage])
         may_join = not stage.is_output and body.buffers[0] not in self.setting.constants
-        if may_join and len(groups) == 1 and len(groups[0].members) < _MOST_MEMBERS:
+        is_in_step = body.is_in_step or any(group.root.summary.body.is_in_step for group in groups)
+        if may_join and not is_in_step and len(groups) == 1 and len(groups[0].members) < _MOST_MEMBERS:
             joined = self._group((*(member.candidate for member in groups[0].members), alone))
             if math.isfinite(joined.cycles):
                 yield kept._replace(roots={**kept.roots, stage: joined.root.stage}).with_groups([joined])
@@ -108,10 +109,10 @@ class _Searcher:
             own = body = self.bodies[stage]
             if reader:
                 host = self.written[reader]
-                reads = sum(load.buffer is own.buffers[0] for load in host.loads)
+                reads = len({load.indices for load in host.loads if load.buffer in own.buffers})
                 if size_of(host) + reads * size_of(own) > LARGEST_STAGE or self._is_wasteful(reader, stage):
                     return None
-                body, _ = inline_reads(host, lambda buffer: own if buffer is own.buffers[0] else None)
+                body, _ = inline_reads(host, lambda buffer: own if buffer in own.buffers else None)
             made = Candidate(reader.stage if reader else stage, summarize(body, self.setting))
             self.candidates[reader, stage], self.written[made] = made, body
         return self.candidates[reader, stage]
@@ -119,8 +120,9 @@ class _Searcher:
     def _is_wasteful(self, reader: Candidate, stage: Stage) -> bool:
         """Whether it would repeat far more arithmetic than a trip to memory costs."""
         body, host = written_out(self.bodies[stage]), reader.summary
-        (buffer,) = body.buffers
-        uses = sum(a.count * host.points(a.axes) for a in host.accesses if a.buffer is buffer)
+        buffer, reads = body.buffers[0], [a for a in host.accesses if a.buffer in body.buffers]
+        places = {load.indices: host.points(a.axes) for a in reads for load in a.loads}
+        uses = sum(places.values())  # the members of a tuple share their work at one place
         repeats = uses * buffer.dtype.itemsize / self.setting.bytes(buffer)
         return repeats > 1 and instructions_of(body) * (repeats - 1) > _MOST_REPEATED
 

@@ -236,7 +236,7 @@ class _Pricer:
             self.shared += held
             self.step.loads += copies - held
         moves, shuffles = self._instructions(access, is_packed, copies)
-        if access.buffer is self.summary.body.previous and self.innermost in tile.unrolled:
+        if access.buffer in self.summary.body.previous and self.innermost in tile.unrolled:
             copies = access.count  # the others are the values that it has just stored
         slots.shuffles += copies * shuffles
         if not access.is_store and (conversion := self.summary.operations.conversions.get(access.buffer)):
@@ -309,7 +309,7 @@ def can_pack(summary: Summary, access: Access, axis: Var) -> bool:
     moving = [each.subscript for each in access.dimensions if axis in each.subscript.axes]
     if len(moving) != 1 or moving[0].slopes != {axis: 1} or moving[0].axes != {axis} or moving[0].clamped:
         return False
-    if access.irregular or access.buffer is summary.body.previous or not summary.reduced:
+    if access.irregular or access.buffer in summary.body.previous or not summary.reduced:
         return False
     touched = access.count * summary.points(access.axes)
     return math.prod(each.size for each in access.dimensions) <= 16 * touched

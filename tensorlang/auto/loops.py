@@ -59,9 +59,11 @@ def shape_loops(draft: Draft, summary: Summary, tile: Tile, depth: int) -> Shape
         reducing = draft.in_runs(reducing)
     elif tile.along and tile.along[-1] in summary.reduced:
         reducing = draft.in_runs(reducing, _PRODUCT_RUNS)
+    swept = dict(summary.body.sweep)  # a step finishes its reduction before the next begins
+    steps = [loop for axis in swept if reduction_axes for loop in unrolled.pop(axis, ())]
     written_out = sorted(unrolled, key=lambda axis: axis not in reduction_axes)
     inner = [loop for axis in written_out for loop in unrolled[axis]]
-    draft.arrange([*draft.fixed, *passes, *elements, *reducing, *inner, *vector])
+    draft.arrange([*draft.fixed, *passes, *elements, *steps, *reducing, *inner, *vector])
     return Shaped(passes, elements, reducing)
 
 

@@ -17,7 +17,9 @@ from tensorlang.ir.layout import Layout, Layouts, on_twins
 from tensorlang.lang.tensor import Tensor
 from tensorlang.schedule.arguments import Signature, arguments
 from tensorlang.schedule.body import Body
+from tensorlang.schedule.restructure import cache_write
 from tensorlang.schedule.schedule import Schedule
+from tensorlang.schedule.stage import Stage
 
 
 def follow_layouts(schedule: Schedule, given: Sequence[Buffer] | None, layouts: Layouts) -> Signature:
@@ -27,6 +29,14 @@ def follow_layouts(schedule: Schedule, given: Sequence[Buffer] | None, layouts: 
         b: (layout.twin(b), layout) for b, layout in zip(inputs + outputs, layouts, strict=True) if layout
     }
     turned = {twin for twin, layout in twins.values() if list(layout.order) != sorted(layout.order)}
+    for stage in dict.fromkeys(map(schedule.stages.__getitem__, outputs)):
+        orders = (
+            twins[b][1].ordered(stage.body.axes) if b in twins else stage.body.axes
+            for b in outputs
+            if b in stage.body.buffers
+        )
+        if len(set(orders)) > 1:
+            _copy_out(stage)
     stages = schedule.all_stages()
 
     def moved(buffer: Buffer) -> Buffer:
@@ -39,18 +49,23 @@ def follow_layouts(schedule: Schedule, given: Sequence[Buffer] | None, layouts: 
         if stage.is_output:
             layout = next((twins[each][1] for each in old.buffers if each in twins), None)
             axes = layout.ordered(body.axes) if layout else body.axes
-        elif axes != body.axes:
+        if axes != body.axes:
             layout = Layout(tuple(map(body.axes.index, axes)))
-            twins |= {each: (layout.twin(each), layout) for each in old.buffers}
+            own = [each for each in old.buffers + old.previous * bool(old.sweep) if each not in twins]
+            twins |= {each: (layout.twin(each), layout) for each in own}
             turned.update(map(moved, old.buffers))
-        if old.previous and old.buffers[0] in twins:
-            layout = twins[old.buffers[0]][1]
-            twins[old.previous] = layout.twin(old.previous), layout
-            body = dataclasses.replace(old.map(partial(on_twins, twins=twins)), previous=moved(old.previous))
+            body = dataclasses.replace(body, distances=tuple(map(layout.ordered, body.distances)))
         body = dataclasses.replace(body, buffers=tuple(map(moved, old.buffers)), axes=axes)
         stage.body = _with_reduction_in_order(body, turned)
         stage.loops = stage.plain_loops = stage.body.plain_loops()
         stage.hoisted = list(map(moved, stage.hoisted))
+    states = {each: twins[each] for each in schedule.states if each in twins}
+    for stage in (
+        each for each in stages if each.body.previous
+    ):  # the parts of a step came before their whole
+        body = stage.body.map(partial(on_twins, twins=states))
+        stage.body = dataclasses.replace(body, previous=tuple(map(moved, body.previous)))
+    schedule.states = {moved(each): tuple(map(moved, own)) for each, own in schedule.states.items()}
     schedule.stages = {moved(buffer): stage for buffer, stage in schedule.stages.items()}
     schedule.tensors = {moved(buffer): number for buffer, number in schedule.tensors.items()}
     schedule.results = list(map(moved, schedule.results))
@@ -59,6 +74,13 @@ def follow_layouts(schedule: Schedule, given: Sequence[Buffer] | None, layouts: 
         if layout and layout.has_gaps_in_rows and not layout.repeats and is_read:
             schedule.cache_read(Tensor(moved(buffer)))  # the search inlines it, unless a dense copy pays
     return tuple(map(moved, inputs)), tuple(map(moved, outputs))
+
+
+def _copy_out(stage: Stage) -> None:
+    """The members of a tuple are stored in one order, so each gets to its own by a copy."""
+    cache_write(stage, stage.body.buffers[0])
+    for buffer, value in zip(stage.body.buffers, stage.body.values, strict=True):
+        stage.schedule.add(Stage(stage.schedule, Body((buffer,), stage.body.axes, (value,))))
 
 
 def _in_order_of_reads(axes: tuple[Var, ...], loads: Sequence[Load], turned: set[Buffer]) -> tuple[Var, ...]:

@@ -9,7 +9,6 @@ from typing import cast
 
 import numpy as np
 
-from tensorlang.auto import machine
 from tensorlang.auto.core import Price
 from tensorlang.auto.draft import Draft, Loop
 from tensorlang.auto.groups import Candidate, Group, Member, member_of, own_region
@@ -19,6 +18,7 @@ from tensorlang.auto.packing import pack_operands
 from tensorlang.auto.siblings import join_siblings
 from tensorlang.auto.steps import Steps, all_steps, steps_near
 from tensorlang.auto.summary import TINY, Role, Summary, summarize
+from tensorlang.auto.sweeps import WORTH_SHARING
 from tensorlang.auto.tiles import ranked_tiles
 from tensorlang.auto.traffic import Passes, copying, depths, pass_costs, streams, total
 from tensorlang.ir import make
@@ -255,7 +255,7 @@ def _share_within_sweep(draft: Draft, placed: Placed) -> None:
     tied = frozenset(summary.with_role(Role.TIED))
     loops = [loop for loop in placed.elements if stage.loops.origins[loop.handle.node] <= tied]
     cycles = placed.cycles / summary.points(summary.with_role(Role.SWEPT))
-    if loops and cycles > 4 * machine.LAUNCH and list(placed.elements[-len(loops) :]) == loops:
+    if loops and cycles > WORTH_SHARING and list(placed.elements[-len(loops) :]) == loops:
         draft.share(loops[:1], cycles)
 
 

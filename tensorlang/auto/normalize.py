@@ -37,7 +37,11 @@ def inline_for_free(schedule: Schedule) -> None:
     sizes: dict[Stage, int] = {}
     for stage in reversed(schedule.all_stages()):
         body = stage.body
-        uses = reads[body.buffers[0]]
+        uses = {
+            (reader, read.replace(buffer=body.buffers[0])): None
+            for b in body.buffers
+            for reader, read in reads[b]
+        }
         is_free = body.can_inline and not (stage.is_output or body.reduction)
         is_free = is_free and (_is_view(body) or (len(uses) == 1 and _is_one_to_one(*next(iter(uses)))))
         if is_free and all(sizes[reader] + size_of(body) <= LARGEST_STAGE for reader, _ in uses):
@@ -66,8 +70,8 @@ def _is_affine(index: Expr) -> bool:
 
 def _is_view(body: Body) -> bool:
     """One that keeps its rows whole. Any other may be better copied once than read many times."""
-    (value,) = body.values
-    if not (isinstance(value, Load) and value.mask is TRUE and all(map(_is_affine, value.indices))):
+    value, *others = body.values
+    if others or not (isinstance(value, Load) and value.mask is TRUE and all(map(_is_affine, value.indices))):
         return False
     if value.buffer.strides[-1:] not in ((), (None,), (Int(-1),)):
         return False

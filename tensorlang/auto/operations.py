@@ -104,7 +104,7 @@ def count_operations(body: Body, step: Sequence[Expr], target: Target) -> Operat
         ready[node] = delay + max((ready[part] for part in parts), default=0)
         if chains := [carried[part] for part in parts if part in carried]:
             carried[node] = delay + max(chains)
-        elif _reads(node, body.previous):
+        elif body.sweep and isinstance(node, Load) and node.buffer in body.previous:
             carried[node] = FORWARDING
         if _is_data(node) and node.variables:
             most_live = max(most_live, live + width * (_FUNCTION_VALUES if count > _SLOW else 1))
@@ -163,10 +163,6 @@ def loads_in(step: Iterable[Expr]) -> list[Load]:
 
 def _is_data(node: Expr) -> bool:
     return not is_index_arithmetic(node)
-
-
-def _reads(node: IRNode, buffer: Buffer | None) -> bool:
-    return isinstance(node, Load) and node.buffer is buffer
 
 
 def _converts(node: Expr) -> bool:

@@ -10,6 +10,7 @@ from tensorlang.auto.nests import shape_group
 from tensorlang.auto.normalize import gather_scatters, inline_for_free
 from tensorlang.auto.setting import Choices, Setting
 from tensorlang.auto.siblings import join_siblings
+from tensorlang.auto.sweeps import shape_part
 from tensorlang.errors import user_facing
 from tensorlang.ir.definition import Data, Input
 from tensorlang.lang.tensor import Tensor
@@ -61,6 +62,9 @@ def choose_steps(
     pipeline = choose_pipeline(schedule, hints, target, choices or Choices())
     for stage in pipeline.inlined:
         stage.inline()
-    for group in pipeline.groups.values():
-        shape_group(group)
+    for stage, group in pipeline.groups.items():
+        if stage.body.is_in_step:
+            shape_part(stage, group.root.summary)
+        else:
+            shape_group(group)
     return schedule

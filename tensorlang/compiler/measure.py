@@ -21,6 +21,7 @@ from tensorlang.ir import plain
 from tensorlang.ir.definition import Data
 from tensorlang.ir.expr import Binary, Buffer, Call, Int, Load, Op, Var
 from tensorlang.ir.float_mode import in_default_float_mode
+from tensorlang.ir.guards import scope_nodes
 from tensorlang.ir.node import IRNode
 from tensorlang.ir.printer import brief_label, label
 from tensorlang.ir.program import Program, Recipe
@@ -32,7 +33,6 @@ from tensorlang.lang.tensor import Tensor
 from tensorlang.lowering.pipeline import lower_schedule
 from tensorlang.reference.sizes import bind_sizes, shape_at, size_at
 from tensorlang.runtime.kernel import LoadedKernel
-from tensorlang.schedule.guards import scope_nodes
 from tensorlang.schedule.schedule import Schedule
 from tensorlang.schedule.stage import Stage
 from tensorlang.target import Target

@@ -10,7 +10,7 @@ from html import escape, unescape
 from typing import NamedTuple
 
 from tensorlang.ir import expr as ir
-from tensorlang.ir.definition import Data, Formula, tensors_behind
+from tensorlang.ir.definition import Data, Formula, is_func, tensors_behind
 from tensorlang.ir.expr import TRUE, Buffer, Op
 from tensorlang.ir.linear import normal_form
 from tensorlang.ir.node import IRNode
@@ -96,12 +96,12 @@ def _tidy(node: IRNode) -> IRNode:
 
 
 def _rows(buffer: Buffer) -> list[tuple[str, str]]:
-    remark, formula = f"{buffer.dtype}{show_shape(buffer.shape)}", buffer.source
+    shape = ", at every coordinate" if is_func(buffer) else show_shape(buffer.shape)
+    remark, formula = f"{buffer.dtype}{shape}", buffer.source
     if not isinstance(formula, Formula):
         role = "a schedule's" if formula is None else "constant" if isinstance(formula, Data) else "input"
         return [(_name(buffer.name, "tensor"), f"{role} {remark}")]
-    targets = tuple((axis, rewrite(target, _tidy)) for axis, target in formula.targets)
-    formula = replace(formula, value=rewrite(formula.value, _tidy), targets=targets)
+    formula = replace(formula, coupled=()).map(lambda part: rewrite(part, _tidy))
     roots: Sequence[IRNode] = formula.expressions[::-1]  # a scatter's reduction shows its targets
     nodes = list(postorder(roots, _parts))
     uses = Counter(child for node in nodes for child in _parts(node))

@@ -29,9 +29,7 @@ def redefine(outputs: Iterable[Buffer], replaced: dict[Buffer, Buffer]) -> None:
         if buffer in replaced or not isinstance(formula, Formula):
             continue
         if not replaced.keys().isdisjoint(buffers_read(formula.expressions)):
-            value, *targets = (rewrite(x, move, lambda n: n.reads_memory, done) for x in formula.expressions)
-            pairs = tuple((axis, x) for (axis, _), x in zip(formula.targets, targets, strict=True))
-            source = dataclasses.replace(formula, value=value, targets=pairs)
+            source = formula.map(lambda part: rewrite(part, move, lambda node: node.reads_memory, done))
             replaced[buffer] = dataclasses.replace(buffer, source=source)
 
 

@@ -68,6 +68,14 @@ def rewrite(
     return cast(AnyNode, results.get(root, root))
 
 
+def rewrite_both(root: AnyNode, rule: Callable[[IRNode, IRNode], IRNode]) -> AnyNode:
+    """As `rewrite`, of what reads memory. The rule gets each node as it was, and with its new children."""
+    results: dict[IRNode, IRNode] = {}
+    for node in walk(root, enter=lambda node: node.reads_memory):
+        results[node] = rule(node, node.with_children(map(results.get, node.children, node.children)))
+    return cast(AnyNode, results.get(root, root))
+
+
 def substitute(root: AnyNode, values: Mapping[Var, Expr]) -> AnyNode:
     """Replace free variables, all at once."""
     replaced = frozenset(values)

@@ -1,4 +1,4 @@
-"""Padding, as `np.pad` does it."""
+"""Borders as `np.pad` makes them: of a given width, or with no end."""
 
 from __future__ import annotations
 
@@ -9,16 +9,19 @@ import numpy as np
 from tensorlang.errors import DefinitionError, user_facing
 from tensorlang.ir import expr as ir
 from tensorlang.ir import make
-from tensorlang.ir.definition import Formula
+from tensorlang.ir.definition import ENDLESS, Formula, is_func
 from tensorlang.ir.linear import normal_form
 from tensorlang.ir.printer import label
 from tensorlang.ir.types import FLOAT32, DType
 from tensorlang.lang.expression import as_name, operand
+from tensorlang.lang.func import Func, refuse_as_array
 from tensorlang.lang.promotion import Operand, common_type, convert
 from tensorlang.lang.quantized import is_representable
 from tensorlang.lang.tensor import Tensor, as_size, define
 
-_MODES = ("constant", "edge", "reflect", "wrap")
+_MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
+
+Widths = list[tuple[ir.Expr, ...]]  # before and after, for each axis
 
 
 @user_facing
@@ -29,33 +32,55 @@ def pad(
 
     The result starts inlined, so the border costs no copy.
     """
-    if not isinstance(tensor, Tensor):
-        raise DefinitionError(f"pad takes a tensor, found {type(tensor).__name__}.")
-    if mode not in _MODES:
-        raise DefinitionError(f"cannot pad {label(tensor.name)} in mode {mode!r}. Use one of {_MODES}.")
-    name = as_name(name, f"{tensor.name}_padded")
-    source = tensor.buffer
-    if mode != "constant" and not (isinstance(constant_values, int) and constant_values == 0):
-        raise DefinitionError(f"padding in mode {mode!r} takes no constant_values. Use mode='constant'.")
+    _check_arguments("pad", tensor, mode, constant_values)
+    name, source = as_name(name, f"{tensor.name}_padded"), tensor.buffer
     role = f"the width for padding {label(tensor.name)}"
     widths = [tuple(as_size(each, role) for each in pair) for pair in pairs(width, tensor, "width")]
     axes = tuple(ir.Var.fresh(f"p{n}") for n in range(tensor.ndim))
     inner = [make.sub(axis, before) for axis, (before, _) in zip(axes, widths, strict=True)]
-    weak = tensor.weak
-    if mode == "constant":
-        fills = [tuple(map(operand, pair)) for pair in pairs(constant_values, tensor, "constant_values")]
-        borders = [fill for pair in fills for fill in pair]
-        element = Operand(ir.Load(source, tuple(inner)), weak)
-        value = _with_border(convert(element, _padded_type(tensor, borders)), inner, source, widths, fills)
-        weak = weak and all(border.weak for border in borders)
-    else:
-        indices = (
-            index if pair == (make.ZERO, make.ZERO) else _source_index(mode, index, size, pair)
-            for index, size, pair in zip(inner, source.shape, widths, strict=True)
-        )
-        value = ir.Load(source, tuple(indices))
+    value, weak = _element(tensor, inner, widths, mode, constant_values)
     shape = [normal_form(make.add(n, make.add(*pair))) for n, pair in zip(source.shape, widths, strict=True)]
     return Tensor(define(name, tuple(shape), Formula(axes, value, starts_inlined=True)), weak)
+
+
+@user_facing
+def extend(tensor: Tensor, mode: str = "edge", constant_values: Any = 0, name: str | None = None) -> Func:
+    """A Func that is `tensor` inside its shape, and outside it what `np.pad` gives at any width.
+
+    It starts inlined.
+    """
+    _check_arguments("extend", tensor, mode, constant_values)
+    axes = tuple(ir.Var.fresh(f"p{n}") for n in range(tensor.ndim))
+    value, weak = _element(tensor, list(axes), [(ENDLESS, ENDLESS)] * tensor.ndim, mode, constant_values)
+    formula = Formula(axes, value, starts_inlined=True, is_func=True)
+    return Func.of(define(as_name(name, f"{tensor.name}_extended"), (ENDLESS,) * tensor.ndim, formula), weak)
+
+
+def _check_arguments(verb: str, tensor: Tensor, mode: str, constant_values: Any) -> None:
+    if not isinstance(tensor, Tensor):
+        raise DefinitionError(f"{verb} takes a tensor, found {type(tensor).__name__}.")
+    if is_func(tensor.buffer):
+        refuse_as_array(tensor.buffer, f"so it has no border to {verb}")
+    if not isinstance(mode, str) or mode not in _MODES:
+        raise DefinitionError(f"cannot {verb} {label(tensor.name)} in mode {mode!r}. Use one of {_MODES}.")
+    if mode != "constant" and not (isinstance(constant_values, int) and constant_values == 0):
+        raise DefinitionError(f"padding in mode {mode!r} takes no constant_values. Use mode='constant'.")
+
+
+def _element(tensor: Tensor, indices: list[ir.Expr], widths: Widths, mode: str, constants: Any) -> Operand:
+    """At indices that lie no further outside the tensor than the widths."""
+    source = tensor.buffer
+    if mode != "constant":
+        inside = (
+            index if pair == (make.ZERO, make.ZERO) else _source_index(mode, index, size, pair)
+            for index, size, pair in zip(indices, source.shape, widths, strict=True)
+        )
+        return Operand(ir.Load(source, tuple(inside)), tensor.weak)
+    fills = [tuple(map(operand, pair)) for pair in pairs(constants, tensor, "constant_values")]
+    borders = [fill for pair in fills for fill in pair]
+    element = convert(Operand(ir.Load(source, tuple(indices)), tensor.weak), _padded_type(tensor, borders))
+    weak = tensor.weak and all(border.weak for border in borders)
+    return Operand(_with_border(element, indices, source, widths, fills), weak)
 
 
 def pairs(given: object, tensor: Tensor, role: str) -> list[tuple[Any, Any]]:
@@ -93,7 +118,7 @@ def _with_border(
     value: ir.Expr,
     inner: list[ir.Expr],
     source: ir.Buffer,
-    widths: list[tuple[ir.Expr, ...]],
+    widths: Widths,
     fills: list[tuple[Operand, ...]],
 ) -> ir.Expr:
     border: ir.Expr | None = None
@@ -113,13 +138,18 @@ def _source_index(mode: str, index: ir.Expr, size: ir.Expr, pair: tuple[ir.Expr,
     last = make.sub(size, 1)
     if mode == "edge":
         return make.minimum(make.maximum(index, 0), last)
+    repeats = int(mode == "symmetric")  # whether the end element comes twice
+    reach = make.add(last, repeats)  # of one mirror image
     if mode == "wrap":
         outside = make.mod(index, size)
-    elif isinstance(last, ir.Int) and all(isinstance(w, ir.Int) and w.value <= last.value for w in pair):
-        mirrored = make.maximum(index, make.sub(0, index))
-        return make.minimum(mirrored, make.sub(2 * last.value, index))
+    elif isinstance(reach, ir.Int) and all(
+        isinstance(w, ir.Int) and 0 <= w.value <= reach.value for w in pair
+    ):
+        mirrored = make.maximum(index, make.sub(-repeats, index))
+        return make.minimum(mirrored, make.sub(2 * reach.value - repeats, index))
     else:  # the border may be wider than the tensor
-        phase = make.mod(index, make.maximum(make.mul(2, last), 1))
-        outside = make.minimum(phase, make.sub(make.mul(2, last), phase))
+        phase = make.mod(index, make.maximum(make.mul(2, reach), 1))
+        folded = make.minimum(phase, make.sub(make.sub(make.mul(2, reach), repeats), phase))
+        outside = make.minimum(make.maximum(folded, 0), last)  # which changes nothing, but needs no proof
     # The choice costs nothing in the interior, where lowering knows its answer.
     return ir.Select(make.all_of([make.ge(index, 0), make.lt(index, size)]), index, outside)

@@ -3,66 +3,86 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from tensorlang.errors import DefinitionError, user_facing
 from tensorlang.ir import expr as ir
 from tensorlang.ir import make
-from tensorlang.ir.definition import Formula, buffers_read, self_distances
+from tensorlang.ir.definition import Formula
 from tensorlang.ir.linear import Linear
 from tensorlang.ir.printer import label
-from tensorlang.ir.traverse import walk
-from tensorlang.ir.types import BOOL, DType
-from tensorlang.lang.dtypes import DTypeLike, as_dtype
-from tensorlang.lang.expression import Expr, ExprLike, Variable, as_name, operand
+from tensorlang.ir.types import BOOL
+from tensorlang.lang.expression import Expr, ExprLike, Variable, operand
 from tensorlang.lang.promotion import Operand, convert, stored_type
-from tensorlang.lang.tensor import ShapeLike, Tensor, as_shape, as_subscripts, axes_of, define, trace
+from tensorlang.lang.sweep import find_sweep
+from tensorlang.lang.tensor import (
+    Defined,
+    ShapeLike,
+    Tensor,
+    as_shape,
+    as_subscripts,
+    axes_of,
+    define,
+    trace,
+)
+from tensorlang.lang.tuples import DTypes, Members, Names, first_name, members_of
+
+Start = Callable[[Sequence[ir.Expr]], Operand]  # the value at an index outside the shape
 
 
-class Recurrence(Tensor):
+class Recurrence(Defined):
     """A tensor whose element at each index is `fn(itself, *index)`, such as a running sum:
 
         Recurrence((N,), lambda S, i: S[i - 1] + A[i])
 
-    A read of itself outside its shape gives `initial`. The order of the sweep follows from those reads:
-    `S[i + 1]` runs from the end. Axes along which it reads only its own index are free to schedule.
+    A read of itself outside its shape gives `initial`, which may be a function of that index. The order of
+    the sweep follows from those reads: `S[i + 1]` runs from the end. Axes along which it reads only its own
+    index are free to schedule. With a tuple for `initial`, it is a tuple of tensors that step together.
     """
 
     @user_facing
     def __init__(
         self,
         shape: ShapeLike,
-        fn: Callable[..., ExprLike],
-        initial: ExprLike = 0,
-        name: str | None = None,
-        dtype: DTypeLike = None,
+        fn: Callable[..., Any],
+        initial: Any = 0,
+        name: Names = None,
+        dtype: DTypes = None,
     ) -> None:
-        name = as_name(name, "recurrence")
-        sizes = as_shape(shape, name)
-        axes = axes_of(fn, len(sizes), name, skip=1)
-        start, weak = operand(initial), False
-        if dtype is None:  # the type of the first step
-            itself = _Itself(ir.Buffer(name, BOOL, sizes), axes, start, first_step=True)
-            first = trace(fn, name, itself, *map(Variable, axes))
-            dtype, weak = stored_type(first), first.weak
-        element_type: DType = as_dtype(dtype)
-        previous = ir.Buffer(name, element_type, sizes)
-        value = convert(trace(fn, name, _Itself(previous, axes, start), *map(Variable, axes)), element_type)
-        _check_reductions(name, value, previous)
-        sweep = _sweep(name, axes, self_distances([value], previous, axes))
-        super().__init__(define(name, sizes, Formula(axes, value, previous if sweep else None, sweep)), weak)
+        title = first_name(name, "recurrence")
+        sizes = as_shape(shape, title)
+        axes = axes_of(fn, len(sizes), title, skip=1)
+        starts, is_tuple = _starts(initial, axes, title)
+        members = members_of(len(starts) if is_tuple else None, name, "recurrence", dtype)
+
+        def step(states: list[_Itself]) -> list[Operand]:
+            values = trace(fn, title, tuple(states) if is_tuple else states[0], *map(Variable, axes))
+            _check_count(values, len(starts) if is_tuple else None, title)
+            return list(values) if isinstance(values, list) else [values]
+
+        states = _typed_states(step, members, starts, sizes, axes)
+        pairs = zip(states, step(states), strict=True)
+        coupled = tuple((state.buffer, convert(value, state.buffer.dtype)) for state, value in pairs)
+        sweep = find_sweep(coupled, axes)
+        tensors = []
+        for state, (previous, value) in zip(states, coupled, strict=True):
+            formula = Formula(axes, value, previous if sweep else None, sweep)
+            if is_tuple:
+                formula = Formula(axes, value, previous, sweep, group=members.group, coupled=coupled)
+            tensors.append((define(previous.name, sizes, formula), state.is_wholly_weak))
+        self._become(tensors, is_tuple)
 
 
 class _Itself(Tensor):
-    def __init__(
-        self, buffer: ir.Buffer, axes: Sequence[ir.Var], start: Operand, first_step: bool = False
-    ) -> None:
+    def __init__(self, buffer: ir.Buffer, axes: Sequence[ir.Var], start: Start, weak: bool = False) -> None:
         super().__init__(buffer)
-        self.axes, self.start, self.first_step = axes, start, first_step
+        self.axes, self.start, self.is_wholly_weak = axes, start, weak
 
+    @user_facing
     def __getitem__(self, key: ExprLike | Sequence[ExprLike]) -> Expr:
-        indices = as_subscripts(key, self.name, self.buffer.shape)
-        if self.first_step:
-            return Expr(self.start)
+        return Expr(self.read(as_subscripts(key, self.name, self.buffer.shape)))
+
+    def read(self, indices: tuple[ir.Expr, ...]) -> Operand:
         inside: list[ir.Expr] = []
         for index, axis, size in zip(indices, self.axes, self.buffer.shape, strict=True):
             gap = Linear.of(index) - Linear.of(axis)
@@ -70,35 +90,78 @@ class _Itself(Tensor):
                 inside.append(make.ge(index, 0))
             if gap.terms or gap.constant > 0:
                 inside.append(make.lt(index, size))
-        outside = convert(self.start, self.buffer.dtype)
-        return Expr(Operand(ir.Select(make.all_of(inside), ir.Load(self.buffer, indices), outside), False))
+        outside = convert(self.start(indices), self.buffer.dtype)
+        element = make.select(make.all_of(inside), ir.Load(self.buffer, indices), outside)
+        return Operand(element, self.is_wholly_weak)
 
 
-def _check_reductions(name: str, value: ir.Expr, previous: ir.Buffer) -> None:
-    reductions = {node.reduction: node for node in walk(value) if isinstance(node, ir.Reduced)}
-    if sum(previous in buffers_read([member]) for member in reductions.values()) > 1:
-        raise DefinitionError(
-            f"{label(name)} reads itself in more than one reduction. Join them in one tl.reduce of a tuple."
-        )
+class _NotYetTyped(_Itself):
+    """As the first step sees it."""
+
+    def read(self, indices: tuple[ir.Expr, ...]) -> Operand:
+        return self.start(indices)
 
 
-def _sweep(
-    name: str, axes: Sequence[ir.Var], distances: list[tuple[int | None, ...]]
-) -> tuple[tuple[ir.Var, int], ...]:
-    """Pick an axis along which no read looks ahead, and set aside the reads that look back; repeat."""
-    sweep = []
-    while distances:
-        for dimension, axis in enumerate(axes):
-            gaps = [distance[dimension] for distance in distances]
-            steps = {-1 if gap > 0 else 1 for gap in gaps if gap}
-            if None not in gaps and len(steps) == 1:
-                sweep.append((axis, steps.pop()))
-                distances = [distance for distance in distances if not distance[dimension]]
-                break
-        else:
+def _typed_states(
+    step: Callable[[list[_Itself]], list[Operand]],
+    members: Members,
+    starts: Sequence[Start],
+    shape: tuple[ir.Expr, ...],
+    axes: Sequence[ir.Var],
+) -> list[_Itself]:
+    """Each has the type of its first step. A type takes one more step to reach each further member."""
+    states: list[_Itself] = [
+        _Itself(ir.Buffer(name, dtype, shape), axes, start)
+        if dtype
+        else _NotYetTyped(ir.Buffer(name, BOOL, shape), axes, start)
+        for name, dtype, start in zip(members.names, members.dtypes, starts, strict=True)
+    ]
+    inferred = [n for n, dtype in enumerate(members.dtypes) if not dtype]
+    for _ in inferred:
+        values = step(states)
+        for n in inferred:
+            buffer = ir.Buffer(members.names[n], stored_type(values[n]), shape)
+            states[n] = _Itself(buffer, axes, starts[n], values[n].weak)
+    return states
+
+
+def _starts(initial: object, axes: Sequence[ir.Var], name: str) -> tuple[list[Start], bool]:
+    """One for each member, and whether they are a tuple."""
+    role = f"the initial value of {name}"
+
+    def at(entry: object, indices: Sequence[ir.Expr]) -> Operand | list[Operand]:
+        if isinstance(entry, Tensor) and entry.ndim:
             raise DefinitionError(
-                f"no order of the elements of {label(name)} computes each before it is read. A recurrence "
-                f"reads itself a constant distance back along some axis, as in {label(name)}[i - 1], "
-                "and all its reads must agree on which way is back."
+                f"the initial value of {label(name)} is one element, or a function of the index outside its "
+                f"shape. To start from {label(entry.name)}, write a lambda that indexes it."
             )
-    return tuple(sweep)
+        if not callable(entry):
+            return operand(entry)
+        axes_of(entry, len(axes), role)
+        return trace(entry, role, *(Expr(Operand(index, weak=True)) for index in indices))
+
+    def start(entry: object, member: int | None = None) -> Start:
+        def value(indices: Sequence[ir.Expr]) -> Operand:
+            found = at(entry, indices)
+            if isinstance(found, list) and member is None:
+                raise DefinitionError(f"the initial value of {label(name)} has a tuple inside a tuple.")
+            return found[member or 0] if isinstance(found, list) else found
+
+        value(axes)  # a mistake shows even if nothing reads outside the shape
+        return value
+
+    if isinstance(initial, tuple):
+        return list(map(start, initial)), True
+    if isinstance(sample := at(initial, axes), list):
+        return [start(initial, n) for n in range(len(sample))], True
+    return [start(initial)], False
+
+
+def _check_count(values: Operand | list[Operand], expected: int | None, name: str) -> None:
+    found = len(values) if isinstance(values, list) else None
+    if found != expected:
+        returned, given = ("one value" if n is None else f"a tuple of {n}" for n in (found, expected))
+        raise DefinitionError(
+            f"the function of {label(name)} returns {returned}, but its initial is {given}. "
+            "Give an initial value for each member, as in initial=(0.0, 0.0)."
+        )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import numpy.typing as npt
@@ -14,7 +14,7 @@ from tensorlang.errors import DefinitionError, user_facing
 from tensorlang.ir import expr as ir
 from tensorlang.ir import make, plain
 from tensorlang.ir.arrays import frozen_copy
-from tensorlang.ir.definition import Data, Formula, Input, buffers_read
+from tensorlang.ir.definition import ENDLESS, Data, Formula, Input, buffers_read
 from tensorlang.ir.linear import age
 from tensorlang.ir.printer import label, show_shape
 from tensorlang.ir.types import DType
@@ -23,7 +23,6 @@ from tensorlang.lang.dtypes import DTypeLike, as_dtype, public_dtype
 from tensorlang.lang.expression import (
     Element,
     Expr,
-    ExprLike,
     SizeLike,
     Variable,
     as_extent,
@@ -38,6 +37,7 @@ from tensorlang.lang.promotion import Operand, convert, stored_type
 from tensorlang.lang.quantized import QuantizedArray
 from tensorlang.lang.syntax import ArrayMethods, on_arrays
 from tensorlang.lang.traced import ArrayUnderJit, defining
+from tensorlang.lang.tuples import DTypes, Names, first_name, members_of
 from tensorlang.mathlib.table import name_of
 
 MAX_RANK = 32
@@ -101,7 +101,7 @@ class Tensor(Element, ArrayMethods["Tensor"]):
         if self.ndim:
             example = ", ".join("ijklmn"[: self.ndim])
             raise DefinitionError(
-                f"{label(self.name)} has shape {show_shape(self.shape)}, where one element is expected. "
+                f"{label(self.name)} has {_outline(self.buffer.shape)}, where one element is expected. "
                 f"Index it inside a Compute, as in {label(self.name)}[{example}], or use tl.ops on it whole."
             )
         return self[()].as_operand()
@@ -172,19 +172,64 @@ class Constant(ArrayUnderJit, Tensor):
         super().__init__(ir.Buffer(name, dtype, as_shape(data.shape, name), Data.of(data, dtype)))
 
 
-class Compute(Tensor):
-    """A tensor whose element at each index is `fn(*index)`. Loops take the names of `fn`'s parameters."""
+class _OneOrSeveral(type):
+    """Calling such a class gives the members of the tuple, where that is what it has defined."""
+
+    if not TYPE_CHECKING:  # type checkers see each class's own parameters instead
+
+        @user_facing
+        def __call__(cls, *given, **named):
+            made = super().__call__(*given, **named)
+            return vars(made).pop("members", made)
+
+        @property
+        def __signature__(cls):
+            signature = inspect.signature(cls.__init__)
+            return signature.replace(parameters=list(signature.parameters.values())[1:])
+
+
+class Defined(Tensor, metaclass=_OneOrSeveral):
+    """A tensor that a function of its index defines. A function that returns a tuple defines several."""
+
+    @classmethod
+    def of(cls, buffer: ir.Buffer, weak: bool) -> Self:
+        tensor = object.__new__(cls)
+        Tensor.__init__(tensor, buffer, weak)
+        return tensor
+
+    def _become(self, tensors: Sequence[tuple[ir.Buffer, bool]], is_tuple: bool) -> None:
+        super().__init__(*tensors[0])
+        if is_tuple:
+            self.members = tuple(self.of(*each) for each in tensors)
+
+    def _define(
+        self, shape: tuple[ir.Expr, ...], fn: Any, name: Names, default: str, dtype: DTypes, is_func: bool
+    ) -> None:
+        title = first_name(name, default)
+        axes = axes_of(fn, len(shape), title)
+        traced = trace(fn, title, *map(Variable, axes))
+        values = traced if isinstance(traced, list) else [traced]
+        names, dtypes, group = members_of(len(values) if values is traced else None, name, default, dtype)
+        tensors = []
+        for value, own_name, own_type in zip(values, names, dtypes, strict=True):
+            formula = Formula(
+                axes, convert(value, own_type or stored_type(value)), is_func=is_func, group=group
+            )
+            tensors.append((define(own_name, shape, formula), value.weak and not own_type))
+        self._become(tensors, values is traced)
+
+
+class Compute(Defined):
+    """A tensor whose element at each index is `fn(*index)`. Loops take the names of `fn`'s parameters.
+
+    If `fn` returns a tuple, this is a tuple of tensors, which are computed in one nest.
+    """
 
     @user_facing
     def __init__(
-        self, shape: ShapeLike, fn: Callable[..., ExprLike], name: str | None = None, dtype: DTypeLike = None
+        self, shape: ShapeLike, fn: Callable[..., Any], name: Names = None, dtype: DTypes = None
     ) -> None:
-        name = as_name(name, "compute")
-        sizes = as_shape(shape, name)
-        axes = axes_of(fn, len(sizes), name)
-        value = trace(fn, name, *map(Variable, axes))
-        node = convert(value, stored_type(value) if dtype is None else as_dtype(dtype))
-        super().__init__(define(name, sizes, Formula(axes, node)), value.weak and dtype is None)
+        self._define(as_shape(shape, first_name(name, "compute")), fn, name, "compute", dtype, is_func=False)
 
 
 def as_shape(shape: object, name: str) -> tuple[ir.Expr, ...]:
@@ -193,6 +238,10 @@ def as_shape(shape: object, name: str) -> tuple[ir.Expr, ...]:
     if len(entries) > MAX_RANK:
         raise DefinitionError(f"{label(name)} has rank {len(entries)}; the limit is {MAX_RANK}.")
     return tuple(as_size(entry, f"axis {n} of {label(name)}'s shape") for n, entry in enumerate(entries))
+
+
+def _outline(shape: Sequence[ir.Expr]) -> str:
+    return f"rank {len(shape)}" if ENDLESS in shape else f"shape {show_shape(shape)}"
 
 
 def as_size(value: object, role: str) -> ir.Expr:
@@ -213,12 +262,14 @@ def as_subscripts(key: object, name: str, shape: Sequence[ir.Expr]) -> tuple[ir.
         raise DefinitionError(f"{label(name)} is read one element at a time: give an index for each axis.")
     if len(entries) != len(shape):
         raise DefinitionError(
-            f"{label(name)} has shape {show_shape(shape)}, so it takes {len(shape)} "
+            f"{label(name)} has {_outline(shape)}, so it takes {len(shape)} "
             f"{'index' if len(shape) == 1 else 'indices'}, not {len(entries)}."
         )
     indices = [as_index(entry, f"index {n} of {label(name)}") for n, entry in enumerate(entries)]
     return tuple(
-        make.sub(size, -index.value) if isinstance(index, ir.Int) and index.value < 0 else index
+        make.sub(size, -index.value)
+        if isinstance(index, ir.Int) and index.value < 0 and size is not ENDLESS
+        else index
         for index, size in zip(indices, shape, strict=True)
     )
 
@@ -248,18 +299,21 @@ def parameter_names(fn: Any, count: int, requirement: str) -> list[str]:
     return names
 
 
-def trace(fn: Callable[..., object], name: str, *arguments: object) -> Operand:
+def trace(fn: Callable[..., object], name: str, *arguments: object) -> Operand | list[Operand]:
+    """A list if it returns a tuple."""
     tokens = tracing.set(True), defining.set(True)
     try:
         result = fn(*arguments)
     finally:
         tracing.reset(tokens[0])
         defining.reset(tokens[1])
-    if not isinstance(result, Element | int | float | np.generic | np.ndarray):
-        raise DefinitionError(
-            f"the function of {label(name)} must return one expression, found {type(result).__name__}."
-        )
-    return operand(result)
+    for value in result if isinstance(result, tuple) else [result]:
+        if not isinstance(value, Element | int | float | np.generic | np.ndarray):
+            raise DefinitionError(
+                f"the function of {label(name)} must return one expression, found {type(value).__name__}. "
+                "For several tensors, return a tuple of expressions."
+            )
+    return list(map(operand, result)) if isinstance(result, tuple) else operand(result)
 
 
 def define(
@@ -274,7 +328,7 @@ def define(
                 f"tl.sum(..., axis={var}), or make it an axis of {label(name)}."
             )
     for read in buffers_read(formula.expressions):
-        if read.source is None and read is not formula.previous:
+        if read.source is None and read not in dict(formula.states):
             raise DefinitionError(
                 f"{label(name)} reads {label(read.name)}, which belongs to a schedule or a recurrence."
             )

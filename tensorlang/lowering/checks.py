@@ -14,6 +14,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from tensorlang import errors
+from tensorlang.arith.dependence import Domain
 from tensorlang.arith.facts import Facts, inequalities
 from tensorlang.arith.interval import Intervals
 from tensorlang.arith.numeric import value_at
@@ -22,7 +23,7 @@ from tensorlang.ir import make
 from tensorlang.ir.expr import FALSE, Expr, Int, Var
 from tensorlang.ir.stmt import NOTHING, Assert, For, If, LoopKind, Stmt, block, statements_of
 from tensorlang.ir.traverse import substitute
-from tensorlang.schedule.safety import Domain, Precondition
+from tensorlang.schedule.safety import Precondition
 
 _MOST_POINTS = 1 << 20  # that are tried one by one at build time
 

@@ -118,7 +118,8 @@ def _fuse_product(step: Expr) -> Expr:
 
 def _instance(body: Body, read: Load) -> Expr:
     """The producer's value at a read."""
-    value = _at_point(body.values[0], dict(zip(body.axes, read.indices, strict=True)), read.mask)
+    formula = body.values[body.buffers.index(read.buffer)]
+    value = _at_point(formula, dict(zip(body.axes, read.indices, strict=True)), read.mask)
     for index in read.indices:  # the formula may not use an index, but a bad one is still an error
         if isinstance(index, Checked):
             value = index.replace(value=value)

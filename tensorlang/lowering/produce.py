@@ -16,9 +16,8 @@ from typing import NamedTuple, cast
 
 from tensorlang.ir import make
 from tensorlang.ir.expr import TRUE, Buffer, Expr, Int, Load, Reduced, Reduction, Var
-from tensorlang.ir.node import IRNode
 from tensorlang.ir.stmt import Allocate, For, If, Let, LoopKind, Stmt, Store, block, statements_of
-from tensorlang.ir.traverse import replace_nodes, rewrite, substitute
+from tensorlang.ir.traverse import replace_nodes, substitute
 from tensorlang.ir.types import BOOL
 from tensorlang.lowering.inline import combined
 from tensorlang.lowering.nest import LoopHeader, Nest
@@ -52,13 +51,7 @@ class _Producer:
         return inner
 
     def at_point(self, expr: Expr) -> Expr:
-        """In the loops' variables, with a recurrence reading the buffer that it writes."""
-
-        def redirect(node: IRNode) -> IRNode:
-            is_own = isinstance(node, Load) and node.buffer is self.body.previous
-            return node.replace(buffer=self.body.buffers[0]) if is_own else node
-
-        return self.nest.at_point(rewrite(expr, redirect) if self.body.previous else expr)
+        return self.nest.at_point(expr)
 
     def results(self, members: Sequence[Expr]) -> Stmt:
         """Store each value, given the final state of the reduction."""

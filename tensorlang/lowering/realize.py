@@ -11,6 +11,7 @@ from tensorlang.arith.regions import Box, intersect, whole
 from tensorlang.arith.simplify import Simplifier
 from tensorlang.errors import ScheduleError
 from tensorlang.ir import make
+from tensorlang.ir.definition import Data
 from tensorlang.ir.expr import Buffer, Expr, Int, Load, Var
 from tensorlang.ir.linear import Linear
 from tensorlang.ir.node import IRNode
@@ -84,6 +85,10 @@ class _Realizer:
         self.schedule, self.placement, self.wrap, self.mark = schedule, placement, wrap, mark
         self.regions = BoundsInference(placement, root)
         self.storage: dict[Buffer, _Storage] = {}
+        recurrences = (body for body in placement.bodies.values() if body.sweep)
+        self.written = {
+            a: b for each in recurrences for a, b in zip(each.previous, each.buffers, strict=True)
+        }
         self.windows: list[SlidingWindow] = []
         self.names = BoundNames()
         # What runs at the top of each loop: first what sets it up, then its producers in order.
@@ -96,6 +101,7 @@ class _Realizer:
             (placement.path_to_prefetch(stage, each), each)
             for stage in placement.bodies
             for each in stage.prefetches
+            if not (isinstance(data := each.buffer.source, Data) and data.values)  # those are compiled in
         ]
         paths = [*placement.computed.values(), *placement.stored.values(), *(path for path, _ in fetches)]
         used = {path[-1] for path in paths if path}
@@ -177,6 +183,8 @@ class _Realizer:
         self.producers[computed] += statements_of(self.wrap(stage, loops) if self.wrap else loops)
 
     def _relocate(self, node: IRNode) -> IRNode:
+        if isinstance(node, Load) and node.buffer in self.written:
+            node = node.replace(buffer=self.written[node.buffer])
         if isinstance(node, Load | Store | Prefetch) and (storage := self.storage.get(node.buffer)):
             return node.replace(buffer=storage.buffer, indices=storage.place(node.indices))
         return node

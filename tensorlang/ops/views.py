@@ -214,7 +214,7 @@ def slice(x: Tensor, starts: Any, stops: Any, steps: Any = None, axes: Any = Non
 
 @operator(Kind.VIEW)
 def pad(x: Tensor, width: Any, mode: str = "constant", constant_values: Any = 0) -> Definition:
-    """As `np.pad`, in the modes constant, edge, reflect and wrap."""
+    """As `np.pad`, in the modes constant, edge, reflect, symmetric and wrap."""
     result = padding.pad(x, width, mode, constant_values, "pad")
     if not x.ndim:
         return Definition(result, {"width": 0, "mode": mode, "constant_values": 0})

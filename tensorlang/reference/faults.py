@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from tensorlang.errors import ArgumentError, BoundsError, TensorlangError
-from tensorlang.ir.expr import Cast, Expr, Reduction
+from tensorlang.ir.expr import Cast, Expr, Failure, Reduction
 from tensorlang.ir.printer import label
 from tensorlang.ir.types import MAX_SIZE
 from tensorlang.reference.arithmetic import Array
@@ -70,6 +70,29 @@ class FaultFinder:
         is_unsigned = isinstance(extent, Cast) and extent.value.dtype.numpy == np.uint64
         is_over = np.asarray((steps.astype(np.uint64) if is_unsigned else steps) > MAX_SIZE)
         return self._numbered(is_over, error) if is_over.any() else None
+
+    def later(self, name: str, indices: Sequence[Array], is_earlier: Array) -> Faults:
+        """A fault at each point where a recurrence reads an element that it has not reached."""
+
+        def error(pick: Pick) -> TensorlangError:
+            place = ", ".join(str(pick(index)) for index in indices)
+            return BoundsError(f"{self.name} reads {name}[{place}] before its sweep has reached it.")
+
+        return self.among(~is_earlier, indices, error)
+
+    def failed(self, failure: Failure, ok: Array, values: Sequence[Array]) -> Faults:
+        """A fault at each point where a check that the definition holds does not pass."""
+
+        def error(pick: Pick) -> TensorlangError:
+            shown = [*(str(pick(value)) for value in values), ""]
+            return BoundsError("".join(map("".join, zip(failure.text, shown, strict=True))))
+
+        return self.among(~ok, values, error)
+
+    def among(self, bad: Array, indices: Sequence[Array], error: Callable[[Pick], TensorlangError]) -> Faults:
+        """A fault at each of the indices' points that is bad."""
+        points = np.broadcast_shapes(bad.shape, *(index.shape for index in indices))
+        return self._numbered(np.broadcast_to(bad, points), error) if bad.any() else None
 
     def _numbered(self, bad: Array, error: Callable[[Pick], TensorlangError]) -> Faults:
         first = self.faults_numbered

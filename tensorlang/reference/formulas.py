@@ -9,34 +9,70 @@ from typing import Any
 
 import numpy as np
 
-from tensorlang.ir.definition import Formula, self_distances
-from tensorlang.ir.expr import Binary, Buffer, Expr, Op, Reduced, Var
+from tensorlang.ir.definition import Formula, comes_earlier
+from tensorlang.ir.expr import TRUE, Binary, Buffer, Expr, Load, Op, Reduced, Var
+from tensorlang.ir.linear import Linear
+from tensorlang.ir.node import IRNode
 from tensorlang.ir.printer import label
-from tensorlang.ir.traverse import replace_nodes
+from tensorlang.ir.traverse import replace_nodes, rewrite_both
 from tensorlang.reference.arithmetic import OPERATIONS, Array
-from tensorlang.reference.batch import Batch, chosen, earliest
-from tensorlang.reference.faults import sound
-from tensorlang.reference.fold import complete
-from tensorlang.reference.interpreter import Interpreter, interpret
+from tensorlang.reference.batch import Batch, Faults, chosen, earliest
+from tensorlang.reference.faults import FaultFinder, sound
+from tensorlang.reference.fold import Scope, complete
+from tensorlang.reference.interpreter import Interpreter, Source, interpret, load
 from tensorlang.reference.plan import ExprPlan, FoldPlan
 
 Points = dict[Expr, Batch]  # the value of each axis at a batch of points
 
 
 def fill(
-    out: Array, name: str, formula: Formula, arrays: Mapping[Buffer, Array], sizes: Mapping[Var, int]
+    outs: Sequence[Array],
+    name: str,
+    formula: Formula,
+    arrays: Mapping[Buffer, Array | Source],
+    sizes: Mapping[Var, int],
 ) -> None:
+    """`outs` has one array, or one for each member of a recurrence."""
+    states = dict(formula.states)
+    own = dict(zip(states, outs, strict=False))
+    values = [(_ordered(states[each], formula), own[each]) for each in formula.members_in_order()]
+
     def work(interpreter: Interpreter) -> None:
         if formula.targets:
-            _scatter(interpreter, name, formula, out)
+            _scatter(interpreter, name, formula, outs[0])
         else:
-            _sweep(interpreter, formula, out)
+            _sweep(interpreter, formula, values or [(formula.value, outs[0])])
 
-    readable = arrays if formula.previous is None else {**arrays, formula.previous: out}
-    interpret(work, name, formula.expressions, readable, sizes)
+    readable = {**arrays, **{state: _so_far(state, array) for state, array in own.items()}}
+    interpret(work, name, [value for value, _ in values] or formula.expressions, readable, sizes)
 
 
-def _blocks(extents: dict[Var, int], limit: int) -> Iterator[tuple[Points, tuple[int, ...]]]:
+def _ordered(value: Expr, formula: Formula) -> Expr:
+    """With one more index on each read of itself, which says whether the sweep has been there.
+
+    That index mentions every swept axis, so no such read is taken out of the sweep as an invariant.
+    """
+    own = dict(formula.states)
+
+    def order(written: IRNode, node: IRNode) -> IRNode:
+        if not (isinstance(written, Load) and isinstance(node, Load) and node.buffer in own):
+            return node
+        is_earlier = TRUE if formula.is_in_step(written) else comes_earlier(node, formula)
+        return node.replace(indices=(*node.indices, is_earlier))
+
+    return rewrite_both(value, order)
+
+
+def _so_far(state: Buffer, array: Array) -> Source:
+    def read(indices: list[Array], finder: FaultFinder) -> tuple[Array, Faults]:
+        *place, is_earlier = indices
+        data, outside = load(array, state.name, place, finder)
+        return data, earliest([outside, finder.later(label(state.name), place, np.asarray(is_earlier))])
+
+    return read
+
+
+def blocks(extents: dict[Var, int], limit: int) -> Iterator[tuple[Points, tuple[int, ...]]]:
     """Boxes of at most `limit` points that cover the extents, each with the shape of its batch."""
     pieces = []
     for extent in reversed(extents.values()):
@@ -55,23 +91,26 @@ def _blocks(extents: dict[Var, int], limit: int) -> Iterator[tuple[Points, tuple
         yield points, shape
 
 
-def _sweep(interpreter: Interpreter, formula: Formula, out: Array) -> None:
-    """A plain formula is a recurrence with no axis to sweep."""
-    if not out.size:
+def _sweep(interpreter: Interpreter, formula: Formula, members: Sequence[tuple[Expr, Array]]) -> None:
+    """A plain formula is a recurrence with no axis to sweep. In each step, the members take turns."""
+    if not members[0][1].size:
         return
-    extents = dict(zip(formula.axes, out.shape, strict=True))
+    extents = dict(zip(formula.axes, members[0][1].shape, strict=True))
     swept = [axis for axis, _ in formula.sweep]
     free = {axis: extent for axis, extent in extents.items() if axis not in swept}
-    plan = ExprPlan([formula.value], formula.axes, interpreter.folds)
-    invariants = interpreter.invariants(plan.captured)
+    plans = [ExprPlan([value], formula.axes, interpreter.folds) for value, _ in members]
+    invariants: dict[ExprPlan, Scope] = {}
     longest_front = max(interpreter.batch_size // math.prod(free.values()), 1)
     for front in _fronts(formula, extents, longest_front):
-        for points, shape in _blocks(free, interpreter.batch_size):
-            for axis, positions in zip(swept, front, strict=True):
-                column = (-1,) + (1,) * len(shape) if len(positions) > 1 else ()
-                points[axis] = Batch(positions.reshape(column))
-            (value,) = complete(interpreter.run(plan, {**invariants, **points}))
-            out[tuple(points[axis].data for axis in formula.axes)] = sound(value)
+        for plan, (_, out) in zip(plans, members, strict=True):
+            if plan not in invariants:
+                invariants[plan] = interpreter.invariants(plan.captured)
+            for points, shape in blocks(free, interpreter.batch_size):
+                for axis, positions in zip(swept, front, strict=True):
+                    column = (-1,) + (1,) * len(shape) if len(positions) > 1 else ()
+                    points[axis] = Batch(positions.reshape(column))
+                (value,) = complete(interpreter.run(plan, {**invariants[plan], **points}))
+                out[tuple(points[axis].data for axis in formula.axes)] = sound(value)
 
 
 def _fronts(formula: Formula, extents: Mapping[Var, int], limit: int) -> Iterator[Sequence[Array]]:
@@ -79,8 +118,8 @@ def _fronts(formula: Formula, extents: Mapping[Var, int], limit: int) -> Iterato
     if not formula.sweep:
         yield ()
         return
-    distances = self_distances([formula.value], formula.previous, formula.axes)
-    reads = [dict(zip(formula.axes, distance, strict=True)) for distance in distances]
+    loads = (read for value in formula.expressions for read in formula.self_reads(value))
+    reads = [dict(zip(formula.axes, map(Linear.of, read.indices), strict=True)) for read in loads]
     # An element's turn is a weighted sum of its positions. A step back along an axis must outweigh the
     # furthest that any read looks ahead along the axes inside it.
     ahead = [0] * len(reads)
@@ -88,8 +127,8 @@ def _fronts(formula: Formula, extents: Mapping[Var, int], limit: int) -> Iterato
     for axis, step in reversed(formula.sweep):
         weight = 1 + min(max(0, *ahead), int(turns.max()))
         for n, read in enumerate(reads):
-            gap = read[axis]
-            ahead[n] += weight * (extents[axis] if gap is None else gap * step)
+            gap = read[axis] - Linear.of(axis)
+            ahead[n] += weight * (extents[axis] if gap.terms else gap.constant * step)
         turns = np.add.outer(weight * np.arange(extents[axis])[::step], turns)
     order = np.argsort(turns, axis=None, kind="stable")
     ends = np.cumsum(np.unique(turns, return_counts=True)[1])
@@ -114,7 +153,7 @@ def _scatter(interpreter: Interpreter, name: str, formula: Formula, out: Array) 
     invariants = interpreter.invariants(outer.captured)
     places = [n for n, axis in enumerate(formula.axes) if axis in targets]
     by_free_axes = np.moveaxis(totals, places, range(len(places)))
-    for points, shape in _blocks(free, interpreter.batch_size):
+    for points, shape in blocks(free, interpreter.batch_size):
         captured = complete(interpreter.run(outer, {**invariants, **points}))
         scope = {**points, **dict(zip(plan.captured, captured, strict=True))}
         if out.size:

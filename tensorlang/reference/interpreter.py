@@ -12,6 +12,7 @@ from tensorlang.ir.expr import (
     Buffer,
     Call,
     Cast,
+    Checked,
     Expr,
     Float,
     Int,
@@ -35,12 +36,15 @@ _LARGEST_BATCH = 1 << 16  # points; a few such arrays fit in the cache
 _LIVE_VALUES = 1 << 25  # should every node's batch be alive at once
 _REMEMBERED_BYTES = 1 << 27
 
+# What stands for an array whose reads have faults of their own. It takes the indices.
+Source = Callable[[list[Array], FaultFinder], tuple[Array, Faults]]
+
 
 class Interpreter:
     def __init__(
         self,
         expressions: Sequence[Expr],
-        arrays: Mapping[Buffer, Array],
+        arrays: Mapping[Buffer, Array | Source],
         sizes: Mapping[Var, int],
         finder: FaultFinder,
     ) -> None:
@@ -81,11 +85,19 @@ class Interpreter:
             case Binary(op):
                 data = arithmetic.binary(op, *arrays)
             case Load(buffer):
-                data, outside = self._load(self.arrays[buffer], buffer.name, arrays)
+                source = self.arrays[buffer]
+                data, outside = (
+                    source(arrays, self.finder)
+                    if callable(source)
+                    else load(source, buffer.name, arrays, self.finder)
+                )
                 faults.append(outside)
             case Select():
                 data = np.where(arrays[0], arrays[1], arrays[2])
                 faults = [faults[0], chosen(arrays[0], faults[1], faults[2])]
+            case Checked(failure=failure):
+                data = arrays[0]
+                faults.append(self.finder.failed(failure, np.asarray(arrays[1]), arrays[2:]))
             case Cast(dtype, value):
                 data = arithmetic.cast(arrays[0], value.dtype, dtype)
             case Call(name):
@@ -98,15 +110,6 @@ class Interpreter:
                 assert isinstance(node, Float), f"a definition holds no {type(node).__name__}"
                 data = np.array(node.value, node.dtype.numpy)
         return Batch(data, earliest(faults))
-
-    def _load(self, array: Array, name: str, indices: list[Array]) -> tuple[Array, Faults]:
-        faults = self.finder.outside(f"reads {label(name)}", array.shape, indices)
-        if faults is None:
-            return array[tuple(indices)], None
-        if not array.size:
-            return np.zeros((), array.dtype), faults
-        nearest = [np.clip(index, 0, size - 1) for index, size in zip(indices, array.shape, strict=True)]
-        return array[tuple(nearest)], faults
 
     def _reduced(self, node: Reduced, values: Scope) -> Task[Batch]:
         plan = self.folds[node.reduction]
@@ -139,11 +142,21 @@ class Interpreter:
             self.remembered_bytes -= self.remembered.popitem(last=False)[1][1]
 
 
+def load(array: Array, name: str, indices: list[Array], finder: FaultFinder) -> tuple[Array, Faults]:
+    faults = finder.outside(f"reads {label(name)}", array.shape, indices)
+    if faults is None:
+        return array[tuple(indices)], None
+    if not array.size:
+        return np.zeros((), array.dtype), faults
+    nearest = [np.clip(index, 0, size - 1) for index, size in zip(indices, array.shape, strict=True)]
+    return array[tuple(nearest)], faults
+
+
 def interpret(
     work: Callable[[Interpreter], Result],
     name: str,
     expressions: Sequence[Expr],
-    arrays: Mapping[Buffer, Array],
+    arrays: Mapping[Buffer, Array | Source],
     sizes: Mapping[Var, int],
 ) -> Result:
     """Run `work`, and turn a fault that it meets into the error that the user should see."""

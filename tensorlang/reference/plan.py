@@ -4,7 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 
-from tensorlang.ir.expr import FALSE, TRUE, Binary, Expr, Int, Load, Op, Reduced, Reduction, Select, Var
+from tensorlang.ir.expr import (
+    FALSE,
+    TRUE,
+    Binary,
+    Checked,
+    Expr,
+    Int,
+    Load,
+    Op,
+    Reduced,
+    Reduction,
+    Select,
+    Var,
+)
 from tensorlang.ir.traverse import postorder
 from tensorlang.lang.expression import is_size
 
@@ -28,6 +41,8 @@ class ExprPlan:
                 return folds[node.reduction].captured
             if isinstance(node, Load):
                 return node.indices
+            if isinstance(node, Checked):
+                return node.value, node.ok, *node.failure.values
             return [child for child in node.children if isinstance(child, Expr)]
 
         order = list(postorder(roots, operands))

@@ -1,19 +1,19 @@
-"""What a stage computes, and how a tensor's formula divides into stages."""
+"""What a stage computes."""
 
 from __future__ import annotations
 
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
+from tensorlang.arith.dependence import LEVEL, Gap
 from tensorlang.arith.facts import Facts
 from tensorlang.arith.interval import Interval, Intervals
 from tensorlang.arith.simplify import Simplifier
-from tensorlang.errors import DefinitionError
 from tensorlang.ir import make
-from tensorlang.ir.definition import Formula, buffers_read, self_distances
+from tensorlang.ir.definition import buffers_read
 from tensorlang.ir.expr import (
     FALSE,
     TRUE,
@@ -27,28 +27,42 @@ from tensorlang.ir.expr import (
     Reduction,
     Var,
 )
+from tensorlang.ir.guards import scope_nodes
 from tensorlang.ir.linear import Linear
 from tensorlang.ir.node import IRNode
-from tensorlang.ir.printer import label
 from tensorlang.ir.traverse import postorder, rewrite, walk
 from tensorlang.ir.types import BOOL
-from tensorlang.schedule.guards import scope_nodes
 from tensorlang.schedule.loops import Loops
-from tensorlang.schedule.safety import owned_reduction, reductions_in
 
 LONGEST_WINDOW = 64  # steps
 
 
+def reductions_in(expressions: Iterable[Expr]) -> list[Reduction]:
+    """Inner ones first, then in source order."""
+    return [node for node in walk(*expressions) if isinstance(node, Reduction)]
+
+
+def is_window(reduction: Reduction) -> bool:
+    """Whether it is short enough to write out."""
+    steps = (n.value if isinstance(n, Int) and n.value > 0 else math.inf for n in reduction.extents)
+    return math.prod(steps) <= LONGEST_WINDOW
+
+
 @dataclass(frozen=True, eq=False)
 class Body:
-    """A Formula with at most one reduction, and a value for each of several buffers of one shape."""
+    """A Formula with a value for each of several buffers of one shape. A stage's has at most one reduction.
+
+    A recurrence has a `previous` for each of its buffers. A body that has those but no sweep is a part of
+    that recurrence's step: it reads its earlier elements, so it runs inside its loops.
+    """
 
     buffers: tuple[Buffer, ...]
     axes: tuple[Var, ...]
     values: tuple[Expr, ...]
-    previous: Buffer | None = None
+    previous: tuple[Buffer, ...] = ()
     sweep: tuple[tuple[Var, int], ...] = ()
     targets: tuple[tuple[Var, Expr], ...] = ()
+    distances: tuple[tuple[Gap, ...], ...] = ()  # of each read of earlier steps, by dimension
 
     @staticmethod
     def copy(source: Buffer, destination: Buffer, axes: tuple[Var, ...]) -> Body:
@@ -76,6 +90,21 @@ class Body:
         extents = self.reduction.extents if self.reduction else ()
         return dict(zip(self.axes + self.reduce_axes, self.shape + extents, strict=True))
 
+    @property
+    def all_extents(self) -> dict[Var, Expr]:
+        """With those of each of its reductions, outer ones first."""
+        extents = dict(zip(self.axes, self.shape, strict=True))
+        for reduction in reversed(reductions_in(self.expressions)):
+            extents.update(zip(reduction.axes, reduction.extents, strict=True))
+        return extents
+
+    @property
+    def is_in_step(self) -> bool:
+        return bool(self.previous) and not self.sweep
+
+    def reads_itself(self, part: IRNode) -> bool:
+        return bool(self.previous) and not set(self.previous).isdisjoint(buffers_read([part]))
+
     @functools.cached_property
     def reduction(self) -> Reduction | None:
         return next(iter(reductions_in(self.values)), None)
@@ -90,10 +119,7 @@ class Body:
     @property
     def is_window(self) -> bool:
         """Whether it has a reduction that is short enough to write out."""
-        if not self.reduction or self.targets:
-            return False
-        steps = (n.value if isinstance(n, Int) and n.value > 0 else math.inf for n in self.reduction.extents)
-        return math.prod(steps) <= LONGEST_WINDOW
+        return self.reduction is not None and not self.targets and is_window(self.reduction)
 
     @functools.cached_property
     def ends_early(self) -> bool:
@@ -105,13 +131,13 @@ class Body:
 
     @property
     def can_inline(self) -> bool:
-        return len(self.buffers) == 1 and not self.sweep and (self.is_window or not self.reduction)
+        return not self.sweep and (self.is_window or not self.reduction)
 
     @functools.cached_property
     def loads(self) -> list[Load]:
         """Its reads of other tensors."""
         nodes = walk(*self.expressions, enter=lambda node: node.reads_memory)
-        return [node for node in nodes if isinstance(node, Load) and node.buffer is not self.previous]
+        return [node for node in nodes if isinstance(node, Load) and node.buffer not in self.previous]
 
     @functools.cached_property
     def reads(self) -> list[Buffer]:
@@ -127,13 +153,9 @@ class Body:
         nodes = scope_nodes(self.values)
         return buffers_read(outer) + [node.buffer for node in nodes if isinstance(node, Load)]
 
-    @functools.cached_property
-    def distances(self) -> list[tuple[int | None, ...]]:
-        return self_distances(self.values, self.previous, self.axes) if self.previous else []
-
     def is_free(self, dimension: int) -> bool:
         """Whether part of that dimension can be computed without the rest."""
-        return self.axes[dimension] in self.loop_axes and all(d[dimension] == 0 for d in self.distances)
+        return self.axes[dimension] in self.loop_axes and all(d[dimension] == LEVEL for d in self.distances)
 
     def plain_loops(self) -> Loops:
         """In the order of its axes, except that a recurrence's sweep goes before the axes that it ties."""
@@ -155,48 +177,6 @@ class Body:
             Reduced(self.reduction, n): Reduced(reduction, n + offset) for n in members if self.reduction
         }
         return self.map(lambda value: rewrite(value, lambda node: node, done=done))
-
-
-def split_into_bodies(buffer: Buffer, formula: Formula, written: Formula) -> list[Body]:
-    """A body for each reduction that is a stage of its own, and last the tensor's.
-
-    `formula` is `written` made safe; the checks that this adds have no say in which reduction is owned.
-    """
-    reductions = reductions_in([*(target for _, target in formula.targets), formula.value])
-    owned = None
-    if owned_reduction(written):
-        owned = reductions[-1] if len(reductions) == 1 else owned_reduction(formula)
-    extents = dict(zip(formula.axes, buffer.shape, strict=True))
-    for reduction in reversed(reductions):
-        extents.update(zip(reduction.axes, reduction.extents, strict=True))
-    used = {node for node in walk(*formula.expressions) if isinstance(node, Reduced)}
-    bodies: list[Body] = []
-    done: dict[IRNode, IRNode] = {}
-
-    def lifted(expr: Expr) -> Expr:
-        return rewrite(expr, lambda node: node, done=done)
-
-    for reduction in reductions:
-        if reduction is owned:
-            continue
-        axes = tuple(var for var in extents if var in reduction.variables)
-        shape = tuple(_size_of(axis, extents, buffer) for axis in axes)
-        members = [m for n in range(len(reduction.initial)) if (m := Reduced(reduction, n)) in used]
-        name = f"{buffer.name}_{reduction.combiner.name}"
-        buffers = tuple(Buffer(name, member.dtype, shape) for member in members)
-        bodies.append(Body(buffers, axes, tuple(map(lifted, members))))
-        done.update({member: Load(stored, axes) for member, stored in zip(members, buffers, strict=True)})
-    whole = Body((buffer,), formula.axes, (formula.value,), formula.previous, formula.sweep, formula.targets)
-    return [*bodies, whole.map(lifted)]
-
-
-def _size_of(axis: Var, extents: Mapping[Var, Expr], buffer: Buffer) -> Expr:
-    if (size := largest_extent(axis, extents)) is None:
-        raise DefinitionError(
-            f"in {label(buffer.name)}, an inner reduction uses {axis}, whose extent depends on data. "
-            "Define the inner reduction as a Compute of its own, and read that."
-        )
-    return size
 
 
 def largest_extent(axis: Var, extents: Mapping[Var, Expr]) -> Expr | None:

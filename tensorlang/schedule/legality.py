@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeGuard
 
+from tensorlang.arith.dependence import LEVEL, Gap
 from tensorlang.arith.numeric import is_index_arithmetic
 from tensorlang.arith.overflow import MODEST_SIZE, Magnitudes
 from tensorlang.errors import ScheduleError
@@ -76,31 +77,57 @@ def _check_reduction(body: Body, loops: Loops, name: str) -> None:
 
 
 def _check_recurrence(body: Body, loops: Loops, name: str) -> None:
-    nest = loops.nest
-    steps = dict(body.sweep)
     free = [axis for n, axis in enumerate(body.axes) if body.is_free(n)]
     advice = f"The free axes of {name} are: {listed(free)}."
-    for axis in steps:
-        own = loops.made_from([axis])
-        marked = [loop for loop in own if loops.kind(loop) in (LoopKind.PARALLEL, LoopKind.VECTORIZE)]
-        if marked or not loops.is_in_order([axis]):
-            what = _verb(loops.kind(marked[0]), marked[0], name) if marked else f"arrange {name} this way"
-            raise ScheduleError(
-                f"cannot {what}: {name} reads its own earlier elements along {axis}, so the loops over "
-                f"{axis} must be serial, unfused and in order. {advice}"
-            )
+    for axis, _ in body.sweep:
+        if not loops.is_in_order([axis]):
+            raise ScheduleError(f"cannot arrange {name} this way: {_in_order(name, axis)} {advice}")
     for distance in body.distances:
         gaps = dict(zip(body.axes, distance, strict=True))
-        behind = [axis for axis, step in steps.items() if (gaps[axis] or 0) * step < 0]
-        carrier = min(behind, key=lambda axis: nest.index(loops.made_from([axis])[-1]))
-        last = loops.made_from([carrier])[-1]
-        others = [axis for axis in body.axes if gaps[axis] != 0 and axis not in behind]
-        for loop in loops.made_from([*others, *body.reduce_axes]):
-            if nest.index(loop) < nest.index(last):
-                raise ScheduleError(
-                    f"loop {loop} of {name} must stay inside {last}: each step along {carrier} needs all of "
-                    f"{loop} from the steps before. {advice}"
-                )
+        least = {axis: gaps[axis].behind(step).least for axis, step in body.sweep if gaps[axis] != LEVEL}
+        # One axis along which the read always lies behind will do, and so will all of the sweep in its order.
+        ways = [[axis] for axis, steps in least.items() if steps >= 1] + [list(least)]
+        problems = [_problem_in_carrying(body, loops, gaps, carriers, name) for carriers in ways]
+        if all(problems):
+            raise ScheduleError(f"{problems[0]} {advice}")
+
+
+def _problem_in_carrying(
+    body: Body, loops: Loops, gaps: Mapping[Var, Gap], carriers: Sequence[Var], name: str
+) -> str | None:
+    """Why the loops over the carriers might not reach a read before its reader."""
+    nest, steps = loops.nest, dict(body.sweep)
+    behind = {axis: gaps[axis].behind(step).least for axis, step in steps.items()}
+    carrying = loops.made_from(carriers)
+    if len(carriers) == 1:  # the steps within a block that is no longer than the distance are independent
+        blocks = (n for n, loop in enumerate(carrying) if loops.stride(loop) <= behind[carriers[0]])
+        carrying = carrying[: next(blocks, len(carrying)) + 1]
+    elif not loops.is_in_order(carriers):
+        return f"cannot arrange {name} this way: its loops over {listed(carriers)} must stay in that order."
+    for loop in (each for each in carrying if _is_concurrent(loops, each)):
+        (axis,) = loops.origins[loop]
+        room = f" Up to {int(behind[axis])} steps may run at once." if behind[axis] > 1 else ""
+        return f"cannot {_verb(loops.kind(loop), loop, name)}: {_in_order(name, axis)}{room}"
+    for loop in nest[: nest.index(carrying[-1])]:
+        axes = [axis for axis in loops.origins[loop] if gaps.get(axis) != LEVEL and axis not in carriers]
+        never_ahead = all(behind.get(axis, -1) >= 0 for axis in axes) and not _is_concurrent(loops, loop)
+        if axes and not never_ahead:
+            return (
+                f"loop {loop} of {name} must stay inside {carrying[-1]}: each step along {carriers[-1]} "
+                f"needs all of {loop} from the steps before."
+            )
+    return None
+
+
+def _is_concurrent(loops: Loops, loop: Var) -> bool:
+    return loops.kind(loop) in (LoopKind.PARALLEL, LoopKind.VECTORIZE)
+
+
+def _in_order(name: str, axis: Var) -> str:
+    return (
+        f"{name} reads its own earlier elements along {axis}, so the loops over {axis} must be serial, "
+        "unfused and in order."
+    )
 
 
 def _verb(kind: LoopKind, loop: Var, name: str) -> str:

@@ -26,11 +26,18 @@ def check_inlined(schedule: Schedule) -> None:
             )
 
 
+def step_loop(recurrence: Stage) -> Var:
+    """The innermost loop of its sweep, lanes aside."""
+    loops = recurrence.loops
+    swept = loops.made_from(dict(recurrence.body.sweep))
+    return [loop for loop in swept if loops.kind(loop) is not LoopKind.VECTORIZE][-1]
+
+
 class Placement:
     """`bodies` holds each stage that is not inlined, producers first, with the inlined ones put in."""
 
     def __init__(self, schedule: Schedule, bodies: Mapping[Stage, Body]) -> None:
-        self.bodies = bodies
+        self.schedule, self.bodies = schedule, bodies
         self.readers: dict[Stage, list[Stage]] = {stage: [] for stage in bodies}
         for stage, body in bodies.items():
             for producer in dict.fromkeys(schedule.stages[b] for b in body.reads if b in schedule.stages):
@@ -80,12 +87,28 @@ class Placement:
     def _compute_path(self, stage: Stage) -> Path:
         level = stage.compute_level
         path = self._path_to(level.stage, level.loop, f"compute {stage.name}") if level else ()
+        if stage.body.is_in_step:
+            path = self._within_step(stage, path, "compute") if level else self._step_around(stage)
         for reader in self.readers[stage]:
             if self._around_reads(reader, stage)[: len(path)] != path:
                 self._refuse_place(stage, path[-1], reader)
         if (depth := len(path) + len(stage.loops.order)) > MOST_LOOPS:
             raise ScheduleError(
                 f"{stage.name} would be {depth} loops deep; the limit is {MOST_LOOPS}. Place it further out."
+            )
+        return path
+
+    def _step_around(self, part: Stage) -> Path:
+        """The loops around one step of the recurrence that it is a part of."""
+        recurrence = self.schedule.recurrence_of(part)
+        around = self.around(recurrence)
+        return around[: around.index(LoopLevel(recurrence, step_loop(recurrence))) + 1]
+
+    def _within_step(self, part: Stage, path: Path, verb: str) -> Path:
+        if path[: len(step := self._step_around(part))] != step:
+            raise ScheduleError(
+                f"cannot {verb} {part.name} at {path[-1] if path else 'the root'}: it reads the earlier "
+                f"elements of {step[-1].stage.name}, so it must stay inside {step[-1]}."
             )
         return path
 
@@ -108,6 +131,8 @@ class Placement:
         if not stage.stored_apart:
             return computed
         path = self._path_to(level.stage, level.loop, f"store {stage.name}") if level else ()
+        if stage.body.is_in_step:
+            self._within_step(stage, path, "store")
         threaded = [
             n for n, each in enumerate(computed) if each.stage.loops.kind(each.loop) is LoopKind.PARALLEL
         ]

@@ -11,7 +11,7 @@ from tensorlang.ir import make
 from tensorlang.ir.expr import Buffer, Load, Reduced, Reduction, Var
 from tensorlang.ir.node import IRNode
 from tensorlang.ir.printer import label
-from tensorlang.ir.traverse import postorder, rewrite, substitute, walk
+from tensorlang.ir.traverse import postorder, rewrite, substitute
 from tensorlang.schedule.body import Body, largest_extent, with_identity
 from tensorlang.schedule.legality import check_loops, listed
 from tensorlang.schedule.loops import Loops
@@ -69,7 +69,7 @@ def cache_write(stage: Stage, wanted: Buffer) -> Buffer:
     made.hoisted = stage.hoisted.copy()
     _move_what_is_placed(stage, made, inside)
     stage.body = Body(body.buffers, body.axes, tuple(Load(cache, body.axes) for cache in caches))
-    _replace_reduction_loops(stage, body)
+    _replace_reduction_loops(stage.schedule.add(stage), body)
     return caches[body.buffers.index(wanted)]
 
 
@@ -106,9 +106,7 @@ def rfactor(stage: Stage, loop: Var) -> Buffer:
             f"{refusal}: its combiner was not declared associative, so partial results cannot be joined. "
             "Pass associative=True to tl.reduce if any order and grouping will do."
         )
-    if body.previous and any(
-        isinstance(node, Load) and node.buffer is body.previous for node in walk(body.reduction)
-    ):
+    if body.sweep and body.reads_itself(body.reduction):
         raise ScheduleError(
             f"{refusal}: the reduction reads {stage.name} itself, so it cannot run before it."
         )

@@ -6,18 +6,24 @@
 A read that only a `where` keeps in range gets a mask of its own, so that it may be shared, hoisted or
 inlined. What depends on data is checked as the kernel runs, and the rest becomes a Precondition. Nothing is
 proved here: the simplifier later drops each mask and check that it can.
+
+A Func is the exception. Its box may hold points that nothing reads, so a read of its own that is not proved
+gets a mask, and becomes a Demand on whoever reads the Func.
 """
 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterable, Sequence
+import functools
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+from tensorlang.arith.dependence import Domain
+from tensorlang.arith.facts import Facts
 from tensorlang.arith.numeric import is_index_arithmetic
 from tensorlang.arith.overflow import LARGEST_INDEX, MODEST_SIZE, Magnitudes, wrapping
+from tensorlang.arith.simplify import Simplifier
 from tensorlang.ir import make
-from tensorlang.ir.definition import Formula, buffers_read
 from tensorlang.ir.expr import (
     COMPARISONS,
     TRUE,
@@ -33,14 +39,16 @@ from tensorlang.ir.expr import (
     Reduction,
     Var,
 )
+from tensorlang.ir.guards import ALWAYS, Guards, also, as_condition, either, guards_within, keeping
+from tensorlang.ir.guards import scope_nodes as nodes_of
 from tensorlang.ir.node import IRNode
 from tensorlang.ir.printer import label
-from tensorlang.ir.traverse import postorder, walk
+from tensorlang.ir.traverse import postorder, substitute, walk
 from tensorlang.ir.types import INDEX, INT64, MAX_SIZE
-from tensorlang.schedule.guards import ALWAYS, Guards, also, as_condition, either, guards_within, keeping
-from tensorlang.schedule.guards import scope_nodes as nodes_of
+from tensorlang.schedule.body import Body, reductions_in
+from tensorlang.schedule.hoisting import owned_reductions
 
-Domain = tuple[tuple[Var, Expr], ...]  # axes with their extents, outermost first
+_MOST_DEMANDS = 128  # of one Func; any further ones must hold throughout its box
 
 
 @dataclass(frozen=True)
@@ -53,30 +61,38 @@ class Precondition:
     guards: Guards = ALWAYS
 
 
+@dataclass(frozen=True)
+class Demand:
+    """What must hold where a Func is read. It may depend on data, unless it has a domain of its own."""
+
+    axes: Domain  # the Func's
+    condition: Precondition
+
+    def at(self, indices: Sequence[Expr]) -> Precondition:
+        point, condition = dict(zip(dict(self.axes), indices, strict=True)), self.condition
+        point |= {var: Var.fresh(var.name) for var, _ in condition.domain}  # the reader may use these too
+        return Precondition(
+            substitute(condition.ok, point),
+            substitute(condition.failure, point),
+            tuple((substitute(var, point), substitute(extent, point)) for var, extent in condition.domain),
+            tuple(tuple(substitute(each, point) for each in way) for way in condition.guards),
+        )
+
+    def throughout(self) -> Precondition:
+        return dataclasses.replace(self.condition, domain=self.axes + self.condition.domain)
+
+
+Demands = dict[Buffer, dict[object, Demand]]  # of each Func, by what they say
+
+
 def in_range(indices: Sequence[Expr], shape: Sequence[Expr]) -> Expr:
     sides = ((make.ge(index, 0), make.lt(index, size)) for index, size in zip(indices, shape, strict=True))
     return make.all_of(side for pair in sides for side in pair)
 
 
-def reductions_in(expressions: Iterable[Expr]) -> list[Reduction]:
-    """Inner ones first, then in source order."""
-    return [node for node in walk(*expressions) if isinstance(node, Reduction)]
-
-
-def owned_reduction(formula: Formula) -> Reduction | None:
-    """The reduction that runs in the tensor's own loops. Each of the others is a stage of its own."""
-    if formula.targets:
-        return reductions_in([formula.value])[-1]
-    reductions = reductions_in([formula.value])
-    if formula.previous:
-        for reduction in reductions:
-            if formula.previous in buffers_read([Reduced(reduction)]):
-                return reduction
-    return reductions[0] if len(reductions) == 1 and reductions[0].variables >= set(formula.axes) else None
-
-
-def insert_checks(buffer: Buffer, formula: Formula) -> tuple[Formula, list[Precondition]]:
-    inserter = _CheckInserter(buffer, formula)
+def insert_checks(body: Body, demands: Demands, facts: Facts) -> tuple[Body, list[Precondition]]:
+    """`facts` hold of every call. If the body is a Func's, what it requires is added to its `demands`."""
+    inserter = _CheckInserter(body, demands, facts)
     return inserter.run(), inserter.preconditions
 
 
@@ -89,14 +105,18 @@ class _Scope:
     guards: dict[IRNode, Guards]
     speculative: bool  # they may be evaluated where the domain has no point
 
+    def part(self, root: Expr) -> _Scope:
+        return dataclasses.replace(self, roots=(root,), guards={n: self.guards[n] for n in nodes_of([root])})
+
 
 class _CheckInserter:
-    def __init__(self, buffer: Buffer, formula: Formula) -> None:
-        self.buffer, self.formula = buffer, formula
-        self.owned = owned_reduction(formula)
-        targets = [target for _, target in formula.targets]
-        self.reductions = reductions_in([*targets, formula.value])
-        self.extents = dict(zip(formula.axes, buffer.shape, strict=True))
+    def __init__(self, body: Body, demands: Demands, facts: Facts) -> None:
+        self.buffer, self.body, self.demands, self.known = body.buffers[0], body, demands, Simplifier(facts)
+        self.is_func = self.buffer in demands
+        self.owned = owned_reductions(body)
+        targets = [target for _, target in body.targets]
+        self.reductions = reductions_in([*targets, *body.values])
+        self.extents = dict(zip(body.axes, body.shape, strict=True))
         for reduction in self.reductions:
             self.extents.update(zip(reduction.axes, reduction.extents, strict=True))
         self.magnitudes = Magnitudes(self.extents)
@@ -109,19 +129,18 @@ class _CheckInserter:
         self.checked: dict[Reduction, Reduction] = {}
         self.uses: dict[Reduction, list[tuple[Domain, Guards]]] = {r: [] for r in self.reductions}
 
-    def run(self) -> Formula:
-        formula = self.formula
-        scattered = {var for var, _ in formula.targets}
-        domain = tuple((var, self.extents[var]) for var in formula.axes if var not in scattered)
-        top = self._scope((formula.value,), domain, ALWAYS, speculative=False)
+    def run(self) -> Body:
+        body = self.body
+        domain = tuple((var, self.extents[var]) for var in body.loop_axes)
+        top = self._scope(body.values, domain, ALWAYS, speculative=False)
         scopes = {reduction: self._scopes_of(reduction) for reduction in reversed(self.reductions)}
-        targets = formula.targets
+        targets = body.targets
         for reduction in self.reductions:
             *heads, step = scopes[reduction]
             start, *extents = heads
             checked = self._checked(step)
             count, members = len(reduction.values), len(reduction.initial)
-            if reduction is self.owned and targets:
+            if reduction in self.owned and targets:
                 targets = self._targets(checked[count + members :], step)
             results = checked[count : count + members]
             # A partial result could fail a check that no step of the whole fold does.
@@ -134,7 +153,9 @@ class _CheckInserter:
                 initial=self._checked(start),
                 extents=tuple(self._extent(reduction, n, scope) for n, scope in enumerate(extents)),
             )
-        return dataclasses.replace(formula, value=self._checked(top)[0], targets=targets)
+        # A member of a tuple may be inlined without the others, so each keeps its own checks.
+        values = tuple(self._checked(top.part(value))[0] for value in body.values)
+        return dataclasses.replace(body, values=values, targets=targets)
 
     def _scope(self, roots: tuple[Expr, ...], domain: Domain, outer: Guards, speculative: bool) -> _Scope:
         scope = _Scope(roots, domain, guards_within(roots, outer), speculative)
@@ -145,16 +166,13 @@ class _CheckInserter:
 
     def _scopes_of(self, reduction: Reduction) -> list[_Scope]:
         """Those of its start, of each extent and of its step."""
-        hoisted = reduction is not self.owned
-        earlier = set(self.reductions[: self.reductions.index(reduction)])
-        usable = (reduction.variables | set(self.formula.axes)) - set(reduction.axes)
+        hoisted = reduction not in self.owned
+        earlier = set(self.reductions[: self.reductions.index(reduction)]).difference(self.owned)
+        usable = (reduction.variables | set(self.body.axes)) - set(reduction.axes)
 
         def can_be_used_inside(condition: Expr) -> bool:
-            return (
-                all(var.is_size or var in usable for var in condition.variables)
-                and earlier.issuperset(reductions_in([condition]))
-                and not (hoisted and self.formula.previous in buffers_read([condition]))
-            )
+            is_in_scope = all(var.is_size or var in usable for var in condition.variables)
+            return is_in_scope and earlier.issuperset(reductions_in([condition]))
 
         guards: Guards = ()
         for domain, use in self.uses[reduction]:
@@ -163,7 +181,7 @@ class _CheckInserter:
             guards = either(guards, keeping(use, lambda c: c is not TRUE and can_be_used_inside(c)))
         outer = tuple(pair for pair in self.uses[reduction][0][0] if pair[0] in usable)
         inner = tuple(zip(reduction.axes, reduction.extents, strict=True))
-        targets = tuple(target for _, target in self.formula.targets if not hoisted)
+        targets = tuple(target for _, target in self.body.targets if not hoisted)
         return [
             self._scope(reduction.initial, outer, guards, hoisted),
             *(self._scope((extent,), outer + inner[:n], guards, True) for n, (_, extent) in enumerate(inner)),
@@ -184,6 +202,9 @@ class _CheckInserter:
             )
             if isinstance(node, Load) and isinstance(result, Load):
                 done[node] = self._read(node, result, scope, guards, late if checking else None)
+            elif isinstance(node, Checked) and isinstance(result, Checked):
+                ok = self._require(result.ok, result.failure, scope.domain, guards) if checking else TRUE
+                done[node] = make.fold(result.replace(ok=ok))
             elif isinstance(node, Cast) or (isinstance(node, Binary) and node.op in COMPARISONS):
                 done[node] = self._as_value(node, result)
         results = [result for root in scope.roots if isinstance(result := done[root], Expr)]
@@ -205,6 +226,8 @@ class _CheckInserter:
         guards: Guards,
         late: list[tuple[Expr, Failure]] | None,
     ) -> Load:
+        if load.buffer in self.demands:
+            return self._read_of_func(written, load, scope, guards, late)
         indices, masks = [], []
         for n, (given, size) in enumerate(zip(written.indices, load.buffer.shape, strict=True)):
             index = self._subscript(given, load.indices[n])
@@ -212,7 +235,17 @@ class _CheckInserter:
                 failure = self._out_of_range("reads", load.buffer, n, given, index)
                 masked = guards != ALWAYS or scope.speculative
                 masks += [in_range([index], [size])] * masked
-                if late is not None and load.buffer is not self.formula.previous:
+                if late is not None and self.is_func:
+                    unproved = self._inside(scope.domain)(_within(index, size))
+                    if not self._is_proved(unproved, scope.domain, guards):
+                        is_of_sizes = (
+                            self._is_static(unproved) and not unproved.variables & self.extents.keys()
+                        )
+                        masks += [unproved if is_of_sizes else in_range([index], [size])] * (not masked)
+                        ok = unproved if is_of_sizes else _within(given, size)
+                        failure = failure.replace(values=(given, size))
+                        self._demand(Precondition(ok, failure, scope.domain, guards), late)
+                elif late is not None and load.buffer not in self.body.previous:
                     ok = self._require(_within(index, size), failure, scope.domain, guards)
                     if ok is not TRUE and masked:
                         late.append((ok, failure))
@@ -220,6 +253,66 @@ class _CheckInserter:
                         index = Checked(index, ok, failure)
             indices.append(index)
         return Load(load.buffer, tuple(indices), make.all_of(masks))
+
+    def _read_of_func(
+        self,
+        written: Load,
+        load: Load,
+        scope: _Scope,
+        guards: Guards,
+        late: list[tuple[Expr, Failure]] | None,
+    ) -> Load:
+        """Its box holds the index at every point of the domain, whatever the guards."""
+        indices = tuple(map(self._subscript, written.indices, load.indices))
+        for demand in self.demands[load.buffer].values():
+            if late is None:
+                break
+            own = demand.at(written.indices)
+            ways = functools.reduce(either, (also(guards, way) for way in own.guards))
+            inherited = Precondition(own.ok, own.failure, scope.domain + own.domain, ways)
+            if own.domain and not self._is_known_early(inherited):
+                self.preconditions.append(demand.throughout())
+            else:
+                self._demand(inherited, late)
+        return Load(load.buffer, indices, in_range(indices, load.buffer.shape) if scope.speculative else TRUE)
+
+    def _demand(self, condition: Precondition, late: list[tuple[Expr, Failure]]) -> None:
+        """A Func passes it on to its readers if it can. Its parts are as they were written."""
+        count, is_early = len(self.body.axes), self._is_known_early(condition)
+        ok, failure, domain, guards = condition.ok, condition.failure, condition.domain, condition.guards
+        if is_early and self._is_proved(ok, domain, guards):
+            return
+        parts = [ok, *failure.values, as_condition(guards)]
+        inner = tuple(pair for pair in domain if pair[0] not in self.body.axes)
+        if self.is_func and (is_early or not (inner or reductions_in(parts))):
+            axes, plain = tuple(self.extents.items())[:count], Simplifier(Facts())
+            demand = Demand(axes, Precondition(ok, failure, inner, guards))
+            if len(demands := self.demands[self.buffer]) < _MOST_DEMANDS:
+                demands.setdefault((plain(ok), inner, plain(parts[-1])), demand)
+                return
+        if is_early:
+            self.preconditions.append(condition)
+        else:
+            ok, *values = self._anywhere((ok, *failure.values), domain)
+            failure = failure.replace(values=tuple(values))
+            late.append((self._require(ok, failure, domain, guards), failure))
+
+    def _is_known_early(self, condition: Precondition) -> bool:
+        """Whether the sizes alone decide it."""
+        guards = (each for way in condition.guards for each in way)
+        parts = [condition.ok, *condition.failure.values, *guards, *dict(condition.domain).values()]
+        own = {var: make.ZERO for var, _ in condition.domain if var not in self.extents}
+        return all(self._is_static(substitute(part, own)) for part in parts)
+
+    def _inside(self, domain: Domain) -> Simplifier:
+        known = self.known
+        for var, extent in domain:
+            known = known.inside(var, make.ZERO, extent)
+        return known
+
+    def _is_proved(self, ok: Expr, domain: Domain, guards: Guards) -> bool:
+        known = self._inside(domain)
+        return all(known.assuming(known(make.all_of(way))).proves(ok) for way in guards)
 
     def _subscript(self, given: Expr, index: Expr) -> Expr:
         if self.magnitudes.may_wrap(given, MODEST_SIZE):
@@ -229,9 +322,9 @@ class _CheckInserter:
 
     def _targets(self, checked: Sequence[Expr], scope: _Scope) -> tuple[tuple[Var, Expr], ...]:
         targets = []
-        for (var, given), index in zip(self.formula.targets, checked, strict=True):
+        for (var, given), index in zip(self.body.targets, checked, strict=True):
             index = self._subscript(given, index)
-            failure = self._out_of_range("writes", self.buffer, self.formula.axes.index(var), given, index)
+            failure = self._out_of_range("writes", self.buffer, self.body.axes.index(var), given, index)
             ok = self._require(_within(index, self.extents[var]), failure, scope.domain, ALWAYS)
             targets.append((var, make.fold(Checked(index, ok, failure))))
         return tuple((var, target) for var, target in targets if isinstance(target, Expr))
@@ -257,7 +350,7 @@ class _CheckInserter:
             self.preconditions.append(
                 Precondition(make.ge(extent, 0), Failure("ArgumentError", text, (extent,)))
             )
-        if reduction.needs_an_element and not (self.formula.targets and reduction is self.owned):
+        if reduction.needs_an_element and not (self.body.targets and reduction in self.owned):
             problem = f"{reduction.combiner.name} over {axis} in {name} has no value: its extent is "
             failure = Failure("ArgumentError", (f"{problem}{_brief(given)} = ", "."), (extent,))
             guards = scope.guards[given]
@@ -272,9 +365,12 @@ class _CheckInserter:
         if all(map(self._is_static, [ok, *conditions, *failure.values])):
             self.preconditions.append(Precondition(ok, failure, known, guards))
             return TRUE
-        roots = (as_condition(guards),)
-        anywhere = _Scope(roots, domain, dict.fromkeys(nodes_of(roots), ALWAYS), speculative=True)
-        return make.any_of([ok, make.negate(self._checked(anywhere, checking=False)[0])])
+        return make.any_of([ok, make.negate(self._anywhere((as_condition(guards),), domain)[0])])
+
+    def _anywhere(self, roots: tuple[Expr, ...], domain: Domain) -> tuple[Expr, ...]:
+        """With a mask on each read, and no check."""
+        scope = _Scope(roots, domain, dict.fromkeys(nodes_of(roots), ALWAYS), speculative=True)
+        return self._checked(scope, checking=False)
 
     def _is_static(self, expr: Expr) -> bool:
         known = all(

@@ -6,22 +6,27 @@ import copy
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from tensorlang.arith.facts import Facts
 from tensorlang.errors import DefinitionError, ScheduleError, user_facing
 from tensorlang.ir import plain
-from tensorlang.ir.definition import Data, Formula, tensors_behind
+from tensorlang.ir.definition import Data, Formula, is_func, tensors_behind
 from tensorlang.ir.expr import Buffer
 from tensorlang.ir.printer import label
 from tensorlang.lang.expression import Variable
+from tensorlang.lang.func import as_outputs
 from tensorlang.lang.tensor import Tensor, as_tensors
 from tensorlang.schedule import restructure
 from tensorlang.schedule.arguments import result_buffers
-from tensorlang.schedule.body import Body, split_into_bodies
+from tensorlang.schedule.body import Body
+from tensorlang.schedule.funcs import bound_funcs
+from tensorlang.schedule.hoisting import split_into_bodies
 from tensorlang.schedule.legality import listed
-from tensorlang.schedule.safety import Precondition, insert_checks, shape_preconditions
+from tensorlang.schedule.safety import Demand, Demands, Precondition, insert_checks, shape_preconditions
 from tensorlang.schedule.script import as_python
 from tensorlang.schedule.stage import Stage
 from tensorlang.schedule.stage_graph import ScheduleStep, StageGraph
 from tensorlang.schedule.steps import apply_step, recorded
+from tensorlang.schedule.written import families, written_bodies
 
 
 class Reason(NamedTuple):
@@ -45,37 +50,52 @@ class Schedule(StageGraph[Stage]):
         self.preconditions: list[Precondition] = []
         self.reasons: dict[Buffer, Reason] = {}  # where `autoschedule` has chosen the steps
         wanted = [tensor.buffer for tensor in self.outputs]
-        behind = tensors_behind(wanted)
+        behind = tensors_behind(as_outputs(wanted))
         for buffer in behind:
             if buffer.source is None:
                 raise DefinitionError(
                     f"{label(buffer.name)} belongs to another schedule, so it is no output."
                 )
             self.preconditions += shape_preconditions(buffer)
-        for buffer in behind:
-            self.tensors[buffer] = len(self.tensors)
-            if isinstance(buffer.source, Formula):
-                self._add_formula(
-                    buffer, buffer.source, inlined=buffer.source.starts_inlined and buffer not in wanted
-                )
+        self._add_tensors(wanted, behind)
         self.results = result_buffers(wanted)
         for buffer, result in zip(wanted, self.results, strict=True):
             if result is not buffer:
                 self.add(Stage(self, Body.copy(buffer, result, restructure.fresh_axes(len(buffer.shape)))))
         self.note_variables(self.stages.values())
 
-    def _add_formula(self, buffer: Buffer, written: Formula, inlined: bool) -> None:
-        formula, preconditions = insert_checks(buffer, written)
+    def _add_tensors(self, wanted: Sequence[Buffer], behind: Sequence[Buffer]) -> None:
+        written = {family: written_bodies(family) for family in families(wanted, behind)}
+        facts = Facts.about(buffer for buffer in behind if not is_func(buffer))
+        everything = [body for bodies in written.values() for body in bodies]
+        bounded, self.funcs = bound_funcs(everything, facts)
+        demands: Demands = {}
+        for family, bodies in written.items():
+            if bodies and bodies[-1] not in bounded:
+                continue
+            for buffer in family:
+                self.tensors[self.funcs.get(buffer) or buffer] = len(self.tensors)
+            if is_func(family[0]):
+                shared: dict[object, Demand] = {}
+                demands |= dict.fromkeys(bounded[bodies[-1]].buffers, shared)
+                self.preconditions += shape_preconditions(bounded[bodies[-1]].buffers[0])
+            for body in bodies:
+                self._add_body(bounded[body], demands, facts)
+            if isinstance(formula := family[0].source, Formula) and formula.starts_inlined:
+                self[Tensor(family[0])].inlined = family[0] not in wanted
+
+    def _add_body(self, written: Body, demands: Demands, facts: Facts) -> None:
+        safe, preconditions = insert_checks(written, demands, facts)
         self.preconditions += preconditions
-        *hoisted, body = split_into_bodies(buffer, formula, written)
+        self.states |= dict.fromkeys(written.previous, written.previous)
+        *hoisted, body = split_into_bodies(safe, written)
         for reduction in hoisted:
             self.add(Stage(self, reduction))
-        stage = self.add(Stage(self, body))
-        stage.hoisted, stage.inlined = [reduction.buffers[0] for reduction in hoisted], inlined
+        self.add(Stage(self, body)).hoisted = [reduction.buffers[0] for reduction in hoisted]
 
     def __contains__(self, tensor: object) -> bool:
         """Whether it has a stage."""
-        return isinstance(tensor, Tensor) and tensor.buffer in self.stages
+        return isinstance(tensor, Tensor) and self.funcs.get(tensor.buffer, tensor.buffer) in self.stages
 
     def __iter__(self) -> Iterator[Tensor]:
         """The tensors that have stages, producers first."""
@@ -164,6 +184,6 @@ class Schedule(StageGraph[Stage]):
             has_sizes = any(
                 var.is_size for part in (*body.shape, *body.expressions) for var in part.variables
             )
-            if known.issuperset(body.reads) and not has_sizes and not stage.is_output:
+            if known.issuperset(body.reads) and not (has_sizes or stage.is_output or body.is_in_step):
                 known.update(body.buffers)
         return frozenset(known)

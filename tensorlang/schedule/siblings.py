@@ -15,6 +15,8 @@ def check_same_domain(first: Body, second: Body, refusal: str) -> None:
         raise ScheduleError(f"{refusal}: their shapes, {shapes}, differ.")
     if first.sweep or first.targets or second.sweep or second.targets:
         raise ScheduleError(f"{refusal}: a recurrence or a scatter needs loops of its own.")
+    if first.previous != second.previous:
+        raise ScheduleError(f"{refusal}: only one of them is a part of that step of a recurrence.")
 
 
 def merge_bodies(first: Body, second: Body, refusal: str) -> tuple[Body, dict[Var, Var]]:
@@ -34,15 +36,16 @@ def merge_bodies(first: Body, second: Body, refusal: str) -> tuple[Body, dict[Va
             b.combiner.associative,
         ):
             raise ScheduleError(f"{refusal}: their reductions differ in extent, or only one is associative.")
-        both = _side_by_side(a, b)
+        both = side_by_side(a, b)
         first, second = first.with_reduction(both), second.with_reduction(both, len(a.initial))
     elif second.reduction:
         name = label(first.buffers[0].name)
         raise ScheduleError(f"{refusal}, which has no reduction loop. Compute {name} with it instead.")
-    return Body(first.buffers + second.buffers, first.axes, first.values + second.values), renamed
+    both_values = first.values + second.values
+    return Body(first.buffers + second.buffers, first.axes, both_values, first.previous), renamed
 
 
-def _side_by_side(a: Reduction, b: Reduction) -> Reduction:
+def side_by_side(a: Reduction, b: Reduction) -> Reduction:
     """Two reductions over the same axes as one, with the members of `a` first."""
     own = {var: Var.fresh(var.name, var.dtype) for var in b.combiner.state + b.combiner.element}
     first = a.combiner

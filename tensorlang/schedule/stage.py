@@ -181,9 +181,7 @@ class Stage(StageNode):
         self._refuse_for_output(f"inline {self.name}")
         body = self.body
         if not body.can_inline:
-            what = (
-                "a recurrence" if body.sweep else "a group of siblings" if body.buffers[1:] else "a reduction"
-            )
+            what = "a recurrence" if body.sweep else "a reduction"
             raise ScheduleError(
                 f"cannot inline {self.name}: it is {what}, which needs loops of its own. "
                 "Use compute_at with the innermost loop of its reader."

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Iterable
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -46,6 +47,8 @@ class StageGraph(Generic[AnyStage]):
         # Every tensor and loop that a step may name, each with its number.
         self.tensors: dict[Buffer, int] = {}
         self.variables: dict[Var, int] = {}
+        self.funcs: dict[Buffer, Buffer | None] = {}  # each Func with a shape, or None if no read has a bound
+        self.states: dict[Buffer, tuple[Buffer, ...]] = {}  # each `previous`, with all of its recurrence's
         self._ancestors: dict[Buffer, frozenset[Buffer]] = {}  # until the graph next changes
 
     @user_facing
@@ -65,18 +68,35 @@ class StageGraph(Generic[AnyStage]):
         if not isinstance(tensor, Tensor):
             found = "a stage of another schedule" if isinstance(tensor, StageNode) else type(tensor).__name__
             raise ScheduleError(f"expected a tensor or a stage of this schedule, found {found}.")
-        if tensor.buffer not in self.tensors:
+        if not (buffer := self.funcs.get(tensor.buffer, tensor.buffer)):
+            raise ScheduleError(
+                f"{label(tensor.name)} has no stage: no index at which it is read has a bound, so it is "
+                "computed at each read. Bound those indices with tl.clip to schedule it."
+            )
+        if buffer not in self.tensors:
             outputs = listed(label(output.name) for output in self.outputs)
             raise ScheduleError(f"{label(tensor.name)} is not in this schedule, which computes {outputs}.")
-        return tensor.buffer
+        return buffer
 
     def add(self, stage: AnyStage) -> AnyStage:
         """Also for a stage that has taken over the buffers of another."""
         self._ancestors.clear()
+        if self.states and not stage.body.previous:
+            stage.body = dataclasses.replace(stage.body, previous=self._step_of(stage))
         for buffer in stage.body.buffers:
             self.stages[buffer] = stage
             self.tensors.setdefault(buffer, len(self.tensors))
         return stage
+
+    def _step_of(self, stage: AnyStage) -> tuple[Buffer, ...]:
+        """Whatever reads a recurrence's earlier elements, or a part of its step, is a part of that step."""
+        direct = (self.states[buffer] for buffer in stage.body.reads if buffer in self.states)
+        parts = (each.body.previous for each in self.producers(stage) if each.body.is_in_step)
+        return next(direct, ()) or next(parts, ())
+
+    def recurrence_of(self, part: AnyStage) -> AnyStage:
+        """The one whose step it is a part of."""
+        return next(s for s in self.stages.values() if s.body.sweep and s.body.previous == part.body.previous)
 
     def note_variables(self, stages: Iterable[AnyStage]) -> None:
         for stage in stages:

@@ -26,6 +26,7 @@ from tensorlang.codegen.compiler import compile_object
 from tensorlang.compiler.compile import load_function
 from tensorlang.ir import make
 from tensorlang.ir.expr import Checked, Failure, Load, Var
+from tensorlang.ir.guards import scope_nodes
 from tensorlang.ir.stmt import Allocate, Assert, Block, For, LoopKind, Stmt, Store, block, statements_of
 from tensorlang.ir.traverse import walk
 from tensorlang.ir.verify import verify
@@ -34,7 +35,6 @@ from tensorlang.lowering.pipeline import PASSES, after_each_pass
 from tensorlang.lowering.signature import with_free_names
 from tensorlang.lowering.statements import operands
 from tensorlang.runtime.host import resolve_target
-from tensorlang.schedule.guards import scope_nodes
 
 
 class Case(NamedTuple):

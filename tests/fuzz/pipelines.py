@@ -1,11 +1,12 @@
 """Random pipelines, as Python source that defines `outputs`."""
 
-from tests.fuzz.expressions import FLOATS, Expressions, as_tuple, element
+from tests.fuzz.expressions import FLOATS, as_tuple, element
+from tests.fuzz.stages import MODES, Stages
 
 _AXES = "ijkl"
 
 
-class Pipeline(Expressions):
+class Pipeline(Stages):
     def __init__(self, rng, large, deep, hinted=False):
         """`large` asks for large sizes, `deep` for more stages, axes and operations, `hinted` for Dims."""
         super().__init__(rng, large, deep, hinted)
@@ -14,6 +15,7 @@ class Pipeline(Expressions):
         )
         stages = [self.stencil] * 9 + [self.reduction] * 4 + [self.pad] * 2
         stages += [self.recurrence, self.scatter, self.siblings] + [self.contraction] * (12 if large else 1)
+        stages += [self.funcs, self.stepping] * 2 + [self.members]
         for _ in range(rng.choice([2, 3, 3, 4] if deep else [1, 1, 2])):
             rng.choice(stages)()
         outputs = [name for name in self.unread if name[0] == "T"]
@@ -136,7 +138,7 @@ class Pipeline(Expressions):
         tensor, rng = self.source(), self.rng
         widths = [(rng.randint(0, 3), rng.randint(0, 3)) for _ in tensor.shape]
         if widths:
-            mode = rng.choice(["constant", "edge", "reflect", "wrap"])
+            mode = rng.choice(MODES)
             shape = [f"({size} + {sum(pair)})" for size, pair in zip(tensor.shape, widths, strict=True)]
             fill = f", {rng.randint(0, 9)}" * (mode == "constant")
             self.features.add(f"{mode} pad")

@@ -3,6 +3,7 @@
 import tensorlang as tl
 from tensorlang.ir.stmt import LoopKind
 from tensorlang.schedule.loops import Split
+from tensorlang.schedule.placement import step_loop
 
 FACTORS = (1, 2, 2, 3, 3, 4, 4, 5, 8, 8, 16)
 LANES = (2, 3, 4, 4, 4, 5, 8, 8, 8, 16) * 3 + (1, 32, 64)
@@ -34,7 +35,8 @@ class Steps:
 
     def tensor(self, buffer):
         namesakes = [other for other in self.s.tensors if other.name == buffer.name]
-        plain = buffer.name in self.names and len(namesakes) == 1
+        plain = self.names.get(buffer.name) in self.s or buffer not in self.s.stages
+        plain = plain and buffer.name in self.names and len(namesakes) == 1
         return buffer.name if plain else f's.tensor("{buffer.name}", {namesakes.index(buffer)})'
 
     def named(self, stage):
@@ -174,7 +176,8 @@ class Steps:
         for reader in self.s.all_stages():
             if stage in self.s.producers(reader):
                 for path in self.reading_paths(reader) if reader.inlined else [self.around[reader]]:
-                    if set(stage.body.buffers) & set(reader.body.reads_around_reduction):
+                    is_outside = set(stage.body.buffers) & set(reader.body.reads_around_reduction)
+                    if is_outside and not reader.inlined:
                         path = path[
                             : path.index((reader, reader.loops.made_from(reader.body.reduce_axes)[0]))
                         ]
@@ -190,13 +193,22 @@ class Steps:
                 break
             shared.append(levels[0])
         places = [n + 1 for n, (owner, loop) in enumerate(shared) if self.has_name(owner, loop)]
+        if stage.body.is_in_step:
+            recurrence = self.s.recurrence_of(stage)
+            around = self.around[recurrence]
+            path = around[: around.index((recurrence, step_loop(recurrence))) + 1]
+            places = [n for n in places if n >= len(path) or self.chance(0.05)]
         if places and self.chance(0.85):
             path = shared[: rng.choice(places)]
             self.at_level(stage, "compute_at", *path[-1])
             threaded = [
                 n for n, (owner, loop) in enumerate(path) if owner.loops.kind(loop) is LoopKind.PARALLEL
             ]
-            depths = [n for n in [0, *places] if max(threaded, default=-1) < n < len(path)]
+            depths = [
+                n
+                for n in [0] * (not stage.body.is_in_step) + places
+                if max(threaded, default=-1) < n < len(path)
+            ]
             if depths and self.chance(0.5):
                 depth = rng.choice(depths)
                 if depth:

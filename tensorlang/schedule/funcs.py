@@ -1,0 +1,137 @@
+"""Give each Func the box that its readers need, and move that box to the origin.
+
+    F[x] = A[x] * 2;  B[i] = F[i - 1] + F[i + 1], i < N    becomes
+    F[x] = A[x - 1] * 2, x < N + 2;  B[i] = F[i] + F[i + 2]
+
+A read whose index has no bound gets the formula in its place. From here on, a Func is a stage like any other.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import math
+from collections.abc import Sequence
+
+from tensorlang.arith.facts import Facts
+from tensorlang.arith.interval import Interval, Intervals
+from tensorlang.arith.overflow import MODEST_SIZE, Magnitudes
+from tensorlang.arith.simplify import Simplifier
+from tensorlang.errors import DefinitionError
+from tensorlang.ir import make
+from tensorlang.ir.definition import is_func
+from tensorlang.ir.expr import Buffer, Expr, Load, Var
+from tensorlang.ir.linear import normal_form
+from tensorlang.ir.node import IRNode
+from tensorlang.ir.printer import label
+from tensorlang.ir.traverse import postorder, rewrite, rewrite_both, substitute
+from tensorlang.ir.types import MAX_SIZE
+from tensorlang.schedule.body import Body, is_window, reductions_in
+
+_LARGEST_TABLE = 1 << 24  # elements; a larger box that data picks from says only how wide its type is
+
+
+def bound_funcs(bodies: Sequence[Body], facts: Facts) -> tuple[dict[Body, Body], dict[Buffer, Buffer | None]]:
+    """What each body has become, if it is left, and the same for the buffer of each Func."""
+    if not any(is_func(body.buffers[0]) for body in bodies):
+        return {body: body for body in bodies}, {}
+    bounder = _Bounder(bodies, Simplifier(facts))
+    bounded = {body: each for body in reversed(bodies) if (each := bounder.visit(body))}
+    shaped = {buffer: bounder.shaped.get(buffer) for buffer in bounder.funcs}
+    return {body: each.map(bounder.moved) for body, each in bounded.items()}, shaped
+
+
+class _Bounder:
+    def __init__(self, bodies: Sequence[Body], known: Simplifier) -> None:
+        self.known = known
+        self.funcs = {buffer: body for body in bodies for buffer in body.buffers if is_func(buffer)}
+        self.boxes: dict[Body, list[list[Interval]]] = {body: [] for body in self.funcs.values()}
+        self.shaped: dict[Buffer, Buffer] = {}
+        self.origins: dict[Buffer, list[Expr]] = {}
+        self.twins: dict[object, Var] = {}
+
+    def visit(self, body: Body) -> Body | None:
+        """Readers come first. A Func that is left with none is dropped."""
+        if body in self.boxes:
+            if not self.boxes[body]:
+                return None
+            body = self._shape(body)
+        while unbounded := self._note_reads(body):
+            body = body.map(functools.partial(self._inlined, reader=body, reads=unbounded))
+        return body
+
+    def moved(self, value: Expr) -> Expr:
+        def move(node: IRNode) -> IRNode:
+            if not (isinstance(node, Load) and node.buffer in self.shaped):
+                return node
+            indices = map(make.sub, node.indices, self.origins[node.buffer])
+            return Load(self.shaped[node.buffer], tuple(map(normal_form, indices)))
+
+        return rewrite(value, move, lambda node: node.reads_memory)
+
+    def _shape(self, func: Body) -> Body:
+        union = Intervals(self.known, {}).union
+        origin, shape = [], []
+        for intervals in zip(*self.boxes[func], strict=True):
+            low, high = functools.reduce(union, dict.fromkeys(intervals))
+            assert low and high
+            origin.append(low.expr())
+            shape.append(self.known(make.maximum((high - low + 1).expr(), 0)))
+        for buffer in func.buffers:
+            self.shaped[buffer] = dataclasses.replace(buffer, shape=tuple(shape), source=None)
+            self.origins[buffer] = origin
+        coordinates = {axis: make.add(axis, first) for axis, first in zip(func.axes, origin, strict=True)}
+        shaped = dataclasses.replace(func, buffers=tuple(map(self.shaped.__getitem__, func.buffers)))
+        return shaped.map(lambda value: substitute(value, coordinates))
+
+    def _note_reads(self, reader: Body) -> set[Load]:
+        """Returns those that have no bound, and notes the boxes only once there are none."""
+        reads = [load for load in reader.loads if load.buffer in self.funcs]
+        extents = reader.all_extents if reads else {}
+        ranges, magnitudes = _ranges(extents, self.known), Magnitudes(extents)
+        boxes = [(load, self._box(load, ranges, magnitudes)) for load in reads]
+        if not (unbounded := {load for load, box in boxes if box is None}):
+            for load, box in boxes:
+                self.boxes[self.funcs[load.buffer]].append(box or [])
+        return unbounded
+
+    def _box(self, load: Load, ranges: Intervals, magnitudes: Magnitudes) -> list[Interval] | None:
+        if any(magnitudes.may_wrap(index, MODEST_SIZE) for index in load.indices):
+            return None
+        box = [ranges(index) for index in load.indices]
+        spans = [high - low + 1 if low and high else None for low, high in box]
+        if not all(spans) or not all(v.is_size for span in spans if span for v in span.expr().variables):
+            return None
+        counts = [self.known.facts.least(span) for span in spans if span]
+        by_data = [max(n, 1) for n, index in zip(counts, load.indices, strict=True) if index.reads_memory]
+        return None if math.prod(by_data) > _LARGEST_TABLE or max(counts, default=0) > MAX_SIZE else box
+
+    def _inlined(self, value: Expr, reader: Body, reads: set[Load]) -> Expr:
+        def inline(written: IRNode, node: IRNode) -> IRNode:
+            if not (written in reads and isinstance(node, Load)):
+                return node
+            func = self.funcs[node.buffer]
+            formula = func.values[func.buffers.index(node.buffer)]
+            reductions = reductions_in([formula])
+            if not all(map(is_window, reductions)):
+                name = label(node.buffer.name)
+                raise DefinitionError(
+                    f"{label(reader.buffers[0].name)} reads {written}, whose index has no bound, and {name} "
+                    "cannot be computed at each read, since it has a long reduction. Bound it with tl.clip."
+                )
+            places: dict[IRNode, IRNode] = dict(zip(func.axes, node.indices, strict=True))
+            places |= {axis: self._twin(axis, node) for each in reductions for axis in each.axes}
+            return rewrite(formula, lambda part: part, done=places)
+
+        return rewrite_both(value, inline)
+
+    def _twin(self, axis: Var, read: Load) -> Var:
+        """The reader may use the same axis. Members of a tuple that are read at one place share theirs."""
+        return self.twins.setdefault((axis, read.indices), Var.fresh(axis.name))
+
+
+def _ranges(extents: dict[Var, Expr], known: Simplifier) -> Intervals:
+    ranges = Intervals(known, {})
+    for axis in postorder(extents, lambda var: extents[var].variables & extents.keys()):
+        ranges = ranges.with_axis(axis, extents[axis])
+    return ranges
