@@ -19,6 +19,7 @@ from tests.fuzz.pipelines import Pipeline
 from tests.fuzz.schedules import Steps
 
 DEEP_SHARE = 0.04  # of programs with more stages, axes and steps, which take three times as long
+STRIDED_SHARE = 0.04  # of programs that are also called on strided arrays, which takes two more compiles
 _PATIENCE = 120  # seconds, after which a program is taken to hang
 _HINTS = (0, 1, 2, 3, 7, 16, 100, 1000, 5000)
 _MACHINES = {
@@ -46,7 +47,7 @@ def _hinted_search(rng, runs):
     return f"autoschedule_for(outputs, target, {hints}, {machine}, {ranks})"
 
 
-def _generate(seed, deep_share, hinted, send):
+def _generate(seed, deep_share, hinted, strided_share, send):
     rng = random.Random(seed)
     is_automatic, deep = rng.random() < 0.06 or hinted, rng.random() < deep_share
     pipeline = Pipeline(rng, is_automatic and rng.random() < (0.3 if hinted else 0.12), deep, hinted)
@@ -56,6 +57,8 @@ def _generate(seed, deep_share, hinted, send):
     lines, names = [*pipeline.lines, f"s = {start}"], harness.namespace(target)
     watch = rng.choice([None, None, "unroll", "unroll", "memory"])
     case = harness.Case("\n".join(lines), pipeline.runs, target, watch, reprint=rng.random() < 0.1)
+    if random.Random(-seed).random() < strided_share:
+        case = case._replace(layouts=seed)
     counts = [("definitions", feature) for feature in pipeline.features]
     counts += [("targets", target), ("bounds checks after", str(watch))]
     counts += [("schedules", "automatic" if is_automatic else "random")]
@@ -74,7 +77,7 @@ def _generate(seed, deep_share, hinted, send):
     return case, counts, names
 
 
-def _serve(connection, deep_share, hinted):
+def _serve(connection, deep_share, hinted, strided_share):
     tl.set_num_threads(2)
     np.seterr(all="ignore")
     faulthandler.disable()  # a crash is reported by the parent
@@ -84,7 +87,11 @@ def _serve(connection, deep_share, hinted):
         job, start = connection.recv(), time.process_time()
         try:
             is_seed = isinstance(job, int)
-            made = _generate(job, deep_share, hinted, connection.send) if is_seed else (job, [], None)
+            made = (
+                _generate(job, deep_share, hinted, strided_share, connection.send)
+                if is_seed
+                else (job, [], None)
+            )
             case, counts, names = made
             outcome, *runs = harness.check(case, names)
         except Exception as error:
@@ -107,8 +114,8 @@ def _gist(refusal):
 class Worker:
     """Call it with a seed or a Case. It is forked, so it sees whatever a test has patched."""
 
-    def __init__(self, deep_share=DEEP_SHARE, hinted=False):
-        self.options, self.process = (deep_share, hinted), None
+    def __init__(self, deep_share=DEEP_SHARE, hinted=False, strided_share=STRIDED_SHARE):
+        self.options, self.process = (deep_share, hinted, strided_share), None
 
     def __enter__(self):
         return self

@@ -23,6 +23,7 @@ from tensorlang.auto.scheduler import choose_steps
 from tensorlang.auto.setting import Choices
 from tensorlang.codegen import nest
 from tensorlang.codegen.compiler import compile_object
+from tensorlang.compiler import layouts
 from tensorlang.compiler.compile import load_function
 from tensorlang.ir import make
 from tensorlang.ir.expr import Checked, Failure, Load, Var
@@ -34,6 +35,7 @@ from tensorlang.lowering.checks import raise_certain_failure
 from tensorlang.lowering.pipeline import PASSES, after_each_pass
 from tensorlang.lowering.signature import with_free_names
 from tensorlang.lowering.statements import operands
+from tensorlang.runtime import versions
 from tensorlang.runtime.host import resolve_target
 
 
@@ -43,6 +45,7 @@ class Case(NamedTuple):
     target: str = "host"
     watch: str | None = None  # the pass after which each access to scratch gets a bounds check
     reprint: bool = False  # whether to rebuild the schedule from its printed form too
+    layouts: int | None = None  # the seed of one more call, on strided arrays
 
 
 class Fault(AssertionError):
@@ -105,6 +108,8 @@ def check(case, names=None):
             raise Fault("the printed schedule gives other loops", str(schedule))
     kernel = _attempt(_compile, function, case)
     outcomes = [_compare(kernel, schedule, inputs, sizes, function.sizes) for sizes in case.runs]
+    if case.layouts is not None and outcomes[0] == "equal":
+        _compare_strided(case, schedule, inputs, function.sizes)
     return ["out of range at build" if isinstance(kernel, Exception) else "compiled", *outcomes]
 
 
@@ -169,14 +174,64 @@ def _compare(kernel, schedule, inputs, dims, needed):
         found = kernel if isinstance(kernel, Exception) else _attempt(kernel, *given, out=out, sizes=sizes)
         if isinstance(found, Exception):
             raise Fault("needless error", f"at {dims}: {found!r}")
-        for tensor, ours, theirs in zip(outputs, out, expected, strict=True):
-            bits = f"u{ours.itemsize}"
-            wrong = (ours.view(bits) != theirs.view(bits)) & ((ours == ours) | (theirs == theirs))
-            if wrong.any():
-                at = tuple(map(int, np.argwhere(wrong)[0]))
-                detail = f"{tensor.name}{list(at)} is {ours[at]}, not {theirs[at]}; {wrong.sum()} are wrong"
-                raise Fault("mismatch", f"at {dims}: {detail}")
+        _require_equal(outputs, out, expected, dims)
     return "equal" if any(array.size for array in expected) else "empty"
+
+
+def _require_equal(outputs, found, expected, dims):
+    for tensor, ours, theirs in zip(outputs, found, expected, strict=True):
+        bits = f"u{ours.itemsize}"
+        wrong = (ours.view(bits) != theirs.view(bits)) & ((ours == ours) | (theirs == theirs))
+        if wrong.any():
+            at = tuple(map(int, np.argwhere(wrong)[0]))
+            detail = f"{tensor.name}{list(at)} is {ours[at]}, not {theirs[at]}; {wrong.sum()} are wrong"
+            raise Fault("mismatch", f"at {dims}: {detail}")
+
+
+def _compare_strided(case, schedule, inputs, needed):
+    """However small the arrays are. Each output replaces an input that fits, half of the time."""
+    rng, dims, outputs = np.random.default_rng(case.layouts), case.runs[0], list(schedule.outputs)
+    sizes = {size.name: dims[size.name] for size in needed}
+    given = [strided(_data(tensor, dims), rng, may_repeat=True)[0] for tensor in inputs]
+    expected = _attempt(tl.evaluate, outputs, dict(zip(inputs, given, strict=True)), sizes)
+    if isinstance(expected, Exception):
+        return
+    expected = expected if isinstance(expected, tuple) else (expected,)
+    with mock.patch.object(versions, "MOST_COPIED", 0):
+        kernel = tl.build(outputs if rng.random() < 0.5 else schedule, inputs, target=case.target)
+    placed = [strided(np.full_like(array, _POISON), rng, may_repeat=False) for array in expected]
+    out, spare = [array for array, _ in placed], [x for x in given if x.flags.writeable]
+    for n, array in enumerate(out):
+        alike = [k for k, x in enumerate(spare) if (x.shape, x.dtype) == (array.shape, array.dtype)]
+        out[n] = spare.pop(alike[0]) if alike and rng.random() < 0.5 else array
+    with mock.patch.object(layouts, "_relies_on_rows", return_value=False):
+        kernel(*given, out=tuple(out), sizes={x.name: dims[x.name] for x in kernel._compiled.sizes})
+    _require_equal(outputs, out, expected, dims)
+    for array, memory in placed:
+        array[...] = np.array(_POISON).astype(array.dtype)
+        if (memory != np.array(_POISON).astype(array.dtype)).any():
+            raise Fault("a write between the elements", f"at {dims}")
+
+
+def strided(array, rng, may_repeat):
+    """A copy with its axes in some order and with gaps, and the fenced memory that it spans."""
+    if not array.size or rng.random() < 0.2:
+        return (fenced(array, at_end=True),) * 2
+    strides, reach, repeats = [0] * array.ndim, 1, False
+    for axis in rng.permutation(array.ndim) if rng.random() < 0.5 else reversed(range(array.ndim)):
+        if may_repeat and rng.random() < 0.1:
+            strides[axis], repeats = rng.choice([0, 1, reach // 2]), True
+        else:
+            strides[axis] = reach * rng.choice([1, 1, 1, 1, -1, 2, -3]) + rng.choice([0, 0, 5]) * (reach > 1)
+            strides[axis] = max(abs(strides[axis]), reach) * (-1 if strides[axis] < 0 else 1)
+            reach = abs(strides[axis]) * array.shape[axis]
+    ends = [stride * (size - 1) for stride, size in zip(strides, array.shape, strict=True)]
+    memory = fenced(np.full(sum(map(abs, ends)) + 1, _POISON).astype(array.dtype), rng.random() < 0.5)
+    first, size = -sum(end for end in ends if end < 0), array.itemsize
+    copy = np.ndarray(array.shape, array.dtype, memory.view("u1"), first * size, [n * size for n in strides])
+    copy[...] = array
+    copy.flags.writeable = not repeats
+    return copy, memory
 
 
 def _other_error(found, expected):
