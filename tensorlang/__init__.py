@@ -22,7 +22,7 @@ from tensorlang.lang.reductions import ReduceAxis, all, any, argmax, argmin, max
 from tensorlang.lang.scatter import Scatter
 from tensorlang.lang.syntax import use_functions_of as _use_functions_of
 from tensorlang.lang.tensor import Compute, Constant, Placeholder, Tensor
-from tensorlang.mathlib.table import TABLE as _TABLE
+from tensorlang.mathlib.table import NAMES as _NAMES
 from tensorlang.reference.evaluate import evaluate
 from tensorlang.runtime.host import host_target
 from tensorlang.runtime.support import set_num_threads
@@ -31,7 +31,7 @@ from tensorlang.schedule.schedule import Schedule
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from tensorlang import onnx, ops, passes
+    from tensorlang import onnx, ops, passes, random
     from tensorlang.api.tune import tune
     from tensorlang.auto.scheduler import autoschedule
     from tensorlang.graph.graph import Graph
@@ -43,11 +43,11 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 
-globals().update({name: _element_function(name) for name in _TABLE})
+globals().update({name: _element_function(own) for name, own in _NAMES.items()})
 _use_functions_of(_sys.modules[__name__])
 import_on_use(
     __name__,
-    modules=["onnx", "ops", "passes"],
+    modules=["onnx", "ops", "passes", "random"],
     names={"Graph": "graph.graph", "autoschedule": "auto.scheduler", "jit": "jit", "tune": "api.tune"},
 )
 
@@ -92,6 +92,7 @@ __all__ = [
     "prod",
     "qint8",
     "quint8",
+    "random",
     "reduce",
     "set_num_threads",
     "show",
@@ -99,4 +100,4 @@ __all__ = [
     "sum",
     "tune",
 ]
-__all__ += _TABLE
+__all__ += _NAMES

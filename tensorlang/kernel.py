@@ -92,7 +92,9 @@ class Kernel(LoadedKernel):
         return load_kernel, (*plain.dump((self._recipe, portable_target(self._compiled.target))),)
 
 
-def host_kernel(output: Tensor, inputs: Sequence[Tensor], name: str | None = None) -> Kernel:
+def host_kernel(
+    output: Tensor | Sequence[Tensor], inputs: Sequence[Tensor], name: str | None = None
+) -> Kernel:
     """For an operator that runs at once."""
     return Kernel(program_of(recipe_of(output, inputs, name)), host_target())
 

@@ -16,7 +16,7 @@ from pathlib import Path
 from mpmath import mp, mpf
 
 OUTPUT = Path(__file__).parent.parent / "tensorlang" / "mathlib" / "coefficients.py"
-PRECISIONS = {"bfloat16": 8, "float16": 11, "float32": 24, "float64": 53}
+PRECISIONS = {"bfloat16": 8, "float16": 11, "float32": 24, "float64": 53, "twice float64": 106}
 WORKING_BITS = 200
 GRID_POINTS = 400
 TWO_OVER_PI_BITS = 1200  # the greatest float64 exponent, and the bits that a reduction reads beyond it
@@ -34,7 +34,7 @@ Polynomials = dict[str, tuple[float, ...]]
 
 
 def _tolerances(units: float) -> dict[str, float]:
-    return {name: units * 2.0**-bits for name, bits in PRECISIONS.items()}
+    return {name: units * 2.0**-bits for name, bits in PRECISIONS.items() if bits <= 53}
 
 
 @dataclass(frozen=True)
@@ -51,6 +51,23 @@ class Fit:
 
 def _of_square(function: Callable[[mpf], mpf]) -> Callable[[mpf], mpf]:
     return lambda z: function(mp.sqrt(z))
+
+
+def _of_fraction(function: Callable[[mpf, mpf], mpf]) -> Callable[[mpf], mpf]:
+    return lambda s: function((s + 1) / 2, 4 * (1 + s) / (1 - s))
+
+
+def _scaled_erfc(x: mpf) -> mpf:
+    return (1 + 2 * x) * mp.exp(x**2) * mp.erfc(x)
+
+
+def _log_gamma_ratio(s: mpf) -> mpf:
+    x = 1.5 * (1 + s) / (1 - s)
+    return mp.loggamma(x) / ((x - 1) * (x - 2))
+
+
+def _stirling_rest(x: mpf) -> mpf:
+    return mp.loggamma(x) - (x - 0.5) * mp.log(x) + x - mp.log(2 * mp.pi) / 2
 
 
 # A little wider than ln(2) / 2 and pi / 4, since the multiple to take away is itself rounded.
@@ -95,6 +112,22 @@ FITS = (
         {"float64": 2.0**-66},
     ),
     Fit(
+        "LOG2_FOR_POWER",
+        "log2((1 + s) / (1 - s)) = s P(s**2), as closely as a power in float32 needs",
+        _of_square(lambda s: 2 * mp.atanh(s) / s / mp.ln2),
+        lambda z: mp.ln2 / 2,
+        (0, 0.1716**2),
+        {"float64": 2.0**-35},
+    ),
+    Fit(
+        "EXP2_FOR_POWER",
+        "2**r = 1 + r P(r), likewise",
+        lambda r: (2**r - 1) / r,
+        lambda r: abs(r) / 2**r,
+        (-0.5, 0.5),
+        {"float64": 2.0**-28},
+    ),
+    Fit(
         "SIN",
         "sin(r) = r + r**3 P(r**2)",
         _of_square(lambda r: (mp.sin(r) - r) / r**3),
@@ -114,6 +147,13 @@ FITS = (
         _of_square(lambda t: (mp.atan(t) - t) / t**3),
         _of_square(lambda t: t**3 / mp.atan(t)),
         (0, 1),
+    ),
+    Fit(
+        "ASIN",
+        "asin(t) = t + t**3 P(t**2), for t up to 1/2",
+        _of_square(lambda t: (mp.asin(t) - t) / t**3),
+        _of_square(lambda t: 2 * t**3 / mp.asin(t)),  # doubled and taken from pi/2, it counts twice
+        (0, 0.25),
     ),
     Fit(
         "ERF",
@@ -136,6 +176,42 @@ FITS = (
         lambda a: a * mp.ncdf(-a) * mp.ln2 * max(a, 0.5),  # gelu multiplies it by a
         (0, 6),
         {"float32": 2e-7},
+    ),
+    Fit(
+        "ERFC",
+        "erfc(x) = exp(-x**2) (1 + t P(2 t - 1)) / (1 + 2 x), where t = x / (x + 4), for x up to 28",
+        _of_fraction(lambda t, x: (_scaled_erfc(x) - 1) / t),
+        _of_fraction(lambda t, x: t / _scaled_erfc(x)),
+        (-1, 0.75),
+    ),
+    Fit(
+        "LOG_GAMMA",
+        "gammaln(x) = (x - 1) (x - 2) (1/2 + P((x - 3/2) / (x + 3/2))), for x from 1/2 to 4",
+        lambda s: _log_gamma_ratio(s) - 0.5,
+        lambda s: 1 / _log_gamma_ratio(s),
+        (-0.5, 0.4546),
+    ),
+    Fit(
+        "STIRLING",
+        "gammaln(x) = (x - 1/2) log(x) - x + log(2 pi) / 2 + P(1 / x**2) / x, for x from 4 on",
+        _of_square(lambda r: _stirling_rest(1 / r) / r),
+        _of_square(lambda r: r / 1.79),  # gammaln(4)
+        (0, 1 / 16),
+    ),
+    Fit(
+        "RECIPROCAL_GAMMA",
+        "1 / gamma(1 + e) = 1 + e P(e), for e up to 1/2. Each coefficient is the sum of two in a row",
+        lambda e: (mp.rgamma(1 + e) - 1) / e,
+        lambda e: abs(e) * mp.gamma(1 + e),
+        (-0.5, 0.5),
+        {"twice float64": 2.0**-107},
+    ),
+    Fit(
+        "SINC",
+        "sin(pi e) / pi = e + e**3 P(e**2), for e up to 1/2",
+        _of_square(lambda e: (mp.sinpi(e) / mp.pi - e) / e**3),
+        _of_square(lambda e: mp.pi * e**3 / mp.sinpi(e)),
+        (0, 0.25),
     ),
 )
 
@@ -175,6 +251,8 @@ def rounded(value: mpf, bits: int) -> float:
 
 def rounded_fit(samples: Sequence[Sample], terms: int, bits: int) -> list[float]:
     """Round one coefficient at a time, and fit the rest again to make up for it."""
+    if bits > 53:  # two floats for each, which leave nothing to make up for
+        return [part for c in minimax(samples, terms)[0] for part in (float(c), float(c - float(c)))]
     coefficients = []
     for left in range(terms, 0, -1):
         lowest = rounded(minimax(samples, left)[0][0], bits)
@@ -207,7 +285,7 @@ def _polynomial_lines(fit: Fit) -> Iterator[str]:
     for name, coefficients in derive(fit):
         yield f'    "{name}": ('
         yield from _wrapped(
-            " ".join(f"{c!r}," if name == "float64" else f"{c:.9g}," for c in coefficients), 8
+            " ".join(f"{c!r}," if PRECISIONS[name] > 24 else f"{c:.9g}," for c in coefficients), 8
         )
         yield "    ),"
     yield "}\n"

@@ -14,7 +14,7 @@ from tensorlang.ir.printer import label
 from tensorlang.ir.types import DType
 from tensorlang.lang.expression import as_name
 from tensorlang.lang.syntax import ArrayMethods
-from tensorlang.ops.elementwise import operator_of
+from tensorlang.mathlib.table import function_of
 from tensorlang.ops.indexing import select
 from tensorlang.ops.operator import Operator, Recorded
 from tensorlang.ops.sizes import Size, product
@@ -80,13 +80,13 @@ class GraphValue(Recorded, ArrayMethods["GraphValue"]):
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         """`array * value` arrives here, and so does `np.exp(value)`."""
-        operator: Any = operator_of(ufunc)
-        if operator is None or method != "__call__" or options:
+        name = function_of(ufunc)
+        if name is None or method != "__call__" or options:
             raise DefinitionError(
                 f"this call of np.{ufunc.__name__} cannot take {self!r}, a value of a graph. Use tl.ops, "
                 "write `a = a + b` for `a += b` on an array, or put NumPy code under tl.jit."
             )
-        return operator(*inputs)
+        return getattr(ops, name)(*inputs)
 
     __add__, __radd__ = _both_ways(ops.add)
     __sub__, __rsub__ = _both_ways(ops.subtract)

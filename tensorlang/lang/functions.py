@@ -3,85 +3,34 @@
 from __future__ import annotations
 
 import functools
-import inspect
 import math
+from collections import ChainMap
 from collections.abc import Callable
 
 from tensorlang.errors import DefinitionError
-from tensorlang.ir.expr import Call, Op, Select
-from tensorlang.ir.types import BOOL, FLOAT32, FLOAT64, INT8
-from tensorlang.lang import operators, promotion
+from tensorlang.ir.expr import Op
+from tensorlang.ir.types import BOOL, FLOAT32, FLOAT64, INT8, UINT8, DType
+from tensorlang.lang import float_parts, operators, promotion, random
+from tensorlang.lang.calls import float_call, function_of_row, in_arithmetic, require_bits, rounded_once
+from tensorlang.lang.calls import where as where
 from tensorlang.lang.dtypes import DTypeLike, as_dtype
 from tensorlang.lang.expression import Expr, ExprLike, operand
-from tensorlang.lang.promotion import Operand, cast, common_type, float_type, stored_type
-from tensorlang.mathlib.table import TABLE, ElementFunction, TypeRule
+from tensorlang.lang.promotion import Operand, cast, common_type, stored_type
+from tensorlang.mathlib.table import TABLE, TypeRule
 
 
 @functools.cache
 def element_function(name: str) -> Callable[..., Expr]:
-    """What users call as `tl.<name>`."""
-    row = TABLE[name]
-    function: Callable[..., Expr] = (
-        globals()[name] if row.type_rule is TypeRule.COMPOSED else _function_of(row)
-    )
+    """The function of a row or a pair, which users call as `tl.<name>`."""
+    if name in TABLE and TABLE[name].type_rule is not TypeRule.COMPOSED:
+        return function_of_row(TABLE[name])
+    function: Callable[..., Expr] = ChainMap(globals(), vars(float_parts), vars(random))[name]
     return function
-
-
-def _function_of(row: ElementFunction) -> Callable[..., Expr]:
-    kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
-    signature = inspect.Signature([inspect.Parameter(name, kind) for name in row.parameters])
-
-    def function(*given: ExprLike, **named: ExprLike) -> Expr:
-        if named or len(given) != len(row.parameters):
-            try:
-                given = signature.bind(*given, **named).args
-            except TypeError as error:
-                raise TypeError(f"{row.name}{signature}: {error}") from None
-        return _by_type_rule(row, *given)
-
-    function.__module__ = "tensorlang"  # where a pickle finds it
-    function.__name__ = function.__qualname__ = row.name
-    function.__doc__, vars(function)["__signature__"] = row.doc, signature
-    return function
-
-
-def _by_type_rule(row: ElementFunction, *arguments: ExprLike) -> Expr:
-    match row.type_rule, row.expansion:
-        case TypeRule.PROMOTED, Op() as op:
-            return Expr(operators.binary(op, *map(operand, arguments)))
-        case TypeRule.INTEGER, _:
-            return _integer_call(row.name, *map(operand, arguments))
-        case TypeRule.ROUNDING, _ if not (value := _in_arithmetic(*arguments)).node.dtype.is_float:
-            return value
-    return _float_call(row.name, *arguments)
-
-
-def _float_call(name: str, *arguments: ExprLike) -> Expr:
-    operands = [operand(argument) for argument in arguments]
-    dtype = float_type(*operands)
-    node = Call(name, tuple(promotion.convert(each, dtype) for each in operands))
-    return Expr(Operand(node, all(each.weak for each in operands)))
-
-
-def _integer_call(name: str, x: Operand) -> Expr:
-    if x.node.dtype == BOOL:
-        raise DefinitionError(f"{name} takes an integer, not a bool. Convert it with astype.")
-    _require_bits(name, x, "an integer")
-    return Expr(Operand(Call(name, (promotion.convert(x, stored_type(x)),)), x.weak))
 
 
 minimum, maximum = element_function("minimum"), element_function("maximum")
 
 # The rest are the table's composed rows.
-
-
-def where(condition: ExprLike, x: ExprLike, y: ExprLike) -> Expr:
-    """`x` where the condition holds, else `y`. Only the chosen side has to be in bounds."""
-    test, then, otherwise = operand(condition), operand(x), operand(y)
-    as_bool = Operand(cast(test, BOOL), test.weak)
-    dtype = common_type(as_bool, then, otherwise)
-    node = Select(as_bool.node, promotion.convert(then, dtype), promotion.convert(otherwise, dtype))
-    return Expr(Operand(node, test.weak and then.weak and otherwise.weak))
 
 
 def clip(x: ExprLike, lo: ExprLike | None, hi: ExprLike | None) -> Expr:
@@ -107,7 +56,7 @@ def abs(x: ExprLike) -> Expr:
 
 def fabs(x: ExprLike) -> Expr:
     """The magnitude, as a float."""
-    return _float_call("abs", x)
+    return float_call("abs", x)
 
 
 def fmin(x: ExprLike, y: ExprLike) -> Expr:
@@ -124,7 +73,7 @@ def fmod(x: ExprLike, y: ExprLike) -> Expr:
     """The remainder of a division that rounds toward zero, so it has the sign of `x`."""
     a, b = Expr(operand(x)), Expr(operand(y))
     if common_type(a.as_operand(), b.as_operand()).is_float:
-        return _float_call("fmod", a, b)
+        return float_call("fmod", a, b)
     floored = a % b
     return where((floored != 0) & ((a < 0) ^ (b < 0)), floored - b, floored)
 
@@ -134,12 +83,35 @@ def pow(x: ExprLike, y: ExprLike) -> Expr:
     return Expr(operators.power(operand(x), operand(y)))
 
 
+def float_power(x: ExprLike, y: ExprLike) -> Expr:
+    """`x ** y` in float64."""
+    return in_arithmetic(x).astype(FLOAT64) ** in_arithmetic(y).astype(FLOAT64)
+
+
+def divmod(x: ExprLike, y: ExprLike) -> tuple[Expr, Expr]:
+    """`x // y` and `x % y`."""
+    return Expr(operand(x)) // y, Expr(operand(x)) % y
+
+
+def lcm(x: ExprLike, y: ExprLike) -> Expr:
+    """The least common multiple of the magnitudes. It wraps."""
+    try:
+        divisor: Expr = element_function("gcd")(x, y)
+    except DefinitionError as error:
+        raise DefinitionError(str(error).replace("gcd", "lcm", 1)) from None
+    dtype = divisor.node.dtype
+    a, b, common = (
+        abs(Expr(operand(n)).astype(dtype)).view(DType("uint", dtype.bits)) for n in (x, y, divisor)
+    )
+    return Expr(Operand((a // common * b).view(dtype).node, divisor.weak))
+
+
 def fma(x: ExprLike, y: ExprLike, z: ExprLike) -> Expr:
     """`x * y + z`, rounded once."""
     operands = operand(x), operand(y), operand(z)
     dtype = common_type(*operands)
     if dtype.is_float:
-        return _float_call("fma", x, y, z)
+        return float_call("fma", x, y, z)
     weak = all(each.weak for each in operands)
     a, b, c = (Expr(Operand(promotion.convert(each, dtype), weak)) for each in operands)
     return a * b + c
@@ -150,16 +122,29 @@ def negative(x: ExprLike) -> Expr:
     return Expr(operators.negative(operand(x)))
 
 
+def positive(x: ExprLike) -> Expr:
+    """`+x`."""
+    if (value := in_arithmetic(x)).node.dtype == BOOL:
+        raise DefinitionError("positive takes a number, not a bool. Convert it with astype.")
+    return value
+
+
+def conjugate(x: ExprLike) -> Expr:
+    """The complex conjugate, which for a real number is itself."""
+    value = in_arithmetic(x)
+    return value.astype(INT8) if value.node.dtype == BOOL else value
+
+
 def reciprocal(x: ExprLike) -> Expr:
     """`1 / x`, in the type of `x`, so an integer's is truncated."""
-    value = _in_arithmetic(x)
+    value = in_arithmetic(x)
     dtype = INT8 if value.node.dtype == BOOL else stored_type(value.as_operand())
     return 1 / value if dtype.is_float else (1 / value).astype(dtype)
 
 
 def sign(x: ExprLike) -> Expr:
     """-1, 0 or 1, in the type of `x`. NaN stays NaN."""
-    value = _in_arithmetic(x)
+    value = in_arithmetic(x)
     if value.node.dtype == BOOL:
         raise DefinitionError("sign takes a number, not a bool. Convert it with astype.")
     if not value.node.dtype.is_float:
@@ -167,9 +152,14 @@ def sign(x: ExprLike) -> Expr:
     return where(value > 0, 1, where(value < 0, -1, abs(value)))
 
 
+def heaviside(x: ExprLike, at_zero: ExprLike) -> Expr:
+    """0 below zero, and 1 above it. NaN stays NaN."""
+    return rounded_once(lambda x, h: where(x > 0, 1, where(x < 0, 0, where(x == 0, h, x))), x, at_zero)
+
+
 def square(x: ExprLike) -> Expr:
     """`x * x`. Integers wrap."""
-    value = _in_arithmetic(x)
+    value = in_arithmetic(x)
     if value.node.dtype == BOOL:
         value = value.astype(INT8)
     return value * value
@@ -177,7 +167,7 @@ def square(x: ExprLike) -> Expr:
 
 def isnan(x: ExprLike) -> Expr:
     """Whether `x` is NaN."""
-    value = _in_arithmetic(x)
+    value = in_arithmetic(x)
     return Expr(operators.binary(Op.NE, value.as_operand(), value.as_operand()))
 
 
@@ -193,8 +183,15 @@ def isfinite(x: ExprLike) -> Expr:
 
 def bitwise_not(x: ExprLike) -> Expr:
     """`~x`."""
-    _require_bits("bitwise_not", operand(x), "an integer or a bool")
+    require_bits("bitwise_not", operand(x), "an integer or a bool")
     return Expr(operators.invert(operand(x)))
+
+
+def bitwise_count(x: ExprLike) -> Expr:
+    """How many bits of an integer's magnitude are set, as a uint8."""
+    require_bits("bitwise_count", value := operand(x), "an integer or a bool")
+    count: Expr = Expr(value) if value.node.dtype == BOOL else element_function("popcount")(abs(x))
+    return count.astype(UINT8)
 
 
 def logical_and(x: ExprLike, y: ExprLike) -> Expr:
@@ -224,7 +221,7 @@ def convert(x: ExprLike, dtype: DTypeLike) -> Expr:
         return value.astype(wanted)
     if not value.node.dtype.is_integer:
         real = value.astype(FLOAT64 if value.node.dtype == FLOAT64 else FLOAT32)
-        return _float_call("rint", real).astype(wanted)
+        return float_call("rint", real).astype(wanted)
     own = value.node.dtype
     lo, hi = wanted.lowest if wanted.lowest > own.lowest else None, min(wanted.highest, own.highest)
     return clip(value, lo, hi if hi < own.highest else None).astype(wanted)
@@ -232,38 +229,16 @@ def convert(x: ExprLike, dtype: DTypeLike) -> Expr:
 
 def elu(x: ExprLike, alpha: ExprLike = 1.0) -> Expr:
     """`x` where it is positive, else `alpha * expm1(x)`."""
-    return _rounded_once(
-        lambda x, alpha: where(x > 0, x, alpha * _float_call("expm1", where(x > 0, 0, x))), x, alpha
+    return rounded_once(
+        lambda x, alpha: where(x > 0, x, alpha * float_call("expm1", where(x > 0, 0, x))), x, alpha
     )
 
 
 def leaky_relu(x: ExprLike, slope: ExprLike = 0.01) -> Expr:
     """`slope * x` where `x` is negative, else `x`."""
-    return _rounded_once(lambda x, slope: where(x < 0, slope * x, x), x, slope)
-
-
-def _rounded_once(formula: Callable[..., Expr], *arguments: ExprLike) -> Expr:
-    """A formula of several steps, which a narrow float takes in float32."""
-    operands = [operand(argument) for argument in arguments]
-    dtype, weak = float_type(*operands), all(each.weak for each in operands)
-    working = FLOAT32 if dtype.bits < 32 else dtype
-    result = formula(*(Expr(Operand(cast(each, working), False)) for each in operands))
-    return Expr(Operand(cast(result.as_operand(), dtype), weak))
+    return rounded_once(lambda x, slope: where(x < 0, slope * x, x), x, slope)
 
 
 def _truth(x: ExprLike) -> Expr:
     value = operand(x)
     return Expr(Operand(cast(value, BOOL), value.weak))
-
-
-def _in_arithmetic(x: ExprLike) -> Expr:
-    """A quantized element as its real value, and any other as it is."""
-    value = operand(x)
-    return Expr(Operand(cast(value, common_type(value)), value.weak))
-
-
-def _require_bits(name: str, x: Operand, expected: str) -> None:
-    if common_type(x).is_float:
-        raise DefinitionError(
-            f"{name} takes {expected}, not {x.node.dtype}. Use view for its bits, or astype for its value."
-        )

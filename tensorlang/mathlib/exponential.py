@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 
-from tensorlang.mathlib.coefficients import EXP, EXP2, EXP_RATIO, EXPM1
+from tensorlang.mathlib.coefficients import EXP, EXP2, EXP_RATIO, EXPM1, Polynomials
 from tensorlang.mathlib.floats import (
     LN2,
     MathContext,
@@ -28,19 +28,19 @@ _LOG2_E = float(1 / LN2)
 def exp(context: MathContext, x: Lane) -> Lane:
     n, n_bits = nearest_integer(x, _LOG2_E)
     near_one = context.polynomial(subtract_multiple(x, n, ln2_parts(context, x)), EXP, leading=[1])
-    return rarely(_is_far(x, math.log(2)), _scale_far(near_one, n), _scale(near_one, n_bits))
+    return rarely(_is_far(x, math.log(2)), scale_far(near_one, n), _scale(near_one, n_bits))
 
 
 def exp2(context: MathContext, x: Lane) -> Lane:
     n, _ = nearest_integer(x)
-    far = _scale_far(context.polynomial(x - n, EXP2, leading=[1]), n)
+    far = scale_far(context.polynomial(x - n, EXP2, leading=[1]), n)
     return rarely(_is_far(x, 1), far, moderate_exp2(context, x))
 
 
-def moderate_exp2(context: MathContext, x: Lane) -> Lane:
+def moderate_exp2(context: MathContext, x: Lane, series: Polynomials = EXP2) -> Lane:
     """`2**x` where that is a normal number, and anything at all elsewhere."""
     n, n_bits = nearest_integer(x)
-    return _scale(context.polynomial(x - n, EXP2, leading=[1]), n_bits)
+    return _scale(context.polynomial(x - n, series, leading=[1]), n_bits)
 
 
 def exp_of_sum(context: MathContext, high: Lane, low: Lane) -> Lane:
@@ -51,14 +51,14 @@ def exp_of_sum(context: MathContext, high: Lane, low: Lane) -> Lane:
     r = head + tail
     total, lost = exact_sum(r.like(1), head)
     near_one = total + muladd(r * r, context.polynomial(r, EXPM1), tail + lost)
-    return rarely(_is_far(high, math.log(2)), _scale_far(near_one, n), _scale(near_one, n_bits))
+    return rarely(_is_far(high, math.log(2)), scale_far(near_one, n), _scale(near_one, n_bits))
 
 
 def expm1(context: MathContext, x: Lane) -> Lane:
     bounded = at_least(x, -_vanishing(x))
     n, scale, fraction = _expm1_terms(context, bounded, ln2_parts(context, x))
     usual = copysign(muladd(scale, fraction, scale - 1), x)
-    return rarely(x > (format_of(x).bias - 2) * math.log(2), _scale_far(fraction + 1, n), usual)
+    return rarely(x > (format_of(x).bias - 2) * math.log(2), scale_far(fraction + 1, n), usual)
 
 
 def sinh(context: MathContext, x: Lane) -> Lane:
@@ -66,13 +66,13 @@ def sinh(context: MathContext, x: Lane) -> Lane:
     n, scale, fraction = _expm1_terms(context, abs(x), ln2_parts(context, x))
     t = muladd(scale, fraction, scale - 1)
     usual = (t + t / (t + 1)) * 0.5
-    return copysign(rarely(_is_far(x, math.log(2)), _scale_far(fraction + 1, n - 1), usual), x)
+    return copysign(rarely(_is_far(x, math.log(2)), scale_far(fraction + 1, n - 1), usual), x)
 
 
 def cosh(context: MathContext, x: Lane) -> Lane:
     n, scale, fraction = _expm1_terms(context, abs(x), ln2_parts(context, x))
     grown = muladd(scale, fraction, scale)
-    return rarely(_is_far(x, math.log(2)), _scale_far(fraction + 1, n - 1), muladd(grown, 0.5, 0.5 / grown))
+    return rarely(_is_far(x, math.log(2)), scale_far(fraction + 1, n - 1), muladd(grown, 0.5, 0.5 / grown))
 
 
 def tanh(context: MathContext, x: Lane) -> Lane:
@@ -90,7 +90,7 @@ def sigmoid(context: MathContext, x: Lane) -> Lane:
     r = subtract_multiple(x, n, [-part for part in ln2_parts(context, x)])
     even = context.polynomial(r * r, EXP_RATIO, leading=[2])
     above, below = even + r, even - r
-    far = where(x > 0, 1, _scale_far(above / below, -n))
+    far = where(x > 0, 1, scale_far(above / below, -n))
     return rarely(_is_far(x, math.log(2)), far, above / muladd(power_of_two(biased, x), below, above))
 
 
@@ -120,7 +120,7 @@ def _scale(near_one: Lane, n_bits: Lane) -> Lane:
     return (bits_of(near_one) + (n_bits << format_of(near_one).fraction_bits)).view(near_one.dtype)
 
 
-def _scale_far(near_one: Lane, n: Lane) -> Lane:
+def scale_far(near_one: Lane, n: Lane) -> Lane:
     """`near_one * 2**n` in two steps, of which only the last can round, overflow or underflow."""
     bias = format_of(n).bias
     half, first = nearest_integer(n, 0.5, bias)

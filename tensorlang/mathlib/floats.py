@@ -109,6 +109,13 @@ def exact_sum(larger: Lane, smaller: Lane) -> tuple[Lane, Lane]:
     return total, smaller - (total - larger)
 
 
+def any_exact_sum(a: Lane, b: Lane) -> tuple[Lane, Lane]:
+    """`exact_sum` of numbers in either order of size."""
+    total = a + b
+    from_b = total - a
+    return total, (a - (total - from_b)) + (b - from_b)
+
+
 def exact_product(context: MathContext, a: Lane, b: Lane) -> tuple[Lane, Lane]:
     """The rounded product and what rounding took from it, far from overflow and underflow."""
     product = a * b

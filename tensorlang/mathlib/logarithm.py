@@ -13,10 +13,11 @@ from fractions import Fraction
 
 from tensorlang.ir.types import FLOAT32
 from tensorlang.mathlib.coefficients import LOG, LOG_EXTENDED
-from tensorlang.mathlib.exponential import exp, ln2_parts
+from tensorlang.mathlib.exponential import exp, exp2, ln2_parts
 from tensorlang.mathlib.floats import (
     LN2,
     MathContext,
+    any_exact_sum,
     bits_of,
     exact_product,
     exact_sum,
@@ -27,14 +28,15 @@ from tensorlang.mathlib.floats import (
 from tensorlang.mathlib.lane import Lane, at_least, call, copysign, muladd, rarely, where
 
 _LN10 = Fraction(Context(prec=40).ln(10))
+_ROOT_HALF = math.sqrt(0.5)
 
 
 def log(context: MathContext, x: Lane) -> Lane:
-    return _logarithm(x, lambda e, f: _add_doublings(context, e, _log_near_one(context, f)))
+    return _logarithm(x, lambda e, f: _add_doublings(context, e, log_near_one(context, f)))
 
 
 def log2(context: MathContext, x: Lane) -> Lane:
-    return _logarithm(x, lambda e, f: muladd(_log_near_one(context, f), float(1 / LN2), e))
+    return _logarithm(x, lambda e, f: muladd(log_near_one(context, f), float(1 / LN2), e))
 
 
 def log10(context: MathContext, x: Lane) -> Lane:
@@ -42,23 +44,35 @@ def log10(context: MathContext, x: Lane) -> Lane:
     high, low = exponent_factor(LN2 / _LN10, x)
 
     def combine(e: Lane, f: Lane) -> Lane:
-        return muladd(e, high, muladd(_log_near_one(context, f), float(1 / _LN10), e * low))
+        return muladd(e, high, muladd(log_near_one(context, f), float(1 / _LN10), e * low))
 
     return _logarithm(x, combine)
 
 
 def log1p(context: MathContext, x: Lane) -> Lane:
     rounded = x + 1
-    e, f = _decompose(rounded)
+    e, f = decompose(rounded)
     correction = (x - (rounded - 1)) / rounded
-    usual = copysign(_add_doublings(context, e, _log_near_one(context, f) + correction), x)
-    return rarely(_is_unusual(rounded), _at_the_ends(rounded, rounded), usual)
+    usual = copysign(_add_doublings(context, e, log_near_one(context, f) + correction), x)
+    return rarely(is_unusual(rounded), _at_the_ends(rounded, rounded), usual)
 
 
 def logaddexp(context: MathContext, x: Lane, y: Lane) -> Lane:
+    return at_least(x, y) + _excess_of_sum(context, x, y, exp, 1)
+
+
+def logaddexp2(context: MathContext, x: Lane, y: Lane) -> Lane:
+    return at_least(x, y) + _excess_of_sum(context, x, y, exp2, float(LN2)) * float(1 / LN2)
+
+
+def _excess_of_sum(
+    context: MathContext, x: Lane, y: Lane, power: Callable[[MathContext, Lane], Lane], log_base: float
+) -> Lane:
+    """`log1p(power(-|x - y|))`. The power would multiply the rounding of the difference."""
     full = MathContext(x.dtype, context.target)  # the last sum may cancel, which would show a short series
-    gap = where(x.equals(y), 0, -abs(x - y))  # inf - inf is NaN
-    return at_least(x, y) + log1p(full, exp(full, gap))
+    gap, lost = any_exact_sum(where(x < y, x, y), -at_least(x, y))
+    ratio = power(full, where(x.equals(y), 0, gap))  # inf - inf is NaN
+    return log1p(full, muladd(ratio, where(abs(lost) < 1, lost * log_base, 0), ratio))
 
 
 def arcsinh(context: MathContext, x: Lane) -> Lane:
@@ -82,13 +96,12 @@ def _area(context: MathContext, size: Lane, excess: Lane) -> Lane:
     return log1p(context, where(is_huge, size - 1, excess)) + where(is_huge, float(LN2), size.like(0))
 
 
-def extended_log(context: MathContext, x: Lane) -> tuple[Lane, Lane]:
-    """The logarithm of a float64 as a sum of two, good to 64 bits."""
-    e, f = _decompose_any(x)
+def extended_log(context: MathContext, e: Lane, f: Lane) -> tuple[Lane, Lane]:
+    """The logarithm of `2**e (1 + f)` as a sum of two float64, good to 64 bits."""
     divisor, divisor_low = exact_sum(f.like(2), f)
     s = f / divisor
     back, back_low = exact_product(context, s, divisor)
-    s_low = (f - back - back_low - s * divisor_low) / divisor
+    s_low = (f - back - back_low - s * divisor_low) * muladd(s, -0.5, 0.5)  # which is 1 / divisor
 
     square, square_low = exact_product(context, s, s)
     cube, cube_low = exact_product(context, square, s)
@@ -98,18 +111,17 @@ def extended_log(context: MathContext, x: Lane) -> tuple[Lane, Lane]:
     rest = muladd(cube * square, context.polynomial(square, LOG_EXTENDED), cubic_low)
     rest = muladd(s_low * 2, muladd(square, square + 1, 1), rest)  # by the series' derivative
 
-    ln2_high, ln2_low = ln2_parts(context, x)
+    ln2_high, ln2_low = ln2_parts(context, f)
     series, series_low = exact_sum(s * 2, cubic)
     total, total_low = exact_sum(e * ln2_high, series)
-    high, low = exact_sum(total, muladd(e, ln2_low, series_low + rest + total_low))
-    return _at_the_ends(x, high), low
+    return exact_sum(total, muladd(e, ln2_low, series_low + rest + total_low))
 
 
 def _logarithm(x: Lane, combine: Callable[[Lane, Lane], Lane]) -> Lane:
-    return rarely(_is_unusual(x), _at_the_ends(x, combine(*_decompose_any(x))), combine(*_decompose(x)))
+    return rarely(is_unusual(x), _at_the_ends(x, combine(*decompose_any(x))), combine(*decompose(x)))
 
 
-def _is_unusual(x: Lane) -> Lane:
+def is_unusual(x: Lane) -> Lane:
     """Whether it is anything but a positive normal number. Adding 1 to the exponent wraps the largest."""
     step = 1 << format_of(x).fraction_bits
     return bits_of(x) + step < 2 * step
@@ -119,10 +131,10 @@ def _at_the_ends(x: Lane, otherwise: Lane) -> Lane:
     return where(x > 0, where(x < math.inf, otherwise, x), where(x.equals(0), -math.inf, x.like(math.nan)))
 
 
-def _decompose(x: Lane) -> tuple[Lane, Lane]:
-    """`e` and `f` of a positive normal number."""
+def decompose(x: Lane, least: float = _ROOT_HALF) -> tuple[Lane, Lane]:
+    """`e` and `f` of a positive normal number, with `1 + f` from `least` up to twice that."""
     layout = format_of(x)
-    offset = bits_of(x) - bits_of(x.like(math.sqrt(0.5)))
+    offset = bits_of(x) - bits_of(x.like(least))
     f = (bits_of(x) - (offset & (-1 << layout.fraction_bits))).view(x.dtype) - 1
     if x.dtype == FLOAT32:
         return (offset >> layout.fraction_bits).astype(FLOAT32), f
@@ -132,15 +144,15 @@ def _decompose(x: Lane) -> tuple[Lane, Lane]:
     return shifted - (layout.rounder + layout.bias), f
 
 
-def _decompose_any(x: Lane) -> tuple[Lane, Lane]:
+def decompose_any(x: Lane, least: float = _ROOT_HALF) -> tuple[Lane, Lane]:
     """`e` and `f` of a positive number that may be subnormal."""
     layout = format_of(x)
     is_subnormal = x < 2.0 ** (1 - layout.bias)
-    e, f = _decompose(where(is_subnormal, x * 2.0**layout.precision, x))
+    e, f = decompose(where(is_subnormal, x * 2.0**layout.precision, x), least)
     return where(is_subnormal, e - layout.precision, e), f
 
 
-def _log_near_one(context: MathContext, f: Lane) -> Lane:
+def log_near_one(context: MathContext, f: Lane) -> Lane:
     s = f / (f + 2)
     square = s * s
     return muladd(s, muladd(square, context.polynomial(square, LOG), -f), f)

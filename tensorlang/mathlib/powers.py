@@ -8,34 +8,57 @@ import operator
 
 from tensorlang.ir.expr import Float
 from tensorlang.ir.types import FLOAT64, UINT32, DType
-from tensorlang.mathlib.exponential import exp2, exp_of_sum
-from tensorlang.mathlib.floats import MathContext, exact_product, format_of, sign_is_set
-from tensorlang.mathlib.lane import Lane, at_least, at_most, call, copysign, muladd, rarely, where
-from tensorlang.mathlib.logarithm import extended_log, log2
+from tensorlang.mathlib.coefficients import EXP2_FOR_POWER, LOG2_FOR_POWER
+from tensorlang.mathlib.exponential import exp_of_sum, moderate_exp2
+from tensorlang.mathlib.floats import MathContext, exact_product, exceeds, format_of, sign_is_set
+from tensorlang.mathlib.lane import Lane, at_least, at_most, call, copysign, muladd, polynomial, rarely, where
+from tensorlang.mathlib.logarithm import decompose, decompose_any, extended_log, is_unusual
 from tensorlang.mathlib.rounding import rint
 
 _SMALL_EXPONENT_BITS = 5
+_HUGE = 2.0**70
 
 
 def rsqrt(context: MathContext, x: Lane) -> Lane:
     return 1 / call("sqrt", x)
 
 
+def hypot(context: MathContext, x: Lane, y: Lane) -> Lane:
+    """Where a square would overflow or lose digits, both sides are scaled by a power of two."""
+    layout, total = format_of(x), muladd(x, x, y * y)
+    is_usual = (total < math.inf) & (
+        (total >= 2.0 ** (layout.precision - layout.bias)) | (abs(x) + abs(y)).equals(0)
+    )
+    reach = 2.0 ** (3 * layout.bias // 4)
+    scale = where(total < 1, reach, x.like(1 / reach))
+    far = call("sqrt", muladd(x * scale, x * scale, (y * scale) * (y * scale))) / scale
+    far = where(abs(x).equals(math.inf) | abs(y).equals(math.inf), math.inf, far)  # even beside a NaN
+    return rarely(~is_usual, far, call("sqrt", total))
+
+
 def cbrt(context: MathContext, x: Lane) -> Lane:
-    layout, is_small = format_of(x), abs(x) < 1
-    size = abs(x) * where(is_small, 2.0**60, x.like(2.0**-60))  # away from subnormals and from overflow
-    # A float's bits are nearly its logarithm, so a third of them is within 3.3% of the root.
-    dropped = x.dtype.bits - 32
-    third = (size.view(layout.unsigned) >> dropped).astype(UINT32) // 3
-    guess = third + round((layout.bias * 2 / 3 - 0.033) * 2 ** (layout.fraction_bits - dropped))
-    root = (guess.astype(layout.unsigned) << dropped).view(x.dtype)
-    for _ in range(2 if x.dtype == FLOAT64 else 1):  # Halley's step triples the digits
-        cube = root * root * root
-        root *= muladd(size, 2, cube) / muladd(cube, 2, size)
-    if not context.is_narrow:  # Newton's adds a correction so small that its own rounding does not show
-        root = muladd(size / (root * root) - root, 1 / 3, root)
-    root = copysign(root * where(is_small, 2.0**-20, x.like(2.0**20)), x)
-    return where(x.equals(x + x), x, root)
+    size, is_small = abs(x), abs(x) < 1
+    scaled = _cube_root(context, size * where(is_small, 2.0**60, x.like(2.0**-60)))
+    far = where(size.equals(size + size), size, scaled * where(is_small, 2.0**-20, x.like(2.0**20)))
+    return copysign(rarely(is_unusual(size * size), far, _cube_root(context, size)), x)
+
+
+def _cube_root(context: MathContext, size: Lane) -> Lane:
+    """Of a positive normal number that is far from overflow."""
+    layout = format_of(size)
+    # A float's bits are nearly its logarithm, so minus a third of them is within 3.5% of the inverse root.
+    dropped = size.dtype.bits - 32
+    high = (size.view(layout.unsigned) >> dropped).astype(UINT32)
+    third = high // 3 if dropped else (high >> 16) * 0x5555
+    guess = round((layout.bias * 4 / 3 - 0.066) * 2 ** (layout.fraction_bits - dropped)) - third
+    inverse = (guess.astype(layout.unsigned) << dropped).view(size.dtype)
+    for terms in (3, 1) if size.dtype == FLOAT64 else (3,):  # of the series for (1 - miss) ** (-1/3)
+        miss = muladd(-(size * inverse), inverse * inverse, 1)
+        inverse = muladd(inverse * miss, polynomial(miss, (1 / 3, 2 / 9, 14 / 81)[:terms]), inverse)
+    root = size * (inverse * inverse)
+    if not context.is_narrow:  # Newton's step adds a correction so small that its own rounding does not show
+        root = muladd(muladd(-(root * root), root, size), inverse * inverse * (1 / 3), root)
+    return root
 
 
 def power(context: MathContext, base: Lane, exponent: Lane) -> Lane:
@@ -52,19 +75,38 @@ def power(context: MathContext, base: Lane, exponent: Lane) -> Lane:
 
 
 def _float_power(context: MathContext, base: Lane, exponent: Lane) -> Lane:
+    size, power_of = abs(base), _double_power if base.dtype == FLOAT64 else _single_power
+    usual = power_of(context, *decompose(size), exponent)
+
     # Any larger exponent overflows or underflows just the same, unless the base is 1.
-    size, bounded = abs(base), at_least(at_most(exponent, 2.0**70), -(2.0**70))
-    if base.dtype == FLOAT64:
-        logarithm, logarithm_low = extended_log(context, size)
-        product, product_low = exact_product(context, bounded, logarithm)
-        result = exp_of_sum(context, product, muladd(bounded, logarithm_low, product_low))
-    else:
-        wide = MathContext(FLOAT64, context.target)
-        result = exp2(wide, bounded.astype(FLOAT64) * log2(wide, size.astype(FLOAT64))).astype(base.dtype)
+    other = power_of(context, *decompose_any(size), at_least(at_most(exponent, _HUGE), -_HUGE))
+    at_the_ends = where((exponent < 0) ^ size.equals(0), 0, size.like(math.inf))
+    other = where(size.equals(size + size), at_the_ends, other)
+    other = where(size.equals(size) & exponent.equals(exponent), other, math.nan)
+    other = where(base.equals(1) | exponent.equals(0), 1, other)
+    result = rarely(is_unusual(size) | exceeds(abs(exponent), _HUGE), other, usual)
+
     is_whole, half = rint(context, exponent).equals(exponent), exponent * 0.5
-    result = where(sign_is_set(base) & is_whole & rint(context, half).differs(half), -result, result)
-    result = where((base < 0) & (base > -math.inf) & ~is_whole, math.nan, result)
-    return where(base.equals(1) | exponent.equals(0), 1, result)
+    signed = where(is_whole & rint(context, half).differs(half), -result, result)
+    signed = where((base < 0) & (base > -math.inf) & ~is_whole, math.nan, signed)
+    return rarely(sign_is_set(base), signed, result)
+
+
+def _double_power(context: MathContext, e: Lane, f: Lane, exponent: Lane) -> Lane:
+    """Of the base `2**e (1 + f)`."""
+    logarithm, logarithm_low = extended_log(context, e, f)
+    product, product_low = exact_product(context, exponent, logarithm)
+    return exp_of_sum(context, product, muladd(exponent, logarithm_low, product_low))
+
+
+def _single_power(context: MathContext, e: Lane, f: Lane, exponent: Lane) -> Lane:
+    """Likewise. Short series in float64 give it with little more than one rounding."""
+    wide, fraction = MathContext(FLOAT64, context.target), f.astype(FLOAT64)
+    s = fraction / (fraction + 2)
+    doublings = exponent.astype(FLOAT64) * muladd(
+        s, wide.polynomial(s * s, LOG2_FOR_POWER), e.astype(FLOAT64)
+    )
+    return moderate_exp2(wide, at_least(at_most(doublings, 200), -200), EXP2_FOR_POWER).astype(f.dtype)
 
 
 def _integer_power(base: Lane, exponent: Lane) -> Lane:

@@ -12,14 +12,25 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorlang.ir.expr import Op
-from tensorlang.mathlib import exponential, gaussian, logarithm, powers, rounding, trigonometric
+from tensorlang.mathlib import (
+    divisors,
+    exponential,
+    gamma,
+    gaussian,
+    logarithm,
+    powers,
+    random,
+    rounding,
+    scaling,
+    trigonometric,
+)
 from tensorlang.mathlib.lane import Lane
 
 
 class TypeRule(enum.Enum):
     FLOAT = enum.auto()  # an integer becomes the float that NumPy makes of it
     ROUNDING = enum.auto()  # an integer is whole already, and stays as it is
-    INTEGER = enum.auto()  # of the bits of an integer, in its own type
+    INTEGER = enum.auto()  # of integers alone, in their common type
     PROMOTED = enum.auto()  # as Python's operators, by NumPy's promotion
     COMPOSED = enum.auto()  # `lang/functions.py` writes and documents it by other rows, whose rules apply
 
@@ -48,12 +59,22 @@ _ROWS: list[tuple[Any, ...]] = [
     ("remainder", XY, np.remainder, PROMOTED, Op.MOD, "`x % y`."),
     ("fmod", XY, np.fmod, COMPOSED, rounding.fmod),
     ("fma", ("x", "y", "z"), None, COMPOSED),
+    ("gcd", XY, np.gcd, INTEGER, divisors.gcd, "The greatest common divisor of the magnitudes."),
+    ("lcm", XY, np.lcm, COMPOSED),
+    ("positive", X, np.positive, COMPOSED),
+    ("conjugate", X, np.conjugate, COMPOSED),
     ("negative", X, np.negative, COMPOSED),
     ("reciprocal", X, np.reciprocal, COMPOSED),
     ("abs", X, np.absolute, COMPOSED),
     ("fabs", X, np.fabs, COMPOSED),
     ("sign", X, np.sign, COMPOSED),
     ("copysign", XY, np.copysign, FLOAT, None, "The magnitude of `x` with the sign of `y`."),
+    ("heaviside", ("x", "at_zero"), np.heaviside, COMPOSED),
+    # The parts of a float
+    ("signbit", X, np.signbit, COMPOSED),
+    ("nextafter", XY, np.nextafter, COMPOSED),
+    ("spacing", X, np.spacing, COMPOSED),
+    ("ldexp", ("x", "n"), np.ldexp, COMPOSED, scaling.ldexp),
     # Comparisons and choices
     ("less", XY, np.less, PROMOTED, Op.LT, "`x < y`."),
     ("less_equal", XY, np.less_equal, PROMOTED, Op.LE, "`x <= y`."),
@@ -78,6 +99,7 @@ _ROWS: list[tuple[Any, ...]] = [
     ("left_shift", XY, np.left_shift, PROMOTED, Op.SHL, "`x << y`."),
     ("right_shift", XY, np.right_shift, PROMOTED, Op.SHR, "`x >> y`."),
     ("popcount", X, None, INTEGER, None, "How many of an integer's two's-complement bits are set."),
+    ("bitwise_count", X, np.bitwise_count, COMPOSED),
     ("count_leading_zeros", X, None, INTEGER, None, "The zeros above the highest set bit; for 0, the width."),
     ("logical_and", XY, np.logical_and, COMPOSED),
     ("logical_or", XY, np.logical_or, COMPOSED),
@@ -92,6 +114,8 @@ _ROWS: list[tuple[Any, ...]] = [
     # Powers and logarithms
     ("square", X, np.square, COMPOSED),
     ("pow", XY, np.power, COMPOSED, powers.power),
+    ("float_power", XY, np.float_power, COMPOSED),
+    ("hypot", XY, np.hypot, FLOAT, powers.hypot, "`sqrt(x**2 + y**2)`, with no early overflow."),
     ("sqrt", X, np.sqrt, FLOAT, None, "The square root, correctly rounded."),
     ("rsqrt", X, None, FLOAT, powers.rsqrt, "`1 / sqrt(x)`."),
     ("cbrt", X, np.cbrt, FLOAT, powers.cbrt, "The real cube root."),
@@ -103,6 +127,7 @@ _ROWS: list[tuple[Any, ...]] = [
     ("log10", X, np.log10, FLOAT, logarithm.log10, "The logarithm to base 10."),
     ("log1p", X, np.log1p, FLOAT, logarithm.log1p, "`log(1 + x)`, accurate near 0 too."),
     ("logaddexp", XY, np.logaddexp, FLOAT, logarithm.logaddexp, "`log(exp(x) + exp(y))`, with no overflow."),
+    ("logaddexp2", XY, np.logaddexp2, FLOAT, logarithm.logaddexp2, "`log2(2**x + 2**y)`, with no overflow."),
     # Angles
     ("sin", X, np.sin, FLOAT, trigonometric.sin, "The sine of an angle in radians, however large."),
     ("cos", X, np.cos, FLOAT, trigonometric.cos, "The cosine of an angle in radians, however large."),
@@ -121,8 +146,11 @@ _ROWS: list[tuple[Any, ...]] = [
     ("arcsinh", X, np.arcsinh, FLOAT, logarithm.arcsinh, "The inverse of `sinh`."),
     ("arccosh", X, np.arccosh, FLOAT, logarithm.arccosh, "The inverse of `cosh`."),
     ("arctanh", X, np.arctanh, FLOAT, logarithm.arctanh, "The inverse of `tanh`."),
-    # Activations
+    # Special functions
     ("erf", X, "erf", FLOAT, gaussian.erf, "The error function."),
+    ("erfc", X, "erfc", FLOAT, gaussian.erfc, "`1 - erf(x)`, accurate for large `x` too."),
+    ("gammaln", X, "gammaln", FLOAT, gamma.gammaln, "The logarithm of the gamma function's magnitude."),
+    # Activations
     ("sigmoid", X, "expit", FLOAT, exponential.sigmoid, "`1 / (1 + exp(-x))`."),
     ("gelu", X, None, FLOAT, gaussian.gelu, "`x * (1 + erf(x / sqrt(2))) / 2`."),
     ("hardswish", X, None, FLOAT, gaussian.hardswish, "`x * clip(x + 3, 0, 6) / 6`."),
@@ -130,18 +158,53 @@ _ROWS: list[tuple[Any, ...]] = [
     ("leaky_relu", ("x", "slope"), None, COMPOSED),
 ]
 
-TABLE = {row[0]: ElementFunction(*row) for row in _ROWS}
-_BY_UFUNC = {row.ufunc: row for row in TABLE.values()}
+# Users reach these through PAIRS and `tl.random`.
+_DRAW = ("key", "counter", "dtype")
+_INNER_ROWS: list[tuple[Any, ...]] = [
+    ("frexp_mantissa", X, None, COMPOSED, scaling.mantissa),
+    ("frexp_exponent", X, None, COMPOSED, scaling.exponent),
+    ("modf_fraction", X, None, COMPOSED),
+    ("modf_whole", X, None, COMPOSED),
+    ("threefry", ("key", "counter"), None, INTEGER, random.threefry, "64 random bits, from two uint64."),
+    ("box_muller", ("u", "v"), None, FLOAT, random.box_muller, "A normal value, from two uniform ones."),
+    ("random_bits", _DRAW, None, COMPOSED),
+    ("random_uniform", _DRAW, None, COMPOSED),
+    ("random_normal", _DRAW, None, COMPOSED),
+]
 
+TABLE = {row[0]: ElementFunction(*row) for row in _ROWS + _INNER_ROWS}
 
-def row_of(ufunc: np.ufunc) -> ElementFunction | None:
-    return _BY_UFUNC.get(ufunc) or _BY_UFUNC.get(ufunc.__name__)
+# The ufuncs with two results, each of which has a row.
+PAIRS = {
+    "divmod": ("floor_divide", "remainder"),
+    "frexp": ("frexp_mantissa", "frexp_exponent"),
+    "modf": ("modf_fraction", "modf_whole"),
+}
+_NUMPYS_OTHER_NAMES = {
+    "absolute": "abs",
+    "arctan2": "atan2",
+    "bitwise_invert": "bitwise_not",
+    "bitwise_left_shift": "left_shift",
+    "bitwise_right_shift": "right_shift",
+    "conj": "conjugate",
+    "invert": "bitwise_not",
+    "mod": "remainder",
+    "power": "pow",
+    "true_divide": "divide",
+    **{f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
+}
+# Each name in `tl` and `tl.ops`, with its row or its pair.
+NAMES = {name: name for name in (*(row[0] for row in _ROWS), *PAIRS)} | _NUMPYS_OTHER_NAMES
+
+_CONTRACTIONS = ("matmul", "matvec", "vecdot", "vecmat")  # only operators
+_BY_UFUNC = {row.ufunc: row.name for row in TABLE.values()} | {
+    getattr(np, name): name for name in (*PAIRS, *_CONTRACTIONS) if hasattr(np, name)
+}
 
 
 def function_of(ufunc: np.ufunc) -> str | None:
-    """The name of what does the work of a ufunc of NumPy or SciPy. `matmul` is only an operator."""
-    row = row_of(ufunc)
-    return "matmul" if ufunc is np.matmul else row.name if row else None
+    """The name of what does the work of a ufunc of NumPy or SciPy."""
+    return _BY_UFUNC.get(ufunc) or _BY_UFUNC.get(ufunc.__name__)
 
 
 def name_of(op: Op) -> str:

@@ -14,7 +14,7 @@ import numpy as np
 from tensorlang.ir.definition import Data
 from tensorlang.ir.expr import Buffer, Int, Load
 from tensorlang.ir.types import FLOAT32, FLOAT64, INDEX, DType
-from tensorlang.mathlib.coefficients import ATAN, COS, FRACTION_BITS, SIN, TWO_OVER_PI
+from tensorlang.mathlib.coefficients import ASIN, ATAN, COS, FRACTION_BITS, SIN, TWO_OVER_PI
 from tensorlang.mathlib.floats import (
     HALF_PI,
     Format,
@@ -151,18 +151,23 @@ def arctan(context: MathContext, x: Lane) -> Lane:
 
 
 def arcsin(context: MathContext, x: Lane) -> Lane:
-    return atan2(context, x, _other_leg(context, x))
+    is_steep, angle = _small_arcsine(context, x)
+    half_pi, half_pi_low = split(HALF_PI, *[format_of(x).precision] * 2)
+    return copysign(where(is_steep, muladd(angle, -2, half_pi) + half_pi_low, angle), x)
 
 
 def arccos(context: MathContext, x: Lane) -> Lane:
-    return atan2(context, _other_leg(context, x), x)
+    is_steep, angle = _small_arcsine(context, x)
+    signed = copysign(angle, x)
+    return where(is_steep, muladd(signed, 2, where(x < 0, math.pi, x.like(0))), math.pi / 2 - signed)
 
 
-def _other_leg(context: MathContext, x: Lane) -> Lane:
-    """`sqrt(1 - x**2)`, with no rounding of the square before it cancels."""
-    if context.target.has_fma:
-        return call("sqrt", call("fma", -x, x, 1))
-    return call("sqrt", where(abs(x) < 0.7, 1 - x * x, (1 - x) * (1 + x)))
+def _small_arcsine(context: MathContext, x: Lane) -> tuple[Lane, Lane]:
+    """Whether `|x|` is over 1/2. If so, half of `arccos(|x|)`, and otherwise `arcsin(|x|)`."""
+    is_steep = abs(x) > 0.5
+    square = where(is_steep, muladd(abs(x), -0.5, 0.5), x * x)
+    sine = where(is_steep, call("sqrt", square), abs(x))
+    return is_steep, muladd(sine * square, context.polynomial(square, ASIN), sine)
 
 
 def radians(context: MathContext, x: Lane) -> Lane:

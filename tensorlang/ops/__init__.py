@@ -7,7 +7,10 @@ from collections.abc import Callable as _Callable
 
 from tensorlang.ops.contractions import einsum as einsum
 from tensorlang.ops.contractions import matmul as matmul
-from tensorlang.ops.elementwise import ELEMENTWISE as _ELEMENTWISE
+from tensorlang.ops.contractions import matvec as matvec
+from tensorlang.ops.contractions import vecdot as vecdot
+from tensorlang.ops.contractions import vecmat as vecmat
+from tensorlang.ops.elementwise import PUBLIC as _ELEMENTWISE
 from tensorlang.ops.elementwise import Elementwise as _Elementwise
 from tensorlang.ops.gather import arange as arange
 from tensorlang.ops.gather import concatenate as concatenate
@@ -41,4 +44,4 @@ from tensorlang.ops.windows import max_pool2d as max_pool2d
 globals().update(_ELEMENTWISE)
 __getattr__: _Callable[[str], _Elementwise]  # tells a type checker of those
 
-__all__ = sorted(_OPERATORS)
+__all__ = sorted({*_ELEMENTWISE, *(name for name in _OPERATORS if name in globals())})

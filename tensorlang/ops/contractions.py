@@ -40,22 +40,50 @@ def product_type(tensors: Sequence[Tensor]) -> DType:
 @operator(Kind.CONTRACTION, operands=2)
 def matmul(a: Tensor, b: Tensor) -> Definition:
     """`a @ b`, with NumPy's rules for vectors and for stacks of matrices."""
-    problem = f"matmul cannot multiply the shapes {show_shape(a.shape)} and {show_shape(b.shape)}"
     if not a.ndim or not b.ndim:
-        raise DefinitionError(f"{problem}: each needs at least one axis. Use * for a scalar.")
-    if not same_size(a.shape[-1], inner := b.shape[-min(b.ndim, 2)]):
+        raise DefinitionError(
+            f"matmul cannot multiply the shapes {show_shape(a.shape)} and {show_shape(b.shape)}: "
+            "each needs at least one axis. Use * for a scalar."
+        )
+    return _stacked("matmul", a, "ik"[-a.ndim :], b, "kj"[: b.ndim])
+
+
+@operator(Kind.CONTRACTION, operands=2)
+def vecdot(a: Tensor, b: Tensor) -> Definition:
+    """The dot products along the last axis, with `a` conjugated. The other axes broadcast."""
+    return _stacked("vecdot", _conjugated(a), "k", b, "k")
+
+
+@operator(Kind.CONTRACTION, operands=2)
+def matvec(a: Tensor, b: Tensor) -> Definition:
+    """A stack of matrices times a stack of vectors."""
+    return _stacked("matvec", a, "ik", b, "k")
+
+
+@operator(Kind.CONTRACTION, operands=2)
+def vecmat(a: Tensor, b: Tensor) -> Definition:
+    """A stack of vectors, conjugated, times a stack of matrices."""
+    return _stacked("vecmat", _conjugated(a), "k", b, "kj")
+
+
+def _conjugated(x: Tensor) -> Tensor:
+    return x
+
+
+def _stacked(name: str, a: Tensor, a_axes: str, b: Tensor, b_axes: str) -> Definition:
+    """The sum over `k`. The letters name the last axes of each, and the axes before those broadcast."""
+    problem = f"{name} cannot multiply the shapes {show_shape(a.shape)} and {show_shape(b.shape)}"
+    if a.ndim < len(a_axes) or b.ndim < len(b_axes):
+        raise DefinitionError(f"{problem}: a vector needs at least one axis, and a matrix two.")
+    if not same_size(a.shape[-1], inner := b.shape[-len(b_axes)]):
         raise DefinitionError(f"{problem}: the inner sizes, {a.shape[-1]} and {inner}, differ.")
     try:
-        batch = broadcast_shapes([a.shape[:-2], b.shape[:-2]], "matmul", DefinitionError)
+        batch = broadcast_shapes([a.shape[: -len(a_axes)], b.shape[: -len(b_axes)]], name, DefinitionError)
     except DefinitionError:
         raise DefinitionError(f"{problem}: their leading sizes must be equal, or 1.") from None
-    rows, columns = ["i"] * (a.ndim > 1), ["j"] * (b.ndim > 1)
-    factors = [
-        _Factor(a, [*range(2 - a.ndim, 0), *rows, "k"]),
-        _Factor(b, [*range(2 - b.ndim, 0), "k", *columns]),
-    ]
-    kept: list[_Label] = [*range(-len(batch), 0), *rows, *columns]
-    return Definition(_contract(factors, kept, product_type([a, b]), "matmul"), {})
+    factors = [_Factor(x, axis_labels("..." + axes, x.ndim)) for x, axes in ((a, a_axes), (b, b_axes))]
+    kept: list[_Label] = [*range(-len(batch), 0), *a_axes[:-1], *b_axes[1:]]
+    return Definition(_contract(factors, kept, product_type([a, b]), name), {})
 
 
 @variadic(Kind.CONTRACTION, takes_list=False)

@@ -2,24 +2,25 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensorlang.errors import DefinitionError
+from tensorlang.errors import ArgumentError, DefinitionError
 from tensorlang.ir.types import UINT8, DType
 from tensorlang.kernel import host_kernel
 from tensorlang.lang.dtypes import DTypeLike, as_dtype
-from tensorlang.lang.expression import Expr, operand
+from tensorlang.lang.expression import Element, Expr, WholeArray, operand
 from tensorlang.lang.functions import element_function
 from tensorlang.lang.quantized import QuantizedArray, is_representable, public_array
 from tensorlang.lang.tensor import Compute, Tensor
-from tensorlang.mathlib.table import TABLE, row_of
+from tensorlang.mathlib.table import NAMES, PAIRS, TABLE
 from tensorlang.ops.arguments import FLAT, Inputs, Slot, check_output, sort_operands
 from tensorlang.ops.broadcast import broadcast_read, broadcast_shapes
-from tensorlang.ops.operator import OPERATORS, Operator
+from tensorlang.ops.operator import Operator
 
 
 class _Built(NamedTuple):
@@ -33,20 +34,32 @@ class Elementwise(Operator):
     def __init__(self, function: Callable[..., Expr]) -> None:
         super().__init__(function, attributes=["dtype"])
         self._built: dict[Hashable, _Built] = {}
-        self._by_dtype: dict[np.dtype[Any], Callable[..., Any]] = {}  # the kernels that take one flat array
+        self._flat: dict[
+            Hashable, Callable[..., Any]
+        ] = {}  # the kernels of flat arrays alone, by their dtypes
 
     def __call__(self, x: Any, *others: Any, dtype: DTypeLike = None, out: Any = None, **named: Any) -> Any:
         # The commonest calls skip all the rest, which costs several times as much as a small kernel.
-        is_plain = type(x) is np.ndarray and dtype is None and not others and not named
-        if is_plain and (kernel := self._by_dtype.get(x.dtype)) and x.flags.c_contiguous:
-            if out is None:
-                return kernel(x) if x.ndim == 1 else kernel(x.ravel()).reshape(x.shape)
-            if type(out) is np.ndarray and out.shape == x.shape and out.flags.c_contiguous:
+        if type(x) is np.ndarray and dtype is None and not named and x.flags.c_contiguous:
+            kernel = self._flat.get(x.dtype) if not others else self._flat_kernel(x, others)
+            if kernel and out is None:
                 if x.ndim == 1:
-                    return kernel(x, out)
-                kernel(x.ravel(), out.ravel())
+                    return kernel(x, *others)
+                return kernel(x.ravel(), *[each.ravel() for each in others]).reshape(x.shape)
+            if kernel and type(out) is np.ndarray and out.shape == x.shape and out.flags.c_contiguous:
+                if x.ndim == 1:
+                    return kernel(x, *others, out)
+                kernel(x.ravel(), *[each.ravel() for each in others], out.ravel())
                 return out
         return self.apply((x, *others), named, out, dtype=None if dtype is None else self._as_dtype(dtype))
+
+    def _flat_kernel(self, x: Any, others: Sequence[Any]) -> Callable[..., Any] | None:
+        dtypes = [x.dtype]
+        for each in others:
+            if type(each) is not np.ndarray or each.shape != x.shape or not each.flags.c_contiguous:
+                return None
+            dtypes.append(each.dtype)
+        return self._flat.get(tuple(dtypes))
 
     def element(self, elements: Sequence[Any], dtype: DType | None) -> Expr:
         """One element of the result, before it is quantized."""
@@ -131,8 +144,8 @@ class Elementwise(Operator):
         if uses_table:
             result = Compute(x.shape, lambda i: table[x[i].view(UINT8)], name=self.name)
         kernel = host_kernel(result, inputs.placeholders, name=self.name)
-        if first.stored is not None and slots == (Slot(first.stored, FLAT),) and dtype is None:
-            self._by_dtype[first.stored] = kernel
+        if dtype is None and all(slot == Slot(slot.stored, FLAT) for slot in slots):
+            self._flat[tuple(slot.stored for slot in slots) if others else first.stored] = kernel
         return _Built(kernel, None if inputs.quantizes_result else result.buffer.dtype)
 
     def _as_dtype(self, spelled: DTypeLike) -> DType:
@@ -193,6 +206,58 @@ class Conversion(Elementwise):
         return value
 
 
+class Drawing(Elementwise):
+    """Random numbers of the type `dtype`, from a key and a counter."""
+
+    def element(self, elements: Sequence[Any], dtype: DType | None) -> Expr:
+        value: Expr = self.function(*elements, dtype)
+        return value
+
+
+class Scaling(Elementwise):
+    """A Python exponent stays an integer, though the other operand is a float."""
+
+    def run(self, operands: Sequence[Any], out: Any, dtype: DType | None = None, **_: Any) -> Any:
+        x, n = operands
+        return super().run((x, np.int64(min(max(n, -(2**62)), 2**62)) if type(n) is int else n), out, dtype)
+
+
+class Pair(Elementwise):
+    """A function with two results. Each has an operator of its own, which is what a graph records."""
+
+    def __init__(self, name: str, parts: Sequence[Elementwise]) -> None:
+        super().__init__(element_function(name))
+        self.parts = parts
+
+    def dispatch(self, operands: Sequence[Any], out: Any, attributes: dict[str, Any]) -> Any:
+        if out is not None and not (isinstance(out, tuple | list) and len(out) == 2):
+            raise ArgumentError(f"{self.name} has two results, so out= takes two arrays.")
+        outs = out or (None, None)
+        if attributes["dtype"] or any(isinstance(x, Element | WholeArray | QuantizedArray) for x in operands):
+            return tuple(p.dispatch(operands, o, attributes) for p, o in zip(self.parts, outs, strict=True))
+        slots, arguments, shape, order = sort_operands(operands, self.operand_names, self.name)
+        kernel, dtypes = self._both(slots)
+        targets: list[Any] = [
+            o if o is None else check_output(o, shape, t, self.name)
+            for o, t in zip(outs, dtypes, strict=True)
+        ]
+        if order is not None and all(each is not None and each.flags[order] for each in targets):
+            kernel(*arguments, *(each.ravel(order) for each in targets))
+            return tuple(outs)
+        results = [each.reshape(shape, order=order) for each in kernel(*arguments)]
+        for target, result in zip(targets, results, strict=True):
+            if target is not None:
+                np.copyto(target, result)
+        return tuple(result if o is None else o for o, result in zip(outs, results, strict=True))
+
+    @functools.cache  # noqa: B019  # operators last as long as the process
+    def _both(self, slots: Sequence[Slot]) -> tuple[Callable[..., Any], list[DType]]:
+        inputs = Inputs(self.name)
+        operands = list(map(inputs.declare, slots, self.operand_names))
+        results = [part.define(operands) for part in self.parts]
+        return host_kernel(results, inputs.placeholders, name=self.name), [x.buffer.dtype for x in results]
+
+
 def _quantization(value: object) -> DType | None:
     dtype = value.dtype if isinstance(value, Tensor | QuantizedArray) else None
     return dtype if isinstance(dtype, DType) else None
@@ -210,12 +275,10 @@ _SPECIAL: dict[str, type[Elementwise]] = {
     "clip": Clipping,
     "where": Choice,
     "convert": Conversion,
+    "ldexp": Scaling,
+    **dict.fromkeys(("random_bits", "random_uniform", "random_normal"), Drawing),
 }
 ELEMENTWISE = {name: _SPECIAL.get(name, Elementwise)(element_function(name)) for name in TABLE}
-ELEMENTWISE["astype"] = Conversion(astype)
-
-
-def operator_of(ufunc: np.ufunc) -> Operator | None:
-    """The operator that does what a ufunc of NumPy or SciPy does."""
-    row = row_of(ufunc)
-    return OPERATORS["matmul"] if ufunc is np.matmul else row and ELEMENTWISE[row.name]
+_PAIRS = {name: Pair(name, [ELEMENTWISE[part] for part in parts]) for name, parts in PAIRS.items()}
+PUBLIC: dict[str, Any] = {name: _PAIRS.get(own) or ELEMENTWISE[own] for name, own in NAMES.items()}
+PUBLIC["astype"] = Conversion(astype)

@@ -15,6 +15,7 @@ import numpy.typing as npt
 from tensorlang.ir.expr import Op
 from tensorlang.ir.types import BFLOAT16, FLOAT32, DType
 from tensorlang.reference.fused import fused_multiply_add, sum_rounded_to_odd
+from tensorlang.reference.random import box_muller, threefry
 
 Array = npt.NDArray[Any]  # or a NumPy scalar, which is what NumPy makes of rank 0
 
@@ -41,6 +42,21 @@ OPERATIONS: dict[Op, np.ufunc] = {
 }
 
 _erf, _erfc = (np.vectorize(function, [np.float64]) for function in (math.erf, math.erfc))
+
+
+def _gammaln(x: float) -> float:
+    if not math.isfinite(x):
+        return x
+    try:
+        estimate = math.lgamma(x)
+    except (OverflowError, ValueError):  # too large, or a pole
+        return math.inf
+    if abs(estimate) > 1 / 64:
+        return estimate
+    import mpmath  # Python's error is absolute, so near a zero it is all that there is
+
+    with mpmath.workprec(120):
+        return float(mpmath.log(abs(mpmath.gamma(x))))
 
 
 def _sigmoid(x: Array) -> Any:
@@ -78,6 +94,8 @@ _ESTIMATES: dict[str, Callable[..., Any]] = {
     "log10": np.log10,
     "log1p": np.log1p,
     "logaddexp": np.logaddexp,
+    "logaddexp2": np.logaddexp2,
+    "hypot": np.hypot,
     "sin": np.sin,
     "cos": np.cos,
     "tan": np.tan,
@@ -97,6 +115,8 @@ _ESTIMATES: dict[str, Callable[..., Any]] = {
     "tanh": np.tanh,
     "sigmoid": _sigmoid,
     "erf": _erf,
+    "erfc": _erfc,
+    "gammaln": np.vectorize(_gammaln, [np.float64]),
     "hardswish": lambda x: x * (np.clip(x + 3, 0, 6) / 6),
     "gelu": lambda x: x / 2 * _erfc(-x / math.sqrt(2)),
 }
@@ -116,6 +136,12 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "fma": fused_multiply_add,
     "muladd": fused_multiply_add,
     "pow": _power,
+    "gcd": np.gcd,
+    "ldexp": lambda x, n: np.ldexp(x, n.astype(np.int32)),
+    "frexp_mantissa": lambda x: np.frexp(x)[0],
+    "frexp_exponent": lambda x: np.where(np.isfinite(x), np.frexp(x)[1], 0),
+    "threefry": threefry,
+    "box_muller": box_muller,
     "popcount": lambda x: np.bitwise_count(_unsigned(x)),
     "count_leading_zeros": _count_leading_zeros,
     **{name: _in_float64(function) for name, function in _ESTIMATES.items()},

@@ -42,10 +42,10 @@ def apply_ufunc(
     if not has_method:
         raise unsupported(name)
     implementation(ufunc)
-    (out,) = options.pop("out", None) or (None,)
+    outs = options.pop("out", None) or (None,) * ufunc.nout
     if others := sorted(options.keys() - _OPTIONS[method]):
         raise unsupported(name + "".join(f" with {option}=" for option in others))
-    if not isinstance(out, GraphValue | None):
+    if not all(isinstance(out, GraphValue | None) for out in outs):
         raise refusal(
             f"a write by {name} into an array that the function did not compute from its arguments. "
             "Write `a = a + b` for `a += b`, or start from np.zeros_like of a traced array."
@@ -58,14 +58,20 @@ def apply_ufunc(
         operands[0] = ops.reshape(a, [*a.shape, *[1] * b.ndim])
     is_fold = method in ("reduce", "accumulate")
     if is_fold:
-        result = _folded(ufunc, method, operands[0], out, options)
+        results = [_folded(ufunc, method, operands[0], outs[0], options)]
     else:
-        result = _called(trace, ufunc, operands, out, options)
-    if out is None:
-        return trace.scalar_or_array(result)
-    if (is_fold or ufunc is np.matmul) and not same_shape(result.shape, out.shape):
-        raise DefinitionError(f"{name} gives {show_shape(result.shape)}, which is not the shape of {out!r}.")
-    return stored(result, out, options.get("casting", "unsafe" if is_fold else "same_kind"))
+        results = _called(trace, ufunc, operands, options)
+
+    def delivered(result: Any, out: Any) -> Any:
+        if out is None:
+            return trace.scalar_or_array(result)
+        if (is_fold or ufunc.signature) and not same_shape(result.shape, out.shape):
+            raise DefinitionError(
+                f"{name} gives {show_shape(result.shape)}, which is not the shape of {out!r}."
+            )
+        return stored(result, out, options.get("casting", "unsafe" if is_fold else "same_kind"))
+
+    return tuple(map(delivered, results, outs)) if ufunc.nout > 1 else delivered(results[0], outs[0])
 
 
 def same_shape(a: Sequence[Any], b: Sequence[Any]) -> bool:
@@ -82,14 +88,14 @@ def stored(result: Any, out: Any, casting: Any = "same_kind") -> Any:
     return out
 
 
-def _called(trace: Any, ufunc: np.ufunc, operands: list[Any], out: Any, options: dict[str, Any]) -> Any:
+def _called(trace: Any, ufunc: np.ufunc, operands: list[Any], options: dict[str, Any]) -> list[Any]:
     dtype = options.get("dtype")
     if not all(map(has_numpy_type, operands)):
         typed = operands if dtype is None else [as_type(as_traced(trace, x), dtype) for x in operands]
-        return implementation(ufunc)(*typed)
+        return _listed(implementation(ufunc)(*typed))
     if dtype is None and all(map(is_weak, operands)):  # a ufunc gives a NumPy scalar, which is no longer weak
         operands = [as_traced(trace, x) for x in operands]
-    expected = on_samples(ufunc, *operands, **options).dtype
+    expected = [each.dtype for each in _listed(on_samples(ufunc, *operands, **options))]
     loop = _loop(ufunc, operands, dtype, options.get("casting", "same_kind"))
     if dtype is not None or set(loop) != {np.result_type(*map(sample, operands))}:
         pairs = zip(operands, loop, strict=True)
@@ -109,10 +115,14 @@ def _called(trace: Any, ufunc: np.ufunc, operands: list[Any], out: Any, options:
     operands = list(map(in_loop, operands, loop))
     if not any(isinstance(x, GraphValue) for x in operands):
         operands = [as_traced(trace, x) if not is_weak(x) else x for x in operands]
-    result = as_type(implementation(ufunc)(*operands), expected)
-    if ufunc is np.power and expected.kind == "i":
-        _require_no_negative(trace, operands[1], result)
-    return result
+    results = list(map(as_type, _listed(implementation(ufunc)(*operands)), expected))
+    if ufunc is np.power and expected[0].kind == "i":
+        _require_no_negative(trace, operands[1], results[0])
+    return results
+
+
+def _listed(results: Any) -> list[Any]:
+    return list(results) if isinstance(results, tuple) else [results]
 
 
 def _is_integer(x: Any) -> bool:
@@ -122,9 +132,10 @@ def _is_integer(x: Any) -> bool:
 def _loop(ufunc: np.ufunc, operands: Sequence[Any], dtype: Any, casting: Any) -> tuple[np.dtype[Any], ...]:
     """The types in which NumPy hands the operands to its inner loop."""
     kinds = [type(x) if type(x) in (int, float) else np.asarray(x).dtype for x in map(sample, operands)]
-    signature = (*[None] * len(operands), None if dtype is None else np.dtype(dtype))
+    signature = (*[None] * len(operands), *[None if dtype is None else np.dtype(dtype)] * ufunc.nout)
     with asking_numpy():
-        return ufunc.resolve_dtypes((*kinds, None), signature=signature, casting=casting)[:-1]
+        types = ufunc.resolve_dtypes((*kinds, *[None] * ufunc.nout), signature=signature, casting=casting)
+    return types[: ufunc.nin]
 
 
 def _require_no_negative(trace: Any, exponent: Any, result: Any) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tensorlang import ops
-from tensorlang.ops.elementwise import operator_of
+from tensorlang.mathlib.table import function_of
 from tensorlang.tracing.refusals import unsupported
 
 FOLDS: dict[np.ufunc, Callable[..., Any]] = {
@@ -24,7 +24,7 @@ FOLDS: dict[np.ufunc, Callable[..., Any]] = {
 def implementation(ufunc: np.ufunc) -> Callable[..., Any]:
     if ufunc is np.positive:
         return lambda x: x.graph.value(x.node)
-    if (found := operator_of(ufunc)) is None:
+    if (found := function_of(ufunc)) is None:
         name = ufunc.__name__
         raise unsupported(f"np.{name}" if getattr(np, name, None) is ufunc else f"the ufunc {name}")
-    return found  # type: ignore[return-value]
+    return getattr(ops, found)  # type: ignore[no-any-return]

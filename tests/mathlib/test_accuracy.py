@@ -83,8 +83,9 @@ def test_round_arguments_give_round_results(dtype, target):
     whole = np.arange(-100, 101)
     assert result("exp2", whole) == (2.0**whole).tolist()
     assert result("log2", 2.0**whole) == result("cbrt", whole**3) == whole.tolist()
-    tens = range(309 if dtype == np.float64 else 39)
-    assert result("log10", [float(10**n) for n in tens]) == list(tens)
+    tens = range(-307, 309) if dtype == np.float64 else range(-37, 39)
+    assert result("log10", [float(f"1e{n}") for n in tens]) == list(tens)
+    assert result("gammaln", [1, 2]) == [0, 0] and result("erfc", [-7, 0, 28]) == [2, 1, 0]
     assert result("exp", [0]) == result("cos", [0]) == result("sin", [math.pi / 2]) == [1]
     assert result("tanh", [-30, 30]) == result("erf", [-7, 7]) == [-1, 1]
     assert result("sigmoid", [0, 50]) == [0.5, 1]
@@ -118,8 +119,12 @@ def pairs_of(dtype):
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
 def test_functions_of_two_arguments(dtype, target):
     x, y = pairs_of(dtype)
-    results = kernels.compute([tl.pow, tl.atan2], x, y, target=target)
-    references = (np.power, mpmath.power), (np.arctan2, lambda y, x: mpmath.atan2(y, x) if y else mpmath.pi)
+    results = kernels.compute([tl.hypot, tl.pow, tl.atan2], x, y, target=target)
+    references = (
+        (np.hypot, mpmath.hypot),
+        (np.power, mpmath.power),
+        (np.arctan2, lambda y, x: mpmath.atan2(y, x) if y else mpmath.pi),
+    )
     for found, (in_numpy, in_mpmath) in zip(results, references, strict=True):
         nearest = truth.in_float64(in_numpy, x, y)
         rest = truth.in_mpmath(in_mpmath, nearest, x, y) if dtype == np.float64 else 0.0
@@ -128,18 +133,37 @@ def test_functions_of_two_arguments(dtype, target):
 
 
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
-def test_logaddexp_is_accurate_beside_its_larger_argument(dtype):
+@pytest.mark.parametrize(("name", "base"), [("logaddexp", mpmath.e), ("logaddexp2", mpmath.mpf(2))])
+def test_a_sum_of_powers_is_accurate_unless_it_cancels(name, base, dtype):
+    def exactly(x, y):
+        gap = mpmath.fsub(min(x, y), max(x, y), exact=True)
+        return max(x, y) + mpmath.log1p(base ** max(gap, -2000)) / mpmath.log(base)
+
     x, y = pairs_of(dtype)
-    (found,) = kernels.compute([tl.logaddexp], x, y)
-    nearest = truth.in_float64(np.logaddexp, x, y)
+    (found,) = kernels.compute([getattr(tl, name)], x, y)
+    nearest = truth.in_float64(getattr(np, name), x, y)
+    rest = truth.in_mpmath(exactly, nearest, x, y) if dtype == np.float64 else 0.0
     cancels = (np.maximum(x, y) < 0) & (nearest > -1)
-    errors = truth.ulp_errors(
-        found, nearest, absolute=cancels * np.finfo("f8" if dtype == "f8" else "f4").eps
-    )
-    # An error in `x - y` is multiplied by it, where the larger argument is too small to hide that.
-    gap = np.nan_to_num(abs(truth.in_float64(np.subtract, x, y))).clip(0, 750)
-    is_exposed = abs(nearest) < 1
-    truth.assert_within(3.5, errors - is_exposed * gap, found, x, y, name="logaddexp")
+    absolute = cancels * 1.5 * np.finfo("f8" if dtype == "f8" else "f4").eps
+    truth.assert_within(3, truth.ulp_errors(found, nearest, rest, absolute), found, x, y, name=name)
+
+
+@on_each_target
+@pytest.mark.parametrize("dtype", FLOATS[:2], ids=str)
+def test_gammaln_beside_its_zeros_and_poles(dtype, target):
+    def sides(pole):
+        return [(pole + step * mpmath.mpf(10) ** -25, pole + step * 0.5) for step in (-1, 1)]
+
+    in_numpy, in_mpmath = truth.ESTIMATES["gammaln"]
+    with mpmath.workprec(120):
+        brackets = [each for pole in range(-20, -1) for each in sides(pole)][:-1]
+        zeros = [float(mpmath.findroot(in_mpmath, each, "bisect", verify=False)) for each in brackets]
+    centres = np.array([*zeros, 1, 2, -17.5, -33, -1e6], dtype)
+    x = (centres[:, None] + np.spacing(centres)[:, None] * np.arange(-3, 4)).astype(dtype).ravel()
+    found = kernel_of(dtype, target)(x)[list(truth.ESTIMATES).index("gammaln")]
+    nearest = np.where(x % 1, found.astype(float), truth.in_float64(in_numpy, x))  # SciPy is far off here
+    errors = truth.ulp_errors(found, nearest, truth.in_mpmath(in_mpmath, nearest, x))
+    truth.assert_within(3, errors, found, x, name="gammaln")
 
 
 @pytest.mark.parametrize("dtype", FLOATS[:2], ids=str)
@@ -213,7 +237,10 @@ def test_costs_follow_the_work():
     assert cost("sin", FLOAT32) < 40  # the reduction of huge arguments is rare
 
 
-@pytest.mark.parametrize("fit", derive_coefficients.FITS, ids=lambda fit: fit.name)
+QUICK_FITS = [fit for fit in derive_coefficients.FITS if "twice float64" not in fit.tolerances]
+
+
+@pytest.mark.parametrize("fit", QUICK_FITS, ids=lambda fit: fit.name)
 def test_the_script_derives_the_coefficients_in_use(fit):
     """float64's take longer, and come from the same code."""
     types = [name for name in fit.tolerances if name != "float64"] or ["float64"]

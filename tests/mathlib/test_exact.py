@@ -173,3 +173,48 @@ def test_narrow_floats_in_stages_parameters_and_reductions(dtype):
         total, folded = tl.build(what, [X, scale])(x, 0.5)
         truth.assert_same_bits(total, scaled.astype(float).sum(1).astype(dtype))
         truth.assert_same_bits(folded, np.add.accumulate(scaled, 1)[:, -1])
+
+
+@on_each_target
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_the_parts_and_neighbours_of_a_float(dtype, target):
+    rng = np.random.default_rng(8)
+    special = [grid.ravel() for grid in np.meshgrid(*[truth.special_values(dtype)] * 2)]
+    x, y = np.concatenate([special, truth.random_bits(rng, (2, 5000), dtype)], axis=1)
+    n = (rng.normal(0, 1, len(x)) * np.finfo(dtype).maxexp).astype(np.int64)
+    n[::50] <<= 40
+    formulas = [
+        lambda x, y, n: np.signbit(x),
+        lambda x, y, n: np.spacing(x),
+        lambda x, y, n: np.heaviside(x, y),
+        lambda x, y, n: np.ldexp(x, n),
+        lambda x, y, n: np.modf(x)[0],
+        lambda x, y, n: np.frexp(x)[0],
+        lambda x, y, n: np.where(np.isfinite(x), np.frexp(x)[1], 0),
+        lambda x, y, n: np.where(x == y, 0, np.nextafter(x, y)),  # which zero depends on NumPy's version
+    ]
+    for results in kernels.compute(formulas, x, y, n, target=target), kernels.evaluate(formulas, x, y, n):
+        for formula, found in zip(formulas, results, strict=True):
+            with np.errstate(all="ignore"):
+                truth.assert_same_bits(found, formula(x, y, n))
+
+
+def test_ldexp_takes_a_python_integer_and_no_float():
+    x = np.float32([1.5, -3])
+    for n in (3, -150, 2**70):
+        with np.errstate(over="ignore"):
+            truth.assert_same_bits(tl.ops.ldexp(x, n), np.ldexp(x, min(n, 999)))
+    with pytest.raises(tl.DefinitionError, match="exponent of ldexp is an integer"):
+        tl.ops.ldexp(x, 0.5)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int16", "int32", "uint32", "int64", "uint64"])
+def test_divisors_and_multiples(dtype):
+    rng, info = np.random.default_rng(9), np.iinfo(dtype)
+    pair = truth.random_bits(rng, (2, 4000), dtype) >> rng.integers(0, info.bits, 4000).astype(dtype)
+    ends = np.array([0, 1, 3, 6, info.min, info.max, info.max - 2, info.max // 2 + 2], dtype)
+    common = pair * rng.integers(0, 100, 4000).astype(dtype)
+    x, y = np.concatenate([pair, common, [grid.ravel() for grid in np.meshgrid(ends, ends)]], axis=1)
+    formulas = [np.gcd, np.lcm, lambda x, y: np.bitwise_count(x)]
+    for formula, found in zip(formulas, kernels.compute(formulas, x, y), strict=True):
+        truth.assert_same_bits(found, formula(x, y))

@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 
 import tensorlang as tl
-from tensorlang.mathlib.table import TABLE, TypeRule
+from tensorlang.mathlib.table import NAMES, PAIRS, TABLE, TypeRule, function_of
 from tests.mathlib import kernels, truth
 from tests.onnx.models import model
 
 UFUNCS = {name: row.ufunc for name, row in TABLE.items() if isinstance(row.ufunc, np.ufunc)}
-ON_FLOATS = [name for name, ufunc in UFUNCS.items() if any(each[0] == "f" for each in ufunc.types)]
+ON_FLOATS = [name for name, ufunc in UFUNCS.items() if {"f->", "ff-"} & {each[:3] for each in ufunc.types}]
 IN_ONNX = {
     **{
         name: name.title()
@@ -43,8 +43,8 @@ def operands(name, pair):
     return pair[: len(TABLE[name].parameters)]
 
 
-def by_each_name(function_of, names, *pair):
-    return tuple(function_of(name)(*operands(name, pair)) for name in names)
+def by_each_name(look_up, names, *pair):
+    return tuple(look_up(name)(*operands(name, pair)) for name in names)
 
 
 @pytest.fixture(scope="module", params=["float16", "float32", "float64"])
@@ -95,7 +95,8 @@ def test_each_ufunc_gives_numpys_type_and_value(dtype):
     values = np.array([1, 2, 3, 7, 100, -1, -2, -7, -128, 0]).astype(dtype)
     x, y = (grid.ravel() for grid in np.meshgrid(values, values))
     for name, ufunc in UFUNCS.items():
-        pair = operands(name, (x, abs(y % 5).astype(dtype) if name == "pow" else y))
+        second = y.astype("int64") if (name, dtype) == ("ldexp", "uint64") else y  # we take either
+        pair = operands(name, (x, abs(y % 5).astype(dtype) if name == "pow" else second))
         try:
             with np.errstate(all="ignore"):
                 expected = ufunc(*pair)
@@ -110,13 +111,57 @@ def test_each_ufunc_gives_numpys_type_and_value(dtype):
 
 
 def test_each_row_is_a_function_and_an_operator():
-    for name, row in TABLE.items():
+    for name in NAMES.keys() & TABLE.keys():
+        row = TABLE[name]
         function, operator = getattr(tl, name), getattr(tl.ops, name)
         assert (function.__name__, tuple(inspect.signature(function).parameters)) == (name, row.parameters)
         assert function.__doc__
         assert bool(row.doc) == (row.type_rule is not TypeRule.COMPOSED)
         assert operator.function is function
         assert pickle.loads(pickle.dumps((function, operator))) == (function, operator)
+
+
+def test_each_ufunc_of_numpy_has_each_of_its_names():
+    for name, ufunc in vars(np).items():
+        if isinstance(ufunc, np.ufunc) and name != "isnat":
+            assert getattr(tl.ops, name) is getattr(tl.ops, function_of(ufunc))
+            assert ufunc.signature or getattr(tl, name) is getattr(tl.ops, name).function
+
+
+@pytest.mark.parametrize("name", PAIRS)
+def test_a_function_of_two_results_by_every_route(name):
+    ufunc, operator = getattr(np, name), pickle.loads(pickle.dumps(getattr(tl.ops, name)))
+    given = (np.float32([-7.5, 0.25, 12, -0.0]), np.float32([2, 3, -5, 1]))[: ufunc.nin]
+    expected = ufunc(*given)
+
+    def in_place(*arrays):
+        first = arrays[0] * 1
+        return ufunc(first, *arrays[1:], out=(first, None))
+
+    first = given[0].copy()
+    for found in (
+        kernels.evaluate([lambda *x, n=n: ufunc(*x)[n] for n in (0, 1)], *given),
+        tl.evaluate(ufunc(*map(tl.Constant, given))),
+        operator(*given),
+        operator(first, *given[1:], out=(first, np.empty_like(expected[1]))),
+        tl.jit(in_place)(*given),
+    ):
+        assert_same([0, 1], found, expected)
+    with pytest.raises(tl.ArgumentError, match="out= takes two arrays"):
+        operator(*given, out=first)
+
+
+@pytest.mark.parametrize(
+    ("name", "shapes"),
+    [("vecdot", [(2, 1, 4), (3, 4)]), ("matvec", [(3, 4), (2, 4)]), ("vecmat", [(4,), (2, 4, 3)])],
+)
+def test_the_contractions_among_the_ufuncs(name, shapes):
+    ufunc = getattr(np, name, None) or pytest.skip("NumPy has it from 2.2 on")
+    a, b = (np.random.default_rng(1).integers(-9, 9, shape).astype("f4") for shape in shapes)
+    for found in getattr(tl.ops, name)(a, b), tl.jit(lambda a, b: ufunc(a, b))(a, b):
+        np.testing.assert_array_equal(found, ufunc(a, b), strict=True)
+    with pytest.raises(tl.ArgumentError, match="the inner sizes"):
+        getattr(tl.ops, name)(a[..., :3], b)
 
 
 def test_arguments_go_by_name_too():

@@ -6,6 +6,7 @@ import math
 import ml_dtypes
 import mpmath
 import numpy as np
+import scipy.special
 
 from tensorlang import QuantizedArray
 
@@ -14,6 +15,12 @@ NARROW = [np.dtype(np.float16), BFLOAT16]
 GELU_ABSOLUTE = 5e-7
 
 _erf, _erfc = (np.vectorize(f, [float]) for f in (math.erf, math.erfc))
+
+
+def _gammaln(x):
+    """SciPy's overflows for a subnormal number."""
+    return np.where(abs(x) < 1e-300, -np.log(abs(x)), scipy.special.gammaln(x))
+
 
 # Each estimate in NumPy's float64, and in mpmath.
 ESTIMATES = {
@@ -38,6 +45,8 @@ ESTIMATES = {
     "tanh": (np.tanh, mpmath.tanh),
     "sigmoid": (lambda x: np.exp(-np.logaddexp(0, -x)), lambda x: 1 / (1 + mpmath.exp(-x))),
     "erf": (_erf, mpmath.erf),
+    "erfc": (_erfc, mpmath.erfc),
+    "gammaln": (_gammaln, lambda x: mpmath.re(mpmath.loggamma(x))),
     "gelu": (lambda x: 0.5 * x * _erfc(-x / math.sqrt(2)), lambda x: x * mpmath.ncdf(min(x, 99))),
     "rsqrt": (lambda x: 1 / np.sqrt(x), lambda x: 1 / mpmath.sqrt(x)),
     "cbrt": (np.cbrt, lambda x: mpmath.sign(x) * mpmath.cbrt(abs(x))),
@@ -48,7 +57,7 @@ ESTIMATES = {
 
 def bound(name, dtype):
     """In ULP."""
-    return 1 if np.dtype(dtype).itemsize == 2 else {"exp": 2, "log": 2, "gelu": 4}.get(name, 3.5)
+    return 1 if np.dtype(dtype).itemsize == 2 else {"exp": 2, "log": 2, "gelu": 4}.get(name, 3)
 
 
 def in_float64(function, *arrays):
