@@ -18,6 +18,7 @@ from benchmarks.definitions import define
 from benchmarks.harness import data
 from benchmarks.harness.contenders import Entry
 from benchmarks.harness.job import Array, Call, Job, ufunc_call
+from benchmarks.references import values
 from benchmarks.schedules import schedule
 from benchmarks.workloads import FAST_MATH, QUANTUM, ZERO_POINTS
 from tensorlang.runtime.support import get_num_threads, take_peak_scratch
@@ -74,6 +75,18 @@ def operator(job: Job) -> Call:
         return tl.QuantizedArray(array, getattr(tl, dtype)(QUANTUM, ZERO_POINTS[dtype]))
 
     return _with_scratch(ufunc_call(getattr(tl.ops, job.workload.op), [typed(job.inputs[0])], typed(job.out)))
+
+
+def on_values(job: Job) -> Call:
+    name, out = str(job.workload.options["name"]), job.out
+    if job.workload.op == "random":
+        seed, draw = tl.Placeholder((), "int64"), getattr(tl.random, name)
+        kernel = tl.build(tl.Compute(out.shape, lambda i: draw(seed, i, dtype=out.dtype)))
+        return Call(lambda: kernel(0, out=out), lambda _: values.levels(name, out))
+    if name in values.FORMULAS or name == "matmul":
+        tensors = [tl.Placeholder(x.shape, x.dtype) for x in job.inputs]
+        return Call(ufunc_call(tl.build(values.function(name)(*tensors), tensors), job.inputs, out))
+    return values.filling(getattr(tl.ops, name), job)
 
 
 def time_build(entry: Entry) -> float:

@@ -56,6 +56,8 @@ def make_inputs(workload: Workload) -> list[Array]:
             return _photo(operand, rng)
         if operand.pattern == "offsets":
             return np.linspace(*operand.span, *operand.shape).round().astype(storage(operand))
+        if storage(operand).kind == "c":
+            return _stored(rng.standard_normal((*operand.shape, 2)).view(np.complex128)[..., 0], operand)
         if operand.span is None:
             return _stored(rng.standard_normal(operand.shape, np.float32), operand)
         if storage(operand).kind in "iu" and operand.dtype not in ZERO_POINTS:
@@ -94,7 +96,9 @@ def _exact(stored: Array, operand: Operand) -> Array:
     """The values in a type that is wide enough for the reference."""
     if operand.dtype in ZERO_POINTS:
         return (stored.astype(np.float64) - ZERO_POINTS[operand.dtype]) * QUANTUM
-    return stored.astype(np.int32 if stored.dtype.kind in "iu" else np.float64)
+    return stored.astype(
+        {"i": np.int32, "u": np.int32, "c": np.complex128}.get(stored.dtype.kind, np.float64)
+    )
 
 
 def _iir_blur(image: Array) -> Array:

@@ -14,12 +14,14 @@ from benchmarks.suites import (
     spellings,
     tuning,
     unseen,
+    values,
 )
 from benchmarks.suites.cases import CaseSuite
 
 SUITES = {
     "scheduled": scheduled,
     "math": math,
+    "values": values,
     "auto": auto,
     "matmul": matmul,
     "unseen": unseen,
