@@ -111,12 +111,18 @@ def _floor_divide(out: Writer, dtype: DType, a: Value, b: Value) -> Value:
 
 
 def _truncated_quotient(out: Writer, dtype: DType, a: Value, b: Value, by_constant: bool) -> Value:
-    if a.lanes == 1 or by_constant or dtype.bits == 64:
-        return out.op("sdiv" if dtype.is_signed else "udiv", a, b)
+    exactly = "sdiv" if dtype.is_signed else "udiv"
+    if a.lanes == 1 or by_constant or (dtype.bits == 64 and "avx512dq" not in out.target.features):
+        return out.op(exactly, a, b)
     # No CPU here divides vectors of integers, but a float with bits to spare has the same whole part.
     real = "float" if dtype.bits <= 16 else "double"
-    a, b = (out.convert("sitofp" if dtype.is_signed else "uitofp", value, real) for value in (a, b))
-    return _truncate(out, out.op("fdiv", a, b), dtype)
+    x, y = (out.convert("sitofp" if dtype.is_signed else "uitofp", value, real) for value in (a, b))
+    quotient, before = _truncate(out, out.op("fdiv", x, y), dtype), out.block
+    if dtype.bits < 64:
+        return quotient
+    with out.when(out.any_lane(out.compare("ogt", out.intrinsic("fabs", x), 2.0**52)), unlikely=True):
+        long, inside = out.op(exactly, a, b), out.block
+    return out.value(f"phi {a.type} [{quotient.text}, %{before}], [{long.text}, %{inside}]", *a[1:3])
 
 
 def _remainder(out: Writer, dtype: DType, a: Value, b: Value) -> Value:
