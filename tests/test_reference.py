@@ -14,7 +14,7 @@ from tensorlang.kernel import Kernel
 from tensorlang.schedule.stage import Stage
 
 TEXT = (Path(__file__).parent.parent / "docs" / "reference.md").read_text(encoding="utf-8")
-MODULES = {"tl": tl, "tl.ops": tl.ops, "tl.passes": tl.passes, "tl.onnx": tl.onnx}
+MODULES = {"tl": tl, "tl.ops": tl.ops, "tl.passes": tl.passes, "tl.onnx": tl.onnx, "tl.random": tl.random}
 CLASSES = {
     "s": tl.Schedule,
     "stage": Stage,

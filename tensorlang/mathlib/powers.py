@@ -50,7 +50,7 @@ def _cube_root(context: MathContext, size: Lane) -> Lane:
     dropped = size.dtype.bits - 32
     high = (size.view(layout.unsigned) >> dropped).astype(UINT32)
     third = high // 3 if dropped else (high >> 16) * 0x5555
-    guess = round((layout.bias * 4 / 3 - 0.066) * 2 ** (layout.fraction_bits - dropped)) - third
+    guess: Lane = round((layout.bias * 4 / 3 - 0.066) * 2 ** (layout.fraction_bits - dropped)) - third
     inverse = (guess.astype(layout.unsigned) << dropped).view(size.dtype)
     for terms in (3, 1) if size.dtype == FLOAT64 else (3,):  # of the series for (1 - miss) ** (-1/3)
         miss = muladd(-(size * inverse), inverse * inverse, 1)

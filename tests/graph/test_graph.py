@@ -37,8 +37,8 @@ def test_numpy_on_a_value_records_or_is_refused():
     x, array = tl.Graph().input(3), normal(3)
     values = np.exp(x), array**x, array @ x, array / x, np.float32(2) - x, array < x
     assert [value.node.op for value in values] == ["exp", "pow", "matmul", "divide", "subtract", "less"]
-    with pytest.raises(tl.DefinitionError, match=r"np\.frexp"):
-        np.frexp(x)
+    with pytest.raises(tl.DefinitionError, match=r"np\.isnat"):
+        np.isnat(x)
     with pytest.raises(tl.DefinitionError, match="a = a"):
         array += x
     with pytest.raises(tl.DefinitionError, match="never changes"):

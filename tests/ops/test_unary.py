@@ -135,11 +135,11 @@ def test_a_clip_at_zero_of_eight_bits():
 @pytest.mark.parametrize("dtype", ["bool", "int8", "uint16", "int32", "int64", "float64"])
 def test_other_types_follow_numpy(dtype):
     X = tl.Placeholder(3, dtype)
-    for name in [name for name in tl.ops.__all__ if getattr(getattr(np, name, None), "nin", 0) == 1]:
+    for name in [name for name in tl.ops.__all__ if getattr(getattr(np, name, None), "nargs", 0) == 2]:
         try:
             wanted = getattr(np, name)(np.ones(3, dtype)).dtype
         except TypeError:
-            with pytest.raises(tl.DefinitionError, match=name):
+            with pytest.raises(tl.DefinitionError, match=getattr(tl.ops, name).name):
                 getattr(tl.ops, name)(X)
         else:
             assert getattr(tl.ops, name)(X).dtype == wanted, name

@@ -76,7 +76,7 @@ def test_writes_reach_every_alias(statements):
     [
         ("np.sort(x)", "does not support np.sort"),
         ("np.linalg.inv(x)", "does not support np.linalg.inv"),
-        ("np.spacing(x)", "does not support np.spacing"),
+        ("np.isnat(x)", "does not support np.isnat"),
         ("x.nonzero()", r"attribute \.nonzero"),
         ("np.sum(x, where=x > 0)", "np.sum .*'where'"),
         ("np.exp(x, where=x > 0)", "np.exp with where="),
