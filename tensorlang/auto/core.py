@@ -10,6 +10,7 @@ from typing import NamedTuple
 from tensorlang.auto import machine
 from tensorlang.auto.summary import Access, Dimension, Role, Summary
 from tensorlang.ir.expr import Buffer, Var
+from tensorlang.lowering.gathers import Windows, windows_for
 
 _WIDEST_INTERLEAVE = 7
 _SHARED_ROWS, _SEPARATE_ROWS = 0.07, 0.25
@@ -155,6 +156,7 @@ class _Pricer:
             return 0
         loads = (access for access in summary.accesses if not access.axes.isdisjoint(self.along))
         is_shared = any(access.copies(rows) < access.count * math.prod(rows.values()) for access in loads)
+        is_shared |= any(axes & self.along and axes.isdisjoint(rows) for axes in summary.operations.counts)
         return _SHARED_ROWS if is_shared else _SEPARATE_ROWS
 
     def _latency(self, size: float) -> float:
@@ -213,11 +215,13 @@ class _Pricer:
     def _moving(self, access: Access) -> list[Dimension]:
         return [each for each in access.dimensions if not self.along.isdisjoint(each.subscript.axes)]
 
-    def _resamples(self, access: Access) -> bool:
-        """Whether one subscript follows the vector's axis by a scale, so that lanes read near each other."""
+    def _windows(self, access: Access, run: int) -> Windows | None:
+        """If one subscript follows the vector's axis by a scale, so that lanes read near each other."""
         moving = [n for n, each in enumerate(access.dimensions) if self.along & each.subscript.axes]
+        if len(moving) > 1 or access.loads[0].indices[moving[0]].reads_memory:
+            return None
         pixel = math.prod(each.size for each in access.dimensions[moving[0] + 1 :]) * access.itemsize
-        return len(moving) == 1 and pixel <= 4 and not access.loads[0].indices[moving[0]].reads_memory
+        return windows_for(self.tile.lanes, pixel, run * access.itemsize, self.target)
 
     def _is_worth_packing(self, access: Access) -> bool:
         """A copy transposes each element once, and gathers would for each use."""
@@ -268,9 +272,14 @@ class _Pricer:
         if not self.along.isdisjoint(access.irregular):
             if self.target.shuffles_bytes and tile.lanes >= 16 and access.bytes == 256 and itemsize == 1:
                 return 0, 30 * self.registers(1)  # as codegen/byte_shuffles.py does it
-            if self.target.shuffles_bytes and tile.lanes % 4 == 0 and self._resamples(access):
-                return tile.lanes / 4, tile.lanes / 2
-            return gathered[0], gathered[1] * (1.5 if self.summary.ragged.isdisjoint(self.along) else 4)
+            if not self.summary.ragged.isdisjoint(self.along):
+                return gathered[0], gathered[1] * 4
+            run = math.prod(n for a, n in tile.unrolled.items() if access.strides.get(a) == 1)
+            run = min(run * access.dimensions[-1].offsets, max(_SHUFFLE_BYTES // itemsize, 1))
+            if windows := self._windows(access, run):  # as lowering/gathers.py serves them
+                loads = tile.lanes / windows.lanes
+                return loads / run, loads / run + self.registers(4)
+            return gathered[0] / run, gathered[1] * 1.5 / run + self.registers(4) * (run > 1)
         if not self.summary.ragged.isdisjoint(self.along):  # each row ends under a mask
             return 2 * registers, 4 * registers
         if not self.along.isdisjoint(access.uneven):
@@ -287,7 +296,9 @@ class _Pricer:
         if abs(stride) <= _WIDEST_INTERLEAVE and (
             beside == abs(stride) or (not access.is_store and abs(stride) * itemsize <= 16)
         ):
-            return registers * abs(stride) / beside, registers * abs(stride) * (1 if itemsize >= 4 else 1.3)
+            # Reads that leave gaps in a long period share none of their shuffles.
+            each = 1 if itemsize >= 4 else 1.3 if beside == abs(stride) or abs(stride) <= 4 else 3
+            return registers * abs(stride) / beside, registers * abs(stride) * each
         side = min(1 << int(beside).bit_length() - 1, _SHUFFLE_BYTES // itemsize)
         if (
             side > 1

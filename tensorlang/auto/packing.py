@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Iterator
 from typing import cast
 
 from tensorlang.auto.core import Tile
@@ -13,6 +13,7 @@ from tensorlang.auto.summary import Summary, summarize
 from tensorlang.auto.traffic import Passes
 from tensorlang.ir.expr import Buffer, Load, Var
 from tensorlang.ir.linear import Linear
+from tensorlang.ir.traverse import postorder
 from tensorlang.lang.expression import Variable
 from tensorlang.lang.tensor import Tensor
 from tensorlang.lowering.inline import inlined_body
@@ -36,7 +37,7 @@ def pack_operands(
         is_inside = any(schedule.stages.get(each) in members for each in _sources(schedule, read.buffer))
         if has_other_readers and is_inside:
             continue
-        copy = schedule[schedule.cache_read(Tensor(read.buffer), stage)]
+        copy = schedule[schedule.cache_read(Tensor(read.buffer), _readers(stage, read.buffer))]
         inside = [*draft.fixed, *shaped.passes * (not is_shared)]
         is_once = has_other_readers or (not is_inside and (is_shared or buffer in passes.hoisted))
         if buffer in setting.constants and read.buffer in setting.constants:
@@ -53,6 +54,25 @@ def pack_operands(
             copy.compute_at(stage.compute_level.stage, Variable(stage.compute_level.loop))
         width = 0 if axis in summary.reduced else tile.lanes if axis in tile.along else tile.unrolled[axis]
         _shape_copy(copy, summary, read, axis, width)
+
+
+def _readers(stage: Stage, buffer: Buffer) -> list[Stage]:
+    """With the stages that are inlined into it alone, if they read the buffer beside it."""
+    schedule = cast(Schedule, stage.schedule)
+
+    def inlined_into(stages: Iterable[Stage]) -> Iterator[Stage]:
+        return postorder(stages, lambda each: [p for p in schedule.producers(each) if p.inlined])
+
+    own = [each for each in inlined_into([stage]) if each is not stage and buffer in each.body.reads]
+    if not own or buffer not in stage.body.reads:
+        return [stage]
+    shared = set(
+        inlined_into(each for each in schedule.all_stages() if each is not stage and not each.inlined)
+    )
+    return [
+        stage,
+        *(each for each in own if each not in shared and each.body.buffers[0] not in stage.hoisted),
+    ]
 
 
 def _sources(schedule: Schedule, buffer: Buffer) -> list[Buffer]:

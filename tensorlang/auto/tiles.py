@@ -206,6 +206,8 @@ def _larger_tiles(summary: Summary, least: Tile, widths: list[int]) -> Iterator[
     if not is_loop:
         widths = [n for n in widths if (n // widths[0]).bit_count() == 1]
     yield from (least._replace(lanes=lanes) for lanes in widths[1:])
+    if summary.body.ends_early and along and along[-1] in summary.reduced:
+        return  # rows that go together wait for the last to be decided
     copies = math.prod(n for axis, n in least.unrolled.items() if axis in summary.elements)
     for axis, lanes in itertools.product(_row_axes(summary, least), widths):
         is_transposed = any(
