@@ -1,4 +1,4 @@
-"""Give one loop nest to independent maps of one shape that read the same tensor."""
+"""Give one loop nest to maps of one shape that read the same tensor, or each other."""
 
 from __future__ import annotations
 
@@ -36,6 +36,6 @@ def _may_join(leader: Stage, stage: Stage) -> bool:
     is_plain = not (a.reduction or a.sweep or b.reduction or b.sweep or stage.inlined)
     is_alike = a.shape == b.shape and not _sources(leader).isdisjoint(_sources(stage))
     has_room = len(a.buffers) < _MOST_SIBLINGS
-    return (
-        is_plain and is_alike and has_room and leader not in upstream(stage) and stage not in upstream(leader)
-    )
+    if not (is_plain and is_alike and has_room) or stage in upstream(leader):
+        return False
+    return not stage.waits_for(leader) if stage.is_output else leader not in upstream(stage)

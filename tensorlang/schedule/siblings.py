@@ -1,9 +1,9 @@
-"""Join the bodies of two independent stages, so that they share their loops."""
+"""Join the bodies of two stages, so that they share their loops."""
 
 from __future__ import annotations
 
 from tensorlang.errors import ScheduleError
-from tensorlang.ir.expr import Combiner, Reduction, Var
+from tensorlang.ir.expr import Combiner, Load, Reduction, Var
 from tensorlang.ir.printer import label, show_shape
 from tensorlang.ir.traverse import rewrite
 from tensorlang.schedule.body import Body
@@ -19,6 +19,13 @@ def check_same_domain(first: Body, second: Body, refusal: str) -> None:
         raise ScheduleError(f"{refusal}: only one of them is a part of that step of a recurrence.")
 
 
+def reads_own_index(reader: Body, producer: Body) -> bool:
+    """Whether both are plain maps, and each element of one reads only that element of the other."""
+    is_plain = not any(body.reduction or body.previous or body.targets for body in (reader, producer))
+    reads = (load for load in reader.loads if load.buffer in producer.buffers)
+    return is_plain and all(load.indices == reader.axes for load in reads)
+
+
 def merge_bodies(first: Body, second: Body, refusal: str) -> tuple[Body, dict[Var, Var]]:
     """One body with the buffers of both, and the axis of it that each axis of the second has become."""
     renamed = dict(zip(second.axes, first.axes, strict=True))
@@ -28,6 +35,10 @@ def merge_bodies(first: Body, second: Body, refusal: str) -> tuple[Body, dict[Va
         renamed.update(zip(second.reduce_axes, taken, strict=True))
     second = second.map(
         lambda value: rewrite(value, lambda n: renamed.get(n, n) if isinstance(n, Var) else n)
+    )
+    own = dict(zip(first.buffers, first.values, strict=True))
+    second = second.map(
+        lambda value: rewrite(value, lambda n: own.get(n.buffer, n) if isinstance(n, Load) else n)
     )
     if (a := first.reduction) and (b := second.reduction):
         if (a.extents, a.condition, a.combiner.associative) != (

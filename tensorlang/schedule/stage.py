@@ -23,7 +23,7 @@ from tensorlang.schedule.gather import as_gather
 from tensorlang.schedule.layout import StorageDim, parse_layout
 from tensorlang.schedule.legality import check_loops, check_specialization, check_width, listed
 from tensorlang.schedule.loops import Loops
-from tensorlang.schedule.siblings import check_same_domain, merge_bodies
+from tensorlang.schedule.siblings import check_same_domain, merge_bodies, reads_own_index
 from tensorlang.schedule.stage_graph import StageGraph, StageNode
 from tensorlang.schedule.steps import recorded
 
@@ -208,7 +208,7 @@ class Stage(StageNode):
 
     @recorded
     def compute_with(self, sibling: Stage | Tensor) -> Stage:
-        """Compute it in the loops of an independent stage of the same shape, which both then share."""
+        """Compute it in the loops of a stage of the same shape, which both then share."""
         schedule, leader = self.schedule, self.schedule[sibling]
         refusal = f"cannot compute {self.name} with {leader.name}"
         self._check_can_follow(leader, refusal)
@@ -360,9 +360,16 @@ class Stage(StageNode):
             )
         return LoopLevel(consumer, consumer.loop(axis))
 
+    def waits_for(self, other: Stage) -> bool:
+        """Whether it needs more of the other than the element at its own index."""
+        schedule = self.schedule
+        if any(each is not other and schedule.depends_on(each, other) for each in schedule.producers(self)):
+            return True
+        return other in schedule.producers(self) and not reads_own_index(self.body, other.body)
+
     def _check_can_follow(self, leader: Stage, refusal: str) -> None:
         schedule = self.schedule
-        if leader is self or schedule.depends_on(self, leader) or schedule.depends_on(leader, self):
+        if leader is self or schedule.depends_on(leader, self) or self.waits_for(leader):
             raise ScheduleError(
                 f"{refusal}: one needs the other. Use compute_at for a producer and its reader."
             )

@@ -88,7 +88,7 @@ class Steps:
             for other in s.all_stages()
             if other.body.shape == body.shape
             and stage not in s.upstream(other)
-            and other not in s.upstream(stage)
+            and not stage.waits_for(other)
         ]
         if (
             siblings

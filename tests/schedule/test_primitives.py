@@ -219,3 +219,19 @@ def test_a_schedule_lists_the_tensors_that_have_stages():
     assert P in s and A not in s
     with pytest.raises(tl.DefinitionError, match="A_cache belongs to a schedule"):
         tl.evaluate(cache)
+
+
+def test_a_stage_may_share_the_loops_of_one_that_it_reads_at_its_own_index():
+    X = tl.Placeholder(20, "float16", name="X")
+    speed = tl.Compute(20, lambda i: X[i] / 3, name="speed")
+    height = tl.Compute(20, lambda j: X[j] + speed[j], name="height")
+    s = tl.Schedule([height, speed])
+    s[height].compute_with(speed)
+    assert str(tl.lower(s)).count(" for (") == 1 and "compute_with" in str(tl.autoschedule([height, speed]))
+    x = np.arange(20, dtype=np.float16)
+    np.testing.assert_array_equal(tl.build(s)(x), [x + x / 3, x / 3])
+
+    halved = tl.Compute(20, lambda i: speed[i] / 2)
+    for reader in (tl.Compute(20, lambda i: speed[19 - i]), tl.Compute(20, lambda i: speed[i] + halved[i])):
+        with pytest.raises(tl.ScheduleError, match="one needs the other"):
+            tl.Schedule([reader, speed])[reader].compute_with(speed)
