@@ -107,7 +107,13 @@ def _split_row(loop: For, known: Simplifier, sample: _Sample, edges: int) -> Stm
     elements = For(row.element, make.ZERO, row.count, LoopKind.SERIAL, row.one_element(row.body))
     middle = _Sample(sample | typical_tap_counts(row)).inside(elements)
     inside = known.inside(row.element, make.ZERO, row.count)
-    forms = _steady_conditions(elements, inside, middle, frozenset(each.var for each in taps(row)))
+    tap_loops = frozenset(each.var for each in taps(row))
+    forms = _steady_conditions(elements, inside, middle, tap_loops)
+    plain = [form for form in forms if form.slope(row.element)]
+    if plain and plain != forms:  # a clamp of a clamp is plain once the inner one is gone
+        steady = inside.assuming(make.all_of(make.ge(form.expr(), 0) for form in plain))
+        rest = elements.replace(body=steady.statement(elements.body))
+        forms = plain + _steady_conditions(rest, steady, middle, tap_loops)
     return split_borders(
         row, forms, known, bool(edges), lambda part: _partition(part, known, sample, edges, None)
     )
