@@ -83,7 +83,7 @@ def _fetch(placed: Placed, buffer: Buffer, distance: int) -> None:
         loops is reducing or not reducing
     )
     is_bounded = not any(each.subscript.wraps or each.subscript.irregular for each in accesses[0].dimensions)
-    is_light = not accesses[0].borders and tile.lanes * buffer.dtype.itemsize <= 4 * CACHE_LINE
+    is_light = not accesses[0].borders and tile.lanes * buffer.dtype.itemsize <= 8 * CACHE_LINE
     if is_last and is_bounded and is_light and accesses[0].strides.get(tile.along[0]) == 1:
         stage.prefetch(
             Tensor(buffer), loops[-1].handle, math.ceil(distance / buffer.dtype.itemsize / tile.lanes)
