@@ -27,7 +27,7 @@ def simplify(what: Simplified) -> Simplified:
         return dataclasses.replace(what, body=simplify(what.body))
     if isinstance(what, Stmt):
         return simplify_algebra(simplify_indices(what))
-    if not isinstance(cast(object, what), Element | int | float):
+    if not isinstance(cast(object, what), Element | int | float | complex):
         raise ArgumentError(
             f"simplify takes an expression, a statement or a lowered function, found {type(what).__name__}."
         )

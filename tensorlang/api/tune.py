@@ -126,7 +126,7 @@ class _Search:
         self.hints = {var.name: size for var, size in bound.items() if var in plain.sizes()}
         self.results = plain.results
         reductions = [stage.body.reduction for stage in plain.all_stages() if stage.body.reduction]
-        self.may_round = fast_math or any(start.dtype.is_float for r in reductions for start in r.initial)
+        self.may_round = fast_math or any(start.dtype.is_inexact for r in reductions for start in r.initial)
         self.choices = Choices()
         self.best = choose_steps(plain, self.hints, host_target(), self.choices)
         self.speedup = 1.0
@@ -166,8 +166,9 @@ class _Search:
         """Exactly, unless a schedule is free to round differently."""
         if expected.dtype.kind in "biu":
             return bool(np.array_equal(found, expected))
-        slack = float(np.spacing(expected.dtype.type(1))) ** 0.5 / 4 * self.may_round
-        found, expected = found.astype(np.float64), expected.astype(np.float64)
+        slack = float(np.spacing(expected.dtype.type(1).real)) ** 0.5 / 4 * self.may_round
+        wide = np.complex128 if expected.dtype.kind == "c" else np.float64
+        found, expected = found.astype(wide), expected.astype(wide)
         scale = np.abs(expected[np.isfinite(expected)]).max(initial=0)
         return bool(np.allclose(found, expected, rtol=0, atol=slack * scale, equal_nan=True))
 

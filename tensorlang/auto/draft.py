@@ -87,7 +87,7 @@ class Draft:
     def in_runs(self, loops: list[Loop], runs: tuple[int, ...] = RUNS) -> list[Loop]:
         """Split a float sum's loops so that each accumulator takes a short run of terms."""
         reduction = self.stage.body.reduction
-        if not (reduction and reduction.combiner.name == "sum" and reduction.initial[0].dtype.is_float):
+        if not (reduction and reduction.combiner.name == "sum" and reduction.initial[0].dtype.is_inexact):
             return loops
         inner: list[Loop] = []
         terms, limits = 1, list(runs)

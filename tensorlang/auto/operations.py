@@ -30,7 +30,7 @@ from tensorlang.ir.traverse import postorder
 from tensorlang.ir.types import BOOL, INDEX, INT64, DType
 from tensorlang.lowering.inline import combined
 from tensorlang.lowering.narrow_storage import is_storage_for
-from tensorlang.mathlib.cost import cost
+from tensorlang.mathlib.cost import complex_cost, cost
 from tensorlang.schedule.body import Body
 from tensorlang.target import Target
 
@@ -187,6 +187,8 @@ def _fused_product(node: Expr, target: Target) -> Expr | None:
 
 def _instructions(node: Expr) -> float:
     match node:
+        case Binary(op, a) if a.dtype.is_complex:
+            return complex_cost(op, a.dtype)
         case Binary(Op.DIV, _, Float(number)) if abs(number).hex().startswith("0x1.0000000000000"):
             return 1
         case Binary(Op.FLOORDIV | Op.MOD, _, Int(number)):
@@ -197,7 +199,7 @@ def _instructions(node: Expr) -> float:
             return 3 * _SLOW
         case Binary(Op.MIN | Op.MAX, a, b) if node.dtype.is_float:
             return 1 if isinstance(a, Float) or isinstance(b, Float) else 2  # NaNs take another
-        case Call("muladd"):
+        case Call("muladd") if not node.dtype.is_complex:
             return 1
         case Call(name, args):
             return cost(name, args[0].dtype, args[-1] if isinstance(args[-1], Float) else None)
@@ -211,7 +213,7 @@ def _instructions(node: Expr) -> float:
 
 
 def _latency(node: Expr, count: float) -> float:
-    is_float = node.dtype.is_float or (isinstance(node, Binary) and node.op is Op.MUL)
+    is_float = node.dtype.is_inexact or (isinstance(node, Binary) and node.op is Op.MUL)
     if isinstance(node, Call) and count > _SLOW:
         return count * _SERIAL_SHARE * LATENCY
     return min(count, 3) * (LATENCY if is_float and not isinstance(node, Select) else 1)

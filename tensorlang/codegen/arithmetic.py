@@ -134,7 +134,8 @@ def _remainder(out: Writer, dtype: DType, a: Value, b: Value) -> Value:
 
 def call(out: Writer, name: str, dtype: DType, arguments: Sequence[Value]) -> Value:
     a, *others = out.broadcast(*arguments)
-    assert a.is_float == dtype.is_float and not dtype.is_quantized, f"{name} on {dtype} was not expanded"
+    is_own = a.is_float == dtype.is_float or name in ("real", "imag", "complex")
+    assert is_own and not dtype.is_quantized, f"{name} on {dtype} was not expanded"
     if name == "muladd" and dtype.is_float and out.target.has_fma:
         name = "fma"
     match name:
@@ -144,6 +145,14 @@ def call(out: Writer, name: str, dtype: DType, arguments: Sequence[Value]) -> Va
             return binary(out, Op.ADD, dtype, binary(out, Op.MUL, dtype, a, others[0]), others[1])
         case "negative":
             return out.value(f"fneg {a}", a.element, a.lanes) if a.is_float else out.op("sub", a.like(0), a)
+        case "real" | "imag":
+            parts = out.reinterpret(a, register_type(dtype), 2 * a.lanes)
+            return shuffle(out, [parts], range(name == "imag", parts.lanes, 2))
+        case "complex":
+            parts = shuffle(
+                out, [a, *others], [lane + side for lane in range(a.lanes) for side in (0, a.lanes)]
+            )
+            return out.reinterpret(parts, register_type(dtype), a.lanes)
         case "fmod":
             return out.op("frem", a, others[0])
         case "invert":
@@ -218,7 +227,16 @@ def view(out: Writer, a: Value, source: DType, dtype: DType) -> Value:
     return out.convert("zext" if source == BOOL else "bitcast", a, register_type(dtype))
 
 
+def in_words(out: Writer, a: Value) -> Value:
+    return out.reinterpret(a, "i64", 2 * a.lanes)
+
+
 def shuffle(out: Writer, vectors: Sequence[Value], picks: Sequence[int]) -> Value:
+    if vectors[0].element == "i128":  # LLVM would move each through two general registers
+        words = shuffle(
+            out, [in_words(out, v) for v in vectors], [2 * n + half for n in picks for half in (0, 1)]
+        )
+        return out.reinterpret(words, "i128", len(picks))
     places = [(vector, lane) for vector in vectors for lane in range(vector.lanes)]
     picked = [places[pick] for pick in picks]
     sources = list(dict.fromkeys(vector for vector, _ in picked))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from tensorlang.codegen.arithmetic import shuffle
+from tensorlang.codegen.arithmetic import in_words, shuffle
 from tensorlang.codegen.writer import Value, Writer, constant, integers, vector_type
 from tensorlang.ir.types import INDEX, DType
 
@@ -64,6 +64,8 @@ def load(out: Writer, access: Address, mask: Value) -> Value:
     zero = constant(0, element, lanes)
     if access.run > 1:
         return _gather_runs(out, access)
+    if access.is_dense and element == "i128":
+        return out.reinterpret(load(out, *_by_words(out, access, mask)), element, lanes)
     if access.is_dense:
         if mask.number == 1:
             return out.load(access.first, element, lanes, access.is_input)
@@ -80,7 +82,17 @@ def load(out: Writer, access: Address, mask: Value) -> Value:
     return _call_helper(out, access, mask, None)
 
 
+def _by_words(out: Writer, access: Address, mask: Value) -> tuple[Address, Value]:
+    """No CPU has lanes as wide as a complex128."""
+    words = access._replace(element="i64", itemsize=8, lanes=2 * access.lanes)
+    return words, mask if mask.lanes == 1 else shuffle(out, [mask], [n // 2 for n in range(words.lanes)])
+
+
 def _gather(out: Writer, access: Address) -> Value:
+    if access.element == "i128":
+        return shuffle(
+            out, [out.load(pointer, "i128") for pointer in access.pointers(out)], range(access.lanes)
+        )
     return out.pack([out.load(pointer, access.element) for pointer in access.pointers(out)])
 
 
@@ -129,7 +141,10 @@ def _gather_out_of_line(out: Writer, access: Address) -> Value:
 def store(out: Writer, access: Address, value: Value, mask: Value, streaming: Value) -> None:
     access = access.widened(max(access.lanes, value.lanes, mask.lanes))
     value = out.splat(value, access.lanes)
-    if mask.number != 1 and access.private:
+    if access.is_dense and access.element == "i128":
+        words, taken = _by_words(out, access, mask)
+        store(out, words, in_words(out, value), taken, streaming)
+    elif mask.number != 1 and access.private:
         out.store(out.select(mask, value, out.load(access.first, value.element, value.lanes)), access.first)
     elif mask.number != 1 and mask.lanes == 1:
         with out.when(out.freeze(mask)):
@@ -147,7 +162,7 @@ def store(out: Writer, access: Address, value: Value, mask: Value, streaming: Va
         out.call(name, [value, pointers, out.splat(mask, value.lanes)])
     elif mask.number == 1:
         for lane, pointer in enumerate(access.pointers(out)):
-            out.store(out.lane(value, lane), pointer)
+            out.store(shuffle(out, [value], [lane]), pointer)
     else:
         _call_helper(out, access, mask, value)
 
@@ -155,7 +170,7 @@ def store(out: Writer, access: Address, value: Value, mask: Value, streaming: Va
 def _gathers_natively(out: Writer, access: Address, mask: Value) -> bool:
     """Before AVX-512, and wherever addresses are a scalar sum apart, an access for each lane is quicker."""
     is_plain_ramp = access.stride is not None and mask.number == 1
-    has_instruction = out.target.vector_bytes == 64 and access.itemsize >= 4
+    has_instruction = out.target.vector_bytes == 64 and access.itemsize in (4, 8)
     return has_instruction and access.lanes > 4 and not is_plain_ramp
 
 

@@ -54,7 +54,7 @@ def vector_type(element: str, lanes: int) -> str:
 
 
 def register_type(dtype: DType) -> str:
-    """Narrow floats and quantized values are only ever moved, so they are their bits."""
+    """Narrow floats, complex numbers and quantized values are only ever moved, so they are their bits."""
     if dtype.is_float and dtype.bits >= 32:
         return "float" if dtype.bits == 32 else "double"
     return f"i{dtype.bits}"

@@ -125,6 +125,8 @@ def _typeset(node: IRNode, pieces: dict[IRNode, _Piece], formula: Formula) -> _P
         case ir.Int() | ir.Float():
             digits = str(node.dtype.numpy.type(node.value) if node.dtype.is_float else node)
             return _Piece(digits.replace("-", "−").replace("inf", "∞"), _PREFIX if node.value < 0 else _ATOM)
+        case ir.Complex():
+            return _Piece(str(node).replace("-", "−"))
         case ir.Var(name):
             return _Piece(_name(name))
         case ir.Load(buffer, indices, mask):

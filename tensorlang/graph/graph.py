@@ -116,7 +116,9 @@ class Graph(Dataflow):
     def _passed(self, value: Any, dtype: DTypeLike) -> Node:
         """A weak value meets the type of the input that it is passed to."""
         node = self.node_of(value)
-        meets = node.type.weak and dtype is not None and (as_dtype(dtype).is_float or dtype == node.dtype)
+        wanted = None if dtype is None else as_dtype(dtype)
+        holds = wanted and (wanted.is_complex or (wanted.is_float and not node.type.element.is_complex))
+        meets = node.type.weak and wanted and (holds or dtype == node.dtype)
         return value.astype(dtype).node if meets else node
 
     def output(self, *values: Any) -> None:
@@ -163,7 +165,7 @@ class Graph(Dataflow):
         return self.add(Node(operator.name, name, result_type, kept, attributes))
 
     def _operand(self, value: Any, operator: Operator) -> Any:
-        is_number = isinstance(value, int | float | np.generic | Expr)
+        is_number = isinstance(value, int | float | complex | np.generic | Expr)
         if isinstance(value, Expr) and not value.is_of_sizes:
             raise DefinitionError(f"an expression in a graph may hold only numbers and Dims, not {value}.")
         return (

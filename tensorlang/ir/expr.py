@@ -48,7 +48,7 @@ ROUNDINGS = frozenset({"floor", "ceil", "rint", "trunc"})
 # `clock` reads a counter of time afresh whenever its argument, a load that it ignores, may have changed.
 PRIMITIVES = frozenset(
     {"negative", "invert", "abs", "sqrt", "floor", "ceil", "rint", "trunc", "copysign", "fmod"}
-    | {"fma", "muladd", "popcount", "count_leading_zeros", "clock"}
+    | {"fma", "muladd", "popcount", "count_leading_zeros", "clock", "real", "imag", "complex"}
 )
 
 
@@ -115,6 +115,18 @@ class Float(Expr):
         return cls, fields[0].hex(), fields[1]  # `==` confuses the zeros, and no NaN equals itself
 
 
+@node
+class Complex(Expr):
+    """A complex constant, already rounded to its type."""
+
+    value: complex
+    dtype: DType
+
+    @classmethod
+    def key(cls, fields: tuple[Any, ...]) -> Hashable:
+        return cls, fields[0].real.hex(), fields[0].imag.hex(), fields[1]
+
+
 TRUE: Expr = Int(1, BOOL)
 FALSE: Expr = Int(0, BOOL)
 
@@ -179,18 +191,21 @@ class Binary(Expr):
 
 @node
 class Call(Expr):
-    """An element function whose arguments and result have one type."""
+    """An element function whose arguments and result have one type, but for `real`, `imag` and `complex`."""
 
     name: str
     args: tuple[Expr, ...]
 
     def result_type(self) -> DType:
-        return self.args[0].dtype
+        dtype = self.args[0].dtype
+        if self.name == "complex":
+            return DType("complex", 2 * dtype.bits)
+        return dtype.part if self.name in ("real", "imag") else dtype
 
 
 @node
 class Cast(Expr):
-    """`astype`. From float to integer it truncates, saturates and gives 0 for NaN."""
+    """`astype`. From float to integer it truncates, saturates and gives 0 for NaN. Complex stays complex."""
 
     dtype: DType
     value: Expr

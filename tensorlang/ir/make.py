@@ -19,6 +19,7 @@ from tensorlang.ir.expr import (
     Call,
     Cast,
     Checked,
+    Complex,
     Expr,
     Float,
     Int,
@@ -65,15 +66,18 @@ _FLOAT_OPERATIONS: dict[Op, Callable[[Any, Any], Any]] = {
 _OPPOSITES = {Op.LT: Op.GE, Op.GE: Op.LT, Op.LE: Op.GT, Op.GT: Op.LE, Op.EQ: Op.NE, Op.NE: Op.EQ}
 
 
-def const(value: float, dtype: DType) -> Expr:
+def const(value: Any, dtype: DType) -> Expr:
     """The nearest float of that type, or the integer wrapped into it."""
+    if dtype.is_complex:
+        real, imag = (_nearest_float(part, dtype.part).value for part in (value.real, value.imag))
+        return Complex(complex(real, imag), dtype)
     if dtype.is_float:
         return _nearest_float(value, dtype)
     return Int(int(bool(value)) if dtype == BOOL else dtype.wrap(int(value)), dtype)
 
 
 @in_default_float_mode
-def _nearest_float(value: float, dtype: DType) -> Expr:
+def _nearest_float(value: float, dtype: DType) -> Float:
     if dtype.kind == "bfloat":
         return Float(_round_to_bfloat16(float(value)), dtype)
     with np.errstate(over="ignore"):
@@ -193,12 +197,14 @@ def cast(dtype: DType, value: Expr) -> Expr:
     if dtype.is_quantized or value.dtype.is_quantized:
         return Cast(dtype, value)
     match value:
-        case Int(number) if not dtype.is_float or abs(number) < 1 << 53:  # beyond that, it would round twice
+        case Int(number) if (
+            not dtype.is_inexact or abs(number) < 1 << 53
+        ):  # beyond that, it would round twice
             return const(number, dtype)
         case Float(number) if dtype.is_integer:
             return const(0 if math.isnan(number) else min(max(number, dtype.lowest), dtype.highest), dtype)
-        case Float(number):
-            return const(number, dtype)
+        case Float() | Complex():
+            return const(value.value, dtype)
         case Cast(middle, inner) if inner.dtype == dtype and _holds_every_value(middle, dtype):
             return inner
     return Cast(dtype, value)

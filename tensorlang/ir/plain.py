@@ -120,6 +120,8 @@ def _write(value: object, records: Sequence[object], ranks: dict[object, int]) -
                 return int(value)
             case float():
                 return {"float": value.hex()}
+            case complex():
+                return {"complex": [value.real.hex(), value.imag.hex()]}
             case bytes():
                 return {"bytes": base64.b64encode(value).decode()}
             case frozenset():
@@ -173,6 +175,7 @@ def _read(document: dict[str, Any], attachments: Sequence[Any]) -> Any:
         "row": rows.__getitem__,
         "attachment": attached.__getitem__,
         "float": float.fromhex,
+        "complex": lambda parts: complex(*map(float.fromhex, parts)),
         "bytes": base64.b64decode,
         "set": lambda entries: frozenset(decode(entries)),
         **_ENUMS,

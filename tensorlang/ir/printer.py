@@ -18,6 +18,7 @@ from tensorlang.ir.expr import (
     Call,
     Cast,
     Checked,
+    Complex,
     Expr,
     Failure,
     Float,
@@ -226,6 +227,12 @@ class _Printer:
                 return str(bool(value) if dtype == BOOL else value)
             case Float():
                 return _float(node)
+            case Complex(value, dtype):
+                return (
+                    repr(value)
+                    if dtype.bits == 128
+                    else f"{dtype}({str(dtype.numpy.type(value)).strip('()')})"
+                )
             case Var():
                 return self.name(node)
             case Binary(Op.MIN | Op.MAX as op, a, b):

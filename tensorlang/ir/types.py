@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-Kind = Literal["bool", "int", "uint", "index", "float", "bfloat", "qint", "quint"]
+Kind = Literal["bool", "int", "uint", "index", "float", "bfloat", "complex", "qint", "quint"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +33,19 @@ class DType:
     @property
     def is_float(self) -> bool:
         return self.kind in ("float", "bfloat")
+
+    @property
+    def is_complex(self) -> bool:
+        return self.kind == "complex"
+
+    @property
+    def is_inexact(self) -> bool:
+        return self.kind in ("float", "bfloat", "complex")
+
+    @property
+    def part(self) -> DType:
+        """The type of its real part, which for a real type is itself."""
+        return DType("float", self.bits // 2) if self.is_complex else self
 
     @property
     def is_integer(self) -> bool:
@@ -73,7 +86,7 @@ class DType:
             return bfloat16
         if self.kind == "bool":
             return np.dtype(np.bool_)
-        letter = "f" if self.is_float else "i" if self.is_signed else "u"
+        letter = "c" if self.is_complex else "f" if self.is_float else "i" if self.is_signed else "u"
         return np.dtype(f"{letter}{self.itemsize}")
 
 
@@ -82,10 +95,12 @@ INT8, INT16, INT32, INT64 = (DType("int", bits) for bits in (8, 16, 32, 64))
 UINT8, UINT16, UINT32, UINT64 = (DType("uint", bits) for bits in (8, 16, 32, 64))
 FLOAT16, FLOAT32, FLOAT64 = (DType("float", bits) for bits in (16, 32, 64))
 BFLOAT16 = DType("bfloat", 16)
+COMPLEX64, COMPLEX128 = DType("complex", 64), DType("complex", 128)
 
 # Sizes, loop variables and subscripts: 64 bits that are known never to wrap, so that algebra holds.
 INDEX = DType("index", 64)
 MAX_SIZE = 1 << 40
 
 _INTEGERS = (INT8, INT16, INT32, INT64, UINT8, UINT16, UINT32, UINT64)
-ELEMENT_TYPES = {str(dtype): dtype for dtype in (BOOL, *_INTEGERS, FLOAT16, BFLOAT16, FLOAT32, FLOAT64)}
+_INEXACT = (FLOAT16, BFLOAT16, FLOAT32, FLOAT64, COMPLEX64, COMPLEX128)
+ELEMENT_TYPES = {str(dtype): dtype for dtype in (BOOL, *_INTEGERS, *_INEXACT)}

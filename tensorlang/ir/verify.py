@@ -84,17 +84,17 @@ def _faults(node: IRNode) -> Iterator[str]:
     if not isinstance(node, Shuffle) and len(widths := {each.lanes for each in operands} - {1}) > 1:
         yield f"operands have {sorted(widths)} lanes"
     match node:
-        case Int(value, dtype) if dtype.is_float or not dtype.lowest <= value <= dtype.highest:
+        case Int(value, dtype) if dtype.is_inexact or not dtype.lowest <= value <= dtype.highest:
             yield f"the integer does not fit {dtype}"
         case Float(_, dtype) if not dtype.is_float:
             yield f"a float has type {dtype}"
         case Binary(op, a, _):
             yield from _typed(a.dtype, operands)
-            is_misapplied = op in _BITWISE if a.dtype.is_float else op is Op.DIV
+            is_misapplied = op in _BITWISE if a.dtype.is_inexact else op is Op.DIV
             if is_misapplied or a.dtype.is_quantized:
                 yield f"{op} does not take {a.dtype}"
         case Call() | Shuffle():
-            yield from _typed(node.dtype, operands)
+            yield from _typed(operands[0].dtype, operands)
             lanes = sum(each.lanes for each in operands)
             if isinstance(node, Shuffle) and not all(0 <= pick < lanes for pick in node.picks):
                 yield f"a pick lies outside the {lanes} lanes"

@@ -24,10 +24,10 @@ def as_argument(value: object, buffer: Buffer, role: Role) -> npt.NDArray[Any]:
     Only an input in the other byte order is copied. An output is writable and keeps its byte order.
     """
     name = f"{role} {label(buffer.name)}"
-    is_number = isinstance(value, int | float | np.generic)
+    is_number = isinstance(value, int | float | complex | np.generic)
     if is_number and role == "output":
         raise ArgumentError(f"{name} must be an array to fill, found {type(value).__name__}.")
-    if isinstance(value, int | float) and not isinstance(value, np.generic) and not buffer.shape:
+    if isinstance(value, int | float | complex) and not isinstance(value, np.generic) and not buffer.shape:
         return _from_number(value, buffer, name)
     array = as_array(_raw_integers(value, buffer, name), name, to_fill=role == "output")
     wanted = buffer.dtype.numpy
@@ -93,12 +93,14 @@ def _over_its_memory(value: Any, name: str, to_fill: bool) -> npt.NDArray[Any]:
         raise ArgumentError(f"{name} cannot be {use} as a CPU array through DLPack: {error}") from None
 
 
-def _from_number(number: float, buffer: Buffer, name: str) -> npt.NDArray[Any]:
+def _from_number(number: Any, buffer: Buffer, name: str) -> npt.NDArray[Any]:
     dtype = buffer.dtype
-    if dtype.is_float:
+    if dtype.is_complex or (dtype.is_float and not isinstance(number, complex)):
         if isinstance(number, int) and abs(number) >= 1 << 1023:
             raise ArgumentError(f"{name} is {dtype}, which cannot hold {number.bit_length()} bits.")
-        return np.array(make.const(float(number), dtype).fields[0], dtype.numpy)
+        return np.array(
+            make.const(number * 1.0 if isinstance(number, int) else number, dtype).fields[0], dtype.numpy
+        )
     if dtype.is_quantized or not isinstance(number, bool if dtype == BOOL else int):
         raise ArgumentError(f"{name} must be {dtype}, found the {type(number).__name__} {number}.")
     if not dtype.lowest <= number <= dtype.highest:

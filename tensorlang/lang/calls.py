@@ -10,7 +10,8 @@ from tensorlang.ir.expr import Call, Op, Select
 from tensorlang.ir.types import BOOL, FLOAT32, INDEX, INT64
 from tensorlang.lang import operators, promotion
 from tensorlang.lang.expression import Expr, ExprLike, operand
-from tensorlang.lang.promotion import Operand, cast, common_type, float_type
+from tensorlang.lang.promotion import Operand, cast, common_type, float_type, require_real
+from tensorlang.mathlib import complex_numbers
 from tensorlang.mathlib.table import ElementFunction, TypeRule
 
 
@@ -38,7 +39,7 @@ def _by_type_rule(row: ElementFunction, *arguments: ExprLike) -> Expr:
             return Expr(operators.binary(op, *map(operand, arguments)))
         case TypeRule.INTEGER, _:
             return _integer_call(row.name, *map(operand, arguments))
-        case TypeRule.ROUNDING, _ if not (value := in_arithmetic(*arguments)).node.dtype.is_float:
+        case TypeRule.ROUNDING, _ if not (value := in_arithmetic(*arguments)).node.dtype.is_inexact:
             return value
     return float_call(row.name, *arguments)
 
@@ -46,6 +47,8 @@ def _by_type_rule(row: ElementFunction, *arguments: ExprLike) -> Expr:
 def float_call(name: str, *arguments: ExprLike) -> Expr:
     operands = [operand(argument) for argument in arguments]
     dtype = float_type(*operands)
+    if name not in complex_numbers.OPERATIONS:
+        require_real(name, *operands)
     node = Call(name, tuple(promotion.convert(each, dtype) for each in operands))
     return Expr(Operand(node, all(each.weak for each in operands)))
 
@@ -71,9 +74,10 @@ def where(condition: ExprLike, x: ExprLike, y: ExprLike) -> Expr:
     return Expr(Operand(node, test.weak and then.weak and otherwise.weak))
 
 
-def rounded_once(formula: Callable[..., Expr], *arguments: ExprLike) -> Expr:
+def rounded_once(name: str, formula: Callable[..., Expr], *arguments: ExprLike) -> Expr:
     """A formula of several steps, which a narrow float takes in float32."""
     operands = [operand(argument) for argument in arguments]
+    require_real(name, *operands)
     dtype, weak = float_type(*operands), all(each.weak for each in operands)
     working = FLOAT32 if dtype.bits < 32 else dtype
     result = formula(*(Expr(Operand(cast(each, working), False)) for each in operands))
@@ -87,7 +91,7 @@ def in_arithmetic(x: ExprLike) -> Expr:
 
 
 def require_bits(name: str, x: Operand, expected: str) -> None:
-    if common_type(x).is_float:
+    if common_type(x).is_inexact:
         raise DefinitionError(
             f"{name} takes {expected}, not {x.node.dtype}. Use view for its bits, or astype for its value."
         )

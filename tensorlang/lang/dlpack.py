@@ -75,7 +75,8 @@ def from_dlpack(tensor: Any, to_fill: bool = False) -> Array:
             )
         tensor = tensor.resolve_neg()
     if not to_fill:
-        return _Export(tensor).array
+        is_lazy = hasattr(tensor, "is_conj") and tensor.is_conj()  # such a tensor refuses to be exported
+        return _Export(tensor.resolve_conj() if is_lazy else tensor).array
     export = _Export(tensor, copy=False)
     torch = sys.modules.get("torch")
     if torch and isinstance(tensor, torch.Tensor):

@@ -17,14 +17,14 @@ from tensorlang.ir.expr import Op
 from tensorlang.ir.linear import Linear, normal_form
 from tensorlang.ir.polynomial import shortened
 from tensorlang.ir.traverse import rewrite
-from tensorlang.ir.types import BOOL, FLOAT64, INDEX, MAX_SIZE, UINT8, DType
+from tensorlang.ir.types import BOOL, COMPLEX128, FLOAT64, INDEX, MAX_SIZE, UINT8, DType
 from tensorlang.lang import operators
 from tensorlang.lang.dtypes import DTypeLike, as_dtype, public_dtype
 from tensorlang.lang.promotion import Operand, cast, stored_type
 from tensorlang.lang.syntax import on_arrays, on_elements
 from tensorlang.mathlib.table import function_of, name_of
 
-ExprLike: TypeAlias = "Element | float | np.generic"
+ExprLike: TypeAlias = "Element | complex | np.generic"
 SizeLike: TypeAlias = "Expr | int | str | np.integer[Any]"
 
 # True while the function of a Compute runs.
@@ -64,7 +64,7 @@ _OPERATOR_UFUNCS: dict[np.ufunc, str] = {
     np.not_equal: "__ne__",
 }
 # Element functions that are no ufuncs, each with its number of arguments.
-_NUMPY_FUNCTIONS: dict[object, int] = {np.where: 3, np.clip: 3}
+_NUMPY_FUNCTIONS: dict[object, int] = {np.where: 3, np.clip: 3, np.angle: 1}
 
 
 class WholeArray:
@@ -174,6 +174,22 @@ class Element:
     def __pos__(self) -> Any:
         return self if self.is_whole else Expr(self.as_operand())
 
+    @property
+    def real(self) -> Any:
+        return self._function("real")
+
+    @property
+    def imag(self) -> Any:
+        return self._function("imag")
+
+    def conjugate(self) -> Any:
+        return self._function("conjugate")
+
+    conj = conjugate
+
+    def _function(self, name: str) -> Any:
+        return (on_arrays if self.is_whole else on_elements)(name, self)
+
     def astype(self, dtype: DTypeLike) -> Expr:
         """Convert. From float to integer this truncates, saturates and gives 0 for NaN."""
         return Expr(Operand(cast(self.as_operand(), as_dtype(dtype)), weak=False))
@@ -208,7 +224,7 @@ class Element:
             "Write (i == 0) | (i == 1) for a test, and tl.where or a tl.Constant for a table."
         )
 
-    __index__ = __int__ = __float__ = __round__ = __trunc__ = _refuse_number
+    __index__ = __int__ = __float__ = __complex__ = __round__ = __trunc__ = _refuse_number
 
 
 class Expr(Element):
@@ -321,6 +337,8 @@ def operand(value: object) -> Operand:
         return Operand(ir.Int(int(value)), weak=True)
     if isinstance(value, float):
         return Operand(ir.Float(float(value), FLOAT64), weak=True)
+    if isinstance(value, complex):
+        return Operand(ir.Complex(complex(value), COMPLEX128), weak=True)
     hint = " Wrap an array in tl.Constant and index that." if isinstance(value, np.ndarray | list) else ""
     raise DefinitionError(f"expected an expression or a number, found {type(value).__name__}.{hint}")
 

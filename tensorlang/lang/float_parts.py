@@ -8,20 +8,20 @@ from tensorlang.errors import DefinitionError
 from tensorlang.ir.types import BOOL, FLOAT16, INT32, DType
 from tensorlang.lang.calls import float_call, rounded_once, where
 from tensorlang.lang.expression import Expr, ExprLike, operand
-from tensorlang.lang.promotion import Operand, convert, float_type
+from tensorlang.lang.promotion import Operand, convert, float_type, require_real
 
 _WIDEST_SHIFT = 4096  # more than from the least float64 to the greatest
 
 
 def signbit(x: ExprLike) -> Expr:
     """Whether the sign bit is set, as it is in -0.0."""
-    (value,) = _as_floats(x)
+    (value,) = _as_floats("signbit", x)
     return _as_weak_as(_bits(value) < 0, x)
 
 
 def nextafter(x: ExprLike, y: ExprLike) -> Expr:
     """The next float after `x` in the direction of `y`."""
-    start, goal = _as_floats(x, y)
+    start, goal = _as_floats("nextafter", x, y)
     dtype = start.node.dtype
     outward = _bits(float_call("copysign", start, goal - start)) + 1
     moved = where((start == 0) | ((goal > start) ^ (start < 0)), outward, _bits(start) - 1).view(dtype)
@@ -32,7 +32,7 @@ def nextafter(x: ExprLike, y: ExprLike) -> Expr:
 
 def spacing(x: ExprLike) -> Expr:
     """The step to the next float away from zero. In float16 it is the step up, as in NumPy."""
-    (value,) = _as_floats(x)
+    (value,) = _as_floats("spacing", x)
     if value.node.dtype == FLOAT16:
         return where(abs(value) < math.inf, nextafter(value, math.inf) - value, math.nan)
     unsigned_zero = where(value == 0, 0, value)
@@ -52,7 +52,7 @@ def ldexp(x: ExprLike, n: ExprLike) -> Expr:
         )
         return float_call("ldexp", value, shift)
 
-    return _as_weak_as(rounded_once(scaled, x), x, n)
+    return _as_weak_as(rounded_once("ldexp", scaled, x), x, n)
 
 
 def frexp(x: ExprLike) -> tuple[Expr, Expr]:
@@ -86,8 +86,9 @@ def modf_whole(x: ExprLike) -> Expr:
     return float_call("trunc", x)
 
 
-def _as_floats(*arguments: ExprLike) -> list[Expr]:
+def _as_floats(name: str, *arguments: ExprLike) -> list[Expr]:
     operands = list(map(operand, arguments))
+    require_real(name, *operands)
     return [Expr(Operand(convert(each, float_type(*operands)), False)) for each in operands]
 
 

@@ -8,14 +8,15 @@ from collections import ChainMap
 from collections.abc import Callable
 
 from tensorlang.errors import DefinitionError
-from tensorlang.ir.expr import Op
+from tensorlang.ir import make
+from tensorlang.ir.expr import Call, Op
 from tensorlang.ir.types import BOOL, FLOAT32, FLOAT64, INT8, UINT8, DType
 from tensorlang.lang import float_parts, operators, promotion, random
 from tensorlang.lang.calls import float_call, function_of_row, in_arithmetic, require_bits, rounded_once
 from tensorlang.lang.calls import where as where
 from tensorlang.lang.dtypes import DTypeLike, as_dtype
 from tensorlang.lang.expression import Expr, ExprLike, operand
-from tensorlang.lang.promotion import Operand, cast, common_type, stored_type
+from tensorlang.lang.promotion import Operand, cast, common_type, promote_types, require_real, stored_type
 from tensorlang.mathlib.table import TABLE, TypeRule
 
 
@@ -84,8 +85,9 @@ def pow(x: ExprLike, y: ExprLike) -> Expr:
 
 
 def float_power(x: ExprLike, y: ExprLike) -> Expr:
-    """`x ** y` in float64."""
-    return in_arithmetic(x).astype(FLOAT64) ** in_arithmetic(y).astype(FLOAT64)
+    """`x ** y` in float64, or in complex128."""
+    dtype = promote_types(common_type(operand(x), operand(y)), FLOAT64)
+    return Expr(operand(x)).astype(dtype) ** Expr(operand(y)).astype(dtype)
 
 
 def divmod(x: ExprLike, y: ExprLike) -> tuple[Expr, Expr]:
@@ -132,19 +134,43 @@ def positive(x: ExprLike) -> Expr:
 def conjugate(x: ExprLike) -> Expr:
     """The complex conjugate, which for a real number is itself."""
     value = in_arithmetic(x)
+    if value.node.dtype.is_complex:
+        return float_call("conjugate", value)
     return value.astype(INT8) if value.node.dtype == BOOL else value
+
+
+def real(x: ExprLike) -> Expr:
+    """The real part."""
+    value = in_arithmetic(x)
+    return Expr(Operand(cast(value.as_operand(), value.node.dtype.part), value.weak))
+
+
+def imag(x: ExprLike) -> Expr:
+    """The imaginary part, which for a real number is 0."""
+    value = in_arithmetic(x)
+    dtype = value.node.dtype
+    return Expr(
+        Operand(Call("imag", (value.node,)) if dtype.is_complex else make.const(0, dtype), value.weak)
+    )
+
+
+def angle(x: ExprLike) -> Expr:
+    """The angle from the positive real axis, from -pi to pi."""
+    return float_call("atan2", imag(x), real(x))
 
 
 def reciprocal(x: ExprLike) -> Expr:
     """`1 / x`, in the type of `x`, so an integer's is truncated."""
     value = in_arithmetic(x)
     dtype = INT8 if value.node.dtype == BOOL else stored_type(value.as_operand())
-    return 1 / value if dtype.is_float else (1 / value).astype(dtype)
+    return 1 / value if dtype.is_inexact else (1 / value).astype(dtype)
 
 
 def sign(x: ExprLike) -> Expr:
-    """-1, 0 or 1, in the type of `x`. NaN stays NaN."""
+    """-1, 0 or 1, in the type of `x`. NaN stays NaN. Of a complex number it is `x / abs(x)`."""
     value = in_arithmetic(x)
+    if value.node.dtype.is_complex:
+        return float_call("sign", value)
     if value.node.dtype == BOOL:
         raise DefinitionError("sign takes a number, not a bool. Convert it with astype.")
     if not value.node.dtype.is_float:
@@ -154,7 +180,9 @@ def sign(x: ExprLike) -> Expr:
 
 def heaviside(x: ExprLike, at_zero: ExprLike) -> Expr:
     """0 below zero, and 1 above it. NaN stays NaN."""
-    return rounded_once(lambda x, h: where(x > 0, 1, where(x < 0, 0, where(x == 0, h, x))), x, at_zero)
+    return rounded_once(
+        "heaviside", lambda x, h: where(x > 0, 1, where(x < 0, 0, where(x == 0, h, x))), x, at_zero
+    )
 
 
 def square(x: ExprLike) -> Expr:
@@ -172,12 +200,16 @@ def isnan(x: ExprLike) -> Expr:
 
 
 def isinf(x: ExprLike) -> Expr:
-    """Whether `x` is an infinity of either sign."""
+    """Whether `x` is an infinity of either sign, or has such a part."""
+    if operand(x).node.dtype.is_complex:
+        return isinf(real(x)) | isinf(imag(x))
     return Expr(operators.binary(Op.EQ, abs(x).as_operand(), operand(math.inf)))
 
 
 def isfinite(x: ExprLike) -> Expr:
     """Whether `x` is neither an infinity nor NaN."""
+    if operand(x).node.dtype.is_complex:
+        return isfinite(real(x)) & isfinite(imag(x))
     return abs(x) < math.inf
 
 
@@ -217,11 +249,13 @@ def logical_not(x: ExprLike) -> Expr:
 def convert(x: ExprLike, dtype: DTypeLike) -> Expr:
     """`astype`, except that a float goes to the nearest integer, and an integer saturates too."""
     value, wanted = Expr(operand(x)), as_dtype(dtype)
+    if not wanted.is_complex:
+        require_real(f"a conversion to {wanted}", value.as_operand())
     if not wanted.is_integer or value.node.dtype == BOOL:
         return value.astype(wanted)
     if not value.node.dtype.is_integer:
-        real = value.astype(FLOAT64 if value.node.dtype == FLOAT64 else FLOAT32)
-        return float_call("rint", real).astype(wanted)
+        wide = value.astype(FLOAT64 if value.node.dtype == FLOAT64 else FLOAT32)
+        return float_call("rint", wide).astype(wanted)
     own = value.node.dtype
     lo, hi = wanted.lowest if wanted.lowest > own.lowest else None, min(wanted.highest, own.highest)
     return clip(value, lo, hi if hi < own.highest else None).astype(wanted)
@@ -230,13 +264,13 @@ def convert(x: ExprLike, dtype: DTypeLike) -> Expr:
 def elu(x: ExprLike, alpha: ExprLike = 1.0) -> Expr:
     """`x` where it is positive, else `alpha * expm1(x)`."""
     return rounded_once(
-        lambda x, alpha: where(x > 0, x, alpha * float_call("expm1", where(x > 0, 0, x))), x, alpha
+        "elu", lambda x, alpha: where(x > 0, x, alpha * float_call("expm1", where(x > 0, 0, x))), x, alpha
     )
 
 
 def leaky_relu(x: ExprLike, slope: ExprLike = 0.01) -> Expr:
     """`slope * x` where `x` is negative, else `x`."""
-    return rounded_once(lambda x, slope: where(x < 0, slope * x, x), x, slope)
+    return rounded_once("leaky_relu", lambda x, slope: where(x < 0, slope * x, x), x, slope)
 
 
 def _truth(x: ExprLike) -> Expr:

@@ -9,19 +9,22 @@ import math
 
 from tensorlang.errors import DefinitionError
 from tensorlang.ir import make
-from tensorlang.ir.expr import COMPARISONS, Binary, Call, Cast, Expr, Float, Int, Op, Select, Var
+from tensorlang.ir.expr import COMPARISONS, Binary, Call, Cast, Complex, Expr, Float, Int, Op, Select, Var
 from tensorlang.ir.linear import Linear
 from tensorlang.ir.traverse import rewrite
 from tensorlang.ir.types import BOOL, FLOAT32, FLOAT64, INDEX, INT8, INT64, UINT64, DType
-from tensorlang.lang.promotion import Operand, cast, common_type, convert, stored_type
+from tensorlang.lang.promotion import Operand, cast, common_type, convert, require_real, stored_type
 
 _BITWISE = (Op.AND, Op.OR, Op.XOR, Op.SHL, Op.SHR)
+_ON_COMPLEX = (Op.ADD, Op.SUB, Op.MUL, Op.DIV, Op.EQ, Op.NE)
 _ON_BOOLS = {Op.ADD: Op.OR, Op.MAX: Op.OR, Op.MUL: Op.AND, Op.MIN: Op.AND}
 
 
 def binary(op: Op, a: Operand, b: Operand) -> Operand:
     weak = a.weak and b.weak
     dtype = common_type(a, b)
+    if dtype.is_complex and op not in _ON_COMPLEX:
+        require_real(op, a, b)
     if op in COMPARISONS:
         return Operand(_compare(op, a, b, dtype), weak)
     if op in _BITWISE and dtype.is_float:
@@ -29,7 +32,7 @@ def binary(op: Op, a: Operand, b: Operand) -> Operand:
             f"{op} takes integers or bools, not {stored_type(a)} and {stored_type(b)}. It binds tighter than "
             f"a comparison, so write (a < b) {op} (c < d), or convert with astype."
         )
-    if op is Op.DIV and not dtype.is_float:
+    if op is Op.DIV and not dtype.is_inexact:
         dtype = FLOAT64
     elif dtype == BOOL and weak and op not in (Op.AND, Op.OR, Op.XOR, Op.MIN, Op.MAX):
         dtype = INDEX  # as Python's own bools do
@@ -83,7 +86,7 @@ def negative(x: Operand) -> Operand:
 
 def invert(x: Operand) -> Operand:
     dtype = common_type(x)
-    if dtype.is_float:
+    if dtype.is_inexact:
         raise DefinitionError(f"~ takes an integer or a bool, not {x.node.dtype}.")
     if dtype == INDEX:
         return Operand(Binary(Op.SUB, Int(-1), x.node), x.weak)
@@ -94,6 +97,8 @@ def absolute(x: Operand) -> Operand:
     dtype = common_type(x)
     if dtype == INDEX:
         return binary(Op.MAX, x, negative(x))
+    if dtype.is_complex:
+        return Operand(Call("hypot", (Call("real", (x.node,)), Call("imag", (x.node,)))), x.weak)
     if not (dtype.is_float or dtype.is_signed):
         return x
     return Operand(Call("abs", (convert(x, dtype),)), x.weak)
@@ -103,12 +108,14 @@ def power(base: Operand, exponent: Operand) -> Operand:
     """A small constant exponent becomes products, wherever those are as accurate as `pow`."""
     weak, dtype = base.weak and exponent.weak, common_type(base, exponent)
     dtype = INT8 if dtype == BOOL else dtype
-    if weak and _is_negated_count(exponent.node):
+    if weak and not dtype.is_complex and _is_negated_count(exponent.node):
         dtype = FLOAT64  # `2 ** -i` is a fraction, as in Python
     x, y = convert(base, dtype), convert(exponent, dtype)
     folded = y if y.variables or y.reads_memory else rewrite(y, make.fold)
     count = folded.value if isinstance(folded, Int | Float) else math.nan
-    if not dtype.is_float and count < 0:
+    if isinstance(folded, Complex) and not folded.value.imag:
+        count = folded.value.real
+    if not dtype.is_inexact and count < 0:
         raise DefinitionError(f"an integer cannot be raised to the power {count}. Convert it with astype.")
     if count == 0.5:
         return Operand(Call("sqrt", (x,)), weak)
@@ -138,6 +145,8 @@ def _is_negated_count(node: Expr) -> bool:
 def _type_for_products(dtype: DType, count: float) -> DType | None:
     if count % 1 != 0:
         return None
+    if dtype.is_complex:  # as in NumPy
+        return dtype if abs(count) < 100 else None
     if not dtype.is_float or -1 <= count <= 2:  # at most one rounding, as in NumPy
         return dtype
     if -2 <= count <= 4:  # at most 2.5 ULP

@@ -9,9 +9,21 @@ import numpy as np
 
 from tensorlang.errors import DefinitionError
 from tensorlang.ir import make
-from tensorlang.ir.expr import Cast, Expr, Float, Int
+from tensorlang.ir.expr import Binary, Call, Cast, Complex, Expr, Float, Int, Op
 from tensorlang.ir.traverse import rewrite
-from tensorlang.ir.types import BFLOAT16, BOOL, ELEMENT_TYPES, FLOAT16, FLOAT32, FLOAT64, INDEX, INT64, DType
+from tensorlang.ir.types import (
+    BFLOAT16,
+    BOOL,
+    COMPLEX64,
+    COMPLEX128,
+    ELEMENT_TYPES,
+    FLOAT16,
+    FLOAT32,
+    FLOAT64,
+    INDEX,
+    INT64,
+    DType,
+)
 
 
 class Operand(NamedTuple):
@@ -45,11 +57,16 @@ def _arithmetic_type(dtype: DType) -> DType:
 def common_type(*operands: Operand) -> DType:
     weak = [operand for operand in operands if operand.weak and operand.node.dtype != BOOL]
     has_float = any(operand.node.dtype.is_float for operand in weak)
+    has_complex = any(operand.node.dtype.is_complex for operand in weak)
     if all(operand.weak for operand in operands):
         kinds = {operand.node.dtype for operand in weak}
+        if has_complex:
+            return COMPLEX128
         return FLOAT64 if has_float else INT64 if INT64 in kinds else INDEX if kinds else BOOL
     strong = functools.reduce(promote_types, [op.node.dtype for op in operands if not op.weak], BOOL)
-    if strong.is_float or not weak:
+    if has_complex:
+        return promote_types(strong, COMPLEX64) if strong.is_inexact else COMPLEX128
+    if strong.is_inexact or not weak:
         return strong
     if has_float:
         return FLOAT64
@@ -61,9 +78,14 @@ def common_type(*operands: Operand) -> DType:
 def float_type(*operands: Operand) -> DType:
     """The type in which NumPy computes a function such as `sqrt`."""
     dtype = common_type(*operands)
-    if all(operand.weak for operand in operands):
-        return FLOAT64
-    return dtype if dtype.is_float else promote_types(dtype, FLOAT16)
+    if dtype.is_inexact:
+        return dtype
+    return FLOAT64 if all(operand.weak for operand in operands) else promote_types(dtype, FLOAT16)
+
+
+def require_real(action: str, *operands: Operand) -> None:
+    if (dtype := common_type(*operands)).is_complex:
+        raise DefinitionError(f"{action} takes real numbers, not {dtype}. Use .real, .imag or abs.")
 
 
 def stored_type(operand: Operand) -> DType:
@@ -73,6 +95,10 @@ def stored_type(operand: Operand) -> DType:
 
 def convert(operand: Operand, dtype: DType) -> Expr:
     """The operand in a type that promotion chose for it. An integer literal has to fit."""
+    if operand.node.dtype.is_complex and not dtype.is_complex:
+        raise DefinitionError(
+            f"a {operand.node.dtype} value does not fit {dtype}. Use a complex dtype, or .real, .imag or abs."
+        )
     literal = operand.literal
     if literal is not None and dtype.is_integer and not dtype.lowest <= literal <= dtype.highest:
         name = _arithmetic_type(dtype)
@@ -87,8 +113,12 @@ def cast(operand: Operand, dtype: DType) -> Expr:
     node = operand.node
     if node.dtype == dtype:
         return node
-    if isinstance(node, Int) and operand.weak and dtype.is_float:
+    if node.dtype.is_complex and dtype == BOOL:
+        return Binary(Op.NE, node, make.const(0, node.dtype))
+    if node.dtype.is_complex and not dtype.is_complex:
+        return cast(Operand(Call("real", (node,)), operand.weak), dtype)
+    if isinstance(node, Int) and operand.weak and dtype.is_inexact:
         if abs(node.value) >= 1 << 1023:
             raise DefinitionError(f"an integer of {node.value.bit_length()} bits does not fit {dtype}.")
         return make.const(float(node.value), dtype)
-    return make.cast(dtype, node) if isinstance(node, Int | Float) else Cast(dtype, node)
+    return make.cast(dtype, node) if isinstance(node, Int | Float | Complex) else Cast(dtype, node)

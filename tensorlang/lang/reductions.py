@@ -27,7 +27,7 @@ from tensorlang.lang.expression import (
     public_size,
     tracing,
 )
-from tensorlang.lang.promotion import Operand, cast, common_type, convert
+from tensorlang.lang.promotion import Operand, cast, common_type, convert, require_real
 from tensorlang.lang.tensor import parameter_names
 
 
@@ -120,8 +120,12 @@ def _nonempty_axes(axis: object, name: str) -> Axes:
 
 def standard_reduction(name: str, value: Operand, axes: Axes, dtype: DTypeLike = None) -> Expr:
     result = _stored(common_type(value)) if dtype is None else as_dtype(dtype)
-    if dtype is None and name in ("sum", "prod") and not result.is_float:
+    if dtype is None and name in ("sum", "prod") and not result.is_inexact:
         result = UINT64 if result.kind == "uint" else INT64
+    if name in ("max", "min") and result.is_complex:
+        raise DefinitionError(f"{name} takes real numbers, not {result}. Use .real, .imag or abs.")
+    if not result.is_complex and result != BOOL:
+        require_real(f"a {name} in {result}", value)
     working = working_type(result)
     combiner = standard_combiner(name, working)
     element = cast(value if result.is_quantized else Operand(cast(value, result), False), working)
@@ -132,6 +136,7 @@ def standard_reduction(name: str, value: Operand, axes: Axes, dtype: DTypeLike =
 def extreme_from(name: str, expr: ExprLike, axis: AxisLike, initial: ExprLike) -> Expr:
     """The "max" or "min" of `initial` and the values, so that an axis may be empty."""
     value, axes = operand(expr), as_axes(axis, name)
+    require_real(name, value)
     result = _stored(common_type(value))
     working = working_type(result)
     combiner = standard_combiner(name, working).replace(name="reduce")
@@ -163,6 +168,7 @@ def standard_combiner(name: str, dtype: DType) -> Combiner:
 
 
 def _position(extreme: str, beats: Op, value: Operand, axes: Axes) -> Expr:
+    require_real(f"arg{extreme}", value)
     flat: ir.Expr = make.ZERO
     for var, extent in axes.items():
         if not extent.variables.isdisjoint(axes):

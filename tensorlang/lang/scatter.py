@@ -56,7 +56,7 @@ class Scatter(Tensor):
                 targets.append((axes[-1], subscript))
         total = standard_reduction(combine, operand(value), reduced or as_axes([], name), dtype).as_operand()
         starts = [] if initial is None else [operand(initial)]
-        meets_initial = total.weak and total.node.dtype.is_float
+        meets_initial = total.weak and total.node.dtype.is_inexact
         result = convert(total, common_type(total, *starts) if meets_initial else stored_type(total))
         member = total.node if isinstance(total.node, ir.Reduced) else total.node.children[0]
         assert isinstance(member, ir.Reduced)

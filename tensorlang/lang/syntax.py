@@ -44,6 +44,9 @@ class ArrayMethods(Generic[Array]):
     any, all, cumsum = _method("any"), _method("all"), _method("cumsum")
     clip, take, __matmul__ = _method("clip"), _method("take"), _method("matmul")
 
+    conj = conjugate = _method("conjugate")
+    real, imag = property(_method("real")), property(_method("imag"))
+
     def __rmatmul__(self, other: Any) -> Array:
         return self._applied("matmul", other, self)
 

@@ -308,7 +308,7 @@ def trace(fn: Callable[..., object], name: str, *arguments: object) -> Operand |
         tracing.reset(tokens[0])
         defining.reset(tokens[1])
     for value in result if isinstance(result, tuple) else [result]:
-        if not isinstance(value, Element | int | float | np.generic | np.ndarray):
+        if not isinstance(value, Element | int | float | complex | np.generic | np.ndarray):
             raise DefinitionError(
                 f"the function of {label(name)} must return one expression, found {type(value).__name__}. "
                 "For several tensors, return a tuple of expressions."

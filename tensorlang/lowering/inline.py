@@ -111,7 +111,7 @@ def combined(combiner: Combiner, state: Sequence[Expr], element: Sequence[Expr])
 
 def _fuse_product(step: Expr) -> Expr:
     match step:
-        case Binary(Op.ADD, total, Binary(Op.MUL, a, b)) if step.dtype.is_float:
+        case Binary(Op.ADD, total, Binary(Op.MUL, a, b)) if step.dtype.is_inexact:
             return Call("muladd", (a, b, total))
     return step
 

@@ -123,7 +123,7 @@ class _ReductionEmitter:
         first, *others = (n for n, header in enumerate(self.headers) if header.reduces)
         starts = [first]
         origins = self.producer.nest.loops.origins
-        sums_floats = reduction.combiner.name == "sum" and reduction.initial[0].dtype.is_float
+        sums_floats = reduction.combiner.name == "sum" and reduction.initial[0].dtype.is_inexact
         for n in others:
             header = self.headers[n]
             sizes = [h.capacity.value if isinstance(h.capacity, Int) else math.inf for h in self._tile(n)]

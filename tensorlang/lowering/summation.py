@@ -33,6 +33,7 @@ from tensorlang.ir.expr import (
 from tensorlang.ir.stmt import Allocate, For, If, LoopKind, Stmt, Store, block
 from tensorlang.ir.traverse import substitute
 from tensorlang.ir.types import BOOL, FLOAT32, FLOAT64, INDEX, DType
+from tensorlang.lang.promotion import promote_types
 from tensorlang.lowering.nest import LoopHeader
 
 _LONGEST_RUN = 512  # terms that one accumulator adds in a row
@@ -51,7 +52,7 @@ class Run(NamedTuple):
 
 
 def summed_members(combiner: Combiner) -> list[int]:
-    """The members of the state that are float32 sums, in any order, and that no other member reads."""
+    """The members of the state that are sums in float32, in any order, and that no other member reads."""
 
     def is_summed(n: int) -> bool:
         state, result = combiner.state[n], combiner.results[n]
@@ -61,7 +62,9 @@ def summed_members(combiner: Combiner) -> list[int]:
             )  # `with_identity`
         readers = sum(state in other.variables for other in combiner.results)
         return (
-            state.dtype == FLOAT32 and result is Binary(Op.ADD, state, combiner.element[n]) and readers == 1
+            state.dtype.part == FLOAT32
+            and result is Binary(Op.ADD, state, combiner.element[n])
+            and readers == 1
         )
 
     return list(filter(is_summed, range(len(combiner.state)))) if combiner.associative else []
@@ -114,14 +117,19 @@ class Total:
     name: str
 
     def __post_init__(self) -> None:
-        self.totals = [Buffer(f"{self.name}_total", self.run.total_type, self.shape) for _ in self.partials]
+        self.totals = [
+            Buffer(f"{self.name}_total", promote_types(each.dtype, self.run.total_type), self.shape)
+            for each in self.partials
+        ]
         self.steps = Load(Buffer(f"{self.name}_steps", INDEX, ()), ())  # since the last flush
         self.flushed = Load(Buffer(f"{self.name}_flushed", BOOL, ()), ())
 
     def around(self, loops: Stmt) -> list[Stmt]:
         """The accumulator's loops, after which it holds the whole sum."""
         buffers = (*self.totals, self.steps.buffer, self.flushed.buffer)
-        gather = self._each(lambda partial, total: [_set(partial, make.cast(FLOAT32, _sum(total, partial)))])
+        gather = self._each(
+            lambda partial, total: [_set(partial, make.cast(partial.dtype, _sum(total, partial)))]
+        )
         begin = [*map(Allocate, buffers), _set(self.steps, make.ZERO), _set(self.flushed, FALSE)]
         return [*begin, loops, If(self.flushed, gather)]
 
@@ -141,7 +149,10 @@ class Total:
 
     def _make_room(self, steps: Expr) -> list[Stmt]:
         move = self._each(
-            lambda partial, total: [_set(total, _sum(total, partial)), _set(partial, make.const(0, FLOAT32))]
+            lambda partial, total: [
+                _set(total, _sum(total, partial)),
+                _set(partial, make.const(0, partial.dtype)),
+            ]
         )
         first = If(make.negate(self.flushed), block(map(_clear, self.totals)))
         flush = block([first, move, _set(self.flushed, TRUE), _set(self.steps, make.ZERO)])

@@ -4,22 +4,31 @@ from __future__ import annotations
 
 import functools
 
-from tensorlang.ir.expr import Binary, Call, Cast, Float, Op, Select, Var
+from tensorlang.ir.expr import Binary, Call, Cast, Expr, Float, Op, Select, Var
 from tensorlang.ir.node import IRNode
 from tensorlang.ir.traverse import postorder
 from tensorlang.ir.types import DType
+from tensorlang.mathlib.complex_numbers import expand_complex
 from tensorlang.mathlib.expand import expand_node
 from tensorlang.mathlib.table import TABLE
 from tensorlang.target import Target
 
 _TYPICAL = Target("x86_64", "x86-64-v3", frozenset({"sse4.1", "avx2", "fma", "f16c"}))
 _ROW_OF_PRIMITIVE = {"muladd": "fma", "invert": "bitwise_not"}
-_SLOW_PRIMITIVES = {"sqrt": 10, "popcount": 10, "count_leading_zeros": 20, "fmod": 200}
+_PRIMITIVE_COSTS = {
+    "real": 0,
+    "imag": 0,
+    "complex": 0,
+    "sqrt": 10,
+    "popcount": 10,
+    "count_leading_zeros": 20,
+    "fmod": 200,
+}
 _DIVISION = 6
 
 
 @functools.lru_cache(1024)
-def cost(name: str, dtype: DType, last: Float | None = None) -> int:
+def cost(name: str, dtype: DType, last: Float | None = None) -> float:
     """Roughly how many vector instructions one Call takes, on inputs that are not rare.
 
     `last` is its last argument, where that is a constant.
@@ -27,7 +36,24 @@ def cost(name: str, dtype: DType, last: Float | None = None) -> int:
     row = TABLE[_ROW_OF_PRIMITIVE.get(name, name)]
     variables = [Var.fresh(each, dtype) for each in row.parameters]
     arguments = (*variables[:-1], last or variables[-1])
-    return sum(map(_own_cost, postorder([expand_node(Call(name, arguments), _TYPICAL)], _usual_children)))
+    return _expanded_cost(Call(name, arguments), dtype)
+
+
+@functools.cache
+def complex_cost(op: Op, dtype: DType) -> float:
+    """Likewise for an operator on complex numbers."""
+    return _expanded_cost(Binary(op, Var.fresh("z", dtype), Var.fresh("w", dtype)), dtype)
+
+
+def _expanded_cost(node: Expr, dtype: DType) -> float:
+    """A step in a narrower or wider type takes as many fewer or more registers."""
+    expanded = expand_node(expand_complex(node, _TYPICAL), _TYPICAL)
+    steps = [each for each in postorder([expanded], _usual_children) if isinstance(each, Expr)]
+    return sum(_own_cost(each) * _lane_bits(each) for each in steps) / max(dtype.bits, 32)
+
+
+def _lane_bits(node: Expr) -> int:
+    return max(32, *(each.dtype.part.bits for each in (node, *node.children) if isinstance(each, Expr)))
 
 
 def _usual_children(node: IRNode) -> tuple[IRNode, ...]:
@@ -37,7 +63,7 @@ def _usual_children(node: IRNode) -> tuple[IRNode, ...]:
 def _own_cost(node: IRNode) -> int:
     match node:
         case Call(name):
-            return _SLOW_PRIMITIVES.get(name, 1)
+            return _PRIMITIVE_COSTS.get(name, 1)
         case Binary(Op.DIV | Op.FLOORDIV):
             return _DIVISION
     return int(isinstance(node, Binary | Cast | Select))

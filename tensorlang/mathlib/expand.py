@@ -3,7 +3,8 @@
     B[i] = exp(A[i])    becomes    B[i] = (a polynomial in A[i], scaled by a power of two)
 
 Afterwards every Call is a primitive. Narrow floats and quantized values are only loaded, stored, selected and
-viewed, except that a target may convert float16 with its own instructions.
+viewed, except that a target may convert float16 with its own instructions. So are complex numbers, which
+`split_complex.py` deals with first.
 """
 
 from __future__ import annotations
@@ -23,6 +24,7 @@ from tensorlang.mathlib.floats import MathContext
 from tensorlang.mathlib.lane import Lane, call, constant
 from tensorlang.mathlib.narrow import is_narrow
 from tensorlang.mathlib.quantized import dequantize, quantize, raw_type
+from tensorlang.mathlib.split_complex import split_complex
 from tensorlang.mathlib.table import TABLE
 from tensorlang.target import Target
 
@@ -38,7 +40,7 @@ _ON_NARROW_BITS: dict[str, Callable[..., Lane]] = {
 
 
 def expand_math(body: Stmt, target: Target) -> Stmt:
-    return rewrite(body, lambda node: expand_node(node, target))
+    return rewrite(split_complex(body, target), lambda node: expand_node(node, target))
 
 
 def expand_node(node: IRNode, target: Target) -> IRNode:

@@ -1,6 +1,7 @@
 """Every element function, one to a row. `tl`, `tl.ops`, graphs and the front ends all read this table.
 
 A row's cost is counted from its expansion, in `cost.py`. The evaluator has its own arithmetic for each row.
+Those that take complex numbers have a second expansion, in `complex_numbers.py`.
 """
 
 from __future__ import annotations
@@ -62,7 +63,6 @@ _ROWS: list[tuple[Any, ...]] = [
     ("gcd", XY, np.gcd, INTEGER, divisors.gcd, "The greatest common divisor of the magnitudes."),
     ("lcm", XY, np.lcm, COMPOSED),
     ("positive", X, np.positive, COMPOSED),
-    ("conjugate", X, np.conjugate, COMPOSED),
     ("negative", X, np.negative, COMPOSED),
     ("reciprocal", X, np.reciprocal, COMPOSED),
     ("abs", X, np.absolute, COMPOSED),
@@ -70,6 +70,11 @@ _ROWS: list[tuple[Any, ...]] = [
     ("sign", X, np.sign, COMPOSED),
     ("copysign", XY, np.copysign, FLOAT, None, "The magnitude of `x` with the sign of `y`."),
     ("heaviside", ("x", "at_zero"), np.heaviside, COMPOSED),
+    # The parts of a complex number
+    ("real", X, None, COMPOSED),
+    ("imag", X, None, COMPOSED),
+    ("angle", X, None, COMPOSED),
+    ("conjugate", X, np.conjugate, COMPOSED),
     # The parts of a float
     ("signbit", X, np.signbit, COMPOSED),
     ("nextafter", XY, np.nextafter, COMPOSED),

@@ -84,7 +84,8 @@ def domain_of(owner: onnx.NodeProto | onnx.OperatorSetIdProto) -> str:
 
 def element_type(code: int) -> np.dtype[Any]:
     is_known = code in helper.get_all_tensor_dtypes()
-    if is_known and (dtype := np.dtype(helper.tensor_dtype_to_np_dtype(code))).name in ELEMENT_TYPES:
+    dtype = np.dtype(helper.tensor_dtype_to_np_dtype(code) if is_known else object)
+    if dtype.name in ELEMENT_TYPES and dtype.kind != "c":  # ONNX has no arithmetic for complex numbers
         return dtype
     name = onnx.TensorProto.DataType.Name(code).lower() if is_known else f"number {code}"
     raise DefinitionError(f"the element type {name} is not supported.")

@@ -16,7 +16,7 @@ import numpy.typing as npt
 from tensorlang.errors import ArgumentError, DefinitionError
 from tensorlang.ir.definition import Formula
 from tensorlang.ir.expr import Load, Var
-from tensorlang.ir.types import BOOL, FLOAT64, INT32, DType
+from tensorlang.ir.types import BOOL, COMPLEX128, FLOAT64, INT32, DType
 from tensorlang.lang.arguments import as_array
 from tensorlang.lang.dtypes import as_dtype
 from tensorlang.lang.expression import Expr
@@ -42,7 +42,7 @@ class Slot(NamedTuple):
 
 FLAT = ("size",)  # arrays of one shape are walked as one axis, whatever their rank
 _WEAK_FLOAT = Slot(FLOAT64.numpy, is_weak=True)
-_PYTHON_SCALARS = (float, int, type(None))
+_PYTHON_SCALARS = (float, int, complex, type(None))
 
 
 def sort_operands(
@@ -101,9 +101,12 @@ def _pass_scalar(value: Any, beside: Iterable[DType], arguments: list[Any]) -> S
     if isinstance(value, float):
         arguments.append(value)
         return _WEAK_FLOAT
+    if isinstance(value, complex):
+        arguments.append(value)
+        return Slot(COMPLEX128.numpy, is_weak=True)
     if isinstance(value, int) and not isinstance(value, bool):
         meets = functools.reduce(promote_types, beside, BOOL)
-        if meets.is_float and value.bit_length() < 1024:
+        if meets.is_inexact and value.bit_length() < 1024:
             arguments.append(float(value))
             return _WEAK_FLOAT
         if meets.is_integer and meets.lowest <= value <= meets.highest:

@@ -67,7 +67,7 @@ def vecmat(a: Tensor, b: Tensor) -> Definition:
 
 
 def _conjugated(x: Tensor) -> Tensor:
-    return x
+    return Compute(x.shape, lambda *i: x[i].conj(), "conjugate") if x.buffer.dtype.is_complex else x
 
 
 def _stacked(name: str, a: Tensor, a_axes: str, b: Tensor, b_axes: str) -> Definition:

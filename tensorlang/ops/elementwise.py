@@ -66,7 +66,7 @@ class Elementwise(Operator):
         value: Expr = self.function(*elements)
         if dtype is None or dtype == value.node.dtype or (dtype.is_quantized and value.node.dtype.is_float):
             return value
-        if value.weak and dtype.is_float:
+        if value.weak and (dtype.is_complex or (dtype.is_float and not value.node.dtype.is_complex)):
             return value.astype(dtype)
         raise DefinitionError(
             f"it gives {value.node.dtype} here, so it cannot take dtype={dtype}, which only sets the "

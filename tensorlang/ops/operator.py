@@ -63,6 +63,8 @@ def frozen(value: Any) -> Hashable:
         return value.dtype, value.shape, value.tobytes()
     if isinstance(value, float):
         return value.hex()
+    if isinstance(value, complex):
+        return value.real.hex(), value.imag.hex(), complex
     return cast(Hashable, (type(value), value if isinstance(value, Hashable) else repr(value)))
 
 

@@ -16,7 +16,7 @@ from tensorlang.lang import reductions
 from tensorlang.lang.dtypes import DTypeLike, as_dtype, public_dtype
 from tensorlang.lang.expression import Expr
 from tensorlang.lang.functions import element_function, maximum, square
-from tensorlang.lang.promotion import Operand, cast, common_type, promote_types
+from tensorlang.lang.promotion import Operand, cast, common_type, promote_types, require_real
 from tensorlang.lang.recurrence import Recurrence
 from tensorlang.lang.reductions import ReduceAxis, working_type
 from tensorlang.lang.tensor import Compute, Tensor
@@ -33,7 +33,7 @@ _Fold = Callable[[Expr, list[ReduceAxis]], Expr]
 
 def mean_type(x: Tensor) -> DType:
     dtype = promote_types(x.buffer.dtype, x.buffer.dtype)
-    return dtype if dtype.is_float else FLOAT64
+    return dtype if dtype.is_inexact else FLOAT64
 
 
 def _sorted_axes(x: Tensor, axis: Any, name: str) -> tuple[int, ...]:
@@ -137,6 +137,10 @@ def _averaging(result: DType, working: DType, ddof: int = 0) -> _Fold:
     return fold
 
 
+def _squared_size(x: Expr) -> Expr:
+    return square(x.real) + square(x.imag) if x.node.dtype.is_complex else square(x)
+
+
 def _centered(x: Tensor, axes: tuple[int, ...], working: DType) -> Tensor:
     center = _folded(x, axes, True, "mean", _averaging(working, working))
     return Compute(x.shape, lambda *i: x[i].astype(working) - broadcast_read(center, i), "centered")
@@ -153,13 +157,14 @@ def var(x: Tensor, axis: Any = None, keepdims: bool = False, ddof: int = 0) -> D
     """The sum of the squared distances from the mean, over the count less `ddof`."""
     working, ddof = working_type(mean_type(x)), as_integer(ddof, "ddof of var")
     centered = _centered(x, _sorted_axes(x, axis, "var"), working)
-    average = _averaging(mean_type(x), working, ddof)
-    return _reduction(centered, axis, keepdims, "var", lambda v, k: average(square(v), k), ddof=ddof)
+    average = _averaging(mean_type(x).part, working.part, ddof)
+    return _reduction(centered, axis, keepdims, "var", lambda v, k: average(_squared_size(v), k), ddof=ddof)
 
 
 @operator(Kind.REDUCTION)
 def softmax(x: Tensor, axis: Any = -1) -> Definition:
     """`exp(x)` over its sum along the axes, computed without overflow."""
+    require_real("softmax", x.any_element)
     axes, working = _sorted_axes(x, axis, "softmax"), working_type(mean_type(x))
     peak = _folded(
         x, axes, True, "max", lambda v, k: reductions.extreme_from("max", v.astype(working), k, -math.inf)
@@ -175,6 +180,7 @@ def layer_norm(
     x: Tensor, weight: Tensor | None = None, bias: Tensor | None = None, axis: Any = -1, eps: float = 1e-5
 ) -> Definition:
     """`(x - mean) / sqrt(var + eps) * weight + bias`. The weight and the bias broadcast to `x`."""
+    require_real("layer_norm", x.any_element)
     axes, working = _sorted_axes(x, axis, "layer_norm"), working_type(mean_type(x))
     given = [each for each in (weight, bias) if each is not None]
     shape = broadcast_shapes([each.shape for each in (x, *given)], "layer_norm", DefinitionError)
@@ -201,12 +207,13 @@ def cumsum(x: Tensor, axis: int | None = None, dtype: DTypeLike = None) -> Defin
     source = flattened(x) if axis is None else x
     along = as_axis(0 if axis is None else axis, source.ndim, "cumsum")
     own = promote_types(x.buffer.dtype, x.buffer.dtype)
-    widened = own if own.is_float else UINT64 if own.kind == "uint" else INT64
+    widened = own if own.is_inexact else UINT64 if own.kind == "uint" else INT64
     result = widened if dtype is None else as_dtype(dtype)
 
     def element(total: Tensor, *i: Expr) -> Expr:
         return total[with_index(i, {along: i[along] - 1})] + source[i].astype(result)
 
-    nothing = -0.0 if result.is_float else False  # the only start that changes no first element
+    # The only start that changes no first element.
+    nothing = complex(-0.0, -0.0) if result.is_complex else -0.0 if result.is_float else False
     running = Recurrence(source.shape, element, nothing, "cumsum", result)
     return Definition(running, {"axis": None if axis is None else along, "dtype": _optional_type(dtype)})

@@ -96,7 +96,7 @@ class Structured(Operator):
         return definition.tensor
 
     def run(self, operands: Sequence[Any], out: Any, **attributes: Any) -> Any:
-        given = [np.asarray(x) if isinstance(x, int | float) else x for x in operands]
+        given = [np.asarray(x) if isinstance(x, int | float | complex) else x for x in operands]
         types: list[tuple[tuple[int, ...], DType] | None] = []
         for value, name in zip(given, self.names(len(given)), strict=True):
             if value is None:

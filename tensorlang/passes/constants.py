@@ -15,7 +15,7 @@ from tensorlang.graph.node import Node
 from tensorlang.graph.value import GraphValue
 from tensorlang.ir.arrays import freeze
 from tensorlang.ir.definition import Formula, tensors_behind
-from tensorlang.ir.expr import PRIMITIVES, Call, Int
+from tensorlang.ir.expr import PRIMITIVES, Call, Expr, Int
 from tensorlang.ir.float_mode import in_default_float_mode
 from tensorlang.ir.traverse import walk
 from tensorlang.kernel import host_kernel
@@ -66,6 +66,7 @@ def fold_constants(graph: Graph) -> Graph:
             return None
         # The evaluator rounds an estimate such as exp in its own way, and folding must change no bit.
         is_exact = all(each.name in PRIMITIVES for each in walk(*parts) if isinstance(each, Call))
+        is_exact &= not any(isinstance(each, Expr) and each.dtype.is_complex for each in walk(*parts))
         is_light = is_exact and node.kind is not Kind.CONTRACTION
         return adopted(new, evaluate(tensor) if is_light else host_kernel(tensor, [])(), node.name)
 

@@ -64,7 +64,9 @@ def _sigmoid(x: Array) -> Any:
 
 
 def _in_float64(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda *arguments: function(*(each.astype(np.float64) for each in arguments))
+    return lambda *arguments: function(
+        *(each.astype(np.result_type(each.dtype, np.float64)) for each in arguments)
+    )
 
 
 def _power(base: Array, exponent: Array) -> Any:
@@ -73,6 +75,34 @@ def _power(base: Array, exponent: Array) -> Any:
     # NumPy refuses a negative exponent, which a kernel cannot.
     truncated = np.where(np.abs(base) == 1, np.power(base, exponent & 1), 0)
     return np.where(exponent < 0, truncated, np.power(base, np.maximum(exponent, 0)))
+
+
+def _scaled(z: Array, exponent: Any) -> Array:
+    return np.stack([np.ldexp(z.real, exponent), np.ldexp(z.imag, exponent)], -1).view(z.dtype)[..., 0]
+
+
+def _exponent(z: Array) -> Any:
+    """Of its larger part, where that is close to an end of the range. Elsewhere it is 0."""
+    exponent = np.frexp(np.nan_to_num(np.maximum(abs(z.real), abs(z.imag)), posinf=0))[1]
+    return np.where(abs(exponent) > np.finfo(z.dtype).maxexp * 3 // 4, exponent // 4, 0)
+
+
+def _quotient(z: Array, w: Array) -> Any:
+    """NumPy's own overflows early."""
+    above, below = _exponent(z), _exponent(w)
+    return _scaled(np.asarray(_scaled(z, -above) / _scaled(w, -below)), above - below)
+
+
+def _complex_sign(z: Array) -> Any:
+    return np.sign(_scaled(z, -_exponent(z)))
+
+
+def _log1p(x: Array) -> Any:
+    """For a small complex number, NumPy's loses the real part."""
+    if x.dtype.kind != "c":
+        return np.log1p(x)
+    near_zero = np.log1p(x.real * (2 + x.real) + x.imag**2) / 2 + 1j * np.log1p(x).imag
+    return np.where((abs(x) < 0.5) & (x != 0), near_zero, np.log1p(x))
 
 
 def _unsigned(x: Array) -> Array:
@@ -92,7 +122,7 @@ _ESTIMATES: dict[str, Callable[..., Any]] = {
     "log": np.log,
     "log2": np.log2,
     "log10": np.log10,
-    "log1p": np.log1p,
+    "log1p": _log1p,
     "logaddexp": np.logaddexp,
     "logaddexp2": np.logaddexp2,
     "hypot": np.hypot,
@@ -126,6 +156,10 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "negative": np.negative,
     "invert": np.invert,
     "abs": np.abs,
+    "real": np.real,
+    "imag": np.imag,
+    "conjugate": np.conjugate,
+    "sign": _complex_sign,
     "sqrt": np.sqrt,
     "floor": np.floor,
     "ceil": np.ceil,
@@ -149,7 +183,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
 
 
 def binary(op: Op, a: Array, b: Array) -> Array:
-    result: Array = OPERATIONS[op](a, b)
+    result: Array = _quotient(a, b) if op is Op.DIV and a.dtype.kind == "c" else OPERATIONS[op](a, b)
     return result
 
 

@@ -145,8 +145,8 @@ def _scatter(interpreter: Interpreter, name: str, formula: Formula, out: Array) 
     (step,) = reduction.combiner.results
     assert isinstance(step, Binary)
     # Steps reach an element one at a time, so a float sum is kept accurate by a wider type.
-    wider = np.float64 if total.dtype.bits < 64 else np.longdouble
-    totals = np.empty(out.shape, wider if total.dtype.is_float and step.op is Op.ADD else total.dtype.numpy)
+    wider = np.promote_types(total.dtype.numpy, np.float64 if total.dtype.part.bits < 64 else np.longdouble)
+    totals = np.empty(out.shape, wider if total.dtype.is_inexact and step.op is Op.ADD else total.dtype.numpy)
     free = {axis: extent for axis, extent in zip(formula.axes, out.shape, strict=True) if axis not in targets}
     plan = FoldPlan(reduction, interpreter.folds, list(targets.values()))
     outer = ExprPlan(plan.captured, free, interpreter.folds)

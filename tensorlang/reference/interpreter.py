@@ -13,6 +13,7 @@ from tensorlang.ir.expr import (
     Call,
     Cast,
     Checked,
+    Complex,
     Expr,
     Float,
     Int,
@@ -107,7 +108,7 @@ class Interpreter:
             case Int(number, dtype):
                 data = np.array(dtype.wrap(number), dtype.numpy)
             case _:
-                assert isinstance(node, Float), f"a definition holds no {type(node).__name__}"
+                assert isinstance(node, Float | Complex), f"a definition holds no {type(node).__name__}"
                 data = np.array(node.value, node.dtype.numpy)
         return Batch(data, earliest(faults))
 

@@ -34,7 +34,7 @@ from tensorlang.tracing import resolution
 from tensorlang.tracing.array import TracedArray
 from tensorlang.tracing.functionalization import ArrayRef, Certainty
 from tensorlang.tracing.operands import COMPARISONS, as_traced
-from tensorlang.tracing.refusals import check_array, refusals_kept, users_line
+from tensorlang.tracing.refusals import check_array, refusals_kept, unsupported, users_line
 from tensorlang.tracing.tracer import TracedScalar, Tracer
 
 
@@ -63,6 +63,8 @@ class Trace(Graph):
         self.printed_at = ""  # the first line that took the text of a tracer, which is not its value's
 
     def value(self, node: Node) -> Tracer:
+        if node.type.element.is_complex:
+            raise unsupported(f"a value of {node.type.element}")
         return TracedScalar(self, node) if node.type.weak else TracedArray(self, node)
 
     def array(self, value: GraphValue, is_contiguous: bool = False) -> TracedArray:

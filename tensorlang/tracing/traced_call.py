@@ -213,6 +213,10 @@ class TracedCall:
             element = leaf.dtype
         else:
             element = element_type(np.result_type(leaf), f"argument {name}", self.call.name)
+            if element.is_complex:
+                raise ArgumentError(
+                    f"argument {name} of {self.call.name} is {element}, which needs a tl.Graph."
+                )
         sizes = tuple(size if isinstance(size, Var) else Int(size) for size in shape)
         node = Node("input", name, Type(sizes, element, weak=type(leaf) is float))
         return self.trace.argument(node, type(value))

@@ -194,6 +194,12 @@ class Tracer(GraphValue):
     def nbytes(self) -> Any:
         return self.size * self._node.type.element.numpy.itemsize
 
+    def conjugate(self) -> Any:
+        """Of a real array, NumPy's method gives that very array."""
+        return self
+
+    conj = conjugate
+
     def clip(self, min: Any = None, max: Any = None, out: Any = None, **others: Any) -> Any:
         return functions.call(np.clip, (self, min, max, out), others)
 

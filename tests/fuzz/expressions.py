@@ -194,10 +194,18 @@ class Expressions:
         if kind == "where":
             return f"tl.where({self.condition(scope, smaller)}, {smaller()}, {smaller()})"
         if kind == "unary":
-            return f"{rng.choice(['-', 'tl.abs', 'tl.floor' if is_float else '~'])}({smaller()})"
+            others = ["tl.modf({})[0]", "tl.frexp({})[0]", "tl.ldexp({}, 3)", "tl.nextafter({}, 1)"]
+            usual = ["-({})", "tl.abs({})", "tl.floor({})" if is_float else "~({})"]
+            return rng.choice([*usual, rng.choice(others) if is_float else "tl.gcd({}, 60)"]).format(
+                smaller()
+            )
         return f"({self.fold(scope, dtype, depth - 1)} + {smaller()})"
 
     def leaf(self, scope, dtype):
+        if self.chance(0.08):
+            draw = self.rng.choice(["uniform", "normal"]) if dtype in FLOATS else "bits"
+            self.features.add("random numbers")
+            return f'tl.random.{draw}({", ".join(["7", *scope])}, dtype="{dtype}")'
         if scope and self.chance(0.3):
             return f'({" * 3 - ".join(self.rng.choices(list(scope), k=2))}).astype("{dtype}")'
         if self.chance(0.1):

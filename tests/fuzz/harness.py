@@ -180,6 +180,8 @@ def _compare(kernel, schedule, inputs, dims, needed):
 
 def _require_equal(outputs, found, expected, dims):
     for tensor, ours, theirs in zip(outputs, found, expected, strict=True):
+        if ours.dtype.kind == "c":
+            ours, theirs = (np.stack([each.real, each.imag], -1) for each in (ours, theirs))
         bits = f"u{ours.itemsize}"
         wrong = (ours.view(bits) != theirs.view(bits)) & ((ours == ours) | (theirs == theirs))
         if wrong.any():
@@ -257,6 +259,8 @@ def _data(tensor, dims):
     """By the first letter of its name: small `W`hole numbers, `I`ndices from 0 to 3, or anything."""
     shape = [eval(str(size), {}, dict(dims)) for size in tensor.shape]
     rng, dtype = np.random.default_rng(zlib.crc32(tensor.name.encode())), tensor.dtype
+    if dtype.kind == "c":
+        return np.asarray(rng.integers(-3, 4, shape) + 1j * rng.integers(-3, 4, shape), dtype)
     if tensor.name[0] in "WI":
         return rng.integers(-3 if tensor.name[0] == "W" else 0, 4, shape).astype(dtype)
     if dtype.kind in "biu":

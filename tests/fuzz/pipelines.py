@@ -15,7 +15,7 @@ class Pipeline(Stages):
         )
         stages = [self.stencil] * 9 + [self.reduction] * 4 + [self.pad] * 2
         stages += [self.recurrence, self.scatter, self.siblings] + [self.contraction] * (12 if large else 1)
-        stages += [self.funcs, self.stepping] * 2 + [self.members]
+        stages += [self.funcs, self.stepping] * 2 + [self.members, self.complex_numbers]
         for _ in range(rng.choice([2, 3, 3, 4] if deep else [1, 1, 2])):
             rng.choice(stages)()
         outputs = [name for name in self.unread if name[0] == "T"]
@@ -29,6 +29,25 @@ class Pipeline(Stages):
         return self.define(
             "T", shape, dtype, f"Compute({as_tuple(shape)}, lambda {', '.join(scope)}: {value}"
         )
+
+    def complex_numbers(self):
+        """Whole parts keep products and sums exact. A later stage reads the real part."""
+        rng, dtype = self.rng, self.rng.choice(["complex64", "complex128"])
+        tensor = self.placeholder("W", self.source().shape, dtype)
+        for _ in range(rng.randint(1, 3)):
+            reduced = [n for n in range(len(tensor.shape)) if self.chance(0.25)]
+            scope, along = self.like(tensor, reduced)
+            axes = {self.axis(tensor.shape[n]): tensor.shape[n] for n in reduced}
+            along = [dict(zip(reduced, axes, strict=True)).get(n, var) for n, var in enumerate(along)]
+            z, w = (self.read(tensor, scope | axes, dtype, along) for _ in range(2))
+            small = self.read(self.placeholder("W", self.shape(1), dtype), scope | axes, dtype)
+            forms = [z, f"{z} - {w}.conj()", f"{z} * {small}", f"{z}.imag + 1j * {w}.real"]
+            value = rng.choice([*forms, f"tl.where({z} == 1j, 2 - 1j, {w})"])
+            if axes:  # few enough digits for a float32, however long the sum is
+                value = f'whole(({value}).real, "float32") * {small}'
+                value = f"tl.sum({value}, axis=[{', '.join(axes)}])"
+            tensor = self.compute(scope, dtype, value)
+        self.features.add("complex numbers")
 
     def resized(self, size):
         rng = self.rng

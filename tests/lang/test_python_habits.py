@@ -1,5 +1,6 @@
 """Python that would mean something else on symbolic values is refused, or means what it does on numbers."""
 
+from decimal import Decimal
 from fractions import Fraction
 
 import numpy as np
@@ -43,7 +44,7 @@ def test_sizes_axes_and_tensors_are_keys_outside_a_compute():
     assert tl.evaluate(tl.Compute(N, lambda i: i * weights[A]), sizes={N: 3}).tolist() == [0, 2, 4]
 
 
-@pytest.mark.parametrize("number", [Fraction(1, 2), 0.5 + 0j])
+@pytest.mark.parametrize("number", [Fraction(1, 2), Decimal("0.5")])
 def test_other_numbers_are_not_just_unequal(number):
     with pytest.raises(tl.DefinitionError, match=type(number).__name__):
         tl.Compute(N, lambda i: A[i] == number)

@@ -159,9 +159,9 @@ REFUSED = [
     ),
     (lambda: tl.ops.count_leading_zeros(X3 > 0), tl.DefinitionError, "count_leading_zeros takes an integer"),
     (
-        lambda: tl.ops.exp(X3.astype(complex)),
+        lambda: tl.ops.exp(X3.astype(object)),
         tl.ArgumentError,
-        "x of exp has an unsupported dtype: complex128",
+        "x of exp has an unsupported dtype: object",
     ),
     (
         lambda: tl.ops.clip(X3.astype(object), 0, 1),
@@ -181,7 +181,7 @@ REFUSED = [
     ),
     (lambda: tl.ops.clip(np.int8([1]), 300, None), tl.DefinitionError, "clip.*300 does not fit int8"),
     (lambda: tl.ops.exp(X3, dtype="float64"), tl.DefinitionError, "exp.*cannot take dtype=float64"),
-    (lambda: tl.ops.convert(X3, complex), tl.DefinitionError, "convert.*complex128 is not an element type"),
+    (lambda: tl.ops.convert(X3, object), tl.DefinitionError, "convert.*object is not an element type"),
     (lambda: tl.ops.exp(X3, out=np.ones(4, "f4")), tl.ArgumentError, r"out= of exp must have shape \(3,\)"),
     (lambda: tl.ops.exp(X3, out=np.ones(3)), tl.ArgumentError, "exp must .* float32, found float64"),
     (lambda: tl.ops.exp(X3, out=np.broadcast_to(X3, 3)), tl.ArgumentError, "exp is read-only"),

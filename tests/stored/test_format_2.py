@@ -12,3 +12,9 @@ def test_graphs():
     for entry in pickle.loads(stored.read_bytes()).values():
         assert str(entry["value"]) == entry["printed"]
         assert_gives(tl.build(entry["value"]), entry)
+
+
+def test_complex_numbers_and_random_ones():
+    stored = Path(__file__).with_name("format-2") / "values.pickle"
+    for entry in pickle.loads(stored.read_bytes()).values():
+        assert_gives(tl.build(entry["value"]), entry)

@@ -46,7 +46,7 @@ def symbol(name: str) -> str:
 
 
 def by_value(buffer: Buffer, compiled: Compiled) -> bool:
-    return not buffer.shape and buffer in compiled.inputs
+    return not buffer.shape and buffer in compiled.inputs and not buffer.dtype.is_complex
 
 
 def header_text(compiled: Compiled) -> str:
@@ -124,7 +124,9 @@ def _parameter(buffer: Buffer, name: str, compiled: Compiled) -> str:
 
 
 def _c_type(dtype: DType) -> str:
-    """Narrow floats are their bits, and quantized values their raw integers."""
+    """Narrow floats are their bits, and quantized values their raw integers. Complex ones are two floats."""
+    if dtype.is_complex:
+        return _c_type(dtype.part)
     if dtype.kind == "bool":
         return "bool"
     if dtype.is_float and dtype.bits >= 32:
