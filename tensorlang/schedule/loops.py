@@ -72,12 +72,14 @@ class Loops:
         return order == self.made_from(axes)
 
     def stride(self, loop: Var) -> int:
-        """How far one of its steps moves the axis or fused loop that it was split from."""
+        """How far one of its steps moves the axis that it was made from; of fused axes, the inner one."""
         stride = 1
         for relation in reversed(self.relations):
             if isinstance(relation, Split) and loop in (relation.outer, relation.inner):
                 stride *= relation.factor if loop is relation.outer else 1
                 loop = relation.whole
+            elif isinstance(relation, Fuse) and loop is relation.whole:
+                loop = relation.inner
         return stride
 
     @property

@@ -175,3 +175,12 @@ def test_a_narrowed_conversion_from_float_saturates_as_the_wide_one_does(dtype, 
     X = tl.Placeholder((4,))
     out = tl.Compute((4,), lambda i: tl.clip(X[i], -5, 100).astype(dtype) + 1)
     assert tl.build(out)(np.float32([-7.5, np.nan, 3.5, 300])).tolist() == expected
+
+
+def test_fusing_the_outer_loops_of_a_sweep_does_not_free_its_inner_one():
+    S = tl.Recurrence(8, lambda S, i: S[i - 1] + 1)
+    s = tl.Schedule(S)
+    outer, inner = s[S].split(s[S].axes[0], 2)
+    s[S].fuse(*s[S].split(outer, 2))
+    with pytest.raises(tl.ScheduleError, match="reads its own earlier elements"):
+        s[S].vectorize(inner)
