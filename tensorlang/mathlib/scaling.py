@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 
 from tensorlang.mathlib.exponential import scale_far
-from tensorlang.mathlib.floats import MathContext, exceeds, format_of, nearest_integer, power_of_two
+from tensorlang.mathlib.floats import MathContext, bits_of, exceeds, format_of, nearest_integer, power_of_two
 from tensorlang.mathlib.lane import Lane, copysign, rarely, where
-from tensorlang.mathlib.logarithm import decompose_any
+from tensorlang.mathlib.logarithm import decompose, decompose_any, is_unusual
 
 
 def mantissa(context: MathContext, x: Lane) -> Lane:
@@ -26,8 +26,14 @@ def ldexp(context: MathContext, x: Lane, n: Lane) -> Lane:
 
 
 def _frexp(x: Lane) -> tuple[Lane, Lane]:
+    layout, is_other = format_of(x), is_unusual(abs(x))
+    field = (2 * layout.bias + 1) << layout.fraction_bits
+    usual = (bits_of(x) & ~field | bits_of(x.like(0.5))).view(x.dtype)
     e, f = decompose_any(abs(x), least=0.5)
-    return where(_has_digits(x), copysign(f + 1, x), x), where(_has_digits(x), e, 0)
+    return (
+        rarely(is_other, where(_has_digits(x), copysign(f + 1, x), x), usual),
+        rarely(is_other, where(_has_digits(x), e, 0), decompose(abs(x), least=0.5)[0]),
+    )
 
 
 def _has_digits(x: Lane) -> Lane:

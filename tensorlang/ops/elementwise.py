@@ -254,7 +254,8 @@ class Pair(Elementwise):
     def _both(self, slots: Sequence[Slot]) -> tuple[Callable[..., Any], list[DType]]:
         inputs = Inputs(self.name)
         operands = list(map(inputs.declare, slots, self.operand_names))
-        results = [part.define(operands) for part in self.parts]
+        first, second = (part.define(operands) for part in self.parts)
+        results: Any = Compute(first.shape, lambda *i: (first[i], second[i]), self.name)
         return host_kernel(results, inputs.placeholders, name=self.name), [x.buffer.dtype for x in results]
 
 
