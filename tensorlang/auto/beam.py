@@ -6,7 +6,7 @@ A choice changes what later ones can do, so the search keeps its cheapest few pi
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from tensorlang.auto import machine
@@ -16,6 +16,7 @@ from tensorlang.auto.operations import instructions_of
 from tensorlang.auto.setting import Setting
 from tensorlang.auto.steps import Steps, all_steps, can_factor
 from tensorlang.auto.summary import summarize
+from tensorlang.auto.sweeps import Watched
 from tensorlang.ir.expr import Buffer
 from tensorlang.lowering.inline import inline_reads, inline_stages, written_out
 from tensorlang.schedule.body import Body
@@ -35,6 +36,7 @@ class Pipeline(NamedTuple):
     roots: Mapping[Stage, Stage]  # of each stage that is not inlined
     readers: Mapping[Buffer, tuple[Stage, ...]]
     inlined: tuple[Stage, ...]
+    watched: tuple[Watched, ...] = ()
 
     def with_groups(self, groups: Sequence[Group]) -> Pipeline:
         replaced = {group.root.stage: group for group in groups}
@@ -47,10 +49,10 @@ class Pipeline(NamedTuple):
         return self._replace(readers={**self.readers, **more})
 
 
-def search(schedule: Schedule, setting: Setting) -> list[Pipeline]:
-    """The cheapest first. The stages that are inlined already stay so."""
+def search(schedule: Schedule, setting: Setting, apart: Collection[Stage]) -> list[Pipeline]:
+    """The cheapest first. Inlined stages stay so, and those that are `apart` keep nests of their own."""
     bodies = inline_stages(schedule)
-    searcher = _Searcher(setting, bodies)
+    searcher = _Searcher(setting, bodies, apart)
     width = min(max(_BUDGET // len(bodies), 1), _WIDEST)
     beam = [Pipeline(0, {}, {}, {}, ())]
     for stage in reversed(list(bodies)):
@@ -64,8 +66,8 @@ def search(schedule: Schedule, setting: Setting) -> list[Pipeline]:
 class _Searcher:
     """Pipelines have most of their parts in common, so it remembers each."""
 
-    def __init__(self, setting: Setting, bodies: Mapping[Stage, Body]) -> None:
-        self.setting, self.bodies = setting, dict(bodies)
+    def __init__(self, setting: Setting, bodies: Mapping[Stage, Body], apart: Collection[Stage]) -> None:
+        self.setting, self.bodies, self.apart = setting, dict(bodies), apart
         self.written: dict[Candidate, Body] = {}
         self.candidates: dict[tuple[Candidate | None, Stage], Candidate | None] = {}
         self.steps: dict[object, Steps] = {}
@@ -76,7 +78,8 @@ class _Searcher:
         body = self.bodies[stage]
         readers = list(dict.fromkeys(r for buffer in body.buffers for r in pipeline.readers.get(buffer, ())))
         groups = list(dict.fromkeys(pipeline.groups[pipeline.roots[reader]] for reader in readers))
-        if body.can_inline and not stage.is_output and (merged := self._inlined(groups, readers, stage)):
+        may_inline = body.can_inline and not stage.is_output and stage not in self.apart
+        if may_inline and (merged := self._inlined(groups, readers, stage)):
             inlined = pipeline._replace(inlined=(*pipeline.inlined, stage))
             yield inlined.with_groups(merged).with_readers(body.reads, readers)
             added = sum(new.least_core - old.least_core for old, new in zip(groups, merged, strict=True))
@@ -86,8 +89,10 @@ class _Searcher:
         assert alone
         kept = pipeline.with_readers(body.reads, [stage])
         may_join = not stage.is_output and body.buffers[0] not in self.setting.constants
-        is_in_step = body.is_in_step or any(group.root.summary.body.is_in_step for group in groups)
-        if may_join and not is_in_step and len(groups) == 1 and len(groups[0].members) < _MOST_MEMBERS:
+        is_apart = any(
+            each in self.apart or each.body.is_in_step for each in (stage, *(g.root.stage for g in groups))
+        )
+        if may_join and not is_apart and len(groups) == 1 and len(groups[0].members) < _MOST_MEMBERS:
             joined = self._group((*(member.candidate for member in groups[0].members), alone))
             if math.isfinite(joined.cycles):
                 yield kept._replace(roots={**kept.roots, stage: joined.root.stage}).with_groups([joined])

@@ -18,7 +18,7 @@ from tensorlang.auto.packing import pack_operands
 from tensorlang.auto.siblings import join_siblings
 from tensorlang.auto.steps import Steps, all_steps, steps_near
 from tensorlang.auto.summary import TINY, Role, Summary, summarize
-from tensorlang.auto.sweeps import WORTH_SHARING
+from tensorlang.auto.sweeps import share_steps
 from tensorlang.auto.tiles import ranked_tiles
 from tensorlang.auto.traffic import Passes, copying, depths, pass_costs, streams, total
 from tensorlang.ir import make
@@ -54,7 +54,8 @@ def shape_group(group: Group) -> None:
     members = {member.candidate.stage: member for member in group.members[1:]}
     placed = [_shape(draft, group.members[0], steps, chosen, members)]
     if is_alone and not tasks:
-        _share_within_sweep(draft, placed[0])
+        steps_taken = summary.points(summary.with_role(Role.SWEPT))
+        share_steps(draft, placed[0].elements, placed[0].cycles / steps_taken, steps_taken)
     for member in _joined(group, chosen):
         producer = member.candidate.stage
         producer.compute_at(stage, draft.fixed[-1].handle)
@@ -247,16 +248,6 @@ def _passes(
         pairs = zip(depths(summary, price.tile)[1], total(cost).ravel(), strict=True)
         priced += [(float(cycles), Passes(depth, panels, hoisted)) for depth, cycles in reversed(list(pairs))]
     return summary.setting.choices.pick(("passes", _number(stage)), priced)
-
-
-def _share_within_sweep(draft: Draft, placed: Placed) -> None:
-    """A sweep with no free axis shares each of its steps among the threads, if one is long enough."""
-    summary, stage = placed.summary, placed.stage
-    tied = frozenset(summary.with_role(Role.TIED))
-    loops = [loop for loop in placed.elements if stage.loops.origins[loop.handle.node] <= tied]
-    cycles = placed.cycles / summary.points(summary.with_role(Role.SWEPT))
-    if loops and cycles > WORTH_SHARING and list(placed.elements[-len(loops) :]) == loops:
-        draft.share(loops[:1], cycles)
 
 
 def _specialize(stage: Stage, group: Sequence[Placed]) -> None:

@@ -10,7 +10,7 @@ from tensorlang.auto.nests import shape_group
 from tensorlang.auto.normalize import gather_scatters, inline_for_free
 from tensorlang.auto.setting import Choices, Setting
 from tensorlang.auto.siblings import join_siblings
-from tensorlang.auto.sweeps import shape_part
+from tensorlang.auto.sweeps import long_sweeps, shape_part
 from tensorlang.errors import user_facing
 from tensorlang.ir.definition import Data, Input
 from tensorlang.lang.tensor import Tensor
@@ -52,7 +52,11 @@ def choose_pipeline(
         (*given, *schedule.results),
         choices,
     )
-    return choices.pick("pipeline", [(each.cycles, each) for each in search(schedule, setting)])
+    watched = long_sweeps(schedule, setting)
+    found = search(
+        schedule, setting, {stage for each in watched for stage in (each.recurrence, *each.clocks)}
+    )
+    return choices.pick("pipeline", [(each.cycles, each) for each in found])._replace(watched=watched)
 
 
 def choose_steps(
@@ -62,8 +66,13 @@ def choose_steps(
     pipeline = choose_pipeline(schedule, hints, target, choices or Choices())
     for stage in pipeline.inlined:
         stage.inline()
+    stepped = {
+        stage: each for each in pipeline.watched if each.clocks for stage in (each.recurrence, *each.clocks)
+    }
     for stage, group in pipeline.groups.items():
-        if stage.body.is_in_step:
+        if stage in stepped:
+            stepped[stage].shape(stage, group.root.summary)
+        elif stage.body.is_in_step:
             shape_part(stage, group.root.summary)
         else:
             shape_group(group)

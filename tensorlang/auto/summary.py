@@ -29,6 +29,7 @@ from tensorlang.schedule.body import Body
 
 TINY = 4  # steps of an axis that can be written out beside a vector along its neighbour
 _LONG_PERIOD = 16  # a remainder that has room for vectors of its own
+_LONGEST_BLOCK = 256  # steps of a sweep that are taken at once
 
 
 class Role(enum.Enum):
@@ -232,6 +233,12 @@ def _parts(
         )
         if fits and is_plain and 1 < period < axis.count and any(var in each.uneven for each in accesses):
             parts[var] = AxisSplit(*setting.parts_of(var), period)
+    for var, step in body.sweep if len(body.sweep) == 1 else ():  # steps this near never read each other
+        nearest = min(distance[body.axes.index(var)].behind(step).least for distance in body.distances)
+        if var in axes and var is body.axes[-1] and TINY <= nearest < axes[var].count:
+            parts[var] = AxisSplit(
+                *setting.parts_of(var), 1 << int(min(nearest, _LONGEST_BLOCK)).bit_length() - 1
+            )
     return parts
 
 
@@ -242,7 +249,9 @@ def _divided(
     for var, axis in axes.items():
         if part := parts.get(var):
             new_axes[part.outer] = replace(axis, count=math.ceil(axis.count / part.period))
-            new_axes[part.inner] = Axis(part.period, axis.role, True)
+            new_axes[part.inner] = Axis(
+                part.period, Role.TIED if axis.role is Role.SWEPT else axis.role, True
+            )
             new_extents |= {part.outer: make.ceildiv(extents[var], part.period), part.inner: Int(part.period)}
         else:
             new_axes[var] = axis

@@ -42,7 +42,13 @@ def show_sizes(sizes: Mapping[Var, int]) -> str:
 def _place(stage: Stage) -> str:
     if stage.inlined:
         return "inline"
-    computed = f"in {stage.compute_level}" if stage.compute_level else "whole"
+    computed = (
+        f"in {stage.compute_level}"
+        if stage.compute_level
+        else "in each step"
+        if stage.body.is_in_step
+        else "whole"
+    )
     kept = f"in {stage.store_level}" if stage.store_level else "throughout"
     return f"{computed}, kept {kept}" if stage.stored_apart and stage.compute_level else computed
 

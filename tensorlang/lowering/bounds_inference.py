@@ -52,19 +52,25 @@ class BoundsInference:
         self.placement, self.root = placement, root
         self.nests: dict[Stage, Nest] = {}
         self.boxes: dict[tuple[Stage, LoopLevel], Box] = {}  # what it computes in one step of that loop
-        self._readers: dict[tuple[Stage, LoopLevel], Intervals] = {}
+        self._readers: dict[tuple[Stage, LoopLevel | None], Intervals] = {}
 
     def known_at(self, level: LoopLevel | None) -> Simplifier:
         return (
             self.nests[level.stage].inside[level.stage.loops.nest.index(level.loop)] if level else self.root
         )
 
+    def variable(self, level: LoopLevel) -> Var:
+        return self.nests[level.stage].headers[level.stage.loops.nest.index(level.loop)].var
+
     def infer(self, stage: Stage, levels: Sequence[LoopLevel], periods: Sequence[int]) -> Box:
         """Find its region at each of these loops around it, outermost first, and return the last."""
         body = self.placement.bodies[stage]
         box = everything = whole(body.shape)
         for level in levels:
-            needed = self.read_within(level, body.buffers, self.placement.readers[stage], box)
+            readers = self.placement.readers[stage]
+            if body.sweep:  # it may have readers in other nests too
+                readers = [each for each in readers if level in self.placement.around(each)]
+            needed = self.read_within(level, body.buffers, readers, box)
             box = tuple(
                 aligned(span, periods[n]) if body.is_free(n) else everything[n]
                 for n, span in enumerate(needed)
@@ -73,7 +79,7 @@ class BoundsInference:
         return box
 
     def read_within(
-        self, level: LoopLevel, buffers: Sequence[Buffer], readers: Iterable[Stage], outer: Box
+        self, level: LoopLevel | None, buffers: Sequence[Buffer], readers: Iterable[Stage], outer: Box
     ) -> Box:
         """What the readers read of the buffers in one step of the loop. It lies within `outer`."""
         known, shape = self.known_at(level), buffers[0].shape
@@ -87,13 +93,13 @@ class BoundsInference:
             for interval, limit, around in zip(needed, limits, outer, strict=True)
         )
 
-    def _bounds(self, reader: Stage, level: LoopLevel) -> Intervals:
+    def _bounds(self, reader: Stage, level: LoopLevel | None) -> Intervals:
         if (reader, level) not in self._readers:
             body = self.placement.bodies[reader]
-            if reader is level.stage:
+            if level and reader is level.stage:
                 bounds = self.nests[reader].bounds_within(reader.loops.nest.index(level.loop))
             else:
-                spans = zip(body.axes, self.boxes[reader, level], strict=True)
+                spans = zip(body.axes, self.boxes[reader, level] if level else whole(body.shape), strict=True)
                 bounds = Intervals(self.known_at(level), {axis: span.interval for axis, span in spans})
                 for axis in body.reduce_axes:
                     bounds = bounds.with_axis(axis, body.extents[axis])

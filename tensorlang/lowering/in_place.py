@@ -23,6 +23,10 @@ def safe_in_place(
     for stage in reversed(list(bodies)):
         if stage.compute_level:
             turns[stage] = turns[stage.schedule.stages[stage.compute_level.stage.body.buffers[0]]]
+        elif stage.body.is_in_step:
+            turns[stage] = turns[stage.schedule.recurrence_of(stage)]
+        if stage.body.sweep and stage.stored_apart:  # it may resume for any later reader
+            turns[stage] = len(bodies)
     writers = {buffer: stage for stage, body in bodies.items() for buffer in body.buffers}
 
     def is_safe(source: Buffer, output: Buffer) -> bool:

@@ -17,6 +17,7 @@ from tensorlang.lowering.checks import size_checks
 from tensorlang.lowering.flatten import flatten_accesses
 from tensorlang.lowering.in_place import reading_first, safe_in_place
 from tensorlang.lowering.inline import inline_stages
+from tensorlang.lowering.live_steps import in_order_of_steps
 from tensorlang.lowering.memory import plan_memory
 from tensorlang.lowering.narrow_integers import narrow_integers, stored_ranges
 from tensorlang.lowering.narrow_storage import narrow_storage
@@ -52,7 +53,7 @@ def lower_schedule(
     inputs, outputs = signature or arguments([x.buffer for x in schedule.outputs], schedule.results, given)
     known = Simplifier(Facts.about([*inputs, *schedule.tensors]))
     check_inlined(schedule)
-    bodies = inline_stages(schedule)
+    bodies = in_order_of_steps(inline_stages(schedule))
     body = narrow_storage(known.statement(realize(schedule, _for_vectors(bodies), known, wrap, mark)))
     check_unrolled_size(body)
     if fast_math:

@@ -18,7 +18,9 @@ from tensorlang.ir.node import IRNode
 from tensorlang.ir.printer import label
 from tensorlang.ir.stmt import Allocate, For, LoopKind, Prefetch, Stmt, Store, block, statements_of
 from tensorlang.ir.traverse import rewrite, substitute
+from tensorlang.lowering.bands import in_bands
 from tensorlang.lowering.bounds_inference import BoundsInference, aligned, period_of
+from tensorlang.lowering.live_steps import LiveSteps, StepPlanner
 from tensorlang.lowering.naming import BoundNames
 from tensorlang.lowering.nest import Nest
 from tensorlang.lowering.produce import Marker, produce
@@ -26,7 +28,7 @@ from tensorlang.lowering.sliding import SlidingWindow, find_window
 from tensorlang.lowering.specialize import specialize
 from tensorlang.schedule.body import Body
 from tensorlang.schedule.layout import StorageDim
-from tensorlang.schedule.placement import Path, Placement
+from tensorlang.schedule.placement import Path, Placement, innermost
 from tensorlang.schedule.schedule import Schedule
 from tensorlang.schedule.stage import LoopLevel, PrefetchDirective, Stage
 from tensorlang.target import CACHE_LINE
@@ -62,10 +64,6 @@ def realize(
     return _Realizer(schedule, Placement(schedule, bodies), root, wrap, mark).statement()
 
 
-def _innermost(path: Path) -> LoopLevel | None:
-    return path[-1] if path else None
-
-
 def _has_clamped_vectors(stage: Stage, body: Body, axis: Var) -> bool:
     loops = stage.loops
     if not any(loops.kind(loop) is LoopKind.VECTORIZE for loop in loops.made_from([axis])):
@@ -94,6 +92,10 @@ class _Realizer:
         # What runs at the top of each loop: first what sets it up, then its producers in order.
         self.setup: dict[LoopLevel | None, list[Stmt]] = defaultdict(list)
         self.producers: dict[LoopLevel | None, list[Stmt]] = defaultdict(list)
+        self.live: dict[Stage, LiveSteps] = {}
+        self.resumptions: dict[Stage, list[Stmt]] = defaultdict(
+            list
+        )  # what runs just before a stage at the root
 
     def statement(self) -> Stmt:
         placement = self.placement
@@ -105,8 +107,15 @@ class _Realizer:
         ]
         paths = [*placement.computed.values(), *placement.stored.values(), *(path for path, _ in fetches)]
         used = {path[-1] for path in paths if path}
-        for stage in reversed(list(placement.bodies)):
-            self._plan(stage, [level for level in placement.computed[stage] if level in used])
+        planner = StepPlanner(self.regions, self.names, used)
+        for stage, body in reversed(list(placement.bodies.items())):
+            levels = [level for level in placement.computed[stage] if level in used]
+            periods = [period_of(stage, body, axis) for axis in body.axes]
+            region = self.regions.infer(stage, levels, periods)
+            if body.sweep and (live := planner.plan(stage, region)):
+                self._plan_steps(stage, live)
+            else:
+                self._plan(stage, region, periods)
         for path, fetch in fetches:
             self.setup[path[-1]].append(self._prefetch(path, fetch))
         for stage in placement.bodies:
@@ -116,21 +125,33 @@ class _Realizer:
     def _prologue(self, level: LoopLevel | None) -> list[Stmt]:
         return self.setup[level] + self.producers[level]
 
-    def _variable(self, level: LoopLevel) -> Var:
-        return self.regions.nests[level.stage].headers[level.stage.loops.nest.index(level.loop)].var
+    def _plan_steps(self, stage: Stage, live: LiveSteps) -> None:
+        """A folded dimension comes first in storage, so that each step is one block."""
+        body, home = self.placement.bodies[stage], innermost(self.placement.stored[stage])
+        self.live[stage], n = live, live.dimension
+        self.setup[home] += live.start
+        order = tuple(map(StorageDim, sorted(range(len(body.axes)), key=lambda each: each != n)))
+        reach = tuple(span if body.is_free(m) else whole(body.shape)[m] for m, span in enumerate(live.region))
+        inside = self.placement.computed[stage][len(self.placement.stored[stage]) :]
+        self.regions.boxes.update({(stage, level): reach for level in inside})  # it may run outside them too
+        for buffer in body.buffers:
+            kept = list(reach)
+            folds: dict[int, Expr] = {n: Int(live.folds[buffer])} if buffer in live.folds else {}
+            kept[n] = kept[n]._replace(capacity=folds.get(n, kept[n].capacity))
+            self._store([buffer], tuple(kept), folds, stage.parts or order * bool(folds))
+        self.regions.nests[stage] = Nest(stage, body, live.region, self.regions.known_at(home))
 
-    def _plan(self, stage: Stage, levels: list[LoopLevel]) -> None:
+    def _plan(self, stage: Stage, region: Box, periods: Sequence[int]) -> None:
         body = self.placement.bodies[stage]
         computed, stored = self.placement.computed[stage], self.placement.stored[stage]
-        periods = [period_of(stage, body, axis) for axis in body.axes]
-        kept = region = self.regions.infer(stage, levels, periods)
+        kept = region
         free = [n for n in range(len(region)) if body.is_free(n)]
-        between = [self._variable(level) for level in computed[len(stored) :]]
+        between = [self.regions.variable(level) for level in computed[len(stored) :]]
         folds: dict[int, Expr] = {}
         if window := find_window(body.buffers[0].name, region, between, free, self.windows, self.names):
             n = window.dimension
             self.windows.append(window)
-            self.setup[_innermost(computed[: -window.loops])] += window.start()
+            self.setup[innermost(computed[: -window.loops])] += window.start()
             self.setup[computed[-1]] += window.advance()
             fresh = aligned(window.fresh, periods[n])._replace(capacity=window.fresh.capacity)
             region = self.regions.boxes[stage, computed[-1]] = (*kept[:n], fresh, *kept[n + 1 :])
@@ -139,14 +160,15 @@ class _Realizer:
             else:
                 swept = self.regions.boxes[stage, stored[-1]] if stored else whole(body.shape)
                 kept = (*kept[:n], swept[n], *kept[n + 1 :])
-        level = _innermost(computed)
+        level = innermost(computed)
         dense = [n for n, axis in enumerate(body.axes) if _has_clamped_vectors(stage, body, axis)]
         short, lets, known = self.names.shorten(body.buffers[0], region, self.regions.known_at(level), dense)
         self.setup[level] += lets
         self._store(
-            stage,
+            body.buffers,
             tuple(new if old is span else span for span, old, new in zip(kept, region, short, strict=True)),
             folds,
+            stage.parts,
         )
         self.regions.nests[stage] = Nest(stage, body, short, known)
 
@@ -160,27 +182,35 @@ class _Realizer:
         is_part = isinstance(capacity, Int) and capacity is not body.shape[window.dimension]
         return is_part and not (vectorized and is_last)
 
-    def _store(self, stage: Stage, box: Box, folds: Mapping[int, Expr]) -> None:
+    def _store(
+        self, buffers: Sequence[Buffer], box: Box, folds: Mapping[int, Expr], parts: tuple[StorageDim, ...]
+    ) -> None:
         shape = [span.capacity for span in box]
-        laid_out = tuple(self.regions.root(part.size(shape)) for part in stage.parts) or tuple(shape)
-        for buffer in self.placement.bodies[stage].buffers:
+        laid_out = tuple(self.regions.root(part.size(shape)) for part in parts) or tuple(shape)
+        for buffer in buffers:
             if buffer in self.schedule.results:  # its siblings may still be scratch
                 continue
             scratch = dataclasses.replace(buffer, shape=laid_out, source=None)
-            self.storage[buffer] = _Storage(
-                scratch, tuple(span.low.expr() for span in box), folds, stage.parts
-            )
+            self.storage[buffer] = _Storage(scratch, tuple(span.low.expr() for span in box), folds, parts)
 
     def _emit(self, stage: Stage) -> None:
-        computed, stored = (_innermost(t[stage]) for t in (self.placement.computed, self.placement.stored))
+        computed, stored = (innermost(t[stage]) for t in (self.placement.computed, self.placement.stored))
         buffers = [buffer for buffer in self.placement.bodies[stage].buffers if buffer in self.storage]
         self.producers[stored] += [Allocate(self.storage[buffer].buffer) for buffer in buffers]
         loops = produce(
             self.regions.nests[stage], lambda loop: self._prologue(LoopLevel(stage, loop)), self.mark
         )
+        if stage.banding:
+            loops = in_bands(loops, self.regions.nests[stage], stage.banding)
         if stage.specializations:
             loops = specialize(rewrite(loops, self._relocate), stage.specializations, self.regions.root)
-        self.producers[computed] += statements_of(self.wrap(stage, loops) if self.wrap else loops)
+        statements = statements_of(self.wrap(stage, loops) if self.wrap else loops)
+        live = self.live.get(stage)
+        for place, prelude in live.sites if live else ():
+            ahead = self.producers[place] if isinstance(place, LoopLevel) else self.resumptions[place]
+            ahead.append(block([*prelude, *statements]))
+        if not (live and live.sites):
+            self.producers[stored if live else computed] += [*self.resumptions[stage], *statements]
 
     def _relocate(self, node: IRNode) -> IRNode:
         if isinstance(node, Load) and node.buffer in self.written:
@@ -214,7 +244,7 @@ class _Realizer:
     def _prefetch(self, path: Path, fetch: PrefetchDirective) -> Stmt:
         level, buffer = path[-1], fetch.buffer
         box = self._touched(path, buffer)
-        var = self._variable(level)
+        var = self.regions.variable(level)
         ahead = {var: make.add(var, fetch.distance)}
         steps = [Var.fresh("line" if n == len(box) - 1 else "row") for n in range(len(box))]
         strides = [1] * (len(box) - 1) + [CACHE_LINE // buffer.dtype.itemsize]

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import itertools
+from collections.abc import Iterable, Mapping
 from typing import NoReturn
 
 from tensorlang.errors import ScheduleError
@@ -26,11 +27,20 @@ def check_inlined(schedule: Schedule) -> None:
             )
 
 
+def innermost(path: Path) -> LoopLevel | None:
+    return path[-1] if path else None
+
+
 def step_loop(recurrence: Stage) -> Var:
     """The innermost loop of its sweep, lanes aside."""
     loops = recurrence.loops
     swept = loops.made_from(dict(recurrence.body.sweep))
     return [loop for loop in swept if loops.kind(loop) is not LoopKind.VECTORIZE][-1]
+
+
+def _may_resume_anywhere(stage: Stage) -> bool:
+    """A recurrence that is stored at the root can take its steps for any reader."""
+    return bool(stage.body.sweep) and stage.stored_apart and not stage.store_level
 
 
 class Placement:
@@ -47,10 +57,32 @@ class Placement:
         for stage in reversed(list(bodies)):
             self.computed[stage] = self._compute_path(stage)
             self.stored[stage] = self._store_path(stage)
+        for stage in filter(_may_resume_anywhere, bodies):
+            if (outside := self.readers_outside(stage)) and not self.can_resume(stage):
+                self._refuse_place(stage, self.computed[stage][-1], outside[0])
 
     def around(self, stage: Stage) -> Path:
         """The loops around the stage's innermost statement."""
         return self.computed[stage] + tuple(LoopLevel(stage, loop) for loop in stage.loops.nest)
+
+    def around_all_reads(self, readers: Iterable[Stage], producer: Stage) -> Path:
+        levels = zip(*(self._around_reads(each, producer) for each in readers), strict=False)
+        return tuple(each[0] for each in itertools.takewhile(lambda each: len(set(each)) == 1, levels))
+
+    def readers_outside(self, stage: Stage) -> list[Stage]:
+        """Those that read it outside the loop where it is computed."""
+        path = self.computed[stage]
+        return [each for each in self.readers[stage] if self._around_reads(each, stage)[: len(path)] != path]
+
+    def can_resume(self, recurrence: Stage) -> bool:
+        """Whether all that it needs is there wherever it is stored, or else lies in its own loops."""
+        home = self.stored[recurrence]
+        return all(
+            home[: len(self.computed[each])] == self.computed[each]
+            or any(level.stage is recurrence for level in self.stored[each])
+            for each in self.schedule.upstream(recurrence)[:-1]
+            if each in self.bodies
+        )
 
     def path_to_prefetch(self, stage: Stage, fetch: PrefetchDirective) -> Path:
         action, loop = f"prefetch {label(fetch.buffer.name)}", stage.loops.resolve(fetch.loop)
@@ -88,24 +120,24 @@ class Placement:
         level = stage.compute_level
         path = self._path_to(level.stage, level.loop, f"compute {stage.name}") if level else ()
         if stage.body.is_in_step:
-            path = self._within_step(stage, path, "compute") if level else self._step_around(stage)
-        for reader in self.readers[stage]:
-            if self._around_reads(reader, stage)[: len(path)] != path:
-                self._refuse_place(stage, path[-1], reader)
+            path = self._within_step(stage, path, "compute") if level else self.step_around(stage)
+        self.computed[stage] = path
+        if not _may_resume_anywhere(stage) and (outside := self.readers_outside(stage)):
+            self._refuse_place(stage, path[-1], outside[0])
         if (depth := len(path) + len(stage.loops.order)) > MOST_LOOPS:
             raise ScheduleError(
                 f"{stage.name} would be {depth} loops deep; the limit is {MOST_LOOPS}. Place it further out."
             )
         return path
 
-    def _step_around(self, part: Stage) -> Path:
-        """The loops around one step of the recurrence that it is a part of."""
+    def step_around(self, part: Stage) -> Path:
+        """The loops around one step of the recurrence that it is, or is a part of."""
         recurrence = self.schedule.recurrence_of(part)
         around = self.around(recurrence)
         return around[: around.index(LoopLevel(recurrence, step_loop(recurrence))) + 1]
 
     def _within_step(self, part: Stage, path: Path, verb: str) -> Path:
-        if path[: len(step := self._step_around(part))] != step:
+        if path[: len(step := self.step_around(part))] != step:
             raise ScheduleError(
                 f"cannot {verb} {part.name} at {path[-1] if path else 'the root'}: it reads the earlier "
                 f"elements of {step[-1].stage.name}, so it must stay inside {step[-1]}."
@@ -113,8 +145,7 @@ class Placement:
         return path
 
     def _refuse_place(self, stage: Stage, level: LoopLevel, reader: Stage) -> NoReturn:
-        paths = [self._around_reads(each, stage) for each in self.readers[stage]]
-        shared = [steps[0] for steps in zip(*paths, strict=False) if len(set(steps)) == 1]
+        shared = self.around_all_reads(self.readers[stage], stage)
         legal = [
             f"compute_at({each.stage.name}, {each.loop})"
             for each in shared

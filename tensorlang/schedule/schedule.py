@@ -142,7 +142,10 @@ class Schedule(StageGraph[Stage]):
         rows = [("stage", "place", "cycles", "bound by")]
         for stage in self.all_stages():
             reason = self.reasons.get(stage.body.buffers[0])
-            place = "inlined" if stage.inlined else f"at {stage.compute_level or 'the root'}"
+            unplaced = (
+                f"each step of {self.recurrence_of(stage).name}" if stage.body.is_in_step else "the root"
+            )
+            place = "inlined" if stage.inlined else f"at {stage.compute_level or unplaced}"
             name = ", ".join(label(buffer.name) for buffer in stage.body.buffers)
             rows.append((name, place, *((f"{reason.cycles:,.0f}", reason.bound) if reason else ("", ""))))
         a, b, c = (max(len(row[n]) for row in rows) for n in range(3))

@@ -18,6 +18,7 @@ from tensorlang.ir.stmt import LoopKind
 from tensorlang.ir.types import MAX_SIZE
 from tensorlang.lang.expression import Expr, Variable, is_size
 from tensorlang.lang.tensor import Tensor
+from tensorlang.schedule.bands import Bands, check_bands
 from tensorlang.schedule.body import Body
 from tensorlang.schedule.gather import as_gather
 from tensorlang.schedule.layout import StorageDim, parse_layout
@@ -61,6 +62,7 @@ class Stage(StageNode):
         self.prefetches: tuple[PrefetchDirective, ...] = ()
         self.streaming = FALSE
         self.specializations: tuple[ir.Expr, ...] = ()  # conditions on sizes, in the order they are tried
+        self.banding: Bands | None = None
         self.hoisted: list[Buffer] = []
 
     def __repr__(self) -> str:
@@ -93,7 +95,7 @@ class Stage(StageNode):
     def is_shaped(self) -> bool:
         """Whether a step has said something about its loops or storage."""
         marked = self.parts or self.prefetches or self.streaming is not FALSE or self.stored_apart
-        return self.loops != self.plain_loops or bool(marked or self.specializations)
+        return self.loops != self.plain_loops or bool(marked or self.specializations or self.banding)
 
     @recorded
     def split(self, axis: Variable, factor: int) -> tuple[Variable, Variable]:
@@ -150,6 +152,14 @@ class Stage(StageNode):
     def parallel(self, axis: Variable) -> Stage:
         """Share a loop's steps among the threads."""
         return self._mark(axis, LoopKind.PARALLEL, None)
+
+    @recorded
+    def bands(self, axis: Variable, size: int, steps: int) -> Stage:
+        """Let a recurrence take `steps` steps in each band of `size` steps of a loop, in the cache."""
+        bands = Bands(self.loop(axis), self._count(size, "size"), self._count(steps, "number of steps"))
+        check_bands(self.body, self.loops, bands)
+        self.banding = bands
+        return self
 
     @recorded
     def compute_at(self, stage: Stage | Tensor, axis: Variable) -> Stage:

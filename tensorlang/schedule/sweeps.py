@@ -8,15 +8,34 @@ What is left reads only earlier steps. Where that is not proved, the read gets a
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
-from tensorlang.arith.dependence import ANYWHERE, LEVEL, Gap, SelfRead, is_proved_earlier, self_reads
+from tensorlang.arith.dependence import ANYWHERE, Gap, SelfRead, is_proved_earlier, self_reads
 from tensorlang.ir.definition import Formula, comes_earlier
 from tensorlang.ir.expr import Buffer, Checked, Expr, Failure, Load
 from tensorlang.ir.node import IRNode
 from tensorlang.ir.printer import label
 from tensorlang.ir.traverse import rewrite_both
 from tensorlang.schedule.body import Body
+
+
+class Lookback(NamedTuple):
+    """How many steps back a recurrence reads along the outermost axis of its sweep."""
+
+    dimension: int
+    step: int
+    steps: int
+
+
+def lookback_of(body: Body) -> Lookback | None:
+    """None if there is no bound."""
+    axis, step = body.sweep[0]
+    gaps = [distance[body.axes.index(axis)].behind(step) for distance in body.distances]
+    if not all(gap.least >= 0 and gap.most < math.inf for gap in gaps):
+        return None
+    return Lookback(body.axes.index(axis), step, int(max(0, *(gap.most for gap in gaps))))
 
 
 def recurrence_bodies(buffers: Sequence[Buffer], formula: Formula) -> list[Body]:
@@ -52,14 +71,16 @@ def recurrence_bodies(buffers: Sequence[Buffer], formula: Formula) -> list[Body]
 
 
 def _distance(read: SelfRead, apart: Sequence[SelfRead]) -> tuple[Gap, ...]:
-    """It may be made for a member that another reads further away."""
+    """It may be made for a member that another reads further away. Only what is written level is level."""
 
     def gap(dimension: int) -> Gap:
-        if not all(each.is_level([dimension]) for each in apart):
-            return ANYWHERE
-        found = read.gap(dimension)
-        is_level_by_chance = found == LEVEL and not read.is_level([dimension])
-        return ANYWHERE if is_level_by_chance else found
+        least, most = read.gap(dimension)
+        for member in {each.load.buffer for each in apart}:
+            further = [each.gap(dimension) for each in apart if each.load.buffer is member]
+            least += min(0, *(each.least for each in further))
+            most += max(0, *(each.most for each in further))
+        is_level = all(each.is_level([dimension]) for each in (read, *apart))
+        return Gap(least, most) if is_level or least < most or least == most != 0 else ANYWHERE
 
     return tuple(map(gap, range(len(read.offsets))))
 

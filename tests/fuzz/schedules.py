@@ -2,6 +2,7 @@
 
 import tensorlang as tl
 from tensorlang.ir.stmt import LoopKind
+from tensorlang.schedule.bands import reach_along
 from tensorlang.schedule.loops import Split
 from tensorlang.schedule.placement import step_loop
 
@@ -140,6 +141,9 @@ class Steps:
         plain = [loop for loop in stage.loops.order if loop not in stage.loops.kinds and loop not in reducing]
         if plain and self.chance(0.15):
             self.step(stage, "parallel", plain[0] if self.chance(0.7) else rng.choice(plain))
+        across = [x for x in stage.loops.order if isinstance(reach_along(body, stage.loops, x), int)]
+        if across and self.has_name(stage, across[0]):
+            self.step(stage, "bands", across[0], *rng.choice([(4, 2), (4, 3), (8, 2), (6, 4), (1, 1)]))
         given = [buffer for buffer in body.reads if buffer not in self.s.stages]
         if given and plain and self.chance(0.05):
             self.step(stage, "prefetch", self.tensor(rng.choice(given)), rng.choice(plain), rng.randint(0, 3))
@@ -188,6 +192,8 @@ class Steps:
         rng, shared, path = self.rng, [], []
         if stage.is_output:
             return path
+        if stage.body.sweep and self.chance(0.5) and (path := self.resume(stage)):
+            return path
         for levels in zip(*self.reading_paths(stage), strict=False):
             if len(set(levels)) > 1 or levels[0][0].loops.kind(levels[0][1]) is LoopKind.VECTORIZE:
                 break
@@ -222,6 +228,15 @@ class Steps:
                 parts += [f"{name} // {block}", f"{name} % {block}"] if self.chance(0.4) else [name]
             self.step(stage, "layout", *rng.sample(parts, len(parts)))
         return path
+
+    def resume(self, stage):
+        """Compute a recurrence in the outermost loop of one reader, whatever others it has."""
+        around = self.rng.choice(list(self.reading_paths(stage)) or [[]])[:1]
+        for owner, loop in around:
+            if loop not in owner.loops.kinds and self.has_name(owner, loop):
+                self.at_level(stage, "compute_at", owner, loop)
+                return self.step(stage, "store_root") and around
+        return []
 
     def at_level(self, stage, method, owner, loop):
         self.step(stage, method, self.named(owner), self.loop(owner, loop))

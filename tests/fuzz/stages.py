@@ -138,8 +138,8 @@ class Stages(Expressions):
             if kind == "same" and member:
                 return own(rng.randrange(member), **shifted)
             if kind == "data":
-                table = self.placeholder("I", [scope[swept]], "int32")
-                return own(read, **back(f"{table.name}[{swept}] + {int(self.chance(0.9))}"))
+                table = self.placeholder("I", ["3"], "int32")
+                return own(read, **back(f"{table.name}[{swept} % 3] + {int(self.chance(0.9))}"))
             return own(read, **back(near + rng.choice([0, 0, 1])), **shifted)
 
         values = []
