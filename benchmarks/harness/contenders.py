@@ -75,6 +75,11 @@ LOOP_PEERS = (
     Contender("Numba serial", "numba", "benchmarks.peers.numba_loops:serial", fast_math=True),
     Contender("Numba parallel", "numba", "benchmarks.peers.numba_loops:threaded", fast_math=True),
 )
+STAGE_PEERS = (
+    Contender("SciPy", "numpy", "benchmarks.peers.stages:with_scipy"),
+    Contender("Numba serial", "numba", "benchmarks.peers.stages:serial", fast_math=True),
+    Contender("Numba parallel", "numba", "benchmarks.peers.stages:threaded", fast_math=True),
+)
 
 PEAK = Contender("peak", "limits", "benchmarks.peers.limits:peak")
 COPIES = (

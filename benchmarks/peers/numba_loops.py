@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Callable
 
 import numba
 import numpy as np
@@ -209,7 +210,10 @@ def autocorrelation(out: Array, x: Array, lags: int) -> None:
 
 
 def _prepare(job: Job, parallel: bool) -> Call | None:
-    loops = globals().get(job.workload.op) or vars(numba_fresh).get(job.workload.op)
+    return compiled(globals().get(job.workload.op) or vars(numba_fresh).get(job.workload.op), job, parallel)
+
+
+def compiled(loops: Callable[..., None] | None, job: Job, parallel: bool) -> Call | None:
     if loops is None or (parallel and "prange" not in loops.__code__.co_names):
         return None
     # Numba's cache would take one form for the other. Threads go to `prange` alone, not to each `np.zeros`.
