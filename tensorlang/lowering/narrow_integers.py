@@ -8,6 +8,7 @@ takes the narrowest type that holds its operands. Subscripts stay as they are, f
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple, cast
@@ -19,19 +20,22 @@ from tensorlang.ir import make
 from tensorlang.ir.definition import Data
 from tensorlang.ir.expr import (
     COMPARISONS,
+    TRUE,
     Binary,
     Buffer,
     Call,
     Cast,
+    Combiner,
     Expr,
     Int,
     Load,
     Op,
     Reduced,
+    Reduction,
     Select,
 )
 from tensorlang.ir.node import IRNode
-from tensorlang.ir.traverse import postorder, walk
+from tensorlang.ir.traverse import postorder, substitute, walk
 from tensorlang.ir.types import INDEX, INT8, INT16, INT32, INT64, UINT8, UINT16, UINT32, UINT64, DType
 from tensorlang.lang.reductions import standard_combiner
 from tensorlang.lowering.inline import written_out
@@ -75,6 +79,27 @@ def _is_data(node: IRNode) -> bool:
     return isinstance(node, Expr) and node.dtype.is_integer and node.dtype != INDEX
 
 
+def _is_plain_extreme(reduction: Reduction) -> bool:
+    """Whether its result is one of its integer terms, or the place of one."""
+    is_extreme = reduction.needs_an_element and reduction.initial == reduction.combiner.identity
+    is_filled = (
+        all(isinstance(n, Int) and n.value > 0 for n in reduction.extents) and reduction.condition is TRUE
+    )
+    return is_extreme and is_filled and _is_data(reduction.values[0])
+
+
+@functools.lru_cache(64)  # every read of a reduction has to find the same one
+def _extreme_of(combiner: Combiner, dtype: DType) -> Combiner:
+    narrow = standard_combiner(combiner.name.removeprefix("arg"), dtype)
+    names = {combiner.state[0]: narrow.state[0], combiner.element[0]: narrow.element[0]}
+    return combiner.replace(
+        state=narrow.state + combiner.state[1:],
+        element=narrow.element + combiner.element[1:],
+        results=tuple(substitute(result, names) for result in combiner.results),
+        identity=narrow.identity + combiner.identity[1:],
+    )
+
+
 def _fitting(*ranges: Range, least_bits: int = 8) -> DType:
     low, high = min(each[0] for each in ranges), max(each[1] for each in ranges)
     fits = (t for t in _TYPES if t.bits >= least_bits and t.lowest <= low and high <= t.highest)
@@ -98,7 +123,9 @@ def _ranges(body: Body, stored: Mapping[Buffer, Range]) -> DataRanges:
     note_loads(body.loads)
     reduction = body.reduction
     if reduction and len(reduction.initial) == 1 and _is_data(total := Reduced(reduction)):
-        if body.is_window:  # term by term, since known weights bound it closely
+        if _is_plain_extreme(reduction):
+            ranges.ranges[total] = ranges(reduction.values[0])
+        elif body.is_window:  # term by term, since known weights bound it closely
             terms = Simplifier(facts)(written_out(body.with_values((total,))).values[0])
             note_loads(walk(terms))
             ranges.ranges[total] = ranges(terms)
@@ -162,6 +189,11 @@ class _Narrower:
                     return work, [
                         _Demand(each, work.bits) for each in (*reduction.values, *reduction.initial)
                     ]
+            case Reduced(reduction) if _is_plain_extreme(reduction):
+                term, *place = reduction.values
+                work = _fitting(self.ranges(term), least_bits=32 if place else 8)  # as wide as its place
+                if work.bits < term.dtype.bits:
+                    return work, [_whole(term)]
         return None, list(map(_whole, node.children))
 
     def _modular_type(self, node: Expr, bits: int, op: Op | None) -> DType:
@@ -192,6 +224,12 @@ class _Narrower:
                 fits = _fitting(self.ranges(node), least_bits=32) == INT32
                 half = DType(dtype.kind, 32)  # an unsigned one saturates at 0
                 return make.cast(half if fits else dtype, answers[0])
+            case Reduced(reduction, position) if work and _is_plain_extreme(reduction):
+                combiner = _extreme_of(reduction.combiner, work)
+                values = make.cast(work, answers[0]), *reduction.values[1:]
+                return Reduced(
+                    reduction.replace(combiner=combiner, values=values, initial=combiner.identity), position
+                )
             case Reduced(reduction) if work:
                 combiner = standard_combiner("sum", work)
                 value, start = (make.cast(work, each) for each in answers)

@@ -36,7 +36,7 @@ from tensorlang.ir.stmt import NOTHING, Allocate, Assert, Block, For, If, Let, L
 from tensorlang.ir.traverse import rewrite, substitute, walk
 from tensorlang.ir.types import FLOAT64, INDEX, INT16, INT32, INT64, DType
 from tensorlang.lowering.rows import accesses_in
-from tensorlang.lowering.statements import map_nested, map_operands
+from tensorlang.lowering.statements import map_nested, map_operands, statements_in
 from tensorlang.target import Target
 
 
@@ -68,6 +68,8 @@ def _vectorize(loop: For, known: Simplifier, private: set[Buffer], target: Targe
     is_masked = not isinstance(loop.extent, Int) or (count.bit_count() > 2 and _masks_well(loop, target))
     if count > 1 and is_masked:  # under a mask, whole registers are cheapest
         count = min(loop.width, 1 << (count - 1).bit_length())
+    if count.bit_count() > 1 and _accumulates_past_a_register(loop, count, private, target):
+        return block(_vectorize(part, known, private, target) for part in _in_two(loop, count, known))
     if count <= 1:
         body = substitute(loop.body, {loop.var: make.ZERO}) if count == 1 else NOTHING
     else:
@@ -77,6 +79,25 @@ def _vectorize(loop: For, known: Simplifier, private: set[Buffer], target: Targe
             loop.body, TRUE if is_full else lanes.widen(make.lt(loop.var, loop.extent), TRUE)
         )
     return body if known.facts.least(Linear.of(loop.extent)) >= 1 else If(make.ge(loop.extent, 1), body)
+
+
+def _accumulates_past_a_register(loop: For, count: int, private: set[Buffer], target: Target) -> bool:
+    """LLVM carries such a vector from step to step lane by lane, unless its length is a power of two."""
+    stores = (each for each in statements_in(loop.body) if isinstance(each, Store) and each.buffer in private)
+    return any(
+        each.indices[0].variables == {loop.var} and count * each.buffer.dtype.itemsize > target.vector_bytes
+        for each in stores
+    )
+
+
+def _in_two(loop: For, count: int, known: Simplifier) -> tuple[For, For]:
+    """A power of two of its lanes, and the others."""
+    first = 1 << count.bit_length() - 1
+    moved = substitute(loop.body, {loop.var: make.add(loop.var, first)})
+    return (
+        loop.replace(extent=known(make.minimum(loop.extent, first)), width=first),
+        loop.replace(extent=known(make.sub(loop.extent, first)), width=count - first, body=moved),
+    )
 
 
 def _masks_well(loop: For, target: Target) -> bool:

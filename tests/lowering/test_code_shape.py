@@ -172,3 +172,17 @@ def test_a_fused_loop_is_one_dense_vector_loop():
     steady = innermost_loops(final(s))[0]
     assert all(map(is_plain, accesses(steady))) and nodes(steady, Store)[0].value.lanes == 8
     check(tl.build(s), [data(7, 3)], data(7, 3) + 1)
+
+
+@pytest.mark.parametrize("columns", [50, "n"])
+def test_an_accumulator_of_an_odd_length_is_several_vectors(columns):
+    X, k = tl.Placeholder((9, columns), name="X"), tl.ReduceAxis(9)
+    Y = tl.Compute(X.shape[1:], lambda j: tl.max(X[k, j], k), name="Y")
+    s = tl.Schedule(Y)
+    outer, lane = s[Y].split(s[Y].axes[0], 50)
+    s[Y].reorder(outer, k, lane).vectorize(lane)
+    assert "Y_acc[ramp(0, 1, 32)" in str(tl.lower(s, after="memory"))
+    kernel = tl.build(s)
+    for n in (50, 1, 32, 33, 49, 99)[: 1 if columns == 50 else None]:
+        x = np.random.default_rng(n).random((9, n), np.float32)
+        np.testing.assert_array_equal(kernel(x), x.max(0))

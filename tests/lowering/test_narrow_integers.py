@@ -67,3 +67,15 @@ def test_small_integer_constants_do_not_share_a_compile():
         W = tl.Constant(np.int32([weight]))
         found = tl.build(tl.Compute(32, lambda i, W=W: X[i] * W[0]))(np.full(32, 255, np.uint8))
         assert (found == 255 * weight).all()
+
+
+@pytest.mark.parametrize("name", ["min", "max", "argmin", "argmax"])
+def test_an_extreme_of_small_numbers_needs_no_wide_accumulator(name):
+    X, k = tl.Placeholder((24, 70), "uint8"), tl.ReduceAxis(70)
+    Y = tl.Compute(24, lambda i: getattr(tl, name)(X[i, k].astype("int64") - 128, k), name="Y")
+    s = tl.Schedule(Y)
+    s[Y].vectorize(s[Y].axes[0], 8)
+    assert "_acc: int64" not in str(tl.lower(s))
+    x = np.random.default_rng(0).integers(0, 256, (24, 70), np.uint8)
+    x[0], x[1] = 0, 255
+    np.testing.assert_array_equal(tl.build(s)(x), getattr(np, name)(x.astype(np.int64) - 128, axis=1))
