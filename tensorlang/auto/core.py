@@ -10,7 +10,7 @@ from typing import NamedTuple
 from tensorlang.auto import machine
 from tensorlang.auto.summary import Access, Dimension, Role, Summary
 from tensorlang.ir.expr import Buffer, Var
-from tensorlang.lowering.gathers import Windows, windows_for
+from tensorlang.lowering.gathers import Windows, table_pieces, windows_for
 
 _WIDEST_INTERLEAVE = 7
 _SHARED_ROWS, _SEPARATE_ROWS = 0.07, 0.25
@@ -270,6 +270,8 @@ class _Pricer:
         if is_packed:
             return registers, 0
         if not self.along.isdisjoint(access.irregular):
+            if not access.is_store and (pieces := table_pieces(access.buffer, tile.lanes, self.target)):
+                return pieces.count * (pieces.count > 2), 2 * pieces.count * self.registers(itemsize)
             if self.target.shuffles_bytes and tile.lanes >= 16 and access.bytes == 256 and itemsize == 1:
                 return 0, 30 * self.registers(1)  # as codegen/byte_shuffles.py does it
             if not self.summary.ragged.isdisjoint(self.along):

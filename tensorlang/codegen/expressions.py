@@ -6,7 +6,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
-from tensorlang.codegen import arithmetic, byte_shuffles, memory, near_gathers
+from tensorlang.codegen import arithmetic, byte_shuffles, memory, near_gathers, tables
 from tensorlang.codegen.memory import Address
 from tensorlang.codegen.writer import Value, Writer, integers, memory_type, typed_constant
 from tensorlang.ir.definition import Input
@@ -29,6 +29,7 @@ from tensorlang.ir.expr import (
     View,
 )
 from tensorlang.ir.types import BOOL, INDEX
+from tensorlang.lowering.gathers import table_pieces
 
 Name = Var | Buffer
 Result = TypeVar("Result")
@@ -120,10 +121,10 @@ class Expressions:
                 return arithmetic.binary(out, op, a.dtype, (yield a), (yield b))
             case Load(buffer, (index,), mask):
                 self._users.setdefault(buffer, []).append(expr)
-                if codes := byte_shuffles.byte_codes(buffer, index, out.target):
-                    found = byte_shuffles.look_up(out, self.look_up(buffer), (yield codes))
-                    return out.select(*out.broadcast((yield mask), found, found.like(0)))
-                loaded = yield from self._load(buffer, index, mask)
+                if found := (yield from self._from_table(buffer, index)):
+                    loaded = out.select(*out.broadcast((yield mask), found, found.like(0)))
+                else:
+                    loaded = yield from self._load(buffer, index, mask)
                 return out.compare("ne", loaded, 0) if buffer.dtype == BOOL else loaded
             case Call(name, args):
                 return arithmetic.call(out, name, expr.dtype, (yield from _each(args)))
@@ -145,6 +146,14 @@ class Expressions:
             case Shuffle(vectors, picks):
                 return arithmetic.shuffle(out, (yield from _each(vectors)), picks)
         raise AssertionError(f"{expr} was not lowered")
+
+    def _from_table(self, buffer: Buffer, index: Expr) -> Steps[Value | None]:
+        out, is_gather = self.out, not isinstance(_terms(index)[1], Ramp)
+        if is_gather and (pieces := table_pieces(buffer, index.lanes, out.target)):
+            return tables.look_up(out, buffer, pieces, self.look_up(buffer), (yield index))
+        if codes := byte_shuffles.byte_codes(buffer, index, out.target):
+            return byte_shuffles.look_up(out, self.look_up(buffer), (yield codes))
+        return None
 
     def _load(self, buffer: Buffer, index: Expr, mask: Expr) -> Steps[Value]:
         firsts, run = _runs(index) if mask is TRUE else (index, 1)

@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import bisect
 import functools
+import math
 from collections import defaultdict
 from collections.abc import Container, Iterator, Sequence
 from typing import NamedTuple
@@ -60,12 +61,37 @@ def windows_for(lanes: int, pixel: int, taken: int, target: Target) -> Windows |
     return Windows(4, 16) if target.shuffles_bytes and widest <= 4 else None
 
 
+class TablePieces(NamedTuple):
+    elements: int  # in all
+    length: int  # that one permute picks from
+    count: int
+
+
+def table_pieces(buffer: Buffer, lanes: int, target: Target) -> TablePieces | None:
+    """If it is so small that permuting its registers beats a gather."""
+    size, sizes = buffer.dtype.itemsize, [each.value for each in buffer.shape if isinstance(each, Int)]
+    if buffer.strides or len(sizes) < len(buffer.shape) or lanes < 8 or not (elements := math.prod(sizes)):
+        return None
+    if target.vector_bytes == 64 and (size > 1 or target.permutes_bytes):
+        length, most = 128 // size, {1: 2, 8: 4}.get(size, 8)
+    elif target.vector_bytes == 32 and size == 4:
+        length, most = 8, 4
+    else:
+        return None
+    count = math.ceil(elements / length)
+    return TablePieces(elements, length, count) if count <= most else None
+
+
 def version_gathers(statements: Sequence[Stmt], target: Target) -> tuple[Expr, list[Stmt]]:
     """When the guesses fail, and the statements for when they hold. None has others inside it."""
     written = {each.buffer for each in statements if isinstance(each, Store)}
     families: dict[tuple[Buffer, int, Linear], dict[int, Load]] = defaultdict(dict)
     for load in _loads(*statements):
-        if _is_gather(load) and not _reads(load, written):
+        if (
+            _is_gather(load)
+            and not table_pieces(load.buffer, load.lanes, target)
+            and not _reads(load, written)
+        ):
             (offset,) = load.indices
             place = _linear(offset, through_clamps=not _is_resampled(offset))  # windows cost less
             families[load.buffer, load.lanes, place - place.constant][place.constant] = load

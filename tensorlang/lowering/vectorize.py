@@ -36,7 +36,7 @@ from tensorlang.ir.stmt import NOTHING, Allocate, Assert, Block, For, If, Let, L
 from tensorlang.ir.traverse import rewrite, substitute, walk
 from tensorlang.ir.types import FLOAT64, INDEX, INT16, INT32, INT64, DType
 from tensorlang.lowering.rows import accesses_in
-from tensorlang.lowering.statements import map_nested, map_operands, statements_in
+from tensorlang.lowering.statements import map_nested, map_operands
 from tensorlang.target import Target
 
 
@@ -83,10 +83,10 @@ def _vectorize(loop: For, known: Simplifier, private: set[Buffer], target: Targe
 
 def _accumulates_past_a_register(loop: For, count: int, private: set[Buffer], target: Target) -> bool:
     """LLVM carries such a vector from step to step lane by lane, unless its length is a power of two."""
-    stores = (each for each in statements_in(loop.body) if isinstance(each, Store) and each.buffer in private)
+    accesses = (each for each in accesses_in(loop.body) if each.buffer in private)
     return any(
         each.indices[0].variables == {loop.var} and count * each.buffer.dtype.itemsize > target.vector_bytes
-        for each in stores
+        for each in accesses
     )
 
 

@@ -94,18 +94,31 @@ def test_neighbouring_taps_share_a_gather_and_stay_inside_the_array(seed):
     check_between_fences(tl.Compute((64, channels), element), T, arrays, lanes)
 
 
+@pytest.mark.parametrize("dtype", ["bool", "uint8", "float16", "float32", "float64"])
+@pytest.mark.parametrize(
+    ("rows", "channels", "lanes"), [(1, 1, 8), (5, 3, 12), (33, 1, 16), (65, 2, 64), (256, 1, 32)]
+)
+def test_a_small_table_is_read_whole_and_no_further(dtype, rows, channels, lanes):
+    T, D = tl.Placeholder((rows, channels), dtype), tl.Placeholder(300, "int32")
+    values = (
+        np.random.default_rng(rows).integers(0, 2 if dtype == "bool" else 250, (rows, channels)).astype(dtype)
+    )
+    Y = tl.Compute((300, channels), lambda x, c: T[D[x], c])
+    check_between_fences(Y, T, [(values, {D: np.arange(300, dtype=np.int32) * 7 % rows})], lanes)
+
+
 def test_a_table_and_its_next_entry_are_one_gather():
-    T, D = tl.Placeholder((256, 1), name="T"), tl.Placeholder(32, "uint8")
+    T, D = tl.Placeholder((300, 1), name="T"), tl.Placeholder(32, "uint8")
     Y = tl.Compute((32, 1), lambda x, c: T[(i := D[x].astype("int32") // 2) + 1, c] - T[i, c])
-    values = np.random.default_rng(0).random((256, 1), np.float32)
+    values = np.random.default_rng(0).random((300, 1), np.float32)
     loops = check_between_fences(Y, T, [(values, {D: np.arange(0, 256, 8, np.uint8)})], 8)
     assert loops.partition("else")[2].count("T[") == 1
 
 
 def test_an_index_that_wraps_is_not_its_neighbour():
-    T, D = tl.Placeholder((256, 1), name="T"), tl.Placeholder(32, "uint8")
+    T, D = tl.Placeholder((300, 1), name="T"), tl.Placeholder(32, "uint8")
     Y = tl.Compute((32, 1), lambda x, c: T[D[x] + 1, c] - T[D[x], c])
-    values = np.random.default_rng(0).random((256, 1), np.float32)
+    values = np.random.default_rng(0).random((300, 1), np.float32)
     check_between_fences(Y, T, [(values, {D: np.arange(7, 256, 8, np.uint8)})], 8)
 
 
