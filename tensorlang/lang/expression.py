@@ -109,7 +109,9 @@ class Element:
         if any(isinstance(each, WholeArray) for each in inputs):
             return NotImplemented
         is_whole, name = are_whole(inputs), function_of(ufunc)
-        if name is None or method != "__call__" or options or (ufunc.signature and not is_whole):
+        if name is None:
+            raise DefinitionError(f"tensorlang has no function for the ufunc {ufunc.__name__}.")
+        if method != "__call__" or options or (ufunc.signature and not is_whole):
             call = ufunc.__name__ + f".{method}" * (method != "__call__")
             raise DefinitionError(
                 f"np.{call}{''.join(f' with {option}=' for option in options)} takes arrays, and "

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 import numpy as np
 import numpy.typing as npt
@@ -120,6 +120,13 @@ class Tensor(Element, ArrayMethods["Tensor"]):
 
     def __setstate__(self, state: tuple[object, dict[str, Any]]) -> None:
         vars(self).update(state[1])
+
+    def __array__(self, *_: object, **__: object) -> NoReturn:
+        """NumPy would otherwise take it for one object, and `np.dot(A, B)` for `A * B`."""
+        raise DefinitionError(
+            f"{label(self.name)} has no value until the kernel runs, so this function of NumPy cannot use "
+            "it. Use its operators and methods, such as @ and .reshape, or tl.ops."
+        )
 
     def __iter__(self) -> Any:  # Python would otherwise index it for ever
         raise DefinitionError(f"{label(self.name)} cannot be iterated. Reduce over a tl.ReduceAxis instead.")

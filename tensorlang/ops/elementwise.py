@@ -15,6 +15,7 @@ from tensorlang.kernel import host_kernel
 from tensorlang.lang.dtypes import DTypeLike, as_dtype
 from tensorlang.lang.expression import Element, Expr, WholeArray, operand
 from tensorlang.lang.functions import element_function
+from tensorlang.lang.promotion import require_real
 from tensorlang.lang.quantized import QuantizedArray, is_representable, public_array
 from tensorlang.lang.tensor import Compute, Tensor
 from tensorlang.mathlib.table import NAMES, PAIRS, TABLE
@@ -202,6 +203,8 @@ class Conversion(Elementwise):
 
     def element(self, elements: Sequence[Any], dtype: DType | None) -> Expr:
         (x,) = elements
+        if dtype is not None and dtype.is_quantized:
+            require_real("quantization", operand(x))
         value: Expr = x if dtype is None or dtype.is_quantized else self.function(x, dtype)
         return value
 

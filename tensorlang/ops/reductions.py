@@ -209,6 +209,8 @@ def cumsum(x: Tensor, axis: int | None = None, dtype: DTypeLike = None) -> Defin
     own = promote_types(x.buffer.dtype, x.buffer.dtype)
     widened = own if own.is_inexact else UINT64 if own.kind == "uint" else INT64
     result = widened if dtype is None else as_dtype(dtype)
+    if not result.is_complex:
+        require_real(f"a cumsum in {result}", x.any_element)
 
     def element(total: Tensor, *i: Expr) -> Expr:
         return total[with_index(i, {along: i[along] - 1})] + source[i].astype(result)

@@ -71,3 +71,14 @@ def test_a_constant_stays_an_array_under_jit():
     W = tl.Constant(b)
     found = tl.jit(lambda x: x @ W.T + W.sum(1) + W[:, 0].astype("f8"))(a)
     np.testing.assert_allclose(found, a @ b.T + b.sum(1) + b[:, 0], rtol=1e-5)
+
+
+@pytest.mark.parametrize("function", [np.dot, np.inner, np.outer, np.kron, np.append, np.allclose])
+def test_numpy_does_not_take_a_tensor_for_one_object(function):
+    with pytest.raises(tl.DefinitionError, match="this function of NumPy cannot use it"):
+        function(A, B)
+
+
+def test_a_ufunc_that_has_no_function_is_named():
+    with pytest.raises(tl.DefinitionError, match="no function for the ufunc j0"):
+        scipy.special.j0(A)
