@@ -22,6 +22,7 @@ from tensorlang.lang.reductions import ReduceAxis, all, any, argmax, argmin, max
 from tensorlang.lang.scatter import Scatter
 from tensorlang.lang.syntax import use_functions_of as _use_functions_of
 from tensorlang.lang.tensor import Compute, Constant, Placeholder, Tensor
+from tensorlang.lang.while_loop import while_loop
 from tensorlang.mathlib.table import NAMES as _NAMES
 from tensorlang.reference.evaluate import evaluate
 from tensorlang.runtime.host import host_target
@@ -99,5 +100,6 @@ __all__ = [
     "simplify",
     "sum",
     "tune",
+    "while_loop",
 ]
 __all__ += _NAMES

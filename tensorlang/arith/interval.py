@@ -56,6 +56,8 @@ class Intervals:
     def _is_point(self, expr: Expr) -> bool:
         if expr.reads_memory or not self.ranging.isdisjoint(expr.variables):
             return False
+        if any(var.dtype != INDEX for var in expr.variables):  # the state of a fold or a loop
+            return False
         # A bound is worked out even where no read takes place, so it must hold no check.
         return is_index_arithmetic(expr) or not any(isinstance(node, Checked) for node in walk(expr))
 

@@ -55,9 +55,9 @@ def shape_loops(draft: Draft, summary: Summary, tile: Tile, depth: int) -> Shape
     reducing = [loop for axis in reduction_axes for loop in outer.get(axis, ())]
     if summary.body.ends_early and reducing and reducing[-1].steps > _EARLY_RUN:
         reducing[-1:] = draft.split(reducing[-1], _EARLY_RUN)
-    elif not is_product:
+    elif not is_product and not summary.body.targets:  # a scatter adds in order
         reducing = draft.in_runs(reducing)
-    elif tile.along and tile.along[-1] in summary.reduced:
+    elif is_product and tile.along and tile.along[-1] in summary.reduced:
         reducing = draft.in_runs(reducing, _PRODUCT_RUNS)
     swept = dict(summary.body.sweep)  # a step finishes its reduction before the next begins
     steps = [loop for axis in swept if reduction_axes for loop in unrolled.pop(axis, ())]

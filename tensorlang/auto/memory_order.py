@@ -12,9 +12,11 @@ import dataclasses
 from collections.abc import Sequence
 from functools import partial
 
+from tensorlang.auto.normalize import inline_for_free
 from tensorlang.ir.expr import Buffer, Load, Var
 from tensorlang.ir.layout import Layout, Layouts, on_twins
 from tensorlang.lang.tensor import Tensor
+from tensorlang.lowering.inline import inline_stages
 from tensorlang.schedule.arguments import Signature, arguments
 from tensorlang.schedule.body import Body
 from tensorlang.schedule.restructure import cache_write
@@ -29,6 +31,11 @@ def follow_layouts(schedule: Schedule, given: Sequence[Buffer] | None, layouts: 
         b: (layout.twin(b), layout) for b, layout in zip(inputs + outputs, layouts, strict=True) if layout
     }
     turned = {twin for twin, layout in twins.values() if list(layout.order) != sorted(layout.order)}
+    if turned:  # a stage that is free to inline must not come between two orders
+        inline_for_free(schedule)
+        for stage, body in inline_stages(schedule).items():
+            stage.body = body
+            schedule.add(stage)
     for stage in dict.fromkeys(map(schedule.stages.__getitem__, outputs)):
         orders = (
             twins[b][1].ordered(stage.body.axes) if b in twins else stage.body.axes

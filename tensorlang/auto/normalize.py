@@ -6,6 +6,7 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 
+from tensorlang.auto.hints import usual_extent
 from tensorlang.ir.expr import TRUE, Buffer, Expr, Int, Load, Var
 from tensorlang.ir.linear import Linear, normal_form
 from tensorlang.ir.traverse import substitute, walk
@@ -15,6 +16,7 @@ from tensorlang.schedule.schedule import Schedule
 from tensorlang.schedule.stage import Stage
 
 LARGEST_STAGE = 5000  # nodes, with all that is inlined into it
+_GATHERED_AT_ONCE = 8  # elements, in the time that one point is scattered
 
 
 def size_of(body: Body) -> int:
@@ -27,8 +29,18 @@ def size_of(body: Body) -> int:
 
 def gather_scatters(schedule: Schedule) -> None:
     for stage in schedule.all_stages():
-        if as_gather(stage.body):
+        if as_gather(stage.body) and not _updates_a_part(stage.body):
             stage.gather()
+
+
+def _updates_a_part(body: Body) -> bool:
+    """Then a pass over every element would cost more than its points do in place."""
+    if not (body.updates and body.reduction):
+        return False
+    shape, extents = [body.extents[axis] for axis, _ in body.targets], body.reduction.extents
+    own, reached = ({var for size in each for var in size.variables} for each in (shape, extents))
+    elements, points = (math.prod(usual_extent(size, {}) for size in each) for each in (shape, extents))
+    return not own <= reached or points * _GATHERED_AT_ONCE < elements
 
 
 def inline_for_free(schedule: Schedule) -> None:

@@ -17,6 +17,7 @@ from tensorlang.ir.expr import (
     Cast,
     Checked,
     Expr,
+    Final,
     Float,
     Int,
     Load,
@@ -24,6 +25,7 @@ from tensorlang.ir.expr import (
     Reduced,
     Select,
     Var,
+    While,
 )
 from tensorlang.ir.node import IRNode
 from tensorlang.ir.traverse import postorder
@@ -38,6 +40,7 @@ _CLAMPS = (Op.MIN, Op.MAX, Op.LT, Op.LE, Op.GT, Op.GE)
 _SLOW = DIVISION / ARITHMETIC  # a division, in instructions
 _SERIAL_SHARE = 0.5  # of an element function's instructions, which wait for one another
 _FUNCTION_VALUES = 3  # that are live inside one
+_USUAL_STEPS = 32  # of a while loop
 
 
 class Operations(NamedTuple):
@@ -140,7 +143,7 @@ def one_step(body: Body) -> tuple[Expr, ...]:
     if not (reduction := body.reduction):
         return body.values
     updates = combined(reduction.combiner, reduction.combiner.state, reduction.values)
-    return *updates, *body.expressions
+    return *updates, *body.expressions, *body.conditions_on_data
 
 
 def operands(node: IRNode) -> Sequence[Expr]:
@@ -151,6 +154,8 @@ def operands(node: IRNode) -> Sequence[Expr]:
             return split_offset(value)[1:]  # adding the indices is the address's work
         case Reduced():
             return ()
+        case Final(loop, position):  # the first member stands for the run of the loop
+            return (Final(loop, 0),) if position else (*loop.initial, *loads_in(loop.results))
         case Checked(value):
             return (value,)
     return node.children  # type: ignore[return-value]
@@ -172,6 +177,9 @@ def _converts(node: Expr) -> bool:
 def _width(node: Expr, parts: Sequence[Expr], widths: dict[IRNode, int]) -> int:
     if node.dtype == INDEX:
         return 4
+    if isinstance(node, Final):  # a counter needs only one lane, but for its last value
+        floats = [var for var in node.loop.state if var.dtype.is_inexact]
+        return max(var.dtype.itemsize for var in floats or node.loop.state)
     if node.dtype == BOOL:  # a mask is as wide as what was compared
         return max((widths[part] for part in parts), default=1)
     return lane_bytes(node.dtype)
@@ -199,6 +207,8 @@ def _instructions(node: Expr) -> float:
             return 3 * _SLOW
         case Binary(Op.MIN | Op.MAX, a, b) if node.dtype.is_float:
             return 1 if isinstance(a, Float) or isinstance(b, Float) else 2  # NaNs take another
+        case Final(loop, 0):
+            return _USUAL_STEPS * _step_of(loop)[0]
         case Call("muladd") if not node.dtype.is_complex:
             return 1
         case Call(name, args):
@@ -212,7 +222,20 @@ def _instructions(node: Expr) -> float:
     return 3 if isinstance(node, Checked) else int(isinstance(node, Binary | Select))
 
 
+def _step_of(loop: While) -> tuple[float, float]:
+    """The instructions in one, and the cycles of its longest chain."""
+    ready: dict[Expr, float] = {}
+    total = 2.0 * len(loop.state)  # lanes that are done keep theirs
+    for node in postorder(loop.results, operands, lambda node: not node.variables.isdisjoint(loop.state)):
+        count = _SLOW if isinstance(node, Load) else _instructions(node)
+        total += count
+        ready[node] = _latency(node, count) + max((ready.get(x, 0) for x in operands(node)), default=0)
+    return total, max(ready.values(), default=1)
+
+
 def _latency(node: Expr, count: float) -> float:
+    if isinstance(node, Final):
+        return 0 if node.position else _USUAL_STEPS * _step_of(node.loop)[1]
     is_float = node.dtype.is_inexact or (isinstance(node, Binary) and node.op is Op.MUL)
     if isinstance(node, Call) and count > _SLOW:
         return count * _SERIAL_SHARE * LATENCY

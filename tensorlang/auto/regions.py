@@ -35,7 +35,9 @@ def join_regions(program: Program, target: Target) -> Program:
     known: dict[object, list[int | None]] = {}  # the layers of a network repeat
     for stretch in _stretches(regions):
         reach = dict(zip(stretch, stretch, strict=True))  # the last region that each must be one with
-        if stretch[1:]:
+        if program.joins_outputs:
+            reach[stretch.start] = stretch[-1]
+        elif stretch[1:]:
             whole, tensors = merged(stretch)
             nests = _nests(Anonymous(whole.recipe), list(tensors.values()), target, known)
             writers = [n for n in stretch for _ in regions[n].outputs]

@@ -90,6 +90,8 @@ class Steps:
 
 def can_factor(summary: Summary) -> bool:
     is_plain = summary.is_associative and summary.has_plain_extents and not summary.body.sweep
+    if summary.body.targets and summary.body.updates:  # a call with few points should make no pass over it
+        is_plain = is_plain and all(summary.axes[axis].is_known for axis in summary.reduced)
     return is_plain and bool(summary.reduced) and summary.stored_elements <= _MOST_PARTIAL_RESULTS
 
 

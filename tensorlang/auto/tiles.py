@@ -20,6 +20,7 @@ Box = Mapping[Var, Count]  # steps of each axis; one that is left out has 1
 _MOST_LANES = 128
 _MOST_INSTRUCTIONS = 1500  # in a tile that could have been smaller; LLVM's time grows faster than that
 _MOST_COPIES = 256
+_SCREENED = 32
 TRANSPOSED_COPY = 0.6  # cycles for each element that packing transposes
 
 
@@ -83,6 +84,10 @@ def ranked_tiles(summary: Summary) -> list[tuple[float, Price]]:
         ranked.append((cycles, priced))
         return cycles
 
+    if summary.body.is_ranking:  # a value that enters costs a scalar pass over the vector that held it
+        along = tuple(summary.reduced[-1:])
+        consider(Tile(along, _SCREENED if along else 1, {}), True)
+        return ranked
     for along in _vector_axes(summary):
         for written_out in _written_out(summary, along):
             widths = _widths(summary, along)

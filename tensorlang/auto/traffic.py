@@ -295,7 +295,9 @@ def can_stream(summary: Summary, tile: Tile) -> bool:
         return False
     (store,) = stores
     row = summary.points(tile.along) * store.itemsize
-    if not tile.unrolled.keys().isdisjoint(store.axes):  # each row has to start on a line
+    if store.buffer.strides:  # its rows start anywhere
+        has_whole_lines = tile.unrolled.keys().isdisjoint(store.axes) and row >= machine.PAGE / 2
+    elif not tile.unrolled.keys().isdisjoint(store.axes):  # each row has to start on a line
         has_whole_lines = row % CACHE_LINE == 0 and tile.lanes * store.itemsize % CACHE_LINE == 0
         has_whole_lines &= any(abs(a.strides.get(tile.along[-1], 0)) > 1 for a in summary.accesses)
     else:

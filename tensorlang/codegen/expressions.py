@@ -13,11 +13,14 @@ from tensorlang.ir.definition import Input
 from tensorlang.ir.expr import (
     COMPARISONS,
     TRUE,
+    AddressOf,
     Binary,
     Buffer,
     Call,
     Cast,
+    Checked,
     Expr,
+    Final,
     Float,
     Int,
     Load,
@@ -27,7 +30,10 @@ from tensorlang.ir.expr import (
     Shuffle,
     Var,
     View,
+    While,
 )
+from tensorlang.ir.stmt import Assert, Stmt
+from tensorlang.ir.traverse import substitute
 from tensorlang.ir.types import BOOL, INDEX
 from tensorlang.lowering.gathers import table_pieces
 
@@ -39,8 +45,8 @@ _MAX_RARE_NESTING = 2  # branches cannot share values, so deeper ones could take
 
 
 class Expressions:
-    def __init__(self, out: Writer, outer: Callable[[Name], Value]) -> None:
-        self.out = out
+    def __init__(self, out: Writer, outer: Callable[[Name], Value], check: Callable[[Stmt], None]) -> None:
+        self.out, self._check = out, check
         self.names: dict[Name, Value] = {}
         self.private: dict[Value, int] = {}  # the number of elements behind each pointer into this frame
         self._outer = outer  # supplies what this function does not bind
@@ -48,6 +54,7 @@ class Expressions:
         self._users: dict[Expr | Buffer, list[Expr]] = {}
         self._regions: list[list[Expr]] = [[]]
         self._rare_nesting = 0
+        self._last_states: dict[While, list[Value]] = {}
 
     def look_up(self, name: Name) -> Value:
         return self.names.get(name) or self._outer(name)
@@ -126,6 +133,8 @@ class Expressions:
                 else:
                     loaded = yield from self._load(buffer, index, mask)
                 return out.compare("ne", loaded, 0) if buffer.dtype == BOOL else loaded
+            case AddressOf(Load(buffer, (index,))):
+                return out.convert("ptrtoint", (yield from self._access(buffer, index)).first, "i64")
             case Call(name, args):
                 return arithmetic.call(out, name, expr.dtype, (yield from _each(args)))
             case Cast(dtype, value):
@@ -136,6 +145,16 @@ class Expressions:
                 return (yield from self._rare_select(expr))
             case Select(condition, then, otherwise):
                 return out.select(*out.broadcast((yield condition), (yield then), (yield otherwise)))
+            case Final(loop, position) if position:
+                yield Final(loop, 0)
+                return self._last_states[loop][position]
+            case Final(loop):  # the first member stands for the run of the loop
+                self._last_states[loop] = yield from self._loop(loop)
+                return self._last_states[loop][0]
+            case Checked(value, ok, failure):
+                yield ok
+                self._check(Assert(ok, failure))
+                return out.splat((yield value), expr.lanes)
             case Ramp(base, stride, steps):
                 start, step, counts = out.broadcast((yield base), (yield stride), integers(steps))
                 return out.op("add", start, out.op("mul", step, counts))
@@ -192,6 +211,37 @@ class Expressions:
         return out.value(
             f"phi {usual.type} [{usual.text}, %{before}], [{mixed.text}, %{inside}]", *usual[1:3]
         )
+
+    def _loop(self, loop: While) -> Steps[list[Value]]:
+        out, state, results = self.out, loop.state, loop.results
+        if state[0] in self.names:  # inlining has put it inside itself
+            state = tuple(Var.fresh(var.name, var.dtype, var.lanes) for var in state)
+            results = tuple(substitute(x, dict(zip(loop.state, state, strict=True))) for x in results)
+        starts = yield from _each(loop.initial)
+        starts = [out.splat(start, var.lanes) for start, var in zip(starts, state, strict=True)]
+        cells = [out.alloca(start.type) for start in starts]
+        step, after = out.label("while"), out.label("after")
+
+        def go_on(values: list[Value]) -> None:
+            values = [out.splat(value, var.lanes) for value, var in zip(values, state, strict=True)]
+            for value, cell in zip(values, cells, strict=True):
+                out.store(value, cell)
+            out.branch(out.any_lane(values[0]), step, after)
+
+        def current() -> list[Value]:
+            return [
+                out.load(cell, like.element, like.lanes) for cell, like in zip(cells, starts, strict=True)
+            ]
+
+        go_on(starts)
+        out.begin(step)
+        with self.region():
+            self.names.update(zip(state, current(), strict=True))
+            go_on((yield from _each(results)))
+        for var in state:
+            del self.names[var]
+        out.begin(after)
+        return current()
 
     def _access(self, buffer: Buffer, index: Expr) -> Steps[Address]:
         out, element = self.out, memory_type(buffer.dtype)

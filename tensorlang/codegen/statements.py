@@ -79,7 +79,7 @@ class Frame:
     def __init__(self, shared: ModuleState, outer: Callable[[Name], Value]) -> None:
         self.shared = shared
         self.out = Writer(shared.module)
-        self.expressions = Expressions(self.out, outer)
+        self.expressions = Expressions(self.out, outer, self.statement)
         self._exits: list[tuple[str, str]] = []  # each block that leaves, and its code
         self._failures: list[tuple[str, list[Value]]] = []  # each block that fails, and its report
         self._loop_depth = 0

@@ -1,8 +1,9 @@
-"""A program for arguments that are not dense and row-major."""
+"""A program for arguments that are not dense and row-major, or that are inputs and outputs at once."""
 
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -11,6 +12,7 @@ from tensorlang.ir.arrays import Array
 from tensorlang.ir.definition import Formula, tensors_behind
 from tensorlang.ir.expr import Buffer, Load, Reduction
 from tensorlang.ir.layout import Layout, Layouts
+from tensorlang.ir.linear import normal_form
 from tensorlang.ir.polynomial import canonical
 from tensorlang.ir.program import Program, Recipe, Region
 from tensorlang.ir.stmt import Function
@@ -27,8 +29,18 @@ class ProgramSource:
     program: Program
     target: Target
 
-    def compile(self, layouts: Layouts) -> tuple[Compiled, Sequence[Array]]:
-        return compile_program(dataclasses.replace(self.program, layouts=layouts), self.target)
+    def compile(self, layouts: Layouts, joins_outputs: bool) -> tuple[Compiled, Sequence[Array]]:
+        program = dataclasses.replace(self.program, layouts=layouts, joins_outputs=joins_outputs)
+        return compile_program(program, self.target)
+
+    @functools.cached_property
+    def pointwise_inputs(self) -> frozenset[int]:
+        """Those that are only read at their reader's own index, by loops that are ours to choose."""
+        return frozenset(
+            position
+            for position in range(len(self.program.inputs))
+            if all(_is_pointwise(region.recipe, own) for region, own in _users(self.program, position))
+        )
 
     def takes(self, position: int, layout: Layout) -> bool:
         """The scheduler copies what pays. Loops that the user chose expect rows, and get them if need be."""
@@ -58,6 +70,18 @@ def _users(program: Program, position: int) -> Iterator[tuple[Region, Buffer]]:
             else:
                 inputs, outputs = arguments(what, result_buffers(what), region.recipe.inputs)
             yield from ((region, own) for own, x in zip(inputs + outputs, given, strict=True) if x is array)
+
+
+def _is_pointwise(recipe: Recipe, tensor: Buffer) -> bool:
+    if isinstance(recipe.what, Function) or recipe.steps is not None:
+        return False
+    formulas = (each.source for each in tensors_behind(recipe.what) if isinstance(each.source, Formula))
+    return all(
+        tuple(map(normal_form, node.indices)) == formula.axes
+        for formula in formulas
+        for node in walk(*formula.expressions)
+        if isinstance(node, Load) and node.buffer is tensor
+    )
 
 
 def _relies_on_rows(recipe: Recipe, tensor: Buffer) -> bool:

@@ -57,6 +57,7 @@ def link(
     def places_of(constants: Sequence[Buffer]) -> tuple[int, ...]:
         return tuple(places[id(cast(Data, each.source).array)] for each in constants)
 
+    late_errors = _errors_midway(function)
     bare = tuple(Buffer(each.name, each.dtype, each.shape) for each in arguments)
     return Compiled(
         name=program.name,
@@ -70,7 +71,8 @@ def link(
         driver=compile_driver(function, list(nests.code), workspaces, target),
         nests=tuple(nests.code.values()),
         in_place=function.in_place,
-        can_fail_midway=_can_fail_midway(function),
+        can_fail_midway=bool(late_errors),
+        checks_first=function.checks_first and "MemoryError" not in late_errors,
         outputs_by_position=program.outputs_by_position,
         layouts=program.layouts,
     )
@@ -111,6 +113,7 @@ def _driver(program: Program, parts: Sequence[Function], instrument: Instrument)
         _in_place(program, parts),
         setup=setup,
         prepared=tuple(each for part in parts for each in part.prepared),
+        checks_first=parts[-1].checks_first and set(program.outputs) <= set(program.regions[-1].outputs),
     )
 
 
@@ -169,7 +172,8 @@ def _workspace(body: Stmt, usual_bytes: Callable[[Buffer], int], spare_stack: in
     return Workspace(slots, largest, int(size) if size <= spare_stack else None)
 
 
-def _can_fail_midway(function: Function) -> bool:
+def _errors_midway(function: Function) -> set[str]:
     calls = [each for each in statements_of(function.body) if isinstance(each, Invoke)]
     outputs = set(function.outputs)
-    return any(each.failures for each in itertools.dropwhile(lambda x: outputs.isdisjoint(x.buffers), calls))
+    later = itertools.dropwhile(lambda each: outputs.isdisjoint(each.buffers), calls)
+    return {failure.error for each in later for failure in each.failures}

@@ -22,6 +22,7 @@ from tensorlang.ir.definition import Data
 from tensorlang.ir.expr import Binary, Buffer, Call, Int, Load, Op, Var
 from tensorlang.ir.float_mode import in_default_float_mode
 from tensorlang.ir.guards import scope_nodes
+from tensorlang.ir.loops import loops_in
 from tensorlang.ir.node import IRNode
 from tensorlang.ir.printer import brief_label, label
 from tensorlang.ir.program import Program, Recipe
@@ -148,6 +149,8 @@ def count_operations(schedule: Schedule, sizes: Mapping[Var, int], target: Targe
     total = 0
     for stage in schedule.all_stages():
         body, point, counts = stage.body, dict(sizes), {}
+        if loops_in(*body.expressions):
+            return None
         for axis, extent in body.extents.items():
             if not is_index_arithmetic(extent):
                 return None

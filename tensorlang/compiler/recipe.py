@@ -85,19 +85,23 @@ def lower_recipe(recipe: Recipe, target: Target, schedule: Schedule | None = Non
     return dataclasses.replace(recipe.what, name=recipe.name, body=body)
 
 
-def lower_for_layouts(recipe: Recipe, target: Target, layouts: Layouts) -> Function:
-    """A schedule that is left to us is chosen for them."""
+def lower_version(recipe: Recipe, target: Target, layouts: Layouts, joins_outputs: bool) -> Function:
+    """A schedule that is left to us is chosen for that way of calling."""
+    from tensorlang.auto.in_place import join_outputs
     from tensorlang.auto.memory_order import follow_layouts
     from tensorlang.auto.scheduler import choose_steps
     from tensorlang.lowering.pipeline import lower_schedule
     from tensorlang.lowering.signature import with_layouts
 
     if isinstance(recipe.what, Function) or recipe.steps is not None:
-        return with_layouts(lower_recipe(recipe, target), layouts)
+        function = lower_recipe(recipe, target)
+        return with_layouts(function, layouts) if layouts else function
     schedule = Schedule(list(map(Tensor, recipe.what)))
-    signature = follow_layouts(schedule, recipe.inputs, layouts)
+    if joins_outputs:
+        join_outputs(schedule)
+    signature = follow_layouts(schedule, recipe.inputs, layouts) if layouts else None
     choose_steps(schedule, dict(recipe.sizes), target)
-    return lower_schedule(schedule, None, recipe.name, recipe.fast_math, signature=signature)
+    return lower_schedule(schedule, recipe.inputs, recipe.name, recipe.fast_math, signature=signature)
 
 
 def _buffers(tensors: Tensors, role: str) -> tuple[Buffer, ...]:

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from tensorlang.compiler.nests import Nests
-from tensorlang.compiler.recipe import lower_for_layouts, lower_recipe
+from tensorlang.compiler.recipe import lower_recipe, lower_version
 from tensorlang.errors import ArgumentError, BoundsError
 from tensorlang.ir.compose import Anonymous
 from tensorlang.ir.definition import Data
@@ -28,8 +28,8 @@ def lower_regions(program: Program, nests: Nests, schedule: Schedule | None) -> 
     checked: set[object] = set()
 
     def compiled(recipe: Recipe, layouts: Layouts) -> Function:
-        if layouts:
-            return nests.invoked_by(lower_for_layouts(recipe, nests.target, layouts))
+        if layouts or program.joins_outputs:
+            return nests.invoked_by(lower_version(recipe, nests.target, layouts, program.joins_outputs))
         return nests.invoked_by(lower_recipe(recipe, nests.target, schedule))
 
     for region in _with_progress(program.regions):

@@ -161,6 +161,13 @@ def _typeset(node: IRNode, pieces: dict[IRNode, _Piece], formula: Formula) -> _P
             return pieces[operand] if dtype == INDEX else call(str(dtype), operand)
         case ir.View(dtype, operand):
             return _Piece(f"view({pieces[operand].html}, {dtype})")
+        case ir.While(state, initial, results):
+            names, first, step = (
+                ", ".join(pieces[x].html for x in each) for each in (state, initial, results)
+            )
+            return _Piece(f"while {pieces[state[0]].html}: ({names}) ↦ ({step}); from ({first})", _LOOSE)
+        case ir.Final(loop, position):
+            return _Piece(f"({pieces[loop].html})[{position}]")
         case ir.Reduction():
             return _fold(node, pieces, formula)
         case ir.Reduced(reduction, position):

@@ -50,8 +50,8 @@ class Formula(TensorSource):
     The members of a tuple share their `group`. Those of a recurrence also have `coupled`, which pairs the
     `previous` of each with its value. One may read another in the same step of the sweep.
 
-    In a scatter, `targets` pairs some of the axes with an index each. `value` is then one reduction that
-    mentions none of those axes, and each of its steps goes to the one element that the targets name.
+    In a scatter, `targets` pairs some of the axes with an index each. `value` is one reduction whose steps
+    mention none of those axes, and each goes to the one element that the targets name.
     """
 
     axes: tuple[Var, ...]

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
 from tensorlang.ir.node import IRNode, node
-from tensorlang.ir.types import BOOL, INDEX, DType
+from tensorlang.ir.types import BOOL, INDEX, INT64, DType
 
 _serials = itertools.count(1)
 
@@ -249,6 +249,16 @@ class Load(Expr):
 
 
 @node
+class AddressOf(Expr):
+    """Where an element lies, in bytes. It is not read, so it need not exist."""
+
+    element: Load
+
+    def result_type(self) -> DType:
+        return INT64
+
+
+@node
 class Failure(IRNode):
     """An error to raise. Its message is `text[0]`, `values[0]`, `text[1]` and so on; values are indices."""
 
@@ -317,6 +327,36 @@ class Reduced(Expr):
 
     def result_type(self) -> DType:
         return self.reduction.initial[self.position].dtype
+
+
+@node
+class While(IRNode):
+    """`state` starts as `initial`, and becomes `results` for as long as its first member is true.
+
+    A loop of vectors goes on while any lane's is, so its results must keep the lanes that are done.
+    """
+
+    state: tuple[Var, ...]
+    initial: tuple[Expr, ...]
+    results: tuple[Expr, ...]
+
+    def link(self, fields: tuple[Any, ...]) -> None:
+        super().link(fields)
+        vars(self)["variables"] = self.variables.difference(self.state)
+
+
+@node
+class Final(Expr):
+    """One member of a loop's last state."""
+
+    loop: While
+    position: int
+
+    def result_type(self) -> DType:
+        return self.loop.state[self.position].dtype
+
+    def result_lanes(self) -> int:
+        return self.loop.state[self.position].lanes
 
 
 @node

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Sequence
 
 from tensorlang.ir import make
-from tensorlang.ir.expr import Expr, Reduced, Select
+from tensorlang.ir.expr import FALSE, TRUE, Expr, Reduced, Select, While
 from tensorlang.ir.node import IRNode
 from tensorlang.ir.traverse import postorder
 
@@ -51,24 +52,39 @@ def as_condition(guards: Guards) -> Expr:
     return make.any_of(make.all_of(way) for way in guards)
 
 
-def scope_nodes(roots: Sequence[IRNode]) -> list[IRNode]:
-    """The nodes of the expressions, children first, without what is inside their reductions."""
-    return list(postorder(roots, lambda node: () if isinstance(node, Reduced) else node.children))
+def in_turn(guards: Guards) -> Expr:
+    """`as_condition`, in which each condition is asked only where those before it hold."""
+    chains = (functools.reduce(lambda a, b: make.select(b, a, FALSE), way[::-1], TRUE) for way in guards)
+    return make.any_of(chains)
 
 
-def guards_within(roots: Sequence[Expr], outer: Guards) -> dict[IRNode, Guards]:
+def _parts(node: IRNode, with_steps: bool) -> Sequence[IRNode]:
+    if isinstance(node, While) and not with_steps:
+        return node.initial
+    return () if isinstance(node, Reduced) else node.children
+
+
+def scope_nodes(roots: Sequence[IRNode], with_steps: bool = True) -> list[IRNode]:
+    """The nodes of the expressions, children first, without what is inside their reductions.
+
+    `with_steps` says whether the steps of while loops count.
+    """
+    return list(postorder(roots, lambda node: _parts(node, with_steps)))
+
+
+def guards_within(roots: Sequence[Expr], outer: Guards, with_steps: bool = True) -> dict[IRNode, Guards]:
     """The guards of each of `scope_nodes`, in that order."""
-    nodes = scope_nodes(roots)
+    nodes = scope_nodes(roots, with_steps)
     guards: dict[IRNode, Guards] = dict.fromkeys(nodes, ())
     guards.update(dict.fromkeys(roots, outer))
     for node in reversed(nodes):
-        here = guards[node]
-        ways = [here] * len(node.children)
+        here, parts = guards[node], _parts(node, with_steps)
+        ways = [here] * len(parts)
         if isinstance(node, Select):
             ways[1:] = (
                 also(here, [condition]) for condition in (node.condition, make.negate(node.condition))
             )
-        for child, way in zip(node.children, ways, strict=True):
-            if child.children and not isinstance(node, Reduced):
+        for child, way in zip(parts, ways, strict=True):
+            if child.children:
                 guards[child] = either(guards[child], way) if guards[child] else way
     return guards

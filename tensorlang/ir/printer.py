@@ -13,6 +13,7 @@ from contextlib import contextmanager
 from tensorlang.ir.expr import (
     FALSE,
     TRUE,
+    AddressOf,
     Binary,
     Buffer,
     Call,
@@ -21,6 +22,7 @@ from tensorlang.ir.expr import (
     Complex,
     Expr,
     Failure,
+    Final,
     Float,
     Int,
     Load,
@@ -32,6 +34,7 @@ from tensorlang.ir.expr import (
     Shuffle,
     Var,
     View,
+    While,
 )
 from tensorlang.ir.node import IRNode, as_text
 from tensorlang.ir.stmt import (
@@ -117,6 +120,8 @@ def _printed_children(node: IRNode) -> Sequence[IRNode]:
     match node:
         case Checked(value):
             return (value,)
+        case While(initial=initial):
+            return initial
         case Reduction(combiner) if combiner.name != "reduce":
             return (*node.values, *node.axes, *node.extents, node.condition)
         case Reduction(combiner):
@@ -215,6 +220,18 @@ class _Printer:
             texts[node] = text
         return [texts[root] for root in roots]
 
+    def loop(self, loop: While, initial: str) -> None:
+        """As statements, before the one that uses its state."""
+        state = ", ".join(map(self.declare, loop.state))
+        self.line(f"{state} = {initial}")
+        self.line(f"while ({self.name(loop.state[0])})")
+        self.line("{")
+        self.depth += 1
+        with self.scope():
+            self.line(f"{state} = {', '.join(self.expressions(*loop.results))}")
+        self.depth -= 1
+        self.line("}")
+
     def text(self, node: IRNode, texts: dict[IRNode, str]) -> str:
         def listed(*nodes: IRNode) -> str:
             return ", ".join(texts[each] for each in nodes)
@@ -252,6 +269,8 @@ class _Printer:
             case Load(buffer, indices, mask):
                 bare = not indices and mask is TRUE
                 return self.name(buffer) + ("" if bare else f"[{listed(*indices)}{only_if(mask)}]")
+            case AddressOf(element):
+                return f"address({texts[element]})"
             case Checked(operand):
                 return f"checked({texts[operand]})"
             case Failure(error):
@@ -265,6 +284,11 @@ class _Printer:
             case Reduced(reduction, position):
                 whole = len(reduction.initial) == 1 or (reduction.combiner.name != "reduce" and position == 1)
                 return texts[reduction] + ("" if whole else f"[{position}]")
+            case While(initial=initial):
+                self.loop(node, listed(*initial))
+                return ""
+            case Final(loop, position):
+                return self.name(loop.state[position])
             case Ramp(base, stride, steps):
                 regular = steps == tuple(range(len(steps)))
                 return f"ramp({listed(base, stride)}, {len(steps) if regular else list(steps)})"

@@ -52,6 +52,7 @@ class Program:
     sizes: tuple[tuple[str, int], ...] = ()  # the usual ones
     outputs_by_position: bool = False  # otherwise an array too many in a call would be overwritten
     layouts: Layouts = ()
+    joins_outputs: bool = False  # whether they share their loops at any price, so as to run in place
 
     def layouts_in(self, region: Region) -> Layouts:
         known = dict(zip(self.inputs + self.outputs, self.layouts, strict=False))

@@ -145,6 +145,9 @@ class Function:
     setup: Stmt = NOTHING  # runs once, before any call; it sees only the constants and `prepared`
     prepared: tuple[Buffer, ...] = ()  # of static shapes: the setup writes them, and the body reads them
     inputs_listed: bool = False  # by the user, who then knows where they end: outputs may follow by position
+    checks_first: bool = (
+        False  # whether, in place, every check on data has passed before an output is written
+    )
 
     def __deepcopy__(self, memo: object) -> Function:
         return self

@@ -22,6 +22,7 @@ from tensorlang.ir.expr import (
     Shuffle,
     Var,
     View,
+    While,
 )
 from tensorlang.ir.linear import age
 from tensorlang.ir.node import IRNode
@@ -117,6 +118,8 @@ def _faults(node: IRNode) -> Iterator[str]:
         case Reduction(combiner, values, initial, axes, extents, condition):
             yield from _alike((*combiner.state, *combiner.element, *axes), (*initial, *values, *extents))
             yield from _typed(BOOL, [condition])
+        case While(state, initial, results):
+            yield from (*_typed(BOOL, state[:1]), *_alike(state, initial), *_alike(state, results))
         case Ramp():
             yield from _scalars(INDEX, operands)
         case Stmt():

@@ -12,7 +12,7 @@ import functools
 from tensorlang.arith.facts import least_of
 from tensorlang.arith.simplify import Simplifier
 from tensorlang.ir import make
-from tensorlang.ir.expr import FALSE, Binary, Expr, Int, Op, Var
+from tensorlang.ir.expr import FALSE, AddressOf, Binary, Expr, Int, Load, Op, Var
 from tensorlang.ir.linear import Linear
 from tensorlang.ir.node import IRNode
 from tensorlang.ir.stmt import For, If, Let, LoopKind, Stmt, Store, block
@@ -49,6 +49,7 @@ def _skewed(vectors: For, known: Simplifier) -> Stmt | None:
     limits = [limit for limit in least_of(Linear.of(lanes.extent)) if limit != Linear(None, width)]
     if (
         width & (width - 1)
+        or store.buffer.strides[-1:] not in ((), (None,))
         or [Linear.of(index).slope(inner) for index in store.indices] != [0] * (len(store.indices) - 1) + [1]
         or any(_divides(node, inner) for node in walk(along_row))
         or any(limit.slope(outer) != -width for limit in limits)
@@ -57,10 +58,14 @@ def _skewed(vectors: For, known: Simplifier) -> Stmt | None:
         return None
     boundary = min(width, CACHE_LINE // store.buffer.dtype.itemsize)
     first = [substitute(index, {inner: make.ZERO}) for index in along_row.indices]
-    is_static = all(isinstance(size, Int) for size in store.buffer.shape[1:])
+    is_static = all(isinstance(size, Int) for size in store.buffer.shape[1:]) and not store.buffer.strides
     if is_static and known(make.mod(_offset(first, store), boundary)) is make.ZERO:
         return None
-    start = make.cast(INDEX, _offset([make.cast(INT64, index) for index in first], store))
+    if store.buffer.strides:  # a view starts anywhere
+        address = AddressOf(Load(store.buffer, tuple(first)))
+        start = make.cast(INDEX, make.floordiv(address, store.buffer.dtype.itemsize))
+    else:
+        start = make.cast(INDEX, _offset([make.cast(INT64, index) for index in first], store))
     row = Let(Var.fresh("row_start"), make.select(store.streaming, start, make.ZERO))
     skew = make.mod(row.var, boundary)
     count = functools.reduce(

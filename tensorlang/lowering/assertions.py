@@ -4,6 +4,7 @@ B[i] = A[checked(I[i])]    becomes    check (0 <= I[i] < N); B[i] = A[I[i]]
 
 A clamped index may need its check only at unusual sizes: where a tensor is nearly empty, or where float32
 rounds `N - 1` up to `N`. Such a check goes under a test of the sizes, and other calls skip it.
+One in the step of a while loop stays where it is.
 """
 
 from __future__ import annotations
@@ -11,12 +12,12 @@ from __future__ import annotations
 from tensorlang.arith.facts import Facts
 from tensorlang.arith.simplify import Simplifier
 from tensorlang.ir import make
-from tensorlang.ir.expr import Checked
+from tensorlang.ir.expr import Checked, While
 from tensorlang.ir.linear import age
 from tensorlang.ir.node import IRNode
 from tensorlang.ir.stmt import Assert, Block, If, Stmt, block
-from tensorlang.ir.traverse import rewrite, walk
-from tensorlang.lowering.statements import map_operands
+from tensorlang.ir.traverse import postorder, walk
+from tensorlang.lowering.statements import map_operands, operands
 
 _USUAL_SIZES = 2, 1 << 24  # room for a pair of neighbours, and exact in float32
 
@@ -44,14 +45,14 @@ def _assertion(check: Checked) -> Stmt:
 def _with_checks(statement: Stmt) -> list[Stmt]:
     checks: dict[Stmt, None] = {}
     done: dict[IRNode, IRNode] = {}
-
-    def take(node: IRNode) -> IRNode:
-        if isinstance(node, Checked):
-            checks[_assertion(node)] = None
-            return node.value
-        return node
-
     if isinstance(statement, Block):
         return [_hoist(statement)]
-    plain = map_operands(statement, lambda operand: rewrite(operand, take, done=done))
+    for node in postorder(operands(statement), lambda x: x.initial if isinstance(x, While) else x.children):
+        if isinstance(node, While):
+            done[node] = node.replace(initial=tuple(done[start] for start in node.initial))
+            continue
+        done[node] = taken = node.with_children(done[c] for c in node.children) if node.children else node
+        if isinstance(taken, Checked):
+            checks[_assertion(taken)], done[node] = None, taken.value
+    plain = map_operands(statement, done.__getitem__)
     return [*checks, plain.with_children(_hoist(c) if isinstance(c, Stmt) else c for c in plain.children)]

@@ -16,7 +16,7 @@ from collections.abc import Callable, Sequence
 from tensorlang.arith.simplify import Simplifier
 from tensorlang.ir import make
 from tensorlang.ir.definition import Input
-from tensorlang.ir.expr import FALSE, Binary, Buffer, Expr, Int, Load, Op, Select, Var
+from tensorlang.ir.expr import FALSE, Binary, Buffer, Checked, Expr, Int, Load, Op, Select, Var
 from tensorlang.ir.linear import Linear
 from tensorlang.ir.node import IRNode
 from tensorlang.ir.stmt import Assert, For, If, Let, LoopKind, Stmt, Store, block
@@ -160,7 +160,7 @@ def _keeping(body: Stmt, row: Row, first: Expr) -> Stmt:
 
 
 def _has_checks(row: Row) -> bool:
-    return any(isinstance(each, Assert) for each in statements_in(row.body))
+    return any(isinstance(each, Assert | Checked) for each in walk(row.body))
 
 
 def _is_narrow(row: Row, low: Expr, high: Expr, known: Simplifier) -> bool:

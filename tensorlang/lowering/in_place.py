@@ -1,4 +1,4 @@
-"""Which inputs may be the very array that an output is written to."""
+"""Which inputs may be the very array that an output is written to, and the code that this takes."""
 
 from __future__ import annotations
 
@@ -7,12 +7,19 @@ import itertools
 from collections.abc import Mapping, Sequence
 from typing import cast
 
-from tensorlang.ir.expr import Buffer, Load, Var
+from tensorlang.arith.facts import Facts
+from tensorlang.arith.simplify import Simplifier
+from tensorlang.ir import make
+from tensorlang.ir.expr import AddressOf, Buffer, Checked, Expr, Load, Var
+from tensorlang.ir.loops import loops_in
 from tensorlang.ir.node import IRNode
-from tensorlang.ir.stmt import Block, Function, Let, Stmt, Store
-from tensorlang.ir.traverse import replace_nodes, rewrite, walk
+from tensorlang.ir.stmt import Block, For, Function, If, Let, LoopKind, Stmt, Store, block, statements_of
+from tensorlang.ir.traverse import replace_nodes, rewrite, substitute, walk
+from tensorlang.lowering.assertions import hoist_checks
+from tensorlang.lowering.statements import statements_in
 from tensorlang.schedule.body import Body
 from tensorlang.schedule.stage import Stage
+from tensorlang.target import CACHE_LINE
 
 
 def safe_in_place(
@@ -41,9 +48,61 @@ def safe_in_place(
 
 
 def _only_replaces(body: Body, source: Buffer) -> bool:
+    if body.updates is source and len(body.buffers) == 1 and body.reduction and not body.previous:
+        started = body.with_reduction(body.reduction.replace(initial=body.reduction.combiner.state))
+        return source not in started.reads
     if body.reduction or body.previous:
         return False
     return all(load is Load(source, body.axes) for load in body.loads if load.buffer is source)
+
+
+def _are_one(a: Buffer, b: Buffer) -> Expr:
+    return make.eq(*(AddressOf(Load(each, (make.ZERO,) * len(each.shape))) for each in (a, b)))
+
+
+def start_from(source: Buffer, result: Buffer, copy: Stmt) -> Stmt:
+    """A scatter's first loops, in vectors if they have none, and only if it is not in place."""
+
+    def in_vectors(node: IRNode) -> IRNode:
+        if not (isinstance(node, For) and isinstance(node.body, Store) and not node.width):
+            return node
+        width, vector, lane = CACHE_LINE // result.dtype.itemsize, Var.fresh("vector"), Var.fresh("lane")
+        done = make.mul(width, vector)
+        store = substitute(node.body, {node.var: make.add(node.start, make.add(done, lane))})
+        count = make.minimum(width, make.sub(node.extent, done))
+        lanes = For(lane, make.ZERO, count, LoopKind.VECTORIZE, store, width)
+        return For(vector, make.ZERO, make.ceildiv(node.extent, width), LoopKind.SERIAL, lanes)
+
+    return If(make.negate(_are_one(source, result)), rewrite(copy, in_vectors, lambda x: isinstance(x, Stmt)))
+
+
+def checking_first(function: Function, bodies: Mapping[Stage, Body]) -> Function:
+    """A scatter in place runs once for its checks alone, since a call that fails leaves its inputs whole."""
+    outputs = set(function.outputs)
+    is_update = any(body.targets and body.updates and outputs & {*body.buffers} for body in bodies.values())
+    if not (is_update and function.in_place) or any(outputs & {*body.reads} for body in bodies.values()):
+        return function
+
+    def is_result(node: IRNode) -> bool:
+        return isinstance(node, Store) and node.buffer in outputs
+
+    def without_results(node: IRNode) -> IRNode:
+        if not is_result(node):
+            return node
+        loops = (x for x in node.children if isinstance(x, Expr) and loops_in(x))  # with checks of their own
+        return block(Let(Var.fresh("unused", each.dtype), each) for each in loops)
+
+    statements = statements_of(function.body)
+    writers = [each for each in statements if any(map(is_result, statements_in(each)))]
+    if not any(isinstance(node, Checked) for node in walk(*writers)):
+        return function
+    trial = rewrite(hoist_checks(block(writers)), without_results, lambda node: isinstance(node, Stmt))
+    is_in_place = make.any_of(
+        _are_one(function.inputs[i], function.outputs[o]) for i, o in sorted(function.in_place)
+    )
+    checks = Simplifier(Facts()).statement(If(is_in_place, trial))
+    body = block([*(each for each in statements if each not in writers), checks, *writers])
+    return dataclasses.replace(function, body=body, checks_first=True)
 
 
 def reading_first(function: Function) -> Function:

@@ -27,8 +27,10 @@ from tensorlang.ir.expr import (
     Op,
     Reduced,
     Var,
+    While,
 )
 from tensorlang.ir.linear import normal_form
+from tensorlang.ir.loops import only_if
 from tensorlang.ir.node import IRNode
 from tensorlang.ir.printer import label
 from tensorlang.ir.traverse import postorder, replace_nodes, rewrite, substitute
@@ -137,6 +139,8 @@ def _at_point(formula: Expr, point: Mapping[Var, Expr], is_real: Expr) -> Expr:
                 return Load(buffer, indices, in_range(indices, buffer.shape) if masked else mask)
             case Checked(_, ok) if masked:
                 return node.replace(ok=make.any_of([ok, make.negate(is_real)]))
+            case While() if masked:
+                return only_if(node, is_real)
         return node
 
     done: dict[IRNode, IRNode] = dict(point.items())

@@ -97,9 +97,8 @@ class Nest:
             (bool(self.loops.origins[loop] & written.keys()), guard) for loop, guard in expansion.guards
         ]
         guards += [(True, make.lt(axis, written[axis])) for axis in rounded]
-        guards += (
-            [(True, part) for part in make.conjuncts(body.reduction.condition)] if body.reduction else []
-        )
+        conditions = make.conjuncts(body.reduction.condition) if body.reduction else []
+        guards += [(True, part) for part in conditions if part not in body.conditions_on_data]
         self._bound_loops(expansion.extents, [(reduces, self.at_point(guard)) for reduces, guard in guards])
 
     def at_point(self, expr: Expr) -> Expr:

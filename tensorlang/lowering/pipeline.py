@@ -15,7 +15,7 @@ from tensorlang.lowering.align import align_streams
 from tensorlang.lowering.assertions import hoist_checks
 from tensorlang.lowering.checks import size_checks
 from tensorlang.lowering.flatten import flatten_accesses
-from tensorlang.lowering.in_place import reading_first, safe_in_place
+from tensorlang.lowering.in_place import checking_first, reading_first, safe_in_place
 from tensorlang.lowering.inline import inline_stages
 from tensorlang.lowering.live_steps import in_order_of_steps
 from tensorlang.lowering.memory import plan_memory
@@ -62,7 +62,7 @@ def lower_schedule(
     sizes = (size for buffer in schedule.tensors for size in buffer.shape if isinstance(size, Var))
     in_place = safe_in_place(bodies, inputs, outputs)
     function = Function(name, inputs, outputs, (), tuple(sizes), body, checks, in_place)
-    return with_free_names(reading_first(function))
+    return with_free_names(checking_first(reading_first(function), bodies))
 
 
 def _for_vectors(bodies: Mapping[Stage, Body]) -> dict[Stage, Body]:

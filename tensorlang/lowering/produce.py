@@ -19,8 +19,10 @@ from tensorlang.ir.expr import TRUE, Buffer, Expr, Int, Load, Reduced, Reduction
 from tensorlang.ir.stmt import Allocate, For, If, Let, LoopKind, Stmt, Store, block, statements_of
 from tensorlang.ir.traverse import replace_nodes, substitute
 from tensorlang.ir.types import BOOL
+from tensorlang.lowering.in_place import start_from
 from tensorlang.lowering.inline import combined
 from tensorlang.lowering.nest import LoopHeader, Nest
+from tensorlang.lowering.ranking import rank
 from tensorlang.lowering.summation import Run, Total, plan_runs, roundings_of, summed_members
 from tensorlang.schedule.body import with_identity
 from tensorlang.schedule.stage import Stage
@@ -35,6 +37,8 @@ def produce(nest: Nest, prologue: Prologue, mark: Marker | None = None) -> Stmt:
     producer = _Producer(nest, prologue, mark)
     if nest.body.reduction is None:
         return producer.enclose(nest.headers, producer.results(()))
+    if nest.body.is_ranking:
+        return rank(nest, producer.enclose, producer.results)
     reducing = _ReductionEmitter(producer, nest.body.reduction)
     return producer.enclose(nest.headers[: reducing.starts[0]], reducing.accumulate(0, None))
 
@@ -196,6 +200,8 @@ class _ReductionEmitter:
         if is_last:
             place = accumulator.where({axis: producer.at_point(target) for axis, target in self.body.targets})
             step = place.write(self._combine(place.read(), [*map(producer.at_point, self.reduction.values)]))
+            if conditions := self.body.conditions_on_data:
+                step = If(producer.at_point(make.all_of(conditions)), step)
             loops = producer.enclose(self.headers[start:], step, total)
             if not (level or tile) and (is_open := self._is_undecided(accumulator, lanes)):
                 loops = _while_open(cast(For, loops), is_open)
@@ -211,6 +217,8 @@ class _ReductionEmitter:
             return self._over_tile(tile, lanes[0].around_all(end) if keeps_lanes else end)
 
         begin, end = over_elements(accumulator.write(first)), [finish(before)]
+        if self.bins and not own and producer.nest.stage.is_output and (source := self.body.updates):
+            begin = start_from(source, self.body.buffers[0], begin)
         if (passes := self._first_pass()) and level == 0:
             begin = If(make.le(passes.extent, 0), begin)
         elif passes and level == 1:  # named, so that partitioning does not copy the loops for it

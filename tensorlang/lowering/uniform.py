@@ -11,6 +11,7 @@ from tensorlang.arith.simplify import Simplifier
 from tensorlang.ir import make
 from tensorlang.ir.expr import COMPARISONS, Binary, Cast, Checked, Expr, Load, Var
 from tensorlang.ir.linear import Linear
+from tensorlang.ir.loops import loops_in
 from tensorlang.ir.node import IRNode
 from tensorlang.ir.stmt import For, If, Let, LoopKind, Stmt, Store, block, statements_of
 from tensorlang.ir.traverse import rewrite, substitute, walk
@@ -40,9 +41,8 @@ def _moved(node: IRNode) -> tuple[Expr, Expr] | None:
 
 def _with_whole_vectors(loop: For, known: Simplifier) -> Stmt:
     stores = statements_of(loop.body)
-    if not all(
-        isinstance(each, Store) for each in stores
-    ):  # a guard may be what makes an offset safe to read
+    # A guard may be what makes an offset safe to read.
+    if not all(isinstance(each, Store) for each in stores) or loops_in(loop.body):
         return loop
     written = {each.buffer for each in stores if isinstance(each, Store)}
 

@@ -20,20 +20,24 @@ from tensorlang.ir.expr import (
     Binary,
     Buffer,
     Cast,
+    Checked,
     Expr,
+    Failure,
     Int,
     Load,
     Op,
     Ramp,
     Reduced,
     Reduction,
+    Select,
     Shuffle,
     Var,
+    While,
 )
 from tensorlang.ir.linear import Linear
 from tensorlang.ir.node import IRNode
 from tensorlang.ir.stmt import NOTHING, Allocate, Assert, Block, For, If, Let, LoopKind, Stmt, Store, block
-from tensorlang.ir.traverse import rewrite, substitute, walk
+from tensorlang.ir.traverse import postorder, rewrite, substitute, walk
 from tensorlang.ir.types import FLOAT64, INDEX, INT16, INT32, INT64, DType
 from tensorlang.lowering.rows import accesses_in
 from tensorlang.lowering.statements import map_nested, map_operands
@@ -213,10 +217,16 @@ class _Vectorizer:
             regular = expr.dtype == INDEX and self.var in expr.variables and self._ramp(expr, varying, done)
             return regular or cast(Expr, done.get(expr, expr))
 
-        for node in walk(
-            root, enter=lambda n: n not in done and (n.reads_memory or bool(varying & n.variables))
-        ):
+        def is_pending(node: IRNode) -> bool:
+            return node not in done and (node.reads_memory or bool(varying & node.variables))
+
+        for node in postorder(list[IRNode]([root]), _outside_loops, is_pending):
             match node:
+                case While():
+                    done[node] = self._loop(node, list(map(wide, node.initial)), mask)
+                case Checked(value, ok, failure):  # in a loop's step, where no statement can stand
+                    passes = make.any_of([wide(ok), make.negate(mask)])
+                    done[node] = Checked(wide(value), passes, cast(Failure, done.get(failure, failure)))
                 case Load(_, (offset,), own):
                     done[node] = self._load(node, wide(offset), wide(own), mask)
                 case Binary(op, a, b) if op in COMPARISONS and a.dtype == INDEX:
@@ -226,6 +236,43 @@ class _Vectorizer:
                 case _:
                     done[node] = node.with_children(done.get(child, child) for child in node.children)
         return wide(root)
+
+    def _loop(self, loop: While, initial: list[Expr], mask: Expr) -> While:
+        """Lanes that are done keep their state and read nothing.
+
+        A member that is the same in all running lanes, as a counter is, is also kept as a scalar.
+        """
+        outer, some_lane = self.vectors, self.some_lane
+        uniform = {var for var, start in zip(loop.state[1:], initial[1:], strict=True) if start.lanes == 1}
+        steps = dict(zip(loop.state, loop.results, strict=True))
+        while lost := {var for var in uniform if steps[var].variables & ({*outer, *loop.state} - uniform)}:
+            uniform -= lost
+        running, *kept = state = [Var.fresh(var.name, var.dtype, self.count) for var in loop.state]
+        scalars = {var: Var.fresh(var.name, var.dtype) for var in loop.state if var in uniform}
+        self.vectors, self.some_lane = outer | dict(zip(loop.state, state, strict=True)), TRUE
+        goes_on, *results = (self.widen(substitute(result, scalars), running) for result in loop.results)
+        self.vectors, self.some_lane = outer, some_lane
+        counters = [n for n, var in enumerate(loop.state[1:]) if var in scalars]
+        return While(
+            (*state, *scalars.values()),
+            (make.all_of([mask, initial[0]]), *initial[1:], *(initial[n + 1] for n in counters)),
+            (
+                make.all_of([running, goes_on]),
+                *(Select(running, new, old) for new, old in zip(results, kept, strict=True)),
+                *(
+                    results[n] if results[n].lanes == 1 else self._first(results[n], running)
+                    for n in counters
+                ),
+            ),
+        )
+
+    def _first(self, vector: Expr, mask: Expr) -> Expr:
+        """Its value in a lane where the mask holds."""
+
+        def pick(a: Sequence[Expr], b: Sequence[Expr]) -> list[Expr]:
+            return [Select(a[1], a[0], b[0]), make.any_of([a[1], b[1]])]
+
+        return _halve([vector, mask], self.count, pick)[0]
 
     def _load(self, load: Load, index: Expr, own: Expr, mask: Expr) -> Expr:
         if index.lanes == 1:
@@ -300,6 +347,10 @@ class _Vectorizer:
             return through(exact)
         is_large = make.any_of([make.ge(index.base, 1 << 30), make.le(index.base, -(1 << 30))])
         return make.select(is_large, through(FLOAT64), through(INT32), rare=True)
+
+
+def _outside_loops(node: IRNode) -> Sequence[IRNode]:
+    return node.initial if isinstance(node, While) else node.children
 
 
 def _narrowed(offset: Expr, buffer: Buffer) -> Expr:

@@ -33,6 +33,8 @@ def cost(name: str, dtype: DType, last: Float | None = None) -> float:
 
     `last` is its last argument, where that is a constant.
     """
+    if _PRIMITIVE_COSTS.get(name) == 0:
+        return 0
     row = TABLE[_ROW_OF_PRIMITIVE.get(name, name)]
     variables = [Var.fresh(each, dtype) for each in row.parameters]
     arguments = (*variables[:-1], last or variables[-1])

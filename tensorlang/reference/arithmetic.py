@@ -157,6 +157,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "invert": np.invert,
     "abs": np.abs,
     "real": np.real,
+    "complex": lambda a, b: np.stack(np.broadcast_arrays(a, b), -1).view(f"c{2 * a.itemsize}")[..., 0],
     "imag": np.imag,
     "conjugate": np.conjugate,
     "sign": _complex_sign,

@@ -16,6 +16,7 @@ from tensorlang.reference.arithmetic import Array
 # At each point the number of its earliest fault, or SOUND. None where no point has one.
 Faults = Array | None
 SOUND = np.iinfo(np.int64).max
+UNFINISHED = -2  # of a while loop that was cut short. It comes first, since it may be the cause of others
 
 
 class Batch(NamedTuple):

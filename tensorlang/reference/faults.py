@@ -24,7 +24,8 @@ class Fault(Exception):
 class FaultFinder:
     """Numbers the faults of the tensor called `name`, in the order that they are found."""
 
-    def __init__(self, name: str, fault_to_explain: int = -1) -> None:
+    def __init__(self, name: str, fault_to_explain: int = -1, patience: int = 0) -> None:
+        self.patience = patience  # steps of a while loop, after which it counts as a fault
         self.name, self.fault_to_explain = label(name), fault_to_explain
         self.faults_numbered = 0
 

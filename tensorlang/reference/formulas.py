@@ -5,16 +5,16 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
 from tensorlang.ir.definition import Formula, comes_earlier
-from tensorlang.ir.expr import TRUE, Binary, Buffer, Expr, Load, Op, Reduced, Var
+from tensorlang.ir.expr import TRUE, Binary, Buffer, Expr, Load, Op, Reduced, Reduction, Var
 from tensorlang.ir.linear import Linear
 from tensorlang.ir.node import IRNode
 from tensorlang.ir.printer import label
-from tensorlang.ir.traverse import replace_nodes, rewrite_both
+from tensorlang.ir.ranking import RANKINGS
+from tensorlang.ir.traverse import replace_nodes, rewrite_both, walk
 from tensorlang.reference.arithmetic import OPERATIONS, Array
 from tensorlang.reference.batch import Batch, Faults, chosen, earliest
 from tensorlang.reference.faults import FaultFinder, sound
@@ -38,7 +38,9 @@ def fill(
     values = [(_ordered(states[each], formula), own[each]) for each in formula.members_in_order()]
 
     def work(interpreter: Interpreter) -> None:
-        if formula.targets:
+        if ranking := _ranking_in(formula):
+            _rank(interpreter, formula, ranking, outs[0])
+        elif formula.targets:
             _scatter(interpreter, name, formula, outs[0])
         else:
             _sweep(interpreter, formula, values or [(formula.value, outs[0])])
@@ -148,17 +150,13 @@ def _scatter(interpreter: Interpreter, name: str, formula: Formula, out: Array) 
     wider = np.promote_types(total.dtype.numpy, np.float64 if total.dtype.part.bits < 64 else np.longdouble)
     totals = np.empty(out.shape, wider if total.dtype.is_inexact and step.op is Op.ADD else total.dtype.numpy)
     free = {axis: extent for axis, extent in zip(formula.axes, out.shape, strict=True) if axis not in targets}
-    plan = FoldPlan(reduction, interpreter.folds, list(targets.values()))
+    _sweep(interpreter, Formula(formula.axes, reduction.initial[0]), [(reduction.initial[0], totals)])
+    plan = FoldPlan(reduction.replace(initial=()), interpreter.folds, list(targets.values()))
     outer = ExprPlan(plan.captured, free, interpreter.folds)
     invariants = interpreter.invariants(outer.captured)
-    places = [n for n, axis in enumerate(formula.axes) if axis in targets]
-    by_free_axes = np.moveaxis(totals, places, range(len(places)))
     for points, shape in blocks(free, interpreter.batch_size):
         captured = complete(interpreter.run(outer, {**invariants, **points}))
         scope = {**points, **dict(zip(plan.captured, captured, strict=True))}
-        if out.size:
-            block: tuple[Any, ...] = (..., *(points[axis].data for axis in free))
-            by_free_axes[block] = sound(scope[reduction.initial[0]])
         fold = interpreter.fold(plan, scope, shape)
         box, faults = complete(fold.box())
         sound(Batch(out, faults))
@@ -176,3 +174,32 @@ def _scatter(interpreter: Interpreter, name: str, formula: Formula, out: Array) 
     rounding = ExprPlan([replace_nodes(formula.value, {total: finished})], None, {})
     (value,) = complete(interpreter.run(rounding, {finished: Batch(totals.astype(total.dtype.numpy))}))
     out[...] = value.data
+
+
+def _ranking_in(formula: Formula) -> Reduction | None:
+    reductions = (node for node in walk(formula.value) if isinstance(node, Reduction))
+    return next((each for each in reductions if each.combiner.name in RANKINGS), None)
+
+
+def _rank(interpreter: Interpreter, formula: Formula, ranking: Reduction, out: Array) -> None:
+    """By a stable sort of each whole row."""
+    along = formula.axes.index(formula.targets[-1][0])
+    (length,) = (int(sound(each)) for each in interpreter.invariants(ranking.extents).values())
+    count, shape = out.shape[along], [length if n == along else size for n, size in enumerate(out.shape[:-1])]
+    axes = tuple(ranking.axes[0] if n == along else axis for n, axis in enumerate(formula.axes[:-1]))
+    rows = np.empty(shape, ranking.values[0].dtype.numpy)
+    _sweep(interpreter, Formula(axes, ranking.values[0]), [(ranking.values[0], rows)])
+    if ranking.combiner.name == "smallest":
+        order = np.argsort(rows, along, kind="stable")
+    else:
+        order = np.flip(length - 1 - np.argsort(np.flip(rows, along), along, kind="stable"), along)
+    order = order[(slice(None),) * along + (slice(count),)]
+    members, arrays = {}, {}
+    for n, found in enumerate((np.take_along_axis(rows, order, along), order)):
+        kept = Buffer("ranked", ranking.initial[n].dtype, ())
+        members[Reduced(ranking, n)] = Load(kept, formula.axes[:-1])
+        arrays[kept] = np.zeros(out.shape[:-1], kept.dtype.numpy)
+        arrays[kept][tuple(map(slice, found.shape))] = found  # a row that is too short fails a check below
+    value = replace_nodes(formula.value, members)
+    interpreter.arrays = {**interpreter.arrays, **arrays}
+    _sweep(interpreter, Formula(formula.axes, value), [(value, out)])

@@ -19,7 +19,7 @@ from tensorlang.ir.expr import Binary, Buffer, Call, Cast, Expr, Int, Load, Op, 
 from tensorlang.ir.node import IRNode
 from tensorlang.ir.traverse import postorder, walk
 from tensorlang.reference.arithmetic import Array
-from tensorlang.reference.batch import SOUND, Batch, Faults
+from tensorlang.reference.batch import SOUND, UNFINISHED, Batch, Faults, chosen, earliest
 from tensorlang.reference.faults import FaultFinder, Pick, sound
 from tensorlang.reference.fold import complete
 from tensorlang.reference.formulas import Points, blocks
@@ -52,21 +52,25 @@ class FuncValues:
     ) -> None:
         self.func, self.formula, self.arrays, self.sizes, self.box = func, formula, arrays, sizes, box
         shape = [high - low + 1 for low, high in box or ()]
-        self.data, self.bad = np.zeros(shape, func.dtype.numpy), np.zeros(shape, bool)
+        self.data, self.faults = np.zeros(shape, func.dtype.numpy), np.full(shape, SOUND)
         if box is not None:
-            interpreter = self._interpreter()
+            interpreter = self._interpreter(patience=0)
             for points, _ in blocks(dict(zip(formula.axes, shape, strict=True)), interpreter.batch_size):
                 place = tuple(points[axis].data for axis in formula.axes)
                 indices = [index + low for index, (low, _) in zip(place, box, strict=True)]
-                self.data[place], self.bad[place] = self._afresh(indices, interpreter)
+                self.data[place], self.faults[place] = self._afresh(indices, interpreter)
 
     def __call__(self, indices: list[Array], finder: FaultFinder) -> tuple[Array, Faults]:
         spans = list(zip(indices, self.box or (), strict=False))
-        if self.box is not None and all(low <= x.min() and x.max() <= high for x, (low, high) in spans):
-            place = tuple(index - low for index, (low, _) in spans)
-            data, bad = self.data[place], self.bad[place]
+        place = tuple(index - low for index, (low, _) in spans)
+        is_inside = self.box is not None and all(
+            low <= x.min() and x.max() <= high for x, (low, high) in spans
+        )
+        if is_inside and self.faults[place].min() != UNFINISHED:
+            data, faults = self.data[place], self.faults[place]
         else:
-            data, bad = self._afresh(indices, self._interpreter())
+            data, faults = self._afresh(indices, self._interpreter(finder.patience))
+        is_cut_short = np.asarray(faults == UNFINISHED)
 
         def error(pick: Pick) -> TensorlangError:
             point = [np.array(pick(index)) for index in indices]
@@ -76,14 +80,16 @@ class FuncValues:
                 return found
             raise AssertionError("a point that was at fault in a batch is at fault alone")
 
-        return data, finder.among(np.asarray(bad), indices, error)
+        found = finder.among(np.asarray(faults < SOUND) & ~is_cut_short, indices, error)
+        return data, earliest([found, chosen(is_cut_short, faults)])
 
     @property
     def _arguments(self) -> tuple[str, Sequence[Expr], Mapping[Buffer, Array | Source], Mapping[Var, int]]:
         return self.func.name, self.formula.expressions, self.arrays, self.sizes
 
-    def _interpreter(self) -> Interpreter:
-        return Interpreter(self.formula.expressions, self.arrays, self.sizes, FaultFinder(self.func.name))
+    def _interpreter(self, patience: int) -> Interpreter:
+        finder = FaultFinder(self.func.name, patience=patience)
+        return Interpreter(self.formula.expressions, self.arrays, self.sizes, finder)
 
     def _at(self, indices: Sequence[Array], interpreter: Interpreter) -> Batch:
         plan = ExprPlan([self.formula.value], self.formula.axes, interpreter.folds)
@@ -93,7 +99,7 @@ class FuncValues:
     def _afresh(self, indices: Sequence[Array], interpreter: Interpreter) -> tuple[Array, Array]:
         with np.errstate(all="ignore"):
             data, faults = self._at(indices, interpreter)
-        return data, np.array(False) if faults is None else faults < SOUND
+        return data, np.array(SOUND) if faults is None else faults
 
 
 def likely_boxes(

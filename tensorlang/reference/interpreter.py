@@ -15,6 +15,7 @@ from tensorlang.ir.expr import (
     Checked,
     Complex,
     Expr,
+    Final,
     Float,
     Int,
     Load,
@@ -23,14 +24,16 @@ from tensorlang.ir.expr import (
     Select,
     Var,
     View,
+    While,
 )
 from tensorlang.ir.printer import label
 from tensorlang.ir.traverse import walk
 from tensorlang.reference import arithmetic
 from tensorlang.reference.arithmetic import Array
-from tensorlang.reference.batch import Batch, Faults, chosen, earliest, with_rank
+from tensorlang.reference.batch import UNFINISHED, Batch, Faults, chosen, earliest, with_rank
 from tensorlang.reference.faults import Fault, FaultFinder, sound
 from tensorlang.reference.fold import Fold, Result, Scope, Task, complete
+from tensorlang.reference.loops import run_loop
 from tensorlang.reference.plan import ExprPlan, FoldPlan
 
 _LARGEST_BATCH = 1 << 16  # points; a few such arrays fit in the cache
@@ -66,10 +69,15 @@ class Interpreter:
         return dict(zip(nodes, values, strict=True))
 
     def run(self, plan: ExprPlan, scope: Scope) -> Task[list[Batch]]:
-        values = dict(scope)
+        values, last_states = dict(scope), dict[While, list[Batch]]()
         for node, operands, spent in plan.steps:
             if isinstance(node, Reduced):
                 values[node] = yield self._reduced(node, values)
+            elif isinstance(node, Final):
+                if not node.position:
+                    step, patience = plan.loops[node.loop], self.finder.patience
+                    last_states[node.loop] = yield run_loop(self.run, node.loop, step, values, patience)
+                values[node] = last_states[node.loop][node.position]
             else:
                 values[node] = self._element(node, [values[operand] for operand in operands])
             for operand in spent:
@@ -161,12 +169,15 @@ def interpret(
     sizes: Mapping[Var, int],
 ) -> Result:
     """Run `work`, and turn a fault that it meets into the error that the user should see."""
+    number, patience = UNFINISHED, 1
     with np.errstate(all="ignore"):
-        try:
-            return work(Interpreter(expressions, arrays, sizes, FaultFinder(name)))
-        except Fault as fault:
-            (number,) = fault.args
-        work(Interpreter(expressions, arrays, sizes, FaultFinder(name, number)))
+        while number == UNFINISHED:
+            patience *= 8
+            try:
+                return work(Interpreter(expressions, arrays, sizes, FaultFinder(name, patience=patience)))
+            except Fault as fault:
+                (number,) = fault.args
+        work(Interpreter(expressions, arrays, sizes, FaultFinder(name, number, patience)))
     raise AssertionError("the second run meets the same faults as the first")
 
 

@@ -10,6 +10,7 @@ from tensorlang.ir.expr import (
     Binary,
     Checked,
     Expr,
+    Final,
     Int,
     Load,
     Op,
@@ -17,6 +18,7 @@ from tensorlang.ir.expr import (
     Reduction,
     Select,
     Var,
+    While,
 )
 from tensorlang.ir.traverse import postorder
 from tensorlang.lang.expression import is_size
@@ -31,6 +33,11 @@ class ExprPlan:
     def __init__(
         self, roots: Sequence[Expr], bound: Collection[Var] | None, folds: Mapping[Reduction, FoldPlan]
     ) -> None:
+        def step_of(loop: While) -> ExprPlan:
+            if loop not in self.loops:
+                self.loops[loop] = ExprPlan(loop.results, loop.state, folds)
+            return self.loops[loop]
+
         def varies(node: Expr) -> bool:
             return bound is None or not node.variables.isdisjoint(bound)
 
@@ -39,12 +46,16 @@ class ExprPlan:
                 return ()
             if isinstance(node, Reduced):
                 return folds[node.reduction].captured
+            if isinstance(node, Final):  # the first member stands for the run of the loop
+                first = Final(node.loop, 0)
+                return [first] if node.position else [*node.loop.initial, *step_of(node.loop).captured]
             if isinstance(node, Load):
                 return node.indices
             if isinstance(node, Checked):
                 return node.value, node.ok, *node.failure.values
             return [child for child in node.children if isinstance(child, Expr)]
 
+        self.loops: dict[While, ExprPlan] = {}
         order = list(postorder(roots, operands))
         last_user = {operand: node for node in order for operand in operands(node)}
         spent: dict[Expr, list[Expr]] = {node: [] for node in order}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -18,7 +19,7 @@ from tensorlang.reference.sizes import bind_sizes, shape_at
 from tensorlang.runtime.code import LoadedCode, new_array
 from tensorlang.runtime.compiled import Compiled
 from tensorlang.runtime.fast_call import decline, native_call
-from tensorlang.runtime.versions import Source, Versions
+from tensorlang.runtime.versions import Source, Version, Versions
 
 
 class Caller:
@@ -55,12 +56,17 @@ class Caller:
         ]
         # The caller's own memory, not copies of it: a call that fails must leave that whole.
         originals = [v if isinstance(v, np.ndarray) else x for v, x in zip(given_inputs, inputs, strict=True)]
-        written = self._run(inputs, outputs, sizes, originals if compiled.can_fail_midway else ())
+        copied = (x for n, x in enumerate(originals) if not self._is_used_as_it_is(n, x))
+        written = self._run(inputs, outputs, sizes, list(copied) if compiled.can_fail_midway else ())
         results = [
             public_array(new, buffer.dtype) if given is None else given
             for given, new, buffer in zip(given_outputs, written, compiled.outputs, strict=True)
         ]
         return results[0] if len(results) == 1 else tuple(results)
+
+    def _is_used_as_it_is(self, position: int, array: Array) -> bool:
+        is_taken = array.flags.c_contiguous or self.versions.takes(position, array.shape, array.strides)
+        return is_taken and array.dtype.isnative
 
     def _run(
         self, inputs: Sequence[Array], outputs: Sequence[Array | None], sizes: object, spared: Sequence[Array]
@@ -79,26 +85,27 @@ class Caller:
         arrays = zip(compiled.arguments, [*inputs, *outputs], strict=True)
         bound, shapes = self.bind([(b, array.shape) for b, array in arrays if array is not None], sizes)
         self._refuse_shared_outputs(outputs)
-        inputs = [
-            x if versions.takes(n, x.shape, x.strides) else aligned_copy(x) for n, x in enumerate(inputs)
-        ]
+        inputs = [x if self._is_used_as_it_is(n, x) else aligned_copy(x) for n, x in enumerate(inputs)]
 
         def fresh(n: int) -> Array:
             return new_array(compiled.outputs[n], shapes[n], "output")
 
         written = [
-            x
-            if x is not None and is_direct(x) and versions.takes(len(inputs) + n, x.shape, x.strides)
-            else fresh(n)
+            x if x is not None and is_direct(x) and self._is_used_as_it_is(len(inputs) + n, x) else fresh(n)
             for n, x in enumerate(outputs)
         ]
-        version, tried = versions.dense, None
+        pairs = itertools.product(enumerate(inputs), enumerate(written))
+        joins = any(_is_one(a, b) and versions.gains_by_joining(i, o, a.size) for (i, a), (o, b) in pairs)
+
+        def suited() -> Version:
+            return versions.for_arrays([(x.shape, x.strides) for x in (*inputs, *written)], joins)
+
+        version, tried = suited() if joins else versions.dense, None
         while version is not tried:  # each has its own rules for what may run in place
-            written = [
-                fresh(n) if _clashes(version.compiled, n, inputs, written) else x
-                for n, x in enumerate(written)
-            ]
-            tried, version = version, versions.for_arrays([(x.shape, x.strides) for x in (*inputs, *written)])
+            for n in range(len(written)):
+                if _clashes(version.compiled, n, inputs, written):
+                    written[n] = fresh(n)
+            tried, version = version, suited()
         needed = {size.name: bound[size.name] for size in version.compiled.sizes if size.name in bound}
         results = version.run(*inputs, out=tuple(written), sizes=needed)
         assert results is not None, "the stub declined plain arguments"
@@ -181,16 +188,16 @@ class Caller:
 
 def _clashes(compiled: Compiled, position: int, inputs: Sequence[Array], outputs: Sequence[Array]) -> bool:
     """Whether writing that output could spoil another array."""
-    output = outputs[position]
+    output, replaced = outputs[position], compiled.safe_pairs
+    others = [x for n, x in enumerate(inputs) if not ((n, position) in replaced and _is_one(x, output))]
+    return any(_may_share(output, each) for each in (*others, *outputs[:position]))
 
-    def is_replaced(n: int, array: Array) -> bool:
-        is_allowed = (n, position) in compiled.in_place and not compiled.can_fail_midway
-        steps = zip(array.shape, array.strides, output.strides, strict=False)
-        is_alike = array.shape == output.shape and all(size == 1 or a == b for size, a, b in steps)
-        return is_allowed and is_alike and array.ctypes.data == output.ctypes.data
 
-    others = [*(x for n, x in enumerate(inputs) if not is_replaced(n, x)), *outputs[:position]]
-    return any(_may_share(output, each) for each in others)
+def _is_one(a: Array, b: Array) -> bool:
+    if a is b or a.shape != b.shape or not np.may_share_memory(a, b):
+        return a is b
+    steps = zip(a.shape, a.strides, b.strides, strict=True)
+    return a.ctypes.data == b.ctypes.data and all(size == 1 or x == y for size, x, y in steps)
 
 
 def _may_share(a: Array, b: Array, if_unsure: bool = True) -> bool:

@@ -30,10 +30,16 @@ class Compiled:
     can_fail_midway: bool  # once an output is partly written; a failed call must leave its inputs whole
     outputs_by_position: bool
     layouts: Layouts = ()
+    checks_first: bool = False  # whether a call in place fails, if at all, before it writes
 
     @property
     def arguments(self) -> tuple[Buffer, ...]:
         return (*self.inputs, *self.outputs)
+
+    @property
+    def safe_pairs(self) -> frozenset[tuple[int, int]]:
+        """Those of `in_place` that no failure could leave half replaced."""
+        return self.in_place if self.checks_first or not self.can_fail_midway else frozenset()
 
     @property
     def stride_sizes(self) -> list[dict[int, Var]]:

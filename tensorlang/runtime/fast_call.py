@@ -67,7 +67,6 @@ def native_call(
     *first_axes, axis_count = itertools.accumulate([len(buffer.shape) for buffer in arguments], initial=0)
     table = [_describe(buffer, first_axes[n], n < inputs) for n, buffer in enumerate(arguments)]
     positions: dict[Expr, int] = {size: n for n, size in enumerate(compiled.sizes)}
-    pairs = () if compiled.can_fail_midway else compiled.in_place
     given = {
         first_axes[n] + axis: positions.get(size, len(positions))
         for n, sizes in enumerate(compiled.stride_sizes)
@@ -90,7 +89,7 @@ def native_call(
         argument_table=_c_array(Argument, [*table, Argument(first_axis=axis_count)]),
         size_of_axis=_c_array(ctypes.c_int64, [positions.get(size, len(positions)) for size in axes]),
         stride_of_axis=_c_array(ctypes.c_int64, [given.get(n, len(positions)) for n in range(axis_count)]),
-        in_place=compiled.pair_flags(pairs),
+        in_place=compiled.pair_flags(compiled.safe_pairs),
         general_call=otherwise,
         versions=versions,
         fail=code.fail,

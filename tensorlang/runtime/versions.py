@@ -25,8 +25,10 @@ _MOST_REMEMBERED = 1 << 12  # calls, by their exact shapes and strides
 class Source(Protocol):
     """What a kernel was compiled from."""
 
+    @property
+    def pointwise_inputs(self) -> frozenset[int]: ...
     def takes(self, position: int, layout: Layout) -> bool: ...
-    def compile(self, layouts: Layouts) -> tuple[Compiled, Sequence[Array]]: ...
+    def compile(self, layouts: Layouts, joins_outputs: bool) -> tuple[Compiled, Sequence[Array]]: ...
 
 
 class Version:
@@ -50,7 +52,7 @@ class Versions(dict[bytes, Callable[..., Any] | None]):
 
     def __init__(self, code: LoadedCode, source: Source | None) -> None:
         self.dense, self.most_copied, self._source = Version(code), MOST_COPIED, source
-        self._by_layouts: dict[Layouts, Version] = {(): self.dense}
+        self.built: dict[tuple[Layouts, bool], Version] = {((), False): self.dense}
 
     @user_facing
     def __missing__(self, key: bytes) -> Callable[..., Any] | None:
@@ -81,14 +83,25 @@ class Versions(dict[bytes, Callable[..., Any] | None]):
         is_output = position >= len(compiled.inputs)
         return not (is_output and layout.repeats) and self._source.takes(position, layout)
 
-    def for_arrays(self, arrays: Sequence[tuple[Sequence[int], Sequence[int]]]) -> Version:
+    def for_arrays(
+        self, arrays: Sequence[tuple[Sequence[int], Sequence[int]]], joins_outputs: bool = False
+    ) -> Version:
         """Given the shape and the strides of each, all of which it `takes`."""
         pairs = zip(arrays, self.dense.compiled.arguments, strict=True)
         layouts = layouts_of([_geometry(*array, buffer.dtype.itemsize) for array, buffer in pairs])
-        if layouts not in self._by_layouts:
+        if (key := (layouts, joins_outputs)) not in self.built:
             assert self._source
-            self._by_layouts[layouts] = Version(LoadedCode(*self._source.compile(layouts)))
-        return self._by_layouts[layouts]
+            self.built[key] = Version(LoadedCode(*self._source.compile(*key)))
+        return self.built[key]
+
+    def gains_by_joining(self, position: int, output: int, elements: int) -> bool:
+        """Whether that input could be that output, if only the outputs were computed together."""
+        compiled = self.dense.compiled
+        if (position, output) in compiled.in_place or compiled.can_fail_midway or not compiled.outputs[1:]:
+            return False
+        return elements > self.most_copied and bool(
+            self._source and position in self._source.pointwise_inputs
+        )
 
     @functools.cached_property
     def _prepared_elements(self) -> int:

@@ -11,13 +11,15 @@ from dataclasses import dataclass
 from tensorlang.arith.dependence import LEVEL, Gap
 from tensorlang.arith.facts import Facts
 from tensorlang.arith.interval import Interval, Intervals
+from tensorlang.arith.numeric import is_index_arithmetic
 from tensorlang.arith.simplify import Simplifier
 from tensorlang.ir import make
-from tensorlang.ir.definition import buffers_read
+from tensorlang.ir.definition import Input, buffers_read
 from tensorlang.ir.expr import (
     FALSE,
     TRUE,
     Buffer,
+    Cast,
     Checked,
     Combiner,
     Expr,
@@ -30,6 +32,7 @@ from tensorlang.ir.expr import (
 from tensorlang.ir.guards import scope_nodes
 from tensorlang.ir.linear import Linear
 from tensorlang.ir.node import IRNode
+from tensorlang.ir.ranking import RANKINGS
 from tensorlang.ir.traverse import postorder, rewrite, walk
 from tensorlang.ir.types import BOOL
 from tensorlang.schedule.loops import Loops
@@ -114,7 +117,27 @@ class Body:
         """What its innermost loop evaluates."""
         targets = [target for _, target in self.targets]
         reduction = self.reduction
-        return (*reduction.values, *reduction.combiner.results, *targets) if reduction else self.values
+        if not reduction:
+            return self.values
+        return (*reduction.values, *reduction.combiner.results, *targets, *self.conditions_on_data)
+
+    @property
+    def is_ranking(self) -> bool:
+        return self.reduction is not None and self.reduction.combiner.name in RANKINGS
+
+    @property
+    def conditions_on_data(self) -> list[Expr]:
+        """Of the steps of its reduction. Those on indices alone bound its loops."""
+        conditions = make.conjuncts(self.reduction.condition) if self.reduction else []
+        return [each for each in conditions if not is_index_arithmetic(each)]
+
+    @property
+    def updates(self) -> Buffer | None:
+        """The input that its reduction starts from, element by element."""
+        match self.reduction and self.reduction.initial:
+            case (Load(buffer, indices) | Cast(_, Load(buffer, indices)),) if indices == self.axes:
+                return buffer if isinstance(buffer.source, Input) and indices else None
+        return None
 
     @property
     def is_window(self) -> bool:

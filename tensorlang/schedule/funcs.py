@@ -15,6 +15,7 @@ from collections.abc import Sequence
 
 from tensorlang.arith.facts import Facts
 from tensorlang.arith.interval import Interval, Intervals
+from tensorlang.arith.numeric import is_index_arithmetic
 from tensorlang.arith.overflow import MODEST_SIZE, Magnitudes
 from tensorlang.arith.simplify import Simplifier
 from tensorlang.errors import DefinitionError
@@ -22,6 +23,7 @@ from tensorlang.ir import make
 from tensorlang.ir.definition import is_func
 from tensorlang.ir.expr import Buffer, Expr, Load, Var
 from tensorlang.ir.linear import normal_form
+from tensorlang.ir.loops import loops_in, with_reductions_inside
 from tensorlang.ir.node import IRNode
 from tensorlang.ir.printer import label
 from tensorlang.ir.traverse import postorder, rewrite, rewrite_both, substitute
@@ -49,6 +51,10 @@ class _Bounder:
         self.shaped: dict[Buffer, Buffer] = {}
         self.origins: dict[Buffer, list[Expr]] = {}
         self.twins: dict[object, Var] = {}
+        self.looping: set[Buffer] = set()  # a while loop might never end at a point that nothing reads
+        for func in self.boxes:
+            if loops_in(*func.values) or not self.looping.isdisjoint(func.reads):
+                self.looping.update(func.buffers)
 
     def visit(self, body: Body) -> Body | None:
         """Readers come first. A Func that is left with none is dropped."""
@@ -96,14 +102,18 @@ class _Bounder:
         return unbounded
 
     def _box(self, load: Load, ranges: Intervals, magnitudes: Magnitudes) -> list[Interval] | None:
-        if any(magnitudes.may_wrap(index, MODEST_SIZE) for index in load.indices):
+        if load.buffer in self.looping or any(
+            magnitudes.may_wrap(index, MODEST_SIZE) for index in load.indices
+        ):
             return None
         box = [ranges(index) for index in load.indices]
         spans = [high - low + 1 if low and high else None for low, high in box]
         if not all(spans) or not all(v.is_size for span in spans if span for v in span.expr().variables):
             return None
         counts = [self.known.facts.least(span) for span in spans if span]
-        by_data = [max(n, 1) for n, index in zip(counts, load.indices, strict=True) if index.reads_memory]
+        by_data = [
+            max(n, 1) for n, index in zip(counts, load.indices, strict=True) if not is_index_arithmetic(index)
+        ]
         return None if math.prod(by_data) > _LARGEST_TABLE or max(counts, default=0) > MAX_SIZE else box
 
     def _inlined(self, value: Expr, reader: Body, reads: set[Load]) -> Expr:
@@ -115,6 +125,11 @@ class _Bounder:
             reductions = reductions_in([formula])
             if not all(map(is_window, reductions)):
                 name = label(node.buffer.name)
+                if node.buffer in self.looping:
+                    raise DefinitionError(
+                        f"{name} has a while_loop, so it is computed at each read, but it has a long "
+                        "reduction too. Give it a shape with tl.Compute."
+                    )
                 raise DefinitionError(
                     f"{label(reader.buffers[0].name)} reads {written}, whose index has no bound, and {name} "
                     "cannot be computed at each read, since it has a long reduction. Bound it with tl.clip."
@@ -123,7 +138,7 @@ class _Bounder:
             places |= {axis: self._twin(axis, node) for each in reductions for axis in each.axes}
             return rewrite(formula, lambda part: part, done=places)
 
-        return rewrite_both(value, inline)
+        return with_reductions_inside(rewrite_both(value, inline))
 
     def _twin(self, axis: Var, read: Load) -> Var:
         """The reader may use the same axis. Members of a tuple that are read at one place share theirs."""

@@ -29,7 +29,7 @@ def as_gather(body: Body) -> Body | None:
     reduction = body.reduction
     if not (reduction and body.targets) or any(isinstance(n, Checked) for n in walk(*body.expressions)):
         return None
-    if any(
+    if body.conditions_on_data or any(
         extent.reads_memory or not all(v.is_size for v in extent.variables) for extent in reduction.extents
     ):
         return None

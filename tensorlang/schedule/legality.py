@@ -39,7 +39,9 @@ def check_loops(body: Body, loops: Loops) -> None:
             f"cannot vectorize both {vectorized[0]} and {vectorized[1]} of {name}: a stage has one "
             "vectorized loop. Unroll the other, or fuse the two and vectorize that."
         )
-    if body.reduction:
+    if body.is_ranking:
+        _check_ranking(body, loops, name)
+    elif body.reduction:
         _check_reduction(body, loops, name)
     if body.sweep:
         _check_recurrence(body, loops, name)
@@ -73,6 +75,19 @@ def _check_reduction(body: Body, loops: Loops, name: str) -> None:
         raise ScheduleError(
             f"cannot run the reduction loops of {name} in the order {listed(reducing)}: {in_order}. "
             f"Loops over {listed(body.loop_axes)} may go anywhere among them."
+        )
+
+
+def _check_ranking(body: Body, loops: Loops, name: str) -> None:
+    steps = loops.made_from(body.reduce_axes)
+    is_apart = all(loops.origins[loop] <= set(body.reduce_axes) for loop in steps)
+    is_innermost = list(loops.nest[len(loops.nest) - len(steps) :]) == list(steps)
+    is_serial = all(loops.kind(loop) is not LoopKind.PARALLEL for loop in steps)
+    if not (is_apart and is_innermost and is_serial and loops.is_in_order(body.reduce_axes)):
+        raise ScheduleError(
+            f"cannot arrange {name} this way: it ranks one row at a time, so the loops over "
+            f"{listed(body.reduce_axes)} must be innermost, in order and not parallel. Only the last of "
+            "those may be vectorized."
         )
 
 

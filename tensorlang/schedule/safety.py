@@ -38,13 +38,24 @@ from tensorlang.ir.expr import (
     Reduced,
     Reduction,
     Var,
+    While,
 )
-from tensorlang.ir.guards import ALWAYS, Guards, also, as_condition, either, guards_within, keeping
-from tensorlang.ir.guards import scope_nodes as nodes_of
+from tensorlang.ir.guards import (
+    ALWAYS,
+    Guards,
+    also,
+    as_condition,
+    either,
+    guards_within,
+    in_turn,
+    keeping,
+    scope_nodes,
+)
+from tensorlang.ir.loops import loops_in, only_if
 from tensorlang.ir.node import IRNode
 from tensorlang.ir.printer import label
 from tensorlang.ir.traverse import postorder, substitute, walk
-from tensorlang.ir.types import INDEX, INT64, MAX_SIZE
+from tensorlang.ir.types import INDEX, INT64, MAX_SIZE, UINT64
 from tensorlang.schedule.body import Body, reductions_in
 from tensorlang.schedule.hoisting import owned_reductions
 
@@ -104,9 +115,11 @@ class _Scope:
     domain: Domain
     guards: dict[IRNode, Guards]
     speculative: bool  # they may be evaluated where the domain has no point
+    steps: dict[While, _Scope] = dataclasses.field(default_factory=dict)  # of each loop among them
 
     def part(self, root: Expr) -> _Scope:
-        return dataclasses.replace(self, roots=(root,), guards={n: self.guards[n] for n in nodes_of([root])})
+        guards = {node: self.guards[node] for node in scope_nodes([root], with_steps=False)}
+        return dataclasses.replace(self, roots=(root,), guards=guards)
 
 
 class _CheckInserter:
@@ -136,8 +149,7 @@ class _CheckInserter:
         scopes = {reduction: self._scopes_of(reduction) for reduction in reversed(self.reductions)}
         targets = body.targets
         for reduction in self.reductions:
-            *heads, step = scopes[reduction]
-            start, *extents = heads
+            start, *extents, condition, step = scopes[reduction]
             checked = self._checked(step)
             count, members = len(reduction.values), len(reduction.initial)
             if reduction in self.owned and targets:
@@ -151,6 +163,7 @@ class _CheckInserter:
                 combiner=reduction.combiner.replace(results=results, associative=reorderable),
                 values=checked[:count],
                 initial=self._checked(start),
+                condition=self._checked(condition)[0],
                 extents=tuple(self._extent(reduction, n, scope) for n, scope in enumerate(extents)),
             )
         # A member of a tuple may be inlined without the others, so each keeps its own checks.
@@ -158,14 +171,16 @@ class _CheckInserter:
         return dataclasses.replace(body, values=values, targets=targets)
 
     def _scope(self, roots: tuple[Expr, ...], domain: Domain, outer: Guards, speculative: bool) -> _Scope:
-        scope = _Scope(roots, domain, guards_within(roots, outer), speculative)
+        scope = _Scope(roots, domain, guards_within(roots, outer, with_steps=False), speculative)
         for node, guards in scope.guards.items():
             if isinstance(node, Reduced):
                 self.uses[node.reduction].append((domain, guards))
+            elif isinstance(node, While):
+                scope.steps[node] = self._scope(node.results, domain, also(guards, node.state[:1]), True)
         return scope
 
     def _scopes_of(self, reduction: Reduction) -> list[_Scope]:
-        """Those of its start, of each extent and of its step."""
+        """Those of its start, of each extent, of its condition and of its step."""
         hoisted = reduction not in self.owned
         earlier = set(self.reductions[: self.reductions.index(reduction)]).difference(self.owned)
         usable = (reduction.variables | set(self.body.axes)) - set(reduction.axes)
@@ -182,11 +197,14 @@ class _CheckInserter:
         outer = tuple(pair for pair in self.uses[reduction][0][0] if pair[0] in usable)
         inner = tuple(zip(reduction.axes, reduction.extents, strict=True))
         targets = tuple(target for _, target in self.body.targets if not hoisted)
+        bins = tuple((var, self.extents[var]) for var, _ in self.body.targets if var in reduction.variables)
+        taken = guards if reduction.condition is TRUE else also(guards, [reduction.condition])
         return [
-            self._scope(reduction.initial, outer, guards, hoisted),
+            self._scope(reduction.initial, outer + bins, guards, hoisted),
             *(self._scope((extent,), outer + inner[:n], guards, True) for n, (_, extent) in enumerate(inner)),
+            self._scope((reduction.condition,), outer + inner, guards, hoisted),
             self._scope(
-                reduction.values + reduction.combiner.results + targets, outer + inner, guards, hoisted
+                reduction.values + reduction.combiner.results + targets, outer + inner, taken, hoisted
             ),
         ]
 
@@ -196,6 +214,13 @@ class _CheckInserter:
         for node, guards in scope.guards.items():
             if isinstance(node, Reduced):
                 done[node] = Reduced(self.checked[node.reduction], node.position)
+                continue
+            if isinstance(node, While):  # its steps are always checked, or one could run on for ever
+                initial = tuple(done[start] for start in node.initial)
+                loop = node.replace(initial=initial, results=self._checked(scope.steps[node]))
+                done[node] = only_if(
+                    loop, self._holds(keeping(guards, functools.partial(_is_without, node)), scope.domain)
+                )
                 continue
             result = done[node] = (
                 node.with_children(done[c] for c in node.children) if node.children else node
@@ -325,7 +350,16 @@ class _CheckInserter:
         for (var, given), index in zip(self.body.targets, checked, strict=True):
             index = self._subscript(given, index)
             failure = self._out_of_range("writes", self.buffer, self.body.axes.index(var), given, index)
-            ok = self._require(_within(index, self.extents[var]), failure, scope.domain, ALWAYS)
+            ok, guards = _within(index, self.extents[var]), scope.guards[given]
+            ways = tuple(
+                tuple(_on_indices(part) for c in way for part in make.conjuncts(c)) for way in guards
+            )
+            is_kept_inside = guards != ALWAYS and self._is_proved(_within(given, self.extents[var]), (), ways)
+            ok = (
+                TRUE
+                if is_kept_inside and given.reads_memory
+                else self._require(ok, failure, scope.domain, guards)
+            )
             targets.append((var, make.fold(Checked(index, ok, failure))))
         return tuple((var, target) for var, target in targets if isinstance(target, Expr))
 
@@ -365,12 +399,15 @@ class _CheckInserter:
         if all(map(self._is_static, [ok, *conditions, *failure.values])):
             self.preconditions.append(Precondition(ok, failure, known, guards))
             return TRUE
-        return make.any_of([ok, make.negate(self._anywhere((as_condition(guards),), domain)[0])])
+        return make.any_of([ok, make.negate(self._holds(guards, domain))])
+
+    def _holds(self, guards: Guards, domain: Domain) -> Expr:
+        condition = as_condition(guards)
+        return self._anywhere((in_turn(guards) if loops_in(condition) else condition,), domain)[0]
 
     def _anywhere(self, roots: tuple[Expr, ...], domain: Domain) -> tuple[Expr, ...]:
         """With a mask on each read, and no check."""
-        scope = _Scope(roots, domain, dict.fromkeys(nodes_of(roots), ALWAYS), speculative=True)
-        return self._checked(scope, checking=False)
+        return self._checked(self._scope(roots, domain, ALWAYS, speculative=True), checking=False)
 
     def _is_static(self, expr: Expr) -> bool:
         known = all(
@@ -392,6 +429,23 @@ class _CheckInserter:
         return Failure(
             "BoundsError", (problem, f"{place}, whose size is ", advice), (index, buffer.shape[axis])
         )
+
+
+def _on_indices(condition: Expr) -> Expr:
+    """A comparison of integer data as one of the indices that it equals, which the prover can follow."""
+
+    def as_index(value: Expr) -> Expr:
+        inner = value.value if isinstance(value, Cast) and value.dtype == INT64 else value
+        return make.cast(INDEX, inner if inner.dtype.is_integer and inner.dtype != UINT64 else value)
+
+    match condition:
+        case Binary(op, a, b) if op in COMPARISONS and a.dtype.is_integer and a.dtype != UINT64:
+            return make.binary(op, as_index(a), as_index(b))
+    return condition
+
+
+def _is_without(loop: While, condition: Expr) -> bool:
+    return loop not in loops_in(condition)
 
 
 def _within(index: Expr, size: Expr) -> Expr:

@@ -182,6 +182,8 @@ class Expressions:
 
         if depth <= 0:
             return self.leaf(scope, dtype) if self.chance(0.15) else leaf(dtype)
+        if self.chance(0.05):
+            return self.loop(scope, dtype, smaller)
         kind = rng.choice(["arithmetic"] * 14 + ["constant", "extreme", "where", "where", "unary", "fold"])
         if kind == "arithmetic":
             rare = ["/"] if is_float else ["^", "|", "//", "%"]
@@ -200,6 +202,20 @@ class Expressions:
                 smaller()
             )
         return f"({self.fold(scope, dtype, depth - 1)} + {smaller()})"
+
+    def loop(self, scope, dtype, value):
+        """It counts down to 0 and reads at its count, so a lane that ran on would crash or never end."""
+        state, tensor = f"w{next(self.numbers)}", self.source()
+        steps = f'{self.read(tensor, scope, "int8")}.astype("int64") % 5' if self.chance(0.8) else "3"
+        along = [f"({state}[0] - 1)" if self.chance(0.5) else None for _ in tensor.shape]
+        inner = scope | {f"{state}_": "4"}
+        read = self.read(tensor, inner, dtype, [each and f"{state}_" for each in along])
+        step = f"({state}[0] - 1, {state}[1] + (lambda {state}_: {read})({state}[0] - 1))"
+        if "axis=" not in (more := value()) and self.chance(0.3):
+            step = f"{step[:-1]} - {more})"
+        self.features.add("while loop")
+        start = f'({steps}, ({value()}).astype("{dtype}"))'
+        return f"tl.while_loop(lambda {state}: {state}[0] != 0, lambda {state}: {step}, {start})[1]"
 
     def leaf(self, scope, dtype):
         if self.chance(0.08):

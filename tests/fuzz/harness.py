@@ -306,7 +306,7 @@ def _count(buffer):
 
 
 def _with_bounds_checks(statement):
-    for access in [*scope_nodes(operands(statement)), statement]:
+    for access in [*scope_nodes(operands(statement), with_steps=False), statement]:
         if isinstance(access, Load | Store) and access.buffer.source is None and access.indices:
             buffer, indices = access.buffer, access.indices
             shape = buffer.shape if len(indices) == len(buffer.shape) else [_count(buffer)]

@@ -15,7 +15,7 @@ class Pipeline(Stages):
         )
         stages = [self.stencil] * 9 + [self.reduction] * 4 + [self.pad] * 2
         stages += [self.recurrence, self.scatter, self.siblings] + [self.contraction] * (12 if large else 1)
-        stages += [self.funcs, self.stepping] * 2 + [self.members, self.complex_numbers]
+        stages += [self.funcs, self.stepping] * 2 + [self.members, self.complex_numbers, self.ranking]
         for _ in range(rng.choice([2, 3, 3, 4] if deep else [1, 1, 2])):
             rng.choice(stages)()
         outputs = [name for name in self.unread if name[0] == "T"]
@@ -217,4 +217,30 @@ class Pipeline(Stages):
             value = f'whole({value}, "{dtype}")'
         shape, index = zip(*places, strict=True)
         call = f'Scatter({as_tuple(shape)}, {as_tuple(index)}, {value}, [{", ".join(scope)}], "{combine}"'
-        self.define("T", shape, dtype, f'{call}, {rng.choice([None, None, 1])}, dtype="{dtype}"')
+        start = rng.choice([None, None, 1])
+        if self.chance(0.4):
+            start = self.placeholder("W", shape, dtype).name
+        if self.chance(0.4):
+            self.features.add("skipped points")
+            skips = [
+                *guards,
+                self.condition(scope, lambda: self.read(tensor, scope, tensor.dtype, list(scope))),
+            ]
+            call, start = (
+                call.replace(places[0][1], target, bool(guards)),
+                f"{start}, where={rng.choice(skips)}",
+            )
+        self.define("T", shape, dtype, f'{call}, {start}, dtype="{dtype}"')
+
+    def ranking(self):
+        tensor, rng = self.source(), self.rng
+        axis = rng.randrange(len(tensor.shape) or 1)
+        if not tensor.shape or "complex" in tensor.dtype or (most := self.least(tensor.shape[axis])) < 1:
+            return self.stencil()
+        count, member = rng.choice([1, 2, min(most, 9), most]) if most > 1 else 1, rng.randint(0, 1)
+        shape = [str(count) if n == axis else size for n, size in enumerate(tensor.shape)]
+        indices = ", ".join(_AXES[: len(shape)])
+        found = f"tl.ops.topk({tensor.name}, {count}, {axis}, {self.chance(0.5)})[{member}][{indices}]"
+        self.unread.pop(tensor.name, None)
+        self.features.add("topk")
+        return self.compute(dict(zip(_AXES, shape, strict=False)), (tensor.dtype, "int64")[member], found)

@@ -35,7 +35,7 @@ def allocated(call):
 
 
 def versions(kernel):
-    return len(kernel._caller.versions._by_layouts)
+    return len(kernel._caller.versions.built)
 
 
 @pytest.fixture(scope="module")
@@ -119,7 +119,7 @@ def test_a_schedule_by_hand_gets_a_copy_only_of_what_it_reads_many_times():
     s[C].vectorize(s[C].axes[1], 8)
     kernel, a, b = tl.build(s), BASE[:50, :60], BASE[:70, :60].T
     np.testing.assert_array_equal(kernel(a, b), a @ b)
-    *_, (of_a, of_b, _) = kernel._caller.versions._by_layouts
+    *_, ((of_a, of_b, _), _) = kernel._caller.versions.built
     assert of_a and not of_b
 
 
@@ -166,6 +166,22 @@ def test_several_outputs_each_replace_an_input(name, view):
     expected = STEPS[name](*STEPS[name](u, w))
     assert allocated(lambda: kernel(u, w, out=(u, w))) < 4096
     np.testing.assert_array_equal((u, w), expected)
+
+
+@pytest.mark.parametrize("as_graph", [False, True])
+def test_outputs_that_read_each_other_and_every_input_replace_them_all(as_graph):
+    def step(*fields):
+        first = sum(fields[1:], fields[0])
+        return [first, *(first * each - fields[0] for each in fields[1:])]
+
+    g = tl.Graph()
+    inputs = [g.input(A.shape) if as_graph else tl.Placeholder(A.shape) for _ in range(6)]
+    if as_graph:
+        g.output(*step(*inputs))
+    kernel, fields = tl.build(g if as_graph else step(*inputs)), tuple(BASE[:, n::6] % 2 for n in range(6))
+    expected = step(*step(*fields))
+    assert allocated(lambda: kernel(*fields, out=fields)) < 16384
+    np.testing.assert_array_equal(fields, expected)
 
 
 def test_only_the_output_whose_input_is_still_needed_goes_through_a_copy():

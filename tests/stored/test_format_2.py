@@ -18,3 +18,9 @@ def test_complex_numbers_and_random_ones():
     stored = Path(__file__).with_name("format-2") / "values.pickle"
     for entry in pickle.loads(stored.read_bytes()).values():
         assert_gives(tl.build(entry["value"]), entry)
+
+
+def test_loops_scatters_and_rankings():
+    stored = Path(__file__).with_name("format-2") / "loops.pickle"
+    for entry in pickle.loads(stored.read_bytes()).values():
+        assert_gives(entry["value"], entry)

@@ -128,12 +128,12 @@ class _Call(_EntryWriter):
         spans = [self.span(n, strides[n], count) if strides[n] else count for n, count in enumerate(counts)]
         # A failure must leave the inputs whole, which takes a copy. Only a lone dense output gets one.
         is_spared = len(compiled.outputs) == 1 and not compiled.layouts
-        pairs = compiled.in_place if is_spared or not compiled.can_fail_midway else frozenset()
+        pairs = compiled.in_place if is_spared else compiled.safe_pairs
         self.check_arrays(buffers, starts, spans, compiled.pair_flags(pairs))
         self.call("tensorlang_start", [])
         if compiled.setup_steps:
             self.set_up()
-        if pairs and compiled.can_fail_midway:
+        if pairs != compiled.safe_pairs:
             self.run_sparing_inputs(buffers, starts, counts[-1])
         else:
             self.require(self.attempt(abi.RUN, buffers, self.sizes))

@@ -1,0 +1,172 @@
+import pickle
+
+import numpy as np
+import pytest
+
+import tensorlang as tl
+
+X = tl.Placeholder("N", "int32", name="X")
+T = tl.Placeholder("M", "int32", name="T")
+
+
+def kernels(output, inputs):
+    """The evaluator, plain loops, vectors with a tail, and the automatic schedule."""
+    yield lambda *arrays: tl.evaluate(output, dict(zip(inputs, arrays, strict=True)))
+    yield tl.build(tl.Schedule(output), inputs)
+    s = tl.Schedule(output)
+    s[output].vectorize(s[output].axes[-1], 8)
+    yield tl.build(s, inputs)
+    yield tl.build(output, inputs)
+
+
+def agree(output, given, expected):
+    for kernel in kernels(output, list(given)):
+        found = kernel(*given.values())
+        assert found.dtype == np.asarray(expected).dtype
+        np.testing.assert_array_equal(found, expected)
+
+
+def collatz(n):
+    step = lambda s: (tl.where(s[0] % 2 == 0, s[0] // 2, 3 * s[0] + 1), s[1] + 1)  # noqa: E731
+    return tl.while_loop(lambda s: s[0] != 1, step, (n, 0))[1]
+
+
+def collatz_in_python(n):
+    return 0 if n == 1 else 1 + collatz_in_python(3 * n + 1 if n % 2 else n // 2)
+
+
+def test_mandelbrot():
+    re, im = tl.Placeholder("W", name="re"), tl.Placeholder("H", name="im")
+
+    def escape(y, x):
+        def step(z):
+            return z[0] * z[0] - z[1] * z[1] + re[x], 2 * z[0] * z[1] + im[y], z[2] + 1
+
+        return tl.while_loop(lambda z: (z[0] * z[0] + z[1] * z[1] <= 4) & (z[2] < 90), step, (0.0, 0.0, 0))[2]
+
+    a, b = np.linspace(-2, 1, 43, dtype="float32"), np.linspace(-1, 1, 9, dtype="float32")
+    p, q, count = *np.zeros((2, 9, 43), "float32"), np.zeros((9, 43), "int64")
+    for _ in range(90):
+        inside = p * p + q * q <= 4
+        p, q = np.where(inside, p * p - q * q + a, p), np.where(inside, 2 * p * q + b[:, None], q)
+        count += inside
+    counts = tl.Compute(("H", "W"), escape)
+    agree(counts, {re: a, im: b}, count)
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(tl.build(counts)))(a, b), count)
+    assert "while (go)" in str(tl.lower(tl.Schedule(counts)))
+
+
+def test_a_loop_that_would_not_end_does_not_run_where_it_is_not_chosen():
+    x = np.int32([0, 27, -1, 6, 0, 1, 97, 0, 7, 3, -5])
+    expected = np.int64([collatz_in_python(n) if n > 0 else -1 for n in x])
+    agree(tl.Compute("N", lambda i: tl.where(X[i] > 0, collatz(X[i]), -1)), {X: x}, expected)
+    nested = tl.Compute(
+        "N", lambda i: tl.where(X[i] > 0, tl.where(collatz(X[i]) < 9, X[collatz(X[i])], 0), 0)
+    )
+    agree(nested, {X: x}, np.where((expected >= 0) & (expected < 9), x[expected % 9], 0))
+
+
+def test_a_loop_in_a_padded_or_shapeless_stage_runs_only_at_real_points():
+    x = np.int32([3, 27, 1, 6, 9])
+    expected = np.int64([0, *map(collatz_in_python, x), 0])
+    steps = tl.Compute("N", lambda i: collatz(X[i]))
+    padded = tl.pad(steps, 1)
+    agree(tl.Compute(padded.shape, lambda i: padded[i]), {X: x}, expected)
+    func = tl.Func(lambda i: collatz(X[i]))
+    further = tl.Func(lambda i: func[i - 1])
+    inside = tl.Compute(padded.shape, lambda i: tl.where((i > 0) & (i <= X.shape[0]), further[i], 0))
+    agree(inside, {X: x}, expected)
+
+
+def test_a_finished_lane_reads_nothing():
+    """A finished search stands one past the end, or at -1."""
+
+    def search(i):
+        def halve(s):
+            middle = (s[0] + s[1]) // 2
+            return tl.where(T[middle] < X[i], middle + 1, s[0]), tl.where(T[middle] < X[i], s[1], middle)
+
+        return tl.while_loop(lambda s: s[0] < s[1], halve, (0, T.shape[0]))[0]
+
+    x, table = np.arange(-3, 40, dtype="int32"), np.arange(0, 33, 3, dtype="int32")
+    agree(tl.Compute("N", search), {X: x, T: table}, np.searchsorted(table, x))
+    agree(tl.Compute("N", search), {X: x, T: table[:0]}, np.zeros(43, "int64"))
+    length = tl.Compute(
+        "N", lambda i: tl.while_loop(lambda s: s[0] >= 0, lambda s: (T[s[0]], s[1] + 1), (X[i], 0))[1]
+    )
+    agree(length, {X: np.int32([2, -1, 0, 1]), T: np.int32([-1, 0, 1])}, np.int64([3, 0, 1, 2]))
+
+
+def test_a_read_outside_an_array_ends_the_loop_with_an_error():
+    found = tl.Compute("N", lambda i: tl.while_loop(lambda k: T[k] != X[i], lambda k: k + 1, 0), name="found")
+    for kernel in kernels(found, [X, T]):
+        np.testing.assert_array_equal(kernel(np.int32([7, 5, 6]), np.int32([5, 6, 7])), [2, 0, 1])
+        with pytest.raises(tl.BoundsError, match=r"found reads T.*3"):
+            kernel(np.int32([7, 9, 6]), np.int32([5, 6, 7]))
+
+
+@pytest.mark.parametrize("extent", [5, "M"])
+def test_loops_nest_in_loops_and_reductions(extent):
+    k = tl.ReduceAxis(extent)
+
+    def element(i):
+        level = tl.while_loop(lambda n: tl.sum(tl.minimum(T[k], n), k) < X[i], lambda n: n + 1, 0)
+
+        def digits(n):
+            return tl.while_loop(lambda s: s[0] > 0, lambda s: (s[0] // 10, s[1] + s[0] % 10), (n, 0))[1]
+
+        return (
+            level * 1000 + tl.while_loop(lambda n: n > 9, digits, X[i] * 991) * 100 + tl.max(collatz(T[k]), k)
+        )
+
+    x, table = np.arange(1, 24, dtype="int32"), np.int32([3, 9, 1, 6, 4])
+    levels = [next(n for n in range(99) if np.minimum(table, n).sum() >= want) for want in x]
+    agree(
+        tl.Compute("N", element),
+        {X: x, T: table},
+        np.int64(levels) * 1000 + ((x * 991 - 1) % 9 + 1) * 100 + 19,
+    )
+
+
+def test_a_stage_with_a_loop_may_be_inlined_into_itself():
+    halved = tl.Compute("N", lambda i: tl.while_loop(lambda n: n > i, lambda n: n // 2, X[i]))
+    twice = tl.Compute("N", lambda i: halved[halved[i]])
+    s, x = tl.Schedule(twice), np.arange(50, 70, dtype="int32")
+    s[halved].inline()
+    np.testing.assert_array_equal(tl.build(s)(x), tl.evaluate(twice, {X: x}))
+
+
+def test_the_state_may_be_complex():
+    C = tl.Placeholder("N", "complex64", name="C")
+
+    def turns(i):
+        return tl.while_loop(lambda s: s[0].real > -9, lambda s: (s[0] * C[i], s[1] + 1), (1 + 0j, 0))
+
+    c = np.complex64([1 + 1j, 2j, -3, 1 - 1j, -10] * 4)
+    agree(tl.Compute("N", lambda i: turns(i)[0]), {C: c}, c ** np.tile([11, 6, 3, 11, 1], 4).astype("int8"))
+
+
+def test_the_state_keeps_its_type():
+    H = tl.Placeholder("N", "float16", name="H")
+    grown = tl.Compute("N", lambda i: tl.while_loop(lambda v: v < 100, lambda v: v * H[i], 1.0))
+    h, expected = np.float16([1.1, 1.7, 3]), np.float16([1, 1, 1])
+    while (expected < 100).any():
+        expected = np.where(expected < 100, expected * h, expected)
+    agree(grown, {H: h}, expected)
+
+
+@pytest.mark.parametrize(
+    ("body", "initial", "message"),
+    [
+        (lambda n: n / 2, X[0], "the state of while_loop starts as int32, but the body makes it float64"),
+        (lambda n: n + 0.5, 0, "starts as int64, but the body makes it float64"),
+        (lambda s: (s[0], s[1].astype("int8")), (0, X[0]), "member 1 of the state .* int32, .* int8"),
+        (lambda s: s[0], (0, 1), "must return a tuple of 2, as initial is, not one value"),
+        (lambda a, b: (a, b), (0, 1), "the body of while_loop must be a function of the state"),
+        (lambda n: n + 1 if n > 3 else n, X[0], "tl.where"),
+        (lambda s: s, (), "at least one value"),
+    ],
+)
+def test_mistakes(body, initial, message):
+    with pytest.raises(tl.DefinitionError, match=message):
+        tl.Compute((1,), lambda i: tl.while_loop(lambda s: X[i] > 0, body, initial))
