@@ -6,6 +6,7 @@ from benchmarks.suites import (
     auto,
     generated,
     jit,
+    layouts,
     math,
     matmul,
     models,
@@ -38,4 +39,5 @@ SUITES = {
     "scaling": scaling,
     "models": models,
     "jit": jit,
+    "layouts": layouts,
 }
