@@ -271,7 +271,7 @@ class _Pricer:
             return registers, 0
         if not self.along.isdisjoint(access.irregular):
             if not access.is_store and (pieces := table_pieces(access.buffer, tile.lanes, self.target)):
-                return pieces.count * (pieces.count > 2), 2 * pieces.count * self.registers(itemsize)
+                return pieces.permutes * (pieces.permutes > 2), 2 * pieces.permutes * self.registers(itemsize)
             if self.target.shuffles_bytes and tile.lanes >= 16 and access.bytes == 256 and itemsize == 1:
                 return 0, 30 * self.registers(1)  # as codegen/byte_shuffles.py does it
             if not self.summary.ragged.isdisjoint(self.along):

@@ -13,7 +13,7 @@ _SUFFIXES = {"i8": "qi", "i16": "hi", "i32": "d", "i64": "q"}
 def look_up(out: Writer, buffer: Buffer, pieces: TablePieces, table: Value, offsets: Value) -> Value:
     word, width = f"i{8 * buffer.dtype.itemsize}", out.target.vector_bytes // buffer.dtype.itemsize
     registers = []
-    for start in range(0, pieces.count * pieces.length, width):
+    for start in range(0, pieces.permutes * pieces.length, width):
         if (count := min(pieces.elements - start, width)) > 0:
             loaded = out.load(out.offset(table, word, start), word, count)
             registers.append(arithmetic.shuffle(out, [loaded], [min(n, count - 1) for n in range(width)]))

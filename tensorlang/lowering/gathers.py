@@ -64,7 +64,7 @@ def windows_for(lanes: int, pixel: int, taken: int, target: Target) -> Windows |
 class TablePieces(NamedTuple):
     elements: int  # in all
     length: int  # that one permute picks from
-    count: int
+    permutes: int
 
 
 def table_pieces(buffer: Buffer, lanes: int, target: Target) -> TablePieces | None:
