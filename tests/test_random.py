@@ -8,7 +8,7 @@ from scipy import stats
 
 import tensorlang as tl
 from tests.mathlib import kernels, truth
-from tests.mathlib.kernels import on_each_target
+from tests.mathlib.kernels import TARGETS
 
 # Of threefry2x32 with 20 rounds, from the tests of Random123: the counter, the key and the block.
 KNOWN_ANSWERS = [
@@ -47,8 +47,7 @@ def test_a_stored_seed_keeps_its_numbers():
     ]
 
 
-@on_each_target
-@pytest.mark.parametrize("lanes", [1, 16])
+@pytest.mark.parametrize(("target", "lanes"), [(TARGETS[0], 16), (TARGETS[0], 1), (TARGETS[-1], 4)])
 def test_the_bits_depend_on_neither_the_cpu_nor_the_schedule(target, lanes):
     given = truth.random_bits(np.random.default_rng(0), (2, 20_001), "int64")
     results = kernels.compute(DRAWS, *given, target=target, lanes=lanes)

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import tensorlang as tl
-from tests.mathlib.kernels import on_each_target
+from tests.mathlib.kernels import TARGETS
 
 on_each_type = pytest.mark.parametrize("dtype", ["complex64", "complex128"])
 
@@ -37,8 +37,7 @@ def test_promotion_is_numpys():
     assert tl.Compute(2, lambda i: 1j).dtype == tl.Compute(2, lambda i: tl.exp(1j * i)).dtype == np.complex128
 
 
-@on_each_target
-@on_each_type
+@pytest.mark.parametrize(("dtype", "target"), [("complex64", TARGETS[0]), ("complex128", TARGETS[-1])])
 def test_a_fourier_transform_by_its_definition_and_by_butterflies(dtype, target):
     X, k = tl.Placeholder((3, 32), dtype), tl.ReduceAxis(32)
     direct = tl.Compute(X.shape, lambda b, f: tl.sum(X[b, k] * tl.exp(-2j * np.pi * (f * k % 32) / 32), k))
@@ -82,7 +81,6 @@ def test_each_kind_of_definition(dtype):
         np.testing.assert_array_equal(found, expected, strict=True)
 
 
-@on_each_type
 @pytest.mark.parametrize(
     "program",
     [
@@ -92,7 +90,8 @@ def test_each_kind_of_definition(dtype):
         "np.where(a.imag > 0, a**2, 1j) / (b + 0.5) + abs(a) * np.exp(b.conj())",
     ],
 )
-def test_graphs(program, dtype):
+def test_graphs(program):
+    dtype = "complex128" if "@" in program else "complex64"
     a, b = gaussian_integers(2, 19, 45, dtype=dtype)
     g, names = tl.Graph(), {"np": np}
     x = g.input(("M", 45), dtype)

@@ -7,9 +7,8 @@ import pytest
 import tensorlang as tl
 
 # The second has no FMA, no rounding instruction, no float16 conversion and no byte shuffle.
-on_each_target = pytest.mark.parametrize(
-    "target", ["host", "x86-64"] if platform.machine() == "x86_64" else ["host"]
-)
+TARGETS = ["host", "x86-64"] if platform.machine() == "x86_64" else ["host"]
+on_each_target = pytest.mark.parametrize("target", TARGETS)
 
 
 def define(formulas, dtypes):

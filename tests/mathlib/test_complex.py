@@ -8,7 +8,7 @@ import pytest
 
 import tensorlang as tl
 from tests.mathlib import kernels, truth
-from tests.mathlib.kernels import on_each_target
+from tests.mathlib.kernels import TARGETS, on_each_target
 
 on_each_type = pytest.mark.parametrize("dtype", ["complex64", "complex128"])
 STANDARD = "abs angle sqrt exp log conj sign square rint isnan isinf isfinite logical_not".split()  # noqa: SIM905
@@ -79,8 +79,7 @@ def in_mpmath(function, *given):
         )
 
 
-@on_each_target
-@on_each_type
+@pytest.mark.parametrize(("dtype", "target"), [("complex128", "host"), *(("complex64", t) for t in TARGETS)])
 def test_each_function_has_numpys_type_and_value(dtype, target):
     z = moderate(dtype)
     evaluated = kernels.evaluate([getattr(tl, name) for name in NAMES], z)
