@@ -274,7 +274,8 @@ def _likely_conditions(
                 and node.b.value > 2 * _SHORT
             ):
                 whole -= divisor  # the normal form of (x - 1) % 100 is (x + 99) % 100
-            if 0 <= sample.of(whole.expr()) < sample.of(node.b):
+            # A fused loop of a few rows is further on in its middle, and has no border there.
+            if sample.of(node.b) > _SHORT and 0 <= sample.of(whole.expr()) < 0.75 * sample.of(node.b):
                 yield from (whole, divisor - whole - 1)
         elif node.op in (Op.MIN, Op.MAX):
             for a, b in itertools.combinations(

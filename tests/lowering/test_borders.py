@@ -176,3 +176,12 @@ def test_a_rolled_row_is_dense():
     kernel = tl.build(s)
     for n in WIDTHS:
         check(kernel, [data(n)], np.roll(data(n), -1) - np.roll(data(n), 2))
+
+
+def test_a_fused_loop_over_two_rows_of_tiles_is_not_taken_for_a_periodic_border():
+    X = tl.Placeholder((8, 1000), name="X")
+    Y = tl.Compute(X.shape, lambda y, x: X[y, x] * 2, name="Y")
+    s = tl.Schedule(Y)
+    yo, xo, _, _ = s[Y].tile(*s[Y].axes, 4, 250)
+    s[Y].parallel(s[Y].fuse(yo, xo))
+    assert str(tl.lower(s, after="partition")).count("Y[") == 1
