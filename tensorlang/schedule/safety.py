@@ -54,7 +54,7 @@ from tensorlang.ir.guards import (
 from tensorlang.ir.loops import loops_in, only_if
 from tensorlang.ir.node import IRNode
 from tensorlang.ir.printer import label
-from tensorlang.ir.traverse import postorder, substitute, walk
+from tensorlang.ir.traverse import postorder, rewrite, substitute, walk
 from tensorlang.ir.types import INDEX, INT64, MAX_SIZE, UINT64
 from tensorlang.schedule.body import Body, reductions_in
 from tensorlang.schedule.hoisting import owned_reductions
@@ -155,9 +155,9 @@ class _CheckInserter:
             if reduction in self.owned and targets:
                 targets = self._targets(checked[count + members :], step)
             results = checked[count : count + members]
-            # A partial result could fail a check that no step of the whole fold does.
+            # A partial result could fail a check, or loop for ever, where no step of the whole fold does.
             reorderable = reduction.combiner.associative and not any(
-                isinstance(n, Checked) for n in walk(*results)
+                isinstance(n, Checked | While) for n in walk(*results)
             )
             self.checked[reduction] = reduction.replace(
                 combiner=reduction.combiner.replace(results=results, associative=reorderable),
@@ -339,6 +339,18 @@ class _CheckInserter:
         known = self._inside(domain)
         return all(known.assuming(known(make.all_of(way))).proves(ok) for way in guards)
 
+    def _is_tested(self, ok: Expr, guards: Guards) -> bool:
+        """Whether the guards imply a condition on data, whatever its values. Each stands as an unknown."""
+        unknowns: dict[IRNode, IRNode] = {}
+
+        def unknown(node: IRNode) -> IRNode:
+            is_data = isinstance(node, Cast) and node.dtype == INDEX
+            return unknowns.setdefault(node, Var.fresh("data")) if is_data else node
+
+        ways = (make.conjuncts(make.all_of(way)) for way in guards)
+        tests = tuple(tuple(rewrite(_on_indices(each), unknown) for each in way) for way in ways)
+        return guards != ALWAYS and self._is_proved(rewrite(ok, unknown), (), tests)
+
     def _subscript(self, given: Expr, index: Expr) -> Expr:
         if self.magnitudes.may_wrap(given, MODEST_SIZE):
             return Cast(INDEX, wrapping(index))
@@ -350,16 +362,10 @@ class _CheckInserter:
         for (var, given), index in zip(self.body.targets, checked, strict=True):
             index = self._subscript(given, index)
             failure = self._out_of_range("writes", self.buffer, self.body.axes.index(var), given, index)
-            ok, guards = _within(index, self.extents[var]), scope.guards[given]
-            ways = tuple(
-                tuple(_on_indices(part) for c in way for part in make.conjuncts(c)) for way in guards
-            )
-            is_kept_inside = guards != ALWAYS and self._is_proved(_within(given, self.extents[var]), (), ways)
-            ok = (
-                TRUE
-                if is_kept_inside and given.reads_memory
-                else self._require(ok, failure, scope.domain, guards)
-            )
+            size, guards = self.extents[var], scope.guards[given]
+            ok = _within(index, size)
+            is_kept_inside = given.reads_memory and self._is_tested(in_range([given], [size]), guards)
+            ok = TRUE if is_kept_inside else self._require(ok, failure, scope.domain, guards)
             targets.append((var, make.fold(Checked(index, ok, failure))))
         return tuple((var, target) for var, target in targets if isinstance(target, Expr))
 

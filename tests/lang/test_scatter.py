@@ -34,11 +34,21 @@ def test_points_outside_are_skipped(combine, ufunc):
     field, at, amount = arrays(margin=9)
     expected, inside = field.copy(), ((at >= 0) & (at < field.shape)).all(axis=1)
     ufunc.at(expected, tuple(at[inside].T), amount[inside])
+    assert "check" not in str(tl.lower(result))
     s = tl.Schedule(result)
     s[s.rfactor(result, s[result].split(POINT, 64)[0])].parallel(s[result].reduce_axes[0])
     for kernel in (*kernels(result, INPUTS), tl.build(s, INPUTS)):
         np.testing.assert_array_equal(kernel(field, at, amount), expected)
         assert kernel(field[:0], at, amount).shape == (0, 53)
+
+
+@pytest.mark.parametrize(
+    "test", [lambda x: x >= 0, lambda x: (x >= 0) & (x <= 4), lambda x: (x >= 0) & (x + 1 < 5)]
+)
+def test_a_condition_that_lets_a_bad_point_through_keeps_the_check(test):
+    X, k = tl.Placeholder("N", "int8"), tl.ReduceAxis("N")
+    with pytest.raises(tl.BoundsError):
+        tl.build(tl.Scatter((4,), X[k], 1, k, where=test(X[k])))(np.int8([1, 4, 127]))
 
 
 def test_a_skipped_point_reads_nothing_and_a_taken_one_is_checked():

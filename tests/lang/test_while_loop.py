@@ -128,6 +128,15 @@ def test_loops_nest_in_loops_and_reductions(extent):
     )
 
 
+def test_a_combiner_may_hold_a_loop():
+    def gcd(a, b):
+        return tl.while_loop(lambda s: s[1] != 0, lambda s: (s[1], s[0] % s[1]), (a, b))[0]
+
+    k, x = tl.ReduceAxis("N"), np.arange(12, 900, 18, dtype="int32")
+    common = tl.Compute((1,), lambda i: tl.reduce(gcd, X[k], k, X[0], associative=True))
+    agree(common, {X: x}, np.int32([6]))
+
+
 def test_a_stage_with_a_loop_may_be_inlined_into_itself():
     halved = tl.Compute("N", lambda i: tl.while_loop(lambda n: n > i, lambda n: n // 2, X[i]))
     twice = tl.Compute("N", lambda i: halved[halved[i]])
