@@ -96,7 +96,7 @@ def echo(n: Size, delay: int) -> Definition:
     return Definition(tl.Recurrence((n,), lambda Y, t: X[t] + ECHO_GAIN * Y[t - delay], name="Y"), [X])
 
 
-def _adaptive(n: Size, taps: Size) -> tuple[tl.Tensor, Callable[..., Any], list[tl.Tensor]]:
+def _adaptive(n: Size, taps: int) -> tuple[tl.Tensor, Callable[..., Any], list[tl.Tensor]]:
     X, wanted = tl.Placeholder((n + taps - 1,), name="X"), tl.Placeholder((n,), name="wanted")
     k = tl.ReduceAxis(taps, name="k")
 
@@ -109,13 +109,13 @@ def _adaptive(n: Size, taps: Size) -> tuple[tl.Tensor, Callable[..., Any], list[
     return W, error, [X, wanted]
 
 
-def lms_weights(n: Size, taps: Size) -> Definition:
+def lms_weights(n: Size, taps: int) -> Definition:
     """The last weights of a least-mean-squares filter."""
     W, _, inputs = _adaptive(n, taps)
     return Definition(tl.Compute((taps,), lambda j: W[n - 1, j], name="weights"), inputs)
 
 
-def lms_errors(n: Size, taps: Size) -> Definition:
+def lms_errors(n: Size, taps: int) -> Definition:
     """Its error at each step."""
     W, error, inputs = _adaptive(n, taps)
     before = tl.extend(W, "constant")
@@ -173,7 +173,7 @@ CASES = {
     },
     "echo": _case(echo, {"n": 1_000_000}, options={"delay": 1024}, small={"n": 3000}),
     **{
-        f"{define.__name__}_{taps}": _case(define, {"n": 100_000, "taps": taps}, tolerance=1e-4)
+        f"{define.__name__}_{taps}": _case(define, {"n": 100_000}, options={"taps": taps}, tolerance=1e-4)
         for define in (lms_weights, lms_errors)
         for taps in (32, 256)
     },

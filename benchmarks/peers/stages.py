@@ -66,15 +66,15 @@ def _adapt(weights: Array, window: Array, wanted: float) -> float:
     return wanted - guess
 
 
-def lms_weights(out: Array, x: Array, wanted: Array) -> None:
-    weights = np.zeros(out.size, np.float32)
+def lms_weights(out: Array, x: Array, wanted: Array, taps: int) -> None:
+    weights = np.zeros(taps, np.float32)
     for t in range(wanted.size):
         _adapt(weights, x[t:], wanted[t])
     out[:] = weights
 
 
-def lms_errors(out: Array, x: Array, wanted: Array) -> None:
-    weights = np.zeros(x.size - wanted.size + 1, np.float32)
+def lms_errors(out: Array, x: Array, wanted: Array, taps: int) -> None:
+    weights = np.zeros(taps, np.float32)
     for t in range(wanted.size):
         out[t] = _adapt(weights, x[t:], wanted[t])
 

@@ -54,20 +54,20 @@ def echo(x: Array, delay: int) -> Array:
     return y
 
 
-def _adapted(x: Array, wanted: Array) -> tuple[Array, Array]:
-    weights, errors = np.zeros(len(x) - len(wanted) + 1), np.empty(len(wanted))
-    for t, window in enumerate(np.lib.stride_tricks.sliding_window_view(x, len(weights))):
+def _adapted(x: Array, wanted: Array, taps: int) -> tuple[Array, Array]:
+    weights, errors = np.zeros(taps), np.empty(len(wanted))
+    for t, window in enumerate(np.lib.stride_tricks.sliding_window_view(x, taps)):
         errors[t] = wanted[t] - weights @ window
         weights += LEARNING_RATE * errors[t] * window
     return weights, errors
 
 
-def lms_weights(x: Array, wanted: Array) -> Array:
-    return _adapted(x, wanted)[0]
+def lms_weights(x: Array, wanted: Array, taps: int) -> Array:
+    return _adapted(x, wanted, taps)[0]
 
 
-def lms_errors(x: Array, wanted: Array) -> Array:
-    return _adapted(x, wanted)[1]
+def lms_errors(x: Array, wanted: Array, taps: int) -> Array:
+    return _adapted(x, wanted, taps)[1]
 
 
 def _pressures(start: Array, stiffness: Array, steps: int) -> Iterator[Array]:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import cast
 
@@ -33,6 +33,7 @@ from tensorlang.schedule.sweeps import lookback_of
 
 _WORTH_SHARING = 4 * machine.LAUNCH  # cycles in one step
 _MOST_STEPS = 32  # that a band takes in a row
+_MOST_COPIES = 8  # of a tile, in a step that is written out
 _DWARFING = 4  # times the bytes of all the arguments
 
 
@@ -177,9 +178,11 @@ def shape_for_one_step(draft: Draft, counts: Mapping[Var, int], in_a_row: int = 
     summary = whole.within(sizes, [axis for axis in whole.axes if axis not in draft.loops])
     plain = (pair for pair in ranked_tiles(summary) if len(pair[1].tile.along) < 2)
     cycles, price = next(plain)
-    elements = shape_loops(draft, summary, price.tile, depths(summary, price.tile)[1][-1]).elements
+    _, elements, reducing = shape_loops(draft, summary, price.tile, depths(summary, price.tile)[1][-1])
     if stage.body.sweep:
         share_steps(draft, elements, cycles, in_a_row)
+    elif _fits_registers(summary, summary.axes):
+        _write_out(stage, [*elements, *reducing])
     elif elements and cycles > _WORTH_SHARING:
         draft.share(elements[:1], cycles)
     steps = whole.points(whole.axes) / summary.points(summary.axes)
@@ -194,6 +197,9 @@ def share_steps(draft: Draft, elements: Sequence[Loop], cycles: float, in_a_row:
     if not (swept and inside) or stage.loops.order.index(inside[-1].handle.node) < stage.loops.order.index(
         swept[-1]
     ):
+        return
+    if _fits_registers(summary, summary.with_role(Role.FREE, Role.TIED, Role.REDUCED)):
+        _write_out(stage, inside)
         return
     loop, target = inside[-1], summary.setting.target
     reach = reach_along(stage.body, stage.loops, loop.handle.node)
@@ -213,3 +219,15 @@ def share_steps(draft: Draft, elements: Sequence[Loop], cycles: float, in_a_row:
             return
     if cycles > _WORTH_SHARING:
         draft.share([loop], cycles)
+
+
+def _fits_registers(summary: Summary, axes: Collection[Var]) -> bool:
+    target, widest = summary.setting.target, summary.operations.widest
+    return summary.points(axes) * widest <= target.vector_registers * target.vector_bytes / 2
+
+
+def _write_out(stage: Stage, loops: Sequence[Loop]) -> None:
+    """With no loop in a step, its state stays in registers, and its stages share their loads."""
+    if all(loop.bounded for loop in loops) and math.prod(loop.steps for loop in loops) <= _MOST_COPIES:
+        for loop in loops:
+            stage.unroll(loop.handle)
