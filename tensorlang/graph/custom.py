@@ -11,6 +11,7 @@ from tensorlang.ir.definition import Input, tensors_behind
 from tensorlang.ir.polynomial import canonical
 from tensorlang.ir.printer import label
 from tensorlang.ir.traverse import substitute
+from tensorlang.lang.func import as_outputs
 from tensorlang.lang.tensor import Tensor
 from tensorlang.schedule.schedule import Schedule
 
@@ -36,7 +37,7 @@ def compute_node(what: object, inputs: Mapping[Tensor, Node]) -> Node:
                 f"each key of the inputs of a Compute must be a Placeholder, found {key!r}."
             )
     given = {key.buffer for key in inputs}
-    for buffer in tensors_behind([output.buffer]):
+    for buffer in tensors_behind(as_outputs([output.buffer])):
         if isinstance(buffer.source, Input) and buffer not in given:
             name = label(buffer.name)
             raise DefinitionError(f"{label(output.name)} reads {name}. Pass it as {{{name}: value}}.")

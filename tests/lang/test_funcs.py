@@ -112,6 +112,7 @@ F = tl.Func(lambda x: tl.sum(A[k] * x, axis=k), name="F")
 MISTAKES = {
     "F is a Func.*cannot be an output": lambda: tl.build(F),
     "cannot be an output. Take a part": lambda: tl.evaluate(F, {A: data(3)}),
+    "so it cannot be an output": lambda: tl.Graph().compute(F, {}),
     "it has no shape": lambda: F.shape,
     "F is a Func": lambda: F + A,
     "no border to pad": lambda: tl.pad(F, 1),

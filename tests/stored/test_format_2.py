@@ -24,3 +24,10 @@ def test_loops_scatters_and_rankings():
     stored = Path(__file__).with_name("format-2") / "loops.pickle"
     for entry in pickle.loads(stored.read_bytes()).values():
         assert_gives(entry["value"], entry)
+
+
+def test_funcs_tuples_and_recurrences():
+    stored = Path(__file__).with_name("format-2") / "stages.pickle"
+    for entry in pickle.loads(stored.read_bytes()).values():
+        value = entry["value"]
+        assert_gives(value if callable(value) else tl.build(value), entry)
