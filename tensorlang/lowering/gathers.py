@@ -72,7 +72,7 @@ def table_pieces(buffer: Buffer, lanes: int, target: Target) -> TablePieces | No
     size, sizes = buffer.dtype.itemsize, [each.value for each in buffer.shape if isinstance(each, Int)]
     if buffer.strides or len(sizes) < len(buffer.shape) or lanes < 8 or not (elements := math.prod(sizes)):
         return None
-    if target.vector_bytes == 64 and (size > 1 or target.permutes_bytes):
+    if target.vector_bytes == 64 and size <= 8 and (size > 1 or target.permutes_bytes):
         length, most = 128 // size, {1: 2, 8: 4}.get(size, 8)
     elif target.vector_bytes == 32 and size == 4:
         length, most = 8, 4

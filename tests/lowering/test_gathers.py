@@ -144,3 +144,12 @@ def test_an_index_becomes_a_float_with_one_rounding_at_any_size(first):
     Y = tl.Compute(32, lambda i: (i + n).astype("float32"))
     expected = (np.arange(32) + first).astype(np.float32)
     np.testing.assert_array_equal(tl.build(vectorized(Y, 16))(sizes={"n": first}), expected)
+
+
+def test_a_table_of_elements_too_wide_to_permute_is_gathered():
+    table, at = tl.Placeholder((3,), "complex128"), tl.Placeholder((16,), "uint8")
+    found = tl.Compute((16,), lambda i: table[at[i] % 3])
+    s = tl.Schedule(found)
+    s[found].vectorize(*s[found].axes)
+    values, codes = np.array([1j, 2, 3 - 1j]), np.arange(16, dtype="uint8")
+    np.testing.assert_array_equal(tl.build(s)(values, codes), values[codes % 3])
