@@ -87,7 +87,7 @@ def _is_product(summary: Summary) -> bool:
 def _vectorize(draft: Draft, axis: Var, lanes: int) -> list[Loop]:
     """LLVM is at its best on vectors of a power of two, so three registers are three vectors."""
     width = lanes & -lanes
-    several = draft.block(axis, width) if 4 <= width < lanes else []
+    several = draft.block(axis, width) if width >= 4 and lanes == 3 * width else []
     for loop in several:
         draft.stage.unroll(loop.handle)
     (lane,) = draft.take([axis])

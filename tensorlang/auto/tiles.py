@@ -12,6 +12,8 @@ import numpy as np
 from tensorlang.auto.core import Price, Tile, loop_order, price, reduction_loops
 from tensorlang.auto.summary import TINY, Role, Summary
 from tensorlang.ir.expr import Var
+from tensorlang.ir.traverse import walk
+from tensorlang.lowering.unroll import MOST_ELEMENTS, MOST_OPERATIONS
 from tensorlang.schedule.body import LONGEST_WINDOW
 
 Count = Any  # a number, or an array with one for each candidate
@@ -20,6 +22,7 @@ Box = Mapping[Var, Count]  # steps of each axis; one that is left out has 1
 _MOST_LANES = 128
 _MOST_INSTRUCTIONS = 1500  # in a tile that could have been smaller; LLVM's time grows faster than that
 _MOST_COPIES = 256
+_GROWTH = 6
 _SCREENED = 32
 TRANSPOSED_COPY = 0.6  # cycles for each element that packing transposes
 
@@ -75,8 +78,13 @@ def ranked_tiles(summary: Summary) -> list[tuple[float, Price]]:
     box = whole_box(summary)
     ranked: list[tuple[float, Price]] = []
     best = math.inf
+    # Lowering limits what is unrolled. It counts index arithmetic, which grows as loops are split.
+    nodes = _GROWTH * sum(1 for _ in walk(*summary.body.expressions))
 
     def consider(tile: Tile, is_least: bool) -> float:
+        copies = math.prod(tile.unrolled.values())
+        if not is_least and (copies * tile.lanes > MOST_ELEMENTS or copies * nodes > MOST_OPERATIONS):
+            return math.inf
         priced = price(summary, tile)
         if priced.instructions > _MOST_INSTRUCTIONS and not is_least:
             return math.inf

@@ -185,7 +185,9 @@ def _pays(row: Row, low: Expr, high: Expr, has_borders: bool, inside: Simplifier
     # Where the edges lie at known lanes, each clamp is a fixed shuffle, at the price of two more copies.
     left, right = low.value, row.count.value - high.value
     is_masked = any(isinstance(access, Load) and row.element in access.mask.variables for access in moving)
-    if is_masked or not all(loop.width for loop in taps(row)) or max(left, right) > row.width:
+    loops = (each for each in statements_in(row.body) if isinstance(each, For) and not each.width)
+    is_looped = any(_mentions(access, loop.var) for loop in loops for access in moving)
+    if is_masked or is_looped or max(left, right) > row.width:
         return True
     return (left + right) * row.lanes <= row.count.value * _BORDER_SHARE
 

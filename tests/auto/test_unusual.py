@@ -125,3 +125,13 @@ def test_a_flattened_matrix_is_guessed_to_be_as_large_as_a_matrix():
     M, N = tl.Dim("M"), tl.Dim("N")
     schedule = tl.Schedule(tl.Compute((M * N,), lambda x: x // N + x % M))
     assert list(usual_sizes(schedule.sizes(), schedule.tensors, {}).values()) == [1024, 1024]
+
+
+@pytest.mark.parametrize("target", ["avx2", "avx512", "aarch64"])
+def test_a_wide_window_on_a_short_odd_row_stays_within_the_limits_of_unrolling(target):
+    X, dy, dx = tl.Placeholder((55, 52), "uint8"), tl.ReduceAxis(7), tl.ReduceAxis(7)
+    P = tl.pad(X, 3, mode="edge")
+    Y = tl.Compute(X.shape, lambda y, x: tl.min(P[y + dy, x + dx], [dy, dx]))
+    x = np.random.default_rng(0).integers(0, 256, (55, 52), np.uint8)
+    expected = np.lib.stride_tricks.sliding_window_view(np.pad(x, 3, mode="edge"), (7, 7)).min((2, 3))
+    np.testing.assert_array_equal(tl.build(tl.autoschedule(Y, target=target))(x), expected)
