@@ -18,7 +18,7 @@ from tensorlang.auto.packing import pack_operands
 from tensorlang.auto.siblings import join_siblings
 from tensorlang.auto.steps import Steps, all_steps, steps_near
 from tensorlang.auto.summary import TINY, Role, Summary, summarize
-from tensorlang.auto.sweeps import share_steps
+from tensorlang.auto.sweeps import factor_earlier_steps, share_steps
 from tensorlang.auto.tiles import ranked_tiles
 from tensorlang.auto.traffic import Passes, copying, depths, pass_costs, streams, total
 from tensorlang.ir import make
@@ -56,6 +56,8 @@ def shape_group(group: Group) -> None:
     if is_alone and not tasks:
         steps_taken = summary.points(summary.with_role(Role.SWEPT))
         share_steps(draft, placed[0].elements, placed[0].cycles / steps_taken, steps_taken)
+    if is_alone and stage.body.sweep:
+        factor_earlier_steps(draft, placed[0].elements)
     for member in _joined(group, chosen):
         producer = member.candidate.stage
         producer.compute_at(stage, draft.fixed[-1].handle)

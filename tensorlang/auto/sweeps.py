@@ -18,15 +18,16 @@ from tensorlang.auto.draft import Draft, Loop
 from tensorlang.auto.loops import shape_loops
 from tensorlang.auto.normalize import LARGEST_STAGE, size_of
 from tensorlang.auto.setting import Setting
-from tensorlang.auto.summary import Role, Summary
+from tensorlang.auto.summary import TINY, Role, Summary, summarize
 from tensorlang.auto.tiles import ranked_tiles
 from tensorlang.auto.traffic import depths
 from tensorlang.ir.expr import Buffer, Int, Var
 from tensorlang.ir.linear import Linear
-from tensorlang.lowering.inline import inline_reads
+from tensorlang.lowering.inline import inline_reads, inlined_body
 from tensorlang.schedule.bands import reach_along
 from tensorlang.schedule.body import Body
 from tensorlang.schedule.placement import step_loop
+from tensorlang.schedule.restructure import sums_earlier_steps
 from tensorlang.schedule.schedule import Reason, Schedule
 from tensorlang.schedule.stage import Stage
 from tensorlang.schedule.sweeps import lookback_of
@@ -34,6 +35,7 @@ from tensorlang.schedule.sweeps import lookback_of
 _WORTH_SHARING = 4 * machine.LAUNCH  # cycles in one step
 _MOST_STEPS = 32  # that a band takes in a row
 _MOST_COPIES = 8  # of a tile, in a step that is written out
+_BLOCK = 24  # steps, which most register tiles divide
 _DWARFING = 4  # times the bytes of all the arguments
 
 
@@ -155,12 +157,26 @@ def _channels_in_a_task(body: Body, dimension: int, setting: Setting) -> int:
     return max(math.ceil(most / lanes), 1) * lanes
 
 
+def factor_earlier_steps(draft: Draft, elements: Sequence[Loop]) -> None:
+    """Where each step sums all those before, a block of steps shares what it reads of earlier blocks."""
+    stage, summary = draft.stage, draft.summary
+    schedule, body = cast(Schedule, stage.schedule), stage.body
+    if not sums_earlier_steps(body) or any(
+        x.body.is_in_step or x.compute_level for x in schedule.producers(stage)
+    ):
+        return
+    steps = [loop for loop in elements if loop.handle.node is body.sweep[0][0] and loop.steps > 4 * _BLOCK]
+    if steps and summary.points(summary.with_role(Role.FREE, Role.TIED)) > TINY and not stage.banding:
+        part = schedule[schedule.rfactor(stage, draft.split(steps[0], _BLOCK)[0].handle)]
+        shape_part(part, summarize(inlined_body(part), summary.setting, {}))
+
+
 def shape_part(stage: Stage, summary: Summary) -> None:
     """It reads the earlier elements of a recurrence, whose loops are shaped already."""
     recurrence = stage.schedule.recurrence_of(stage)
     loops, setting = recurrence.loops, summary.setting
     usual = {axis: Int(setting.usual(extent)) for axis, extent in recurrence.body.extents.items()}
-    extents, inside = loops.expand(usual).extents, loops.nest[loops.nest.index(step_loop(recurrence)) + 1 :]
+    extents, inside = loops.expand(usual).extents, loops.nest[loops.nest.index(step_loop(stage)) + 1 :]
     counts = {
         axis: math.prod(setting.usual(extents[loop]) for loop in inside if axis in loops.origins[loop])
         for axis in recurrence.body.axes

@@ -31,9 +31,12 @@ def innermost(path: Path) -> LoopLevel | None:
     return path[-1] if path else None
 
 
-def step_loop(recurrence: Stage) -> Var:
-    """The innermost loop of its sweep, lanes aside."""
+def step_loop(part: Stage) -> Var:
+    """The loop of its recurrence in which it runs: the sweep's innermost, unless it is ready earlier."""
+    recurrence = part.schedule.recurrence_of(part)
     loops = recurrence.loops
+    if part.block_loop in loops.order and loops.kind(part.block_loop) is not LoopKind.VECTORIZE:
+        return part.block_loop
     swept = loops.made_from(dict(recurrence.body.sweep))
     return [loop for loop in swept if loops.kind(loop) is not LoopKind.VECTORIZE][-1]
 
@@ -134,7 +137,7 @@ class Placement:
         """The loops around one step of the recurrence that it is, or is a part of."""
         recurrence = self.schedule.recurrence_of(part)
         around = self.around(recurrence)
-        return around[: around.index(LoopLevel(recurrence, step_loop(recurrence))) + 1]
+        return around[: around.index(LoopLevel(recurrence, step_loop(part))) + 1]
 
     def _within_step(self, part: Stage, path: Path, verb: str) -> Path:
         if path[: len(step := self.step_around(part))] != step:

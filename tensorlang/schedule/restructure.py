@@ -4,14 +4,19 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
+import math
 from collections.abc import Sequence
+from typing import cast
 
+from tensorlang.arith.facts import Facts
+from tensorlang.arith.simplify import Simplifier
 from tensorlang.errors import ScheduleError
 from tensorlang.ir import make
-from tensorlang.ir.expr import Buffer, Load, Reduced, Reduction, Var
+from tensorlang.ir.definition import buffers_read
+from tensorlang.ir.expr import Buffer, Checked, Load, Reduced, Reduction, Var
 from tensorlang.ir.node import IRNode
 from tensorlang.ir.printer import label
-from tensorlang.ir.traverse import postorder, rewrite, substitute
+from tensorlang.ir.traverse import postorder, rewrite, substitute, walk
 from tensorlang.schedule.body import Body, largest_extent, with_identity
 from tensorlang.schedule.legality import check_loops, listed
 from tensorlang.schedule.loops import Loops
@@ -95,8 +100,64 @@ def _move_what_is_placed(old: Stage, new: Stage, loops: Sequence[Var]) -> None:
     old.prefetches = tuple(each for each in old.prefetches if each not in new.prefetches)
 
 
+def sums_earlier_steps(body: Body) -> bool:
+    """Whether its reduction takes the steps of its sweep from the first on, as forward substitution does."""
+    reduction = body.reduction
+    if not (reduction and reduction.combiner.associative and len(reduction.combiner.identity) == 1):
+        return False
+    if [step for _, step in body.sweep] != [1] or reduction.axes[1:] or reduction.extents[0].reads_memory:
+        return False
+    nodes, dimension = (
+        list(walk(*reduction.values, reduction.condition, reduction.combiner)),
+        body.axes.index(body.sweep[0][0]),
+    )
+    loads = [node for node in nodes if isinstance(node, Load)]
+    steps = {load.indices[dimension] for load in loads if load.buffer in body.previous}
+    is_plain = not any(isinstance(node, Checked) for node in walk(reduction))
+    return is_plain and steps == set(reduction.axes)
+
+
+def _factor_earlier_blocks(stage: Stage, loop: Var) -> Buffer:
+    """The terms from before a block of steps are there when it begins, so its steps take them at once."""
+    body, schedule, block = stage.body, stage.schedule, stage.loops.stride(loop)
+    whole, ((time, _),) = cast(Reduction, body.reduction), body.sweep
+    producers = {schedule.stages.get(buffer) for buffer in buffers_read([*whole.values, whole.condition])}
+    if any(each and (each.body.is_in_step or each.compute_level) for each in producers):
+        raise ScheduleError(
+            f"cannot rfactor {stage.name} by {loop}: "
+            "it reads a stage that is placed, or is a part of its step."
+        )
+    (axis,), (extent,), combiner = whole.axes, whole.extents, whole.combiner
+    known = Simplifier(Facts().inside(time, make.ZERO, body.extents[time]))
+    cut = known(make.maximum(make.minimum(make.mul(block, make.floordiv(time, block)), extent), 0))
+    twin = Var.fresh(axis.name)
+    early = substitute(whole.replace(axes=()), {axis: twin})
+    early = early.replace(axes=(twin,), extents=(cut,), initial=combiner.identity)
+    buffer = Buffer(f"{body.buffers[0].name}_partial", Reduced(early).dtype, body.shape)
+    part = schedule.add(Stage(schedule, Body((buffer,), body.axes, (Reduced(early),), body.previous)))
+    part.block_loop = loop
+    so_far = dict(
+        zip(combiner.state + combiner.element, (*whole.initial, Load(buffer, body.axes)), strict=True)
+    )
+    late = substitute(whole.replace(axes=()), {axis: make.add(cut, axis)})
+    late = late.replace(
+        axes=(axis,),
+        extents=(known(make.sub(extent, cut)),),
+        initial=(substitute(combiner.results[0], so_far),),
+    )
+    # No step is dropped, so the sweep never resumes in the middle of a block.
+    n = body.axes.index(time)
+    distances = tuple(
+        (*each[:n], each[n]._replace(least=-math.inf), *each[n + 1 :]) for each in body.distances
+    )
+    stage.body = dataclasses.replace(body.with_reduction(late), distances=distances)
+    return buffer
+
+
 def rfactor(stage: Stage, loop: Var) -> Buffer:
     body, loops = stage.body, stage.loops
+    if sums_earlier_steps(body) and loops.made_from(dict(body.sweep))[0] is loop and loops.stride(loop) > 1:
+        return _factor_earlier_blocks(stage, loop)
     reducing = loops.made_from(body.reduce_axes)
     refusal = f"cannot rfactor {stage.name} by {loop}"
     if body.reduction is None or loop not in reducing:

@@ -62,6 +62,7 @@ class Stage(StageNode):
         self.prefetches: tuple[PrefetchDirective, ...] = ()
         self.streaming = FALSE
         self.specializations: tuple[ir.Expr, ...] = ()  # conditions on sizes, in the order they are tried
+        self.block_loop: Var | None = None  # of a recurrence, if this part is ready when a step of it begins
         self.banding: Bands | None = None
         self.hoisted: list[Buffer] = []
 
@@ -229,6 +230,7 @@ class Stage(StageNode):
             for each in (leader.loops, leader.plain_loops)
         )
         leader.inlined = False
+        leader.block_loop = leader.block_loop if leader.block_loop is self.block_loop else None
         leader.hoisted += self.hoisted
         return schedule.add(leader)
 

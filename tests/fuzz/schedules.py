@@ -5,6 +5,7 @@ from tensorlang.ir.stmt import LoopKind
 from tensorlang.schedule.bands import reach_along
 from tensorlang.schedule.loops import Split
 from tensorlang.schedule.placement import step_loop
+from tensorlang.schedule.restructure import sums_earlier_steps
 
 FACTORS = (1, 2, 2, 3, 3, 4, 4, 5, 8, 8, 16)
 LANES = (2, 3, 4, 4, 4, 5, 8, 8, 8, 16) * 3 + (1, 32, 64)
@@ -96,6 +97,9 @@ class Steps:
             and self.chance(0.6)
             and self.step(stage, "compute_with", self.named(rng.choice(siblings)))
         ):
+            return
+        if sums_earlier_steps(body) and self.step(stage, "split", body.sweep[0][0], rng.choice(FACTORS)):
+            self.step(stage, "rfactor", self.named(stage), stage.loops.relations[-1].outer)
             return
         if body.reads and self.chance(0.13):
             readers = [f"[{self.named(stage)}]"] * self.chance(0.7)
@@ -202,7 +206,7 @@ class Steps:
         if stage.body.is_in_step:
             recurrence = self.s.recurrence_of(stage)
             around = self.around[recurrence]
-            path = around[: around.index((recurrence, step_loop(recurrence))) + 1]
+            path = around[: around.index((recurrence, step_loop(stage))) + 1]
             places = [n for n in places if n >= len(path) or self.chance(0.05)]
         if places and self.chance(0.85):
             path = shared[: rng.choice(places)]

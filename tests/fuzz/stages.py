@@ -120,7 +120,7 @@ class Stages(Expressions):
             read, beside = rng.randrange(count), {rng.choice(others): None} if others else {}
             shifted = {var: f"{var} + {rng.randint(-2, 2)}" for var in beside if self.chance(0.5)}
             kind = rng.choice(
-                ["plain"] * 5 + ["taps", "taps", "all", "shared", "shared", "same", "same", "data"]
+                ["plain"] * 5 + ["taps", "taps", "all", "all", "shared", "shared", "same", "same", "data"]
             )
             self.features.add(f"{kind} self-read")
             if kind == "taps":

@@ -190,3 +190,20 @@ def test_arguments_in_any_order_of_memory(orders):
     given, *out = (a.copy(order) for order in orders)
     tl.build(members)(given, out=tuple(out))
     np.testing.assert_array_equal(out, tl.evaluate(members, {A: a}))
+
+
+def test_a_block_of_steps_takes_the_terms_of_earlier_blocks_at_once():
+    L, B = tl.Placeholder((N, N), "int64", name="L"), tl.Placeholder((N, M), "int64", name="B")
+
+    def row(X, i, c):
+        k = tl.ReduceAxis(i, name="k")
+        return (B[i, c] - tl.sum(L[i, k] * X[k, c], axis=k)) % 101
+
+    s = tl.Schedule(X := tl.Recurrence((N, M), row))
+    s.rfactor(X, s[X].split(s[X].axes[0], 4)[0])
+    assert [loop.split("(")[1] for loop in loops(s)] == ["io", "i", "c", "k", "ii", "c", "k"]
+    kernels = tl.build(s), tl.build(X)
+    for rows in (1, 4, 59):
+        table, b = data(rows, rows, dtype="int64"), data(rows, 19, dtype="int64")
+        for kernel in kernels:
+            check(kernel, [table, b], tl.evaluate(X, {L: table, B: b}))
