@@ -43,10 +43,9 @@ class _Stub(Writer):
         this, args, keywords = parameters = [self.fresh("ptr") for _ in range(3)]
         self.plan = self.field(this, NumPyArray, "data")
         self.inputs, self.arguments = self.setting("inputs"), self.setting("arguments")
-        self.objects, self.buffers, self.numbers = (self.words(self.arguments) for _ in range(3))
-        self.starts, self.ends = (self.words(self.arguments) for _ in range(2))
+        self.objects, self.buffers, self.numbers, self.starts, self.ends = self.tables(5, self.arguments)
         self.sizes = self.words(self.op("add", self.setting("sizes"), 1))
-        self.shapes, self.extents = (self.words(self.setting("axes")) for _ in range(2))
+        self.shapes, self.extents = self.tables(2, self.setting("axes"))
         self.report = self.words(self.setting("report_length"))
         self.named_sizes = self.cell(self.setting("none"))
         self.needs_version = self.cell(constant(0))
@@ -383,6 +382,11 @@ class _Stub(Writer):
 
     def words(self, count: Value) -> Value:
         return self.value(f"alloca i64, {count}", "ptr")
+
+    def tables(self, count: int, length: Value) -> list[Value]:
+        """From one allocation, since each probes the stack."""
+        first = self.words(self.op("mul", length, count))
+        return [self.offset(first, "i64", self.op("mul", length, n)) for n in range(count)]
 
     def cell(self, initial: Value) -> Value:
         cell = self.alloca(initial.type)
