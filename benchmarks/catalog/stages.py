@@ -167,9 +167,9 @@ CASES = {
     },
     **{
         f"batched_filter_{order}": _case(
-            batched_filter, {"channels": 64, "n": 48_000}, options={"order": order}, tolerance=1e-4
+            batched_filter, {"channels": 64, "n": n}, options={"order": order}, tolerance=1e-4
         )
-        for order in (2, 8)
+        for order, n in ((2, 48_000), (4, 32_768), (8, 48_000))
     },
     "echo": _case(echo, {"n": 1_000_000}, options={"delay": 1024}, small={"n": 3000}),
     **{

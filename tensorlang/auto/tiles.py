@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorlang.auto import machine
 from tensorlang.auto.core import Price, Tile, loop_order, price, reduction_loops
 from tensorlang.auto.summary import TINY, Role, Summary
 from tensorlang.ir.expr import Var
@@ -209,7 +210,17 @@ def _widths(summary: Summary, along: tuple[Var, ...]) -> list[int]:
     widths = [math.lcm(native, unit) * n for n in multiples]
     if all(summary.axes[axis].is_known for axis in along) and count < widths[0]:
         return [count]
-    return widths[:1] + [n for n in widths[1:] if n <= _MOST_LANES and n < count + native]
+    most = _most_lanes(summary, along[-1])
+    return [min(widths[0], most)] + [n for n in widths[1:] if n <= most and n < count + native]
+
+
+def _most_lanes(summary: Summary, axis: Var) -> int:
+    """Lanes that sweep along rows each keep a line from step to step, and a cache holds few that alias."""
+    store = summary.accesses[0]
+    sweeps_rows = any(abs(store.strides.get(each, 0)) == 1 for each in summary.with_role(Role.SWEPT))
+    if not (sweeps_rows and (apart := int(abs(store.strides.get(axis, 0)) * store.itemsize))):
+        return _MOST_LANES
+    return min(machine.WAYS * machine.PAGE // math.gcd(apart, machine.PAGE), _MOST_LANES)
 
 
 def _larger_tiles(summary: Summary, least: Tile, widths: list[int]) -> Iterator[Tile]:
