@@ -89,6 +89,7 @@ COPIES = (
 
 AUTOMATIC = Contender("tensorlang", "tensorlang", "benchmarks.ours:automatic")
 SYMBOLIC = Contender("tensorlang symbolic", "tensorlang", "benchmarks.ours:symbolic")
+SHAPED = Contender("tensorlang with shapes", "tensorlang", "benchmarks.ours:automatic")
 SCHEDULED = Contender("tensorlang by hand", "tensorlang", "benchmarks.ours:by_hand")
 TUNED = Contender("tl.tune", "tensorlang", "benchmarks.ours:tuned")
 OPERATOR = Contender("tl.ops", "tensorlang", "benchmarks.ours:operator")

@@ -1,7 +1,15 @@
 """A suite has `rows()`, what to measure, and `report(outcomes, threads)`, its Markdown."""
 
 from benchmarks.catalog import filters, fresh, pipelines, samples, stages
-from benchmarks.harness.contenders import LOOP_PEERS, ONNX_RUNTIME, OPENCV, PIPELINE_PEERS, STAGE_PEERS, TORCH
+from benchmarks.harness.contenders import (
+    LOOP_PEERS,
+    ONNX_RUNTIME,
+    OPENCV,
+    PIPELINE_PEERS,
+    SHAPED,
+    STAGE_PEERS,
+    TORCH,
+)
 from benchmarks.suites import (
     auto,
     generated,
@@ -33,7 +41,11 @@ SUITES = {
         samples.CASES, LOOP_PEERS, dict.fromkeys(("softmax", "layer_norm"), (TORCH, ONNX_RUNTIME))
     ),
     "fresh": CaseSuite(fresh.CASES, LOOP_PEERS),
-    "stages": CaseSuite(stages.CASES, STAGE_PEERS),
+    "stages": CaseSuite(
+        stages.CASES,
+        STAGE_PEERS,
+        other_forms={"unshaped_laplacian": (SHAPED, pipelines.CASES["local_laplacian"])},
+    ),
     "generated": generated,
     "tuning": tuning,
     "scaling": scaling,

@@ -17,12 +17,16 @@ class CaseSuite:
     cases: Mapping[str, Case]
     peers: Sequence[Contender]
     more_peers: Mapping[str, Sequence[Contender]] = field(default_factory=dict)  # by the definition's name
+    other_forms: Mapping[str, tuple[Contender, Case]] = field(default_factory=dict)  # a peer's own program
 
     def rows(self) -> list[Row]:
         def row(name: str, case: Case) -> Row:
             workload = case.workload()
             contenders = AUTOMATIC, SYMBOLIC, *self.peers, *self.more_peers.get(workload.op, ())
-            return Row(name, [Entry(contender, workload) for contender in contenders], time_build=AUTOMATIC)
+            entries = [Entry(contender, workload) for contender in contenders]
+            if other := self.other_forms.get(name):
+                entries.append(Entry(other[0], other[1].workload()))
+            return Row(name, entries, time_build=AUTOMATIC)
 
         return [row(name, case) for name, case in self.cases.items()]
 
