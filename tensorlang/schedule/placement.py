@@ -79,9 +79,9 @@ class Placement:
 
     def can_resume(self, recurrence: Stage) -> bool:
         """Whether all that it needs is there wherever it is stored, or else lies in its own loops."""
-        home = self.stored[recurrence]
+        between = set(self.computed[recurrence][len(self.stored[recurrence]) :])
         return all(
-            home[: len(self.computed[each])] == self.computed[each]
+            between.isdisjoint(self.computed[each])
             or any(level.stage is recurrence for level in self.stored[each])
             for each in self.schedule.upstream(recurrence)[:-1]
             if each in self.bodies

@@ -106,3 +106,17 @@ def test_bands_that_could_change_the_result_are_refused():
     s[E].compute_at(U, t)
     with pytest.raises(tl.ScheduleError, match="another stage is computed or stored in each step of t"):
         tl.lower(s)
+
+
+def test_it_resumes_though_what_it_reads_has_stages_inside_it():
+    X = tl.Placeholder((N,), "int32", name="X")
+    P = tl.Compute((N,), lambda x: X[x] * 3)
+    Q = tl.Compute((N,), lambda x: P[x] + 1)
+    S = tl.Recurrence((T, N), lambda S, t, x: S[t - 1, x] + Q[x], name="S")
+    outputs = [tl.Compute((N,), lambda x: S[T - 1, x]), each := tl.Compute((T,), lambda t: S[t, 0])]
+    s = tl.Schedule(outputs)
+    s[P].compute_at(Q, s[Q].axes[0])
+    s[S].compute_at(each, s[each].axes[0]).store_root()
+    assert scratch(s)["S"] == "1, N"
+    x = data(7, dtype="int32")
+    np.testing.assert_equal(tl.build(s)(x, sizes={"T": 9}), tl.evaluate(outputs, {X: x}, {"T": 9}))
