@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from tensorlang.codegen.arithmetic import in_words, shuffle
 from tensorlang.codegen.writer import Value, Writer, constant, integers, vector_type
 from tensorlang.ir.types import INDEX, DType
+from tensorlang.target import CACHE_LINE
 
 
 class Address(NamedTuple):
@@ -151,7 +153,7 @@ def store(out: Writer, access: Address, value: Value, mask: Value, streaming: Va
             store(out, access, value, mask.like(1), streaming)
     elif access.is_dense and mask.number == 1:
         if streaming.number != 0 and access.lanes * access.itemsize % 16 == 0:
-            _stream(out, value, access.first, streaming)
+            _stream(out, value, access.first, streaming, math.gcd(access.lanes * access.itemsize, CACHE_LINE))
         else:
             out.store(value, access.first)
     elif access.is_dense and out.target.masks_natively(access.itemsize):
@@ -180,12 +182,13 @@ def _zeros(out: Writer, zero: Value) -> Value:
     return Value(f"@{name}", "ptr")
 
 
-def _stream(out: Writer, value: Value, pointer: Value, wanted: Value) -> None:
-    misalignment = out.op("and", out.convert("ptrtoint", pointer, "i64"), 15)
+def _stream(out: Writer, value: Value, pointer: Value, wanted: Value, alignment: int) -> None:
+    """Vectors that straddle lines are slower streamed than stored plainly."""
+    misalignment = out.op("and", out.convert("ptrtoint", pointer, "i64"), alignment - 1)
     plain, streamed, after = out.label("plain"), out.label("stream"), out.label("after")
     out.branch(out.op("and", wanted, out.compare("eq", misalignment, 0)), streamed, plain)
     out.begin(streamed)
-    out.do(f"store {value}, {pointer}, align 16, !nontemporal !{{i32 1}}")
+    out.do(f"store {value}, {pointer}, align {alignment}, !nontemporal !{{i32 1}}")
     out.jump(after)
     out.begin(plain)
     out.store(value, pointer)

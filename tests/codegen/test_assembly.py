@@ -120,9 +120,10 @@ def test_accumulators_stay_in_registers():
 def test_code_calls_only_what_the_loader_resolves(target):
     arities = {"copysign": 2, "fmod": 2, "fma": 3, "muladd": 3}
     bitwise = {"invert", "popcount", "count_leading_zeros", "clock"}
+    on_pairs = {"real", "imag", "complex"}
 
     def formula(single, double, whole):
-        reals = [(name, x) for name in sorted(PRIMITIVES - bitwise) for x in (single, double)]
+        reals = [(name, x) for name in sorted(PRIMITIVES - bitwise - on_pairs) for x in (single, double)]
         calls = [Call(name, (x, make.add(x, x), x)[: arities.get(name, 1)]) for name, x in reals]
         return [
             *calls,

@@ -83,7 +83,8 @@ def test_a_table_of_256_bytes_is_looked_up_in_registers(lanes, target):
     Table = tl.Constant(table)
     kernel = kernels.build([lambda code: Table[code]], [np.uint8], target, lanes)
     truth.assert_same_bits(kernel(x), table[x])
-    assert ("pshufb" in kernel.assembly) == ("ssse3" in resolve_target(target).features)
+    is_shuffled = any(name in kernel.assembly for name in ("pshufb", "vpermi2b", "vpermt2b"))
+    assert is_shuffled == ("ssse3" in resolve_target(target).features)
 
 
 @pytest.mark.parametrize("make", [tl.qint8, tl.quint8])
