@@ -8,7 +8,20 @@ from collections.abc import Sequence
 from typing import cast
 
 from tensorlang.ir import make
-from tensorlang.ir.expr import Call, Cast, Expr, Final, Int, Reduced, Reduction, Var, While
+from tensorlang.ir.expr import (
+    TRUE,
+    Call,
+    Cast,
+    Checked,
+    Expr,
+    Failure,
+    Final,
+    Int,
+    Reduced,
+    Reduction,
+    Var,
+    While,
+)
 from tensorlang.ir.node import IRNode
 from tensorlang.ir.traverse import AnyNode, rewrite, substitute, walk
 from tensorlang.ir.types import BOOL, FLOAT32, INDEX, INT64, DType
@@ -77,6 +90,10 @@ def _folded(reduction: Reduction, so_far: Sequence[Expr], depth: int) -> Sequenc
         return [substitute(result, given) for result in combiner.results]
     axis, state = reduction.axes[depth], [Var.fresh(each.name, each.dtype) for each in combiner.state]
     step = _folded(reduction, state, depth + 1)
+    if reduction.needs_an_element:
+        text = f"{combiner.name} over {axis} in a while_loop has no value: its extent is ", "."
+        is_filled, failure = make.ge(extents[0], 1), Failure("ArgumentError", text, extents[:1])
+        so_far = [each if is_filled is TRUE else Checked(each, is_filled, failure) for each in so_far]
     if math.prod(n.value if isinstance(n, Int) else math.inf for n in extents) <= _WRITTEN_OUT:
         for n in range(cast(Int, extents[0]).value):
             given = dict(zip((axis, *state), (Int(n), *so_far), strict=True))

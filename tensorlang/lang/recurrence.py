@@ -56,7 +56,7 @@ class Recurrence(Defined):
         members = members_of(len(starts) if is_tuple else None, name, "recurrence", dtype)
 
         def step(states: list[_Itself]) -> list[Operand]:
-            values = trace(fn, title, tuple(states) if is_tuple else states[0], *map(Variable, axes))
+            values = trace(fn, title, _Together(states) if is_tuple else states[0], *map(Variable, axes))
             _check_count(values, len(starts) if is_tuple else None, title)
             return list(values) if isinstance(values, list) else [values]
 
@@ -93,6 +93,18 @@ class _Itself(Tensor):
         outside = convert(self.start(indices), self.buffer.dtype)
         element = make.select(make.all_of(inside), ir.Load(self.buffer, indices), outside)
         return Operand(element, self.is_wholly_weak)
+
+
+class _Together(tuple[_Itself, ...]):
+    """The members, which are easily indexed as if they were one tensor."""
+
+    def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, tuple | Expr):
+            raise DefinitionError(
+                f"a recurrence whose initial is a tuple of {len(self)} gets a tuple of tensors. "
+                "Pick one before you index it, as in S[0][i - 1]."
+            )
+        return super().__getitem__(key)
 
 
 class _NotYetTyped(_Itself):

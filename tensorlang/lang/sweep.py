@@ -12,6 +12,7 @@ from tensorlang.errors import DefinitionError
 from tensorlang.ir import make
 from tensorlang.ir.expr import Buffer, Cast, Expr, Load, Var
 from tensorlang.ir.linear import Linear
+from tensorlang.ir.loops import loops_in
 from tensorlang.ir.printer import label
 from tensorlang.ir.types import INT64
 
@@ -69,7 +70,14 @@ def _is_open(read: SelfRead, dimension: int) -> bool:
     """Whether only the call can tell: the distance is data, or a size that might be 0."""
     gap = _with_positive_sizes(read, dimension).gap(dimension)
     is_apart = gap.least > 0 or gap.most < 0
-    return read.offsets[dimension].expr().reads_memory or (is_apart and gap != read.gap(dimension))
+    return _is_data(read, dimension) or (is_apart and gap != read.gap(dimension))
+
+
+def _is_data(read: SelfRead, dimension: int) -> bool:
+    """The state of a while loop counts as data, during the loop and after it."""
+    offset, axes = read.offsets[dimension].expr(), dict(read.domain)
+    is_in_loop = not all(var.is_size or var in axes for var in offset.variables)
+    return offset.reads_memory or is_in_loop or bool(loops_in(offset))
 
 
 def _contradicts(checked: Sequence[SelfRead], dimension: int, step: int) -> bool:

@@ -337,7 +337,8 @@ def define(
     for read in buffers_read(formula.expressions):
         if read.source is None and read not in dict(formula.states):
             raise DefinitionError(
-                f"{label(name)} reads {label(read.name)}, which belongs to a schedule or a recurrence."
+                f"{label(name)} reads {label(read.name)}, which belongs to a schedule or a recurrence. "
+                "Only a recurrence's own function can read it, one element at a time."
             )
     return ir.Buffer(name, formula.value.dtype, shape, formula)
 

@@ -9,6 +9,7 @@ from typing import Any
 from tensorlang.errors import DefinitionError, user_facing
 from tensorlang.ir import expr as ir
 from tensorlang.ir.loops import last_state
+from tensorlang.ir.traverse import substitute
 from tensorlang.ir.types import BOOL, INDEX, INT64, DType
 from tensorlang.lang.expression import Expr, ExprLike, operand, tracing
 from tensorlang.lang.promotion import Operand, common_type, convert, stored_type
@@ -49,7 +50,7 @@ def while_loop(
     def going_on(members: Sequence[Operand]) -> list[ir.Expr]:
         """The members in the state's types, after the condition on them."""
         values = [convert(member, dtype) for member, (dtype, _) in zip(members, types, strict=True)]
-        return [convert(operand(_traced(condition, packed(typed(values)))), BOOL), *values]
+        return [substitute(goes_on, dict(zip(state, values, strict=True))), *values]
 
     slots: Sequence[Operand] = starts
     types: list[tuple[DType, bool]] = []
@@ -61,6 +62,8 @@ def while_loop(
         types = found
         state = [ir.Var.fresh(f"s{n}", dtype) for n, (dtype, _) in enumerate(types)]
         slots = typed(state)
+    # On the variables alone, since a start of -1 is a computed index and does not count from the end.
+    goes_on = convert(operand(_traced(condition, packed(slots))), BOOL)
     return packed(typed(last_state(state, going_on(starts), going_on(results))))
 
 

@@ -115,7 +115,7 @@ def _load_alone(load: Load, ramp: Ramp) -> Expr:
         return load
     low, span = min(offsets), max(offsets) - min(offsets) + 1
     if load.mask.lanes > 1:
-        if sorted(offsets) != list(range(low, low + span)):
+        if not span == len(offsets) == len(set(offsets)):
             return load
         mask = Shuffle((load.mask,), tuple(offsets.index(low + n) for n in range(span)))
         return Shuffle(

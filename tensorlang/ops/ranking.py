@@ -48,7 +48,7 @@ def _compared_type(dtype: DType) -> DType:
 def topk_pairs(x: Tensor, k: int, axis: int, largest: bool) -> Definition:
     """With a last axis of two int64: the bits of a value, and its index."""
     require_real("topk", x.any_element)
-    count, along = as_integer(k, "k of topk"), as_axis(axis, x.ndim, "topk")
+    count, along = as_integer(k, "k of topk"), as_axis(axis, len(x.shape), "topk")
     attributes = {"k": count, "axis": along, "largest": bool(largest)}
     length, dtype = x.buffer.shape[along], _compared_type(x.buffer.dtype)
     problem = f"topk cannot take {count} elements from axis {along}, whose size is "

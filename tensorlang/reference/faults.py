@@ -86,7 +86,8 @@ class FaultFinder:
 
         def error(pick: Pick) -> TensorlangError:
             shown = [*(str(pick(value)) for value in values), ""]
-            return BoundsError("".join(map("".join, zip(failure.text, shown, strict=True))))
+            kind = ArgumentError if failure.error == "ArgumentError" else BoundsError
+            return kind("".join(map("".join, zip(failure.text, shown, strict=True))))
 
         return self.among(~ok, values, error)
 

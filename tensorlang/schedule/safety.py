@@ -170,13 +170,25 @@ class _CheckInserter:
         values = tuple(self._checked(top.part(value))[0] for value in body.values)
         return dataclasses.replace(body, values=values, targets=targets)
 
-    def _scope(self, roots: tuple[Expr, ...], domain: Domain, outer: Guards, speculative: bool) -> _Scope:
+    def _scope(
+        self,
+        roots: tuple[Expr, ...],
+        domain: Domain,
+        outer: Guards,
+        speculative: bool,
+        loops: tuple[While, ...] = (),
+    ) -> _Scope:
+        """`loops` are those whose steps hold the roots."""
         scope = _Scope(roots, domain, guards_within(roots, outer, with_steps=False), speculative)
         for node, guards in scope.guards.items():
             if isinstance(node, Reduced):
-                self.uses[node.reduction].append((domain, guards))
+                # It runs before those loops, and is wanted only if each takes a first step.
+                starts: dict[Expr, Expr] = {loop.state[0]: loop.initial[0] for loop in loops}
+                entered = tuple(tuple(starts.get(each, each) for each in way) for way in guards)
+                self.uses[node.reduction].append((domain, entered))
             elif isinstance(node, While):
-                scope.steps[node] = self._scope(node.results, domain, also(guards, node.state[:1]), True)
+                going = also(guards, node.state[:1])
+                scope.steps[node] = self._scope(node.results, domain, going, True, (*loops, node))
         return scope
 
     def _scopes_of(self, reduction: Reduction) -> list[_Scope]:
@@ -228,7 +240,11 @@ class _CheckInserter:
             if isinstance(node, Load) and isinstance(result, Load):
                 done[node] = self._read(node, result, scope, guards, late if checking else None)
             elif isinstance(node, Checked) and isinstance(result, Checked):
-                ok = self._require(result.ok, result.failure, scope.domain, guards) if checking else TRUE
+                ok: Expr = TRUE
+                if checking and self.is_func:
+                    self._demand(Precondition(node.ok, node.failure, scope.domain, guards), late)
+                elif checking:
+                    ok = self._require(result.ok, result.failure, scope.domain, guards)
                 done[node] = make.fold(result.replace(ok=ok))
             elif isinstance(node, Cast) or (isinstance(node, Binary) and node.op in COMPARISONS):
                 done[node] = self._as_value(node, result)
@@ -393,9 +409,11 @@ class _CheckInserter:
         if reduction.needs_an_element and not (self.body.targets and reduction in self.owned):
             problem = f"{reduction.combiner.name} over {axis} in {name} has no value: its extent is "
             failure = Failure("ArgumentError", (f"{problem}{_brief(given)} = ", "."), (extent,))
-            guards = scope.guards[given]
-            ok = self._require(make.ge(extent, 1), failure, scope.domain, guards)
-            extent = extent if ok is TRUE else Checked(extent, ok, failure)
+            condition = Precondition(make.ge(extent, 1), failure, scope.domain, scope.guards[given])
+            if self.is_func and self._is_known_early(condition):
+                self._demand(condition, [])
+            elif (ok := self._require(condition.ok, failure, scope.domain, condition.guards)) is not TRUE:
+                extent = Checked(extent, ok, failure)
         return extent
 
     def _require(self, ok: Expr, failure: Failure, domain: Domain, guards: Guards) -> Expr:

@@ -35,6 +35,31 @@ def test_a_symmetric_pad(size, width):
     agree(tl.pad(A, width, "symmetric"), {A: a}, np.pad(a, width, "symmetric"))
 
 
+def test_a_choice_and_a_max_need_a_value_only_where_they_are_read():
+    A, codes = tl.Placeholder((N,), name="A"), tl.Placeholder((N,), "int32", name="codes")
+    by_place = tl.Func(lambda x: tl.choose(x, [A[0], A[1]]))
+    by_data = tl.Func(lambda x: tl.choose(codes[x], [1, A[x]]))
+    peak = tl.Func(lambda x: tl.max(A[k := tl.ReduceAxis(x)], k))
+    a, given = np.float32([3, 1, 4, 1, 5]), np.int32([1, 7, 0, 7, 1])
+    for func, is_read, expected in (
+        (by_place, lambda i: i < 2, [3, 1, 0, 0, 0]),
+        (by_data, lambda i: i % 2 == 0, [3, 0, 1, 0, 5]),
+        (peak, lambda i: i > 0, [0, 3, 3, 4, 4]),
+    ):
+        out = tl.Compute((N,), lambda i, func=func, is_read=is_read: tl.where(is_read(i), func[i], 0))
+        agree(out, {A: a, codes: given}, np.float32(expected))
+        with pytest.raises(tl.TensorlangError, match=r"index of choose|has no value"):
+            tl.build(tl.Compute((N,), lambda i, func=func: func[i]), [A, codes])(a, given)
+
+
+def test_a_masked_read_with_a_huge_stride_compiles():
+    A = tl.Placeholder((N,), name="A")
+    E = tl.extend(A, "constant")
+    s = tl.Schedule(out := tl.Compute((N,), lambda i: E[i * 10**9]))
+    s[out].vectorize(s[out].axes[0], 16)
+    check(tl.build(s), [np.float32([3, 1, 4])], np.float32([3, 0, 0]))
+
+
 def test_constant_corners_are_numpys():
     A, a, values = tl.Placeholder((2, 3), name="A"), data(2, 3), [(1, 2), (3, 4)]
     E = tl.extend(A, "constant", values)
@@ -115,6 +140,7 @@ MISTAKES = {
     "so it cannot be an output": lambda: tl.Graph().compute(F, {}),
     "it has no shape": lambda: F.shape,
     "F is a Func": lambda: F + A,
+    "F is a Func.*no shape": lambda: tl.ops.topk(F, 1),
     "no border to pad": lambda: tl.pad(F, 1),
     "no border to extend": lambda: tl.extend(F),
     "cannot extend A in mode 'mirror'": lambda: tl.extend(A, "mirror"),

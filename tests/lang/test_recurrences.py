@@ -167,6 +167,8 @@ MISTAKES = {
     "no order of the elements of S_0": (lambda S, i: (S[1][i], S[0][i]), (0, 0)),
     "returns a tuple of 2, but its initial is one value": (lambda S, i: (S[i - 1], 1), 0),
     "returns one value, but its initial is a tuple of 2": (lambda S, i: S[0][i - 1], (0, 0)),
+    "gets a tuple of tensors. Pick one": (lambda S, i: (S[i - 1], 1), (0, 0)),
+    "own function can read it": (lambda S, i: tl.extend(S)[i - 1], 0),
     "To start from Z, write a lambda": (lambda S, i: S[i - 1], tl.Placeholder((N,), name="Z")),
     "initial value of S.* needs a function of 1 index": (lambda S, i: S[i - 1], lambda c, n: 0),
 }

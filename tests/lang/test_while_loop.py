@@ -128,6 +128,60 @@ def test_loops_nest_in_loops_and_reductions(extent):
     )
 
 
+def test_a_reduction_in_a_loop_that_takes_no_step_reads_nothing():
+    k = tl.ReduceAxis(3)
+
+    def repeated(i):
+        step = lambda s: (s[0] + 1, s[1] + tl.sum(T[X[i] + k], k) + collatz(tl.max(X[i] + k - 2, k)))  # noqa: E731
+        return tl.while_loop(lambda s: s[0] < X[i], step, (0, 0))[1]
+
+    x, t = np.int32([-9, 2, 0, 1, -1] * 4), np.int32([3, 1, 4, 1, 5])
+    expected = [n * (t[n : n + 3].sum() + collatz_in_python(n)) if n > 0 else 0 for n in x.tolist()]
+    output = tl.Compute("N", repeated)
+    agree(output, {X: x, T: t}, expected)
+    with pytest.raises(tl.BoundsError, match="reads T out of range"):
+        tl.build(output, [X, T])(x + 1, t)
+
+
+def test_a_recurrence_reads_itself_where_a_loop_leads():
+    def last_smaller(S, i):
+        is_no_smaller = lambda j: tl.where(j >= 0, X[j] >= X[i], False)  # noqa: E731
+        return tl.while_loop(is_no_smaller, lambda j: S[j], i - 1)
+
+    def ones(S, i):
+        return S[i - tl.while_loop(lambda bit: 2 * bit <= i, lambda bit: 2 * bit, 1)] + (i > 0) + X[i] * 0
+
+    x = np.random.default_rng(0).integers(0, 20, 50, "int32")
+    smaller = [max((j for j in range(i) if x[j] < x[i]), default=-1) for i in range(50)]
+    for fn, expected in ((last_smaller, smaller), (ones, [n.bit_count() for n in range(50)])):
+        S = tl.Recurrence("N", fn, dtype="int64")
+        for found in (tl.evaluate(S, {X: x}), tl.build(S)(x), tl.build(tl.Schedule(S))(x)):
+            np.testing.assert_array_equal(found, expected)
+    ahead = tl.Recurrence("N", lambda S, i: tl.while_loop(lambda j: j < X[i], lambda j: j + 1 + S[j] % 2, 0))
+    for run in (tl.build(ahead), lambda x: tl.evaluate(ahead, {X: x})):
+        with pytest.raises(tl.BoundsError, match=r"before.*sweep"):
+            run(x)
+
+
+def test_a_start_is_a_computed_index():
+    output = tl.Compute("N", lambda i: tl.while_loop(lambda j: T[j] < X[i], lambda j: j + 1, -1))
+    for kernel in kernels(output, [X, T]):
+        with pytest.raises(tl.BoundsError, match="reads T"):
+            kernel(np.int32([1, 2]), np.int32([0, 5]))
+
+
+def test_an_empty_max_in_a_step_is_an_error():
+    def climb(i):
+        step = lambda n: n + 1 + tl.max(T[k := tl.ReduceAxis(n)], k)  # noqa: E731
+        return tl.while_loop(lambda n: n < 3, step, X[i])
+
+    output, t = tl.Compute("N", climb), np.int32([0, 5])
+    agree(output, {X: np.int32([1, 2, 9]), T: t}, np.int32([8, 8, 9]))
+    for kernel in kernels(output, [X, T]):
+        with pytest.raises(tl.ArgumentError, match="has no value"):
+            kernel(np.int32([1, 0]), t)
+
+
 def test_a_combiner_may_hold_a_loop():
     def gcd(a, b):
         return tl.while_loop(lambda s: s[1] != 0, lambda s: (s[1], s[0] % s[1]), (a, b))[0]
