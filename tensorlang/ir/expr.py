@@ -342,7 +342,7 @@ class While(IRNode):
 
     def link(self, fields: tuple[Any, ...]) -> None:
         super().link(fields)
-        vars(self)["variables"] = self.variables.difference(self.state)
+        vars(self).update(variables=self.variables.difference(self.state), reads_memory=True)
 
 
 @node

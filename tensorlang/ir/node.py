@@ -67,7 +67,7 @@ class IRNode(metaclass=_Interning):
     fields: tuple[Any, ...]
     children: tuple[IRNode, ...]  # the nodes among the fields, in order
     variables: frozenset[Any]  # the Vars that occur in it, less the ones that a reduction binds
-    reads_memory: bool
+    reads_memory: bool  # or holds a while loop, whose result is data too
     height: int  # 0 for a leaf
 
     if not TYPE_CHECKING:

@@ -12,7 +12,6 @@ from tensorlang.errors import DefinitionError
 from tensorlang.ir import make
 from tensorlang.ir.expr import Buffer, Cast, Expr, Load, Var
 from tensorlang.ir.linear import Linear
-from tensorlang.ir.loops import loops_in
 from tensorlang.ir.printer import label
 from tensorlang.ir.types import INT64
 
@@ -77,7 +76,7 @@ def _is_data(read: SelfRead, dimension: int) -> bool:
     """The state of a while loop counts as data, during the loop and after it."""
     offset, axes = read.offsets[dimension].expr(), dict(read.domain)
     is_in_loop = not all(var.is_size or var in axes for var in offset.variables)
-    return offset.reads_memory or is_in_loop or bool(loops_in(offset))
+    return offset.reads_memory or is_in_loop
 
 
 def _contradicts(checked: Sequence[SelfRead], dimension: int, step: int) -> bool:

@@ -126,6 +126,7 @@ class _CheckInserter:
     def __init__(self, body: Body, demands: Demands, facts: Facts) -> None:
         self.buffer, self.body, self.demands, self.known = body.buffers[0], body, demands, Simplifier(facts)
         self.is_func = self.buffer in demands
+        self.members = body.buffers  # those whose values hold what is being checked
         self.owned = owned_reductions(body)
         targets = [target for _, target in body.targets]
         self.reductions = reductions_in([*targets, *body.values])
@@ -148,7 +149,9 @@ class _CheckInserter:
         top = self._scope(body.values, domain, ALWAYS, speculative=False)
         scopes = {reduction: self._scopes_of(reduction) for reduction in reversed(self.reductions)}
         targets = body.targets
+        held = {b: reductions_in([v]) for b, v in zip(body.buffers, body.values, strict=True)}
         for reduction in self.reductions:
+            self.members = tuple(member for member, own in held.items() if reduction in own)
             start, *extents, condition, step = scopes[reduction]
             checked = self._checked(step)
             count, members = len(reduction.values), len(reduction.initial)
@@ -167,8 +170,11 @@ class _CheckInserter:
                 extents=tuple(self._extent(reduction, n, scope) for n, scope in enumerate(extents)),
             )
         # A member of a tuple may be inlined without the others, so each keeps its own checks.
-        values = tuple(self._checked(top.part(value))[0] for value in body.values)
-        return dataclasses.replace(body, values=values, targets=targets)
+        values: list[Expr] = []
+        for member, value in zip(body.buffers, body.values, strict=True):
+            self.members = (member,)
+            values += self._checked(top.part(value))
+        return dataclasses.replace(body, values=tuple(values), targets=targets)
 
     def _scope(
         self,
@@ -328,8 +334,9 @@ class _CheckInserter:
         if self.is_func and (is_early or not (inner or reductions_in(parts))):
             axes, plain = tuple(self.extents.items())[:count], Simplifier(Facts())
             demand = Demand(axes, Precondition(ok, failure, inner, guards))
-            if len(demands := self.demands[self.buffer]) < _MOST_DEMANDS:
-                demands.setdefault((plain(ok), inner, plain(parts[-1])), demand)
+            if all(len(self.demands[member]) < _MOST_DEMANDS for member in self.members):
+                for member in self.members:
+                    self.demands[member].setdefault((plain(ok), inner, plain(parts[-1])), demand)
                 return
         if is_early:
             self.preconditions.append(condition)

@@ -21,7 +21,7 @@ from tensorlang.schedule.body import Body
 from tensorlang.schedule.funcs import bound_funcs
 from tensorlang.schedule.hoisting import split_into_bodies
 from tensorlang.schedule.legality import listed
-from tensorlang.schedule.safety import Demand, Demands, Precondition, insert_checks, shape_preconditions
+from tensorlang.schedule.safety import Demands, Precondition, insert_checks, shape_preconditions
 from tensorlang.schedule.script import as_python
 from tensorlang.schedule.stage import Stage
 from tensorlang.schedule.stage_graph import ScheduleStep, StageGraph
@@ -76,8 +76,7 @@ class Schedule(StageGraph[Stage]):
             for buffer in family:
                 self.tensors[self.funcs.get(buffer) or buffer] = len(self.tensors)
             if is_func(family[0]):
-                shared: dict[object, Demand] = {}
-                demands |= dict.fromkeys(bounded[bodies[-1]].buffers, shared)
+                demands |= {member: {} for member in bounded[bodies[-1]].buffers}
                 self.preconditions += shape_preconditions(bounded[bodies[-1]].buffers[0])
             for body in bodies:
                 self._add_body(bounded[body], demands, facts)

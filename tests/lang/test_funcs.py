@@ -52,6 +52,16 @@ def test_a_choice_and_a_max_need_a_value_only_where_they_are_read():
             tl.build(tl.Compute((N,), lambda i, func=func: func[i]), [A, codes])(a, given)
 
 
+def test_each_member_has_to_be_in_range_only_where_it_is_read():
+    A, k, a = tl.Placeholder((N,), name="A"), tl.ReduceAxis(2), np.float32([3, 1, 4])
+    here, ahead, pair = tl.Func(lambda x: (A[x], A[x + 1], tl.sum(A[x - 1 + k], k)))
+    out = tl.Compute((N,), lambda i: here[i] + ahead[i - 1] + tl.where(i > 0, pair[i], 0))
+    agree(out, {A: a}, np.float32([6, 6, 13]))
+    for outside in (lambda i: here[i] + ahead[i], lambda i: here[i] + pair[i]):
+        with pytest.raises(tl.BoundsError, match="reads A out of range"):
+            tl.build(tl.Compute((N,), outside))(a)
+
+
 def test_a_masked_read_with_a_huge_stride_compiles():
     A = tl.Placeholder((N,), name="A")
     E = tl.extend(A, "constant")

@@ -163,6 +163,19 @@ def test_a_recurrence_reads_itself_where_a_loop_leads():
             run(x)
 
 
+def test_an_extent_that_a_loop_finds_is_data():
+    def up_to_the_root(i):
+        k = tl.ReduceAxis(tl.while_loop(lambda n: n * n < i, lambda n: n + 1, 0))
+        return tl.sum(X[k].astype("float32"), k)
+
+    output, x = tl.Compute("N", up_to_the_root), np.arange(40, dtype="int32")
+    s = tl.Schedule(output)
+    s[output].reorder(*s[output].reduce_axes, *s[output].axes)
+    with pytest.raises(tl.ScheduleError, match="depends on data"):
+        tl.lower(s)
+    np.testing.assert_array_equal(tl.build(output)(x), [x[x * x < i].sum() for i in x])
+
+
 def test_a_start_is_a_computed_index():
     output = tl.Compute("N", lambda i: tl.while_loop(lambda j: T[j] < X[i], lambda j: j + 1, -1))
     for kernel in kernels(output, [X, T]):
