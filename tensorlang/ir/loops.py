@@ -13,6 +13,7 @@ from tensorlang.ir.expr import (
     Call,
     Cast,
     Checked,
+    Combiner,
     Expr,
     Failure,
     Final,
@@ -24,7 +25,7 @@ from tensorlang.ir.expr import (
 )
 from tensorlang.ir.node import IRNode
 from tensorlang.ir.traverse import AnyNode, rewrite, substitute, walk
-from tensorlang.ir.types import BOOL, FLOAT32, INDEX, INT64, DType
+from tensorlang.ir.types import BOOL, COMPLEX64, COMPLEX128, FLOAT32, FLOAT64, INDEX, INT64, DType
 
 _WRITTEN_OUT = 32  # steps
 
@@ -72,14 +73,37 @@ def with_reductions_inside(root: AnyNode) -> AnyNode:
         if not isinstance(node, Reduced) or node.variables.isdisjoint(state):
             return node
         if node.reduction not in folded:
-            folded[node.reduction] = _folded(node.reduction, node.reduction.initial, 0)
-        return folded[node.reduction][node.position]
+            reduction = _widened(node.reduction)
+            folded[node.reduction] = _folded(reduction, reduction.initial, 0)
+        return make.cast(node.dtype, folded[node.reduction][node.position])
 
     while True:  # those inside one that has become a loop may depend on its steps
         state = {var for loop in loops_in(root) for var in loop.state}
         if not state or (expanded := rewrite(root, expand)) is root:
             return root
         root = expanded
+
+
+def _widened(reduction: Reduction) -> Reduction:
+    """A long sum in single precision would drift, since a loop adds its terms in order."""
+    dtype = {FLOAT32: FLOAT64, COMPLEX64: COMPLEX128}.get(reduction.initial[0].dtype)
+    if (
+        reduction.combiner.name != "sum"
+        or not dtype
+        or len(reduction.initial) > 1
+        or _is_short(reduction.extents)
+    ):
+        return reduction
+    total, term = Var.fresh("total", dtype), Var.fresh("term", dtype)
+    return reduction.replace(
+        combiner=Combiner("sum", (total,), (term,), (make.add(total, term),), True),
+        values=(make.cast(dtype, reduction.values[0]),),
+        initial=(make.cast(dtype, reduction.initial[0]),),
+    )
+
+
+def _is_short(extents: Sequence[Expr]) -> bool:
+    return math.prod(n.value if isinstance(n, Int) else math.inf for n in extents) <= _WRITTEN_OUT
 
 
 def _folded(reduction: Reduction, so_far: Sequence[Expr], depth: int) -> Sequence[Expr]:
@@ -94,7 +118,7 @@ def _folded(reduction: Reduction, so_far: Sequence[Expr], depth: int) -> Sequenc
         text = f"{combiner.name} over {axis} in a while_loop has no value: its extent is ", "."
         is_filled, failure = make.ge(extents[0], 1), Failure("ArgumentError", text, extents[:1])
         so_far = [each if is_filled is TRUE else Checked(each, is_filled, failure) for each in so_far]
-    if math.prod(n.value if isinstance(n, Int) else math.inf for n in extents) <= _WRITTEN_OUT:
+    if _is_short(extents):
         for n in range(cast(Int, extents[0]).value):
             given = dict(zip((axis, *state), (Int(n), *so_far), strict=True))
             so_far = [substitute(each, given) for each in step]

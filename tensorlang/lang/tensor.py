@@ -17,7 +17,7 @@ from tensorlang.ir.arrays import frozen_copy
 from tensorlang.ir.definition import ENDLESS, Data, Formula, Input, buffers_read
 from tensorlang.ir.linear import age
 from tensorlang.ir.printer import label, show_shape
-from tensorlang.ir.types import DType
+from tensorlang.ir.types import INT64, UINT64, DType
 from tensorlang.lang.dlpack import REFUSALS, readable_array
 from tensorlang.lang.dtypes import DTypeLike, as_dtype, public_dtype
 from tensorlang.lang.expression import (
@@ -85,7 +85,15 @@ class Tensor(Element, ArrayMethods["Tensor"]):
         if any(map(_spans_axes, entries)) and not any(isinstance(x, Expr) and x.is_indexed for x in entries):
             return on_arrays("_subscript", self, key)  # type: ignore[no-any-return]
         subscripts = as_subscripts(key, self.name, self.buffer.shape)
-        return Expr(Operand(ir.Load(self.buffer, subscripts), self.weak))
+        element: ir.Expr = ir.Load(self.buffer, subscripts)
+        for index, size in zip(subscripts, self.buffer.shape, strict=True):
+            if size is ENDLESS and isinstance(index, ir.Cast) and index.value.dtype == UINT64:
+                problem = (
+                    f"a coordinate of {label(self.name)} is 2**63 or more."  # it would count as negative
+                )
+                fits = make.le(index.value, INT64.highest)
+                element = ir.Checked(element, fits, ir.Failure("BoundsError", (problem,), ()))
+        return Expr(Operand(element, self.weak))
 
     @property
     def any_element(self) -> Operand:

@@ -168,3 +168,11 @@ MISTAKES = {
 def test_a_mistake(message):
     with pytest.raises(tl.DefinitionError, match=message):
         MISTAKES[message]()
+
+
+def test_a_coordinate_past_int64_is_not_taken_for_a_negative_one():
+    X, D = tl.Placeholder(3), tl.Placeholder(1, "uint64")
+    kernel, x = tl.build(tl.Compute(1, lambda i: tl.extend(X)[D[i]]), [X, D]), np.float32([1, 2, 3])
+    assert kernel(x, np.uint64([2**62])) == [3]
+    with pytest.raises(tl.BoundsError, match=r"2\*\*63 or more"):
+        kernel(x, np.uint64([2**63]))

@@ -246,3 +246,14 @@ def test_the_state_keeps_its_type():
 def test_mistakes(body, initial, message):
     with pytest.raises(tl.DefinitionError, match=message):
         tl.Compute((1,), lambda i: tl.while_loop(lambda s: X[i] > 0, body, initial))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex64"])
+def test_a_long_sum_inside_a_loop_keeps_its_accuracy(dtype):
+    X, k = tl.Placeholder(200_000, dtype), tl.ReduceAxis(200_000)
+
+    def step(state):
+        return state[0] + 1, tl.sum(X[k] * state[1], k)
+
+    Y = tl.Compute(1, lambda _: tl.while_loop(lambda state: state[0] < 1, step, (0, X[0]))[1])
+    np.testing.assert_allclose(tl.build(Y)(np.full(200_000, 0.1, dtype)), [2000], rtol=1e-6)
