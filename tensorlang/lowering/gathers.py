@@ -37,6 +37,7 @@ from tensorlang.ir.node import IRNode
 from tensorlang.ir.stmt import Stmt, Store
 from tensorlang.ir.traverse import postorder, replace_nodes, walk
 from tensorlang.ir.types import INDEX, INT32, UINT32
+from tensorlang.lowering.statements import loads_of
 from tensorlang.target import Target
 
 _LONGEST_RUN = 8  # elements
@@ -86,7 +87,7 @@ def version_gathers(statements: Sequence[Stmt], target: Target) -> tuple[Expr, l
     """When the guesses fail, and the statements for when they hold. None has others inside it."""
     written = {each.buffer for each in statements if isinstance(each, Store)}
     families: dict[tuple[Buffer, int, Linear], dict[int, Load]] = defaultdict(dict)
-    for load in _loads(*statements):
+    for load in loads_of(*statements):
         if (
             _is_gather(load)
             and not table_pieces(load.buffer, load.lanes, target)
@@ -107,12 +108,8 @@ def _is_resampled(offset: Expr) -> bool:
     return len(vectors) == 1 and not vectors[0].reads_memory
 
 
-def _loads(*roots: IRNode) -> Iterator[Load]:
-    return (node for node in walk(*roots, enter=lambda node: node.reads_memory) if isinstance(node, Load))
-
-
 def _reads(load: Load, buffers: Container[Buffer]) -> bool:
-    return any(each.buffer in buffers for each in _loads(load))
+    return any(each.buffer in buffers for each in loads_of(load))
 
 
 def _is_gather(load: Load) -> bool:

@@ -16,7 +16,8 @@ from tensorlang.ir.expr import TRUE, Binary, Buffer, Expr, Int, Load, Op, Ramp, 
 from tensorlang.ir.linear import Linear
 from tensorlang.ir.node import IRNode
 from tensorlang.ir.stmt import Allocate, Assert, For, If, Let, LoopKind, Stmt, Store, block, statements_of
-from tensorlang.ir.traverse import replace_nodes, rewrite, substitute, walk
+from tensorlang.ir.traverse import replace_nodes, rewrite, substitute
+from tensorlang.lowering.statements import loads_of
 from tensorlang.target import Target
 
 _REGROUPED = (Op.ADD, Op.MUL, Op.MIN, Op.MAX, Op.AND, Op.OR, Op.XOR)
@@ -35,8 +36,7 @@ def shorten_chains(body: Stmt, target: Target) -> Stmt:
 
 
 def _loads(root: IRNode, buffer: Buffer) -> list[Load]:
-    nodes = walk(root, enter=lambda node: node.reads_memory)
-    return [node for node in nodes if isinstance(node, Load) and node.buffer is buffer]
+    return [load for load in loads_of(root) if load.buffer is buffer]
 
 
 def _previous(loop: For, store: Store) -> Load | None:

@@ -18,9 +18,10 @@ from tensorlang.ir.expr import FALSE, TRUE, Buffer, Call, Expr, Int, Load, Ramp,
 from tensorlang.ir.linear import Linear, normal_form
 from tensorlang.ir.node import IRNode
 from tensorlang.ir.stmt import Block, If, Let, Stmt, Store, block, statements_of
-from tensorlang.ir.traverse import rewrite, walk
+from tensorlang.ir.traverse import rewrite
 from tensorlang.lowering.forwarding import are_apart, forward_stores
 from tensorlang.lowering.gathers import version_gathers
+from tensorlang.lowering.statements import loads_of
 from tensorlang.target import Target
 
 Access = TypeVar("Access", Load, Store)
@@ -58,8 +59,7 @@ def _versioned(run: list[Stmt], target: Target) -> list[Stmt]:
 
 
 def _accesses(run: list[Stmt]) -> tuple[list[Load], list[Store]]:
-    loads = [node for node in walk(*run, enter=lambda node: node.reads_memory) if isinstance(node, Load)]
-    return loads, [each for each in run if isinstance(each, Store)]
+    return loads_of(*run), [each for each in run if isinstance(each, Store)]
 
 
 def _straight_line(run: list[Stmt]) -> list[Stmt]:

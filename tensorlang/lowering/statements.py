@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 
 from tensorlang.arith.simplify import Simplifier
 from tensorlang.ir import make
+from tensorlang.ir.expr import Load
 from tensorlang.ir.node import IRNode
 from tensorlang.ir.stmt import NOTHING, Block, For, If, Stmt, block
 from tensorlang.ir.traverse import walk
@@ -38,6 +39,10 @@ def map_operands(statement: Stmt, change: Callable[[IRNode], IRNode]) -> Stmt:
 
 def statements_in(body: Stmt) -> Iterator[Stmt]:
     return (node for node in walk(body, enter=lambda node: isinstance(node, Stmt)) if isinstance(node, Stmt))
+
+
+def loads_of(*roots: IRNode) -> list[Load]:
+    return [node for node in walk(*roots, enter=lambda node: node.reads_memory) if isinstance(node, Load)]
 
 
 def unrolled_size(body: Stmt) -> int:
