@@ -15,6 +15,7 @@ from tensorlang.ir.printer import show_shape
 from tensorlang.ops.indexing import select
 from tensorlang.ops.sizes import is_one
 from tensorlang.tracing.functionalization import ArrayRef
+from tensorlang.tracing.known import as_parameter
 from tensorlang.tracing.operands import by_assignment, converted, without_leading_ones
 from tensorlang.tracing.refusals import refusal, unsupported
 from tensorlang.tracing.resolution import same_shape
@@ -32,6 +33,10 @@ def _entries(key: Any) -> tuple[Any, ...]:
 def _is_array(entry: Any) -> bool:
     """With one in a subscript, even of rank 0, NumPy copies what it selects."""
     return isinstance(entry, np.ndarray | TracedArray | list | tuple)
+
+
+def _rank(value: Any) -> int:
+    return 1 + max(map(_rank, value), default=0) if isinstance(value, list | tuple) else np.ndim(value)
 
 
 class TracedArray(Tracer):
@@ -75,7 +80,7 @@ class TracedArray(Tracer):
         return bool((self == element).any())
 
     def __getitem__(self, key: Any) -> Any:
-        result = select(self, key)
+        result = select(self, as_parameter(key))
         if self._is_element(result, key):
             return self.graph.scalar_or_array(result)
         if any(map(_is_array, _entries(key))):
@@ -88,7 +93,7 @@ class TracedArray(Tracer):
     def __setitem__(self, key: Any, value: Any) -> None:
         self.ref.check_writable()
         first, *others = _entries(key) or (None,)
-        if getattr(first, "dtype", None) == np.bool_ and not others and np.ndim(value) == 0:
+        if getattr(first, "dtype", None) == np.bool_ and not others and _rank(value) == 0:
             return self._fill_through(first, value)
         if any(_is_array(entry) and np.ndim(entry) for entry in _entries(key)):
             raise unsupported(
@@ -100,11 +105,11 @@ class TracedArray(Tracer):
             and value._subscript is key is not None
         ):
             return None  # as `x[key] += y` ends
-        target = self.shared(select(self, key))
-        if self._is_element(target, key) and np.ndim(value):
+        target = self.shared(select(self, as_parameter(key)))
+        if self._is_element(target, key) and _rank(value):
             raise DefinitionError(f"cannot store the shape {show_shape(np.shape(value))} in one element.")
-        if isinstance(value, list | tuple) and np.ndim(value) > target.ndim:
-            raise DefinitionError(f"cannot store lists {np.ndim(value)} deep in {show_shape(target.shape)}.")
+        if isinstance(value, list | tuple) and _rank(value) > target.ndim:
+            raise DefinitionError(f"cannot store lists {_rank(value)} deep in {show_shape(target.shape)}.")
         is_copied = any(map(_is_array, _entries(key))) and not self._is_element(target, key)
         return target._assign(
             converted(self.graph, value, self.dtype, np.array if is_copied else by_assignment)

@@ -21,7 +21,9 @@ from tensorlang.lang.expression import Expr
 from tensorlang.lang.pad import pairs
 from tensorlang.ops.sizes import as_axes, as_axis, as_integer, entries, is_one, product, size
 from tensorlang.tracing.functionalization import einsum_view
+from tensorlang.tracing.known import as_parameter, is_known, known
 from tensorlang.tracing.operands import (
+    adopted,
     as_operand,
     as_traced,
     as_type,
@@ -29,28 +31,46 @@ from tensorlang.tracing.operands import (
     by_filling,
     converted,
     has_numpy_type,
+    holds_array_tracer,
     is_weak,
     on_samples,
     sample,
     without_leading_ones,
 )
+from tensorlang.tracing.pytree import parts, tree_map
 from tensorlang.tracing.refusals import asking_numpy, unsupported
 from tensorlang.tracing.resolution import same_shape, stored
 
 Array = Any  # a traced value, or an array or a number that meets one
 _FUNCTIONS: dict[Any, Callable[..., Any]] = {}
+_ARRAY_PARAMETERS = {"a", "A", "b", "m", "x", "y", "array", "ary", "condition", "indices", "val"}
+_STATIC_PARAMETERS = {
+    *("axis", "axes", "axis1", "axis2", "source", "destination", "shape", "shift", "reps", "repeats"),
+    *("indices_or_sections", "pad_width", "constant_values", "ddof", "decimals", "ord", "n", "k"),
+}
 
 
 def call(function: Callable[..., Any], given: Sequence[Any], named: dict[str, Any]) -> Any:
-    name = f"{function.__module__.replace('numpy', 'np')}.{function.__name__}"
-    if function not in _FUNCTIONS:
-        raise unsupported(name)
+    name = f"{str(function.__module__).replace('numpy', 'np')}.{function.__name__}"
     named = {key: value for key, value in named.items() if key != "out" or value is not None}
+    tracers = [x for x in parts([given, named]) if isinstance(x, GraphValue)]
     try:
-        inspect.signature(_FUNCTIONS[function]).bind(*given, **named)
-    except TypeError as error:
-        raise unsupported(f"this call of {name} ({error})") from None
-    return _FUNCTIONS[function](*given, **named)
+        bound = inspect.signature(_FUNCTIONS[function]).bind(*given, **named)
+    except (KeyError, TypeError) as error:
+        if all(map(is_known, tracers)):
+            given, named = tree_map((list(given), named), lambda x, _: known(x))
+            return adopted(tracers[0].graph, function(*given, **named), [])
+        raise unsupported(name if function not in _FUNCTIONS else f"this call of {name} ({error})") from None
+    for parameter, value in bound.arguments.items():
+        if parameter in _ARRAY_PARAMETERS:
+            bound.arguments[parameter] = stacked_if_listed(tracers[0].graph, value)
+        elif parameter in _STATIC_PARAMETERS:
+            bound.arguments[parameter] = as_parameter(value)
+    return _FUNCTIONS[function](*bound.args, **bound.kwargs)
+
+
+def stacked_if_listed(trace: Any, x: Any) -> Any:
+    return as_traced(trace, x) if isinstance(x, list | tuple) and holds_array_tracer(x) else x
 
 
 def _implements(*functions: Callable[..., Any]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -62,7 +82,7 @@ def _implements(*functions: Callable[..., Any]) -> Callable[[Callable[..., Any]]
 
 
 def _trace_of(given: Sequence[Any]) -> Any:
-    found = next((each.graph for each in given if isinstance(each, GraphValue)), None)
+    found = next((each.graph for each in parts(given) if isinstance(each, GraphValue)), None)
     if found is None:
         raise unsupported("a traced value in this place of the call")
     return found
@@ -337,13 +357,13 @@ def _flip(m: Array, axis: Any = None) -> Array:
 @_implements(np.concatenate)
 def _concatenate(arrays: Sequence[Array], /, axis: int | None = 0) -> Array:
     given = list(arrays)
-    parts = _arrays(given)
+    pieces = _arrays(given)
     if axis is None and any(map(is_weak, given)):  # only here does a Python scalar stay weak
         dtype = on_samples(
-            np.result_type, *(a if is_weak(a) else b for a, b in zip(given, parts, strict=True))
+            np.result_type, *(a if is_weak(a) else b for a, b in zip(given, pieces, strict=True))
         )
-        parts = [as_type(x, dtype) for x in parts]
-    return ops.concatenate([x.reshape(x.size) for x in parts] if axis is None else parts, axis or 0)
+        pieces = [as_type(x, dtype) for x in pieces]
+    return ops.concatenate([x.reshape(x.size) for x in pieces] if axis is None else pieces, axis or 0)
 
 
 @_implements(np.stack)
@@ -357,8 +377,8 @@ def _at_least(rank: int, arrays: Sequence[Array]) -> list[Array]:
 
 @_implements(np.hstack)
 def _hstack(tup: Sequence[Array]) -> Array:
-    parts = _at_least(1, tup)
-    return ops.concatenate(parts, min(parts[0].ndim - 1, 1))
+    pieces = _at_least(1, tup)
+    return ops.concatenate(pieces, min(pieces[0].ndim - 1, 1))
 
 
 @_implements(np.split)

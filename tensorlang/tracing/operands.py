@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,10 +10,12 @@ import numpy as np
 from tensorlang import ops
 from tensorlang.errors import DefinitionError
 from tensorlang.graph.value import GraphValue
+from tensorlang.ir.printer import show_shape
 from tensorlang.lang.expression import Expr
 from tensorlang.lang.quantized import QuantizedArray
 from tensorlang.lang.tensor import Constant
 from tensorlang.ops.sizes import is_one
+from tensorlang.tracing.pytree import parts, tree_map
 from tensorlang.tracing.refusals import asking_numpy, check_array, refusal
 
 COMPARISONS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
@@ -32,12 +34,55 @@ def has_numpy_type(operand: Any) -> bool:
     return not isinstance(operand, GraphValue | np.generic) or operand.dtype.kind in tuple("biuf")
 
 
+def is_numeric(dtype: Any) -> bool:
+    """Whether it is one of NumPy's types that kernels have."""
+    with asking_numpy():
+        dtype = np.dtype(dtype)
+    return bool(dtype.isnative and dtype.kind in "biuf" and dtype.char not in "gG")
+
+
+def holds_tracer(x: Any) -> bool:
+    """Whether it is a traced value or a Dim, or a nesting with one in it."""
+    return any(isinstance(part, GraphValue | Expr | Constant) for part in parts([x]))
+
+
+def holds_array_tracer(x: Any) -> bool:
+    return any(isinstance(part, GraphValue) for part in parts([x]))
+
+
+def adopted(trace: Any, result: Any, given: Sequence[Any]) -> Any:
+    """What NumPy has returned, with a traced array for each new one, so that it can take traced values."""
+
+    def adopt(x: Any, _: str) -> Any:
+        if type(x) is not np.ndarray or not x.ndim or not is_numeric(x.dtype) or not x.flags.writeable:
+            return x
+        if any(isinstance(each, np.ndarray) and np.may_share_memory(x, each) for each in given):
+            return x
+        return trace.array(trace.constant(x), is_contiguous=x.flags.c_contiguous)
+
+    return tree_map(result, adopt) if isinstance(result, np.ndarray | tuple) else result
+
+
+def stacked(trace: Any, items: Sequence[Any], dtype: Any = None) -> Any:
+    """As `np.array` of lists that hold traced values."""
+    rows = [as_traced(trace, x) if dtype is None else converted(trace, x, dtype, _as_item) for x in items]
+    for row in rows:
+        if row.ndim != rows[0].ndim or not all(a == b for a, b in zip(row.shape, rows[0].shape, strict=True)):
+            raise DefinitionError(
+                f"one array cannot hold the shapes {show_shape(rows[0].shape)} and {show_shape(row.shape)}."
+            )
+    common = np.result_type(*{row.dtype for row in rows})
+    return ops.concatenate([ops.reshape(as_type(row, common), [1, *row.shape]) for row in rows])
+
+
 def as_operand(trace: Any, x: Any) -> Any:
     """A traced value, a size, or a scalar of Python or NumPy."""
     if isinstance(x, GraphValue | Expr) or is_weak(x):
         return x
     if isinstance(x, np.ndarray | QuantizedArray | Constant):
         return trace.constant(x)
+    if isinstance(x, list | tuple) and holds_tracer(x):
+        return stacked(trace, x)
     array = plain_array(x)
     return trace.constant(array) if array.ndim or array.dtype.kind not in "biuf" else array[()]
 
@@ -54,6 +99,8 @@ def as_traced(trace: Any, x: Any) -> Any:
     """A traced value that is not weak, as `np.asarray` would make one."""
     if isinstance(x, GraphValue):
         return ops.astype(x, x.dtype) if is_weak(x) else x
+    if isinstance(x, list | tuple) and holds_tracer(x):
+        return stacked(trace, x)
     return trace.constant(
         x if isinstance(x, np.ndarray | QuantizedArray | Expr | Constant) else plain_array(x)
     )
@@ -90,6 +137,10 @@ def by_assignment(value: Any, dtype: Any) -> Any:
     return array
 
 
+def _as_item(value: Any, dtype: Any) -> Any:
+    return np.array([value], dtype)[0, ...]
+
+
 def by_filling(value: Any, dtype: Any) -> Any:
     return np.full(np.shape(value), value, dtype)
 
@@ -98,6 +149,8 @@ def converted(trace: Any, x: Any, dtype: Any, conversion: Conversion = np.array)
     """A traced value of that dtype. NumPy wraps some numbers that do not fit it, and refuses others."""
     if not isinstance(dtype, np.dtype) or isinstance(x, np.ndarray | QuantizedArray | Constant):
         return as_type(as_traced(trace, x), dtype)
+    if isinstance(x, list | tuple) and holds_tracer(x):
+        return stacked(trace, x, dtype)
     if not isinstance(x, GraphValue | Expr):
         plain_array(x)
         with asking_numpy():

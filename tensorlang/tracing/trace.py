@@ -33,6 +33,7 @@ from tensorlang.reference.sizes import size_at
 from tensorlang.tracing import resolution
 from tensorlang.tracing.array import TracedArray
 from tensorlang.tracing.functionalization import ArrayRef, Certainty
+from tensorlang.tracing.known import KnownValues, as_parameter
 from tensorlang.tracing.operands import COMPARISONS, as_traced
 from tensorlang.tracing.refusals import check_array, refusals_kept, unsupported, users_line
 from tensorlang.tracing.tracer import TracedScalar, Tracer
@@ -51,6 +52,7 @@ class Trace(Graph):
         super().__init__()
         self.example = example
         self.writes = 0
+        self.known = KnownValues()
         self.is_open = True
         self.keeps_axis_order = True  # so far, so NumPy's results are row-major if the arguments are
         self.needs_row_major = ""  # the first line that relies on that
@@ -161,6 +163,7 @@ class Trace(Graph):
                 "this value escaped from a jitted function. Return it instead of storing it."
             )
         operands = [self._fixed(x) if isinstance(x, Constant) else x for x in operands]
+        attributes = {name: as_parameter(value) for name, value in attributes.items()}
         if operator.kind is Kind.ELEMENTWISE and operator.name not in ("divide", *COMPARISONS):
             operands = self._sizes_as_python_integers(operands)
         if operator.kind is not Kind.ELEMENTWISE:

@@ -24,6 +24,8 @@ from tensorlang.tracing.epilogue import Epilogue
 from tensorlang.tracing.pytree import flatten, is_static, parts, tree_map
 from tensorlang.tracing.refusals import users_line
 from tensorlang.tracing.results import ArgumentRef, Output, Results, as_it_is
+from tensorlang.tracing.stand_ins import for_frames_of
+from tensorlang.tracing.state.call_patch import CallPatch
 from tensorlang.tracing.state.clone import Cloner
 from tensorlang.tracing.state.escapes import EscapedTracers
 from tensorlang.tracing.state.kinds import is_native, is_transparent
@@ -114,7 +116,7 @@ class TracedCall:
         self._output_positions: set[int] = set()
         try:
             with self.trace.running():
-                with self.reads.watching():
+                with self.reads.watching(CallPatch(for_frames_of(call.function))):
                     returned = function(*arguments[:-1], **arguments[-1])
                 written = {n: part for n, part in enumerate(before) if _contents(part) != contents[n]}
                 results = self._results(returned, before, written, retrace)

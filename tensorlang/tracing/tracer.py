@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import enum
+import math
+import operator
 import sys
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
@@ -17,6 +19,7 @@ from tensorlang.lang.expression import Expr
 from tensorlang.lang.quantized import QuantizedArray
 from tensorlang.ops.operator import Operator
 from tensorlang.tracing import functions
+from tensorlang.tracing.known import is_known, known
 from tensorlang.tracing.operands import as_traced, is_weak, on_samples, sample
 from tensorlang.tracing.refusals import refusal, unsupported, users_line
 from tensorlang.tracing.ufuncs import implementation
@@ -31,6 +34,13 @@ def _is_asked_by_us() -> bool:
 
 def _method(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda *given, **named: functions.call(function, given, named)
+
+
+def _if_known(convert: Callable[..., Any]) -> Callable[..., Any]:
+    def method(self: Tracer, *given: Any, **named: Any) -> Any:
+        return convert(known(self), *given, **named) if is_known(self) else self._refuse_conversion()
+
+    return method
 
 
 def _operator(ufunc: np.ufunc, reflected: bool = False) -> Callable[..., Any]:
@@ -106,6 +116,8 @@ class Tracer(GraphValue):
         kind = self.python_type
         if name == "__class__":
             return kind
+        if name in ("__array_struct__", "__array_interface__") and is_known(self):
+            raise AttributeError(name)  # so NumPy goes on to `__array__`
         if name == "__array_struct__":  # the first thing that NumPy asks of what it converts
             self._refuse_conversion()
         example = sample(self)
@@ -118,6 +130,8 @@ class Tracer(GraphValue):
             return getattr(example, name)
         if hasattr(type(self), name):
             return object.__getattribute__(self, name)
+        if is_known(self):
+            return getattr(known(self), name)
 
         def refuse(*_: object, **__: object) -> NoReturn:
             raise unsupported(f"the {'scalar' if self.is_scalar else 'array'} attribute .{name}")
@@ -128,14 +142,21 @@ class Tracer(GraphValue):
         raise unsupported(f"setting .{name} of {'a scalar' if self.is_scalar else 'an array'}")
 
     def __repr__(self) -> str:
-        if not _is_asked_by_us():
-            self.graph.printed_at = self.graph.printed_at or users_line()
+        return super().__repr__() if _is_asked_by_us() else self._text(repr)
+
+    def _text(self, spell: Callable[[Any], str]) -> str:
+        if is_known(self):
+            return spell(known(self))
+        self.graph.printed_at = self.graph.printed_at or users_line()
         return super().__repr__()
 
+    def __str__(self) -> str:
+        return super().__repr__() if _is_asked_by_us() else self._text(str)
+
     def __format__(self, specification: str) -> str:
-        if not _is_asked_by_us():
-            self.graph.printed_at = self.graph.printed_at or users_line()
-        return self._refuse_conversion() if specification else super().__repr__()
+        if specification and not is_known(self):
+            self._refuse_conversion()
+        return super().__repr__() if _is_asked_by_us() else self._text(lambda x: format(x, specification))
 
     def __dir__(self) -> list[str]:
         return dir(self.python_type)
@@ -238,6 +259,8 @@ class Tracer(GraphValue):
         return self.graph.array(self.ravel(order))
 
     def __bool__(self) -> bool:
+        if is_known(self):
+            return bool(known(self))
         try:
             return super().__bool__()
         except DefinitionError as error:
@@ -249,8 +272,11 @@ class Tracer(GraphValue):
         except DefinitionError as error:
             raise refusal(str(error)) from None
 
-    __array__ = __index__ = __int__ = __float__ = __complex__ = item = tolist = _refuse_conversion
-    __round__ = __trunc__ = __reduce_ex__ = _refuse_conversion
+    __array__, __index__, __int__ = _if_known(np.asarray), _if_known(operator.index), _if_known(int)
+    __float__, __complex__ = _if_known(float), _if_known(complex)
+    __round__, __trunc__ = _if_known(round), _if_known(math.trunc)
+    item, tolist = _if_known(lambda x, *at: x.item(*at)), _if_known(lambda x: x.tolist())
+    __reduce_ex__ = _refuse_conversion
 
 
 class TracedScalar(Tracer):
@@ -258,7 +284,7 @@ class TracedScalar(Tracer):
 
     is_scalar = True
     __len__ = __iter__ = None  # type: ignore[assignment]
-    __hash__ = Tracer._refuse_conversion
+    __hash__ = _if_known(hash)
 
     def __getitem__(self, key: Any) -> Any:
         if is_weak(self):

@@ -68,6 +68,11 @@ def is_pure_module(name: str | None) -> bool:
     return str(name).partition(".")[0] in _PURE_PACKAGES and not str(name).startswith("numpy.random")
 
 
+def is_array_library(module: str | None) -> bool:
+    """Whether its functions take arrays, and answer from them alone."""
+    return str(module).partition(".")[0] == "numpy" and is_pure_module(module)
+
+
 def is_native(kind: type) -> bool:
     has_own_layout = isinstance(vars(kind).get("__new__"), types.BuiltinFunctionType)
     return has_own_layout or kind.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) != _HEAP_TYPE

@@ -26,7 +26,7 @@ from tensorlang.errors import TensorlangError
 from tensorlang.lang.quantized import stored_array
 from tensorlang.tracing.state import kinds
 from tensorlang.tracing.state.bytecode import ATTRIBUTE, REFLECTION, WHOLE, NameUse, Scope, names_by_line
-from tensorlang.tracing.state.type_calls import TypeCallPatch, calls_of_type
+from tensorlang.tracing.state.call_patch import CallPatch, lock
 
 MISSING = object()
 _MOST_NAMED = 16  # numbers in one container; more are compared all at once
@@ -104,7 +104,7 @@ class ReadSet:
         self._lines: set[tuple[types.CodeType, int, int]] = set()
         self._is_reflective = False
         self._read_whole: set[Capture] = set()
-        self._type_patch = TypeCallPatch()
+        self._patch: CallPatch
         self._place = ""
         self._pending: collections.deque[Callable[[], object]] = collections.deque()
         for each in (function, *classes):
@@ -112,14 +112,15 @@ class ReadSet:
         self._settle()
 
     @contextlib.contextmanager
-    def watching(self) -> Iterator[None]:
+    def watching(self, patch: CallPatch) -> Iterator[None]:
+        self._patch = patch
         previous, hook = sys.gettrace(), self._on_call
         sys._getframe().f_trace_opcodes = True  # Python 3.12 reports none unless some frame has asked by now
         sys.settrace(hook)
         try:
             yield
         finally:
-            self._type_patch.remove()
+            patch.remove()
             if sys.gettrace() is hook:
                 sys.settrace(previous)
             else:
@@ -156,13 +157,13 @@ class ReadSet:
             self._settle()
             if set(code.co_freevars) - {"__class__"} and not (code in self._functions or code in self._inner):
                 self._note(f"calls {code.co_name}, whose closure cannot be found")
-        if calls_of_type(code):
-            frame.f_trace, frame.f_trace_opcodes = self._on_line, True
+        frame.f_trace, frame.f_trace_opcodes = self._on_line, True
         return self._on_line
 
     def _on_line(self, frame: types.FrameType, event: str, argument: Any) -> Any:
+        self._patch.remove()
         if event == "opcode":
-            self._type_patch.before_instruction(frame)
+            self._patch.before_instruction(frame)
         elif event == "exception":
             if isinstance(argument[1], AttributeError):  # which tells that something is absent
                 self._reflect()
@@ -174,9 +175,10 @@ class ReadSet:
             if not _is_standard(frame):
                 self._place = f" at {os.path.basename(frame.f_code.co_filename)}, line {frame.f_lineno}"
             uses = names_by_line(frame.f_code)
-            for use in (*uses.get(frame.f_lineno, ()), *uses.get(None, ())):
-                self._follow(use, frame)
-            self._settle()
+            with lock:
+                for use in (*uses.get(frame.f_lineno, ()), *uses.get(None, ())):
+                    self._follow(use, frame)
+                self._settle()
         return self._on_line
 
     def _follow(self, use: NameUse, frame: types.FrameType) -> None:
