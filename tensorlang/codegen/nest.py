@@ -6,7 +6,6 @@ import functools
 from collections.abc import Sequence
 
 from tensorlang.codegen.abi import ObjectCode
-from tensorlang.codegen.compiler import compile_object
 from tensorlang.codegen.expressions import Name
 from tensorlang.codegen.statements import REPORT, Frame, ModuleState
 from tensorlang.codegen.writer import ModuleWriter, Value
@@ -16,10 +15,10 @@ from tensorlang.ir.stmt import Stmt
 from tensorlang.target import CACHE_LINE, Target
 
 
-def compile_nest(
+def write_nest(
     symbol: str, parameters: Sequence[Name], body: Stmt, aliased: Sequence[Buffer], target: Target
 ) -> ObjectCode:
-    """`body` has been through every pass. The tables that those brought in become part of the module."""
+    """Its text, with no code yet. `body` has been through every pass, whose tables join the module."""
     shared = ModuleState(ModuleWriter(target, symbol), [body], aliased)
     given = {
         name: Value(f"%buffer{n}", "ptr") if isinstance(name, Buffer) else Value(f"%size{n}", "i64")
@@ -36,5 +35,4 @@ def compile_nest(
     frame = Frame(shared, look_up)
     frame.statement(body)
     frame.define(symbol, "i32", [REPORT, *(shared.parameter(*each) for each in given.items())], "noinline")
-    text = shared.module.text()
-    return ObjectCode(symbol, text, compile_object(text, target), tuple(shared.messages), shared.stack_bytes)
+    return ObjectCode(symbol, shared.module.text(), b"", tuple(shared.messages), shared.stack_bytes)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import gc
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import cast
@@ -10,6 +12,7 @@ from typing import cast
 from tensorlang.auto.hints import usual_bytes, usual_sizes
 from tensorlang.auto.regions import join_regions
 from tensorlang.codegen import abi
+from tensorlang.codegen.background import Background
 from tensorlang.codegen.driver import Workspace, compile_driver
 from tensorlang.compiler.nests import Nests
 from tensorlang.compiler.regions import lower_regions
@@ -31,6 +34,8 @@ from tensorlang.schedule.safety import shape_preconditions
 from tensorlang.schedule.schedule import Schedule
 from tensorlang.target import CACHE_LINE, Target
 
+_YOUNG_OBJECTS = 200_000
+
 Instrument = Callable[[int, Sequence[Stmt]], Sequence[Stmt]]  # adds to the calls of the region of that number
 
 
@@ -42,8 +47,9 @@ def link(
     instrument: Instrument = lambda number, calls: calls,
 ) -> Compiled:
     """`arrays` hold the constants. `schedule` is that of a program's one region, if it is at hand."""
-    program, nests = join_regions(program, target), Nests(target)
-    function = _driver(program, list(lower_regions(program, nests, schedule)), instrument)
+    with _collecting_seldom(), Background() as llvm:
+        program, nests = join_regions(program, target), Nests(target, llvm)
+        function = _driver(program, list(lower_regions(program, nests, schedule)), instrument)
     arguments = [*function.inputs, *function.outputs]
     usual = usual_sizes(function.sizes, [*arguments, *_scratch(function.body)], dict(program.sizes))
     spare_stack = STACK_BYTES - max((each.stack_bytes for each in nests.code.values()), default=0)
@@ -76,6 +82,20 @@ def link(
         outputs_by_position=program.outputs_by_position,
         layouts=program.layouts,
     )
+
+
+@contextlib.contextmanager
+def _collecting_seldom() -> Iterator[None]:
+    """A build makes many objects and few cycles, and looking for those would take a tenth of its time."""
+    usual = gc.get_threshold()
+    if not 0 < usual[0] < _YOUNG_OBJECTS:  # the user, or another build, has seen to it
+        yield
+        return
+    try:
+        gc.set_threshold(_YOUNG_OBJECTS)
+        yield
+    finally:
+        gc.set_threshold(*usual)
 
 
 def _driver(program: Program, parts: Sequence[Function], instrument: Instrument) -> Function:

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 import hashlib
+from typing import cast
 
 from tensorlang.arith.facts import Facts
 from tensorlang.arith.simplify import Simplifier
 from tensorlang.codegen.abi import ObjectCode
-from tensorlang.codegen.nest import compile_nest
+from tensorlang.codegen.background import Background
+from tensorlang.codegen.compiler import compile_object
+from tensorlang.codegen.nest import write_nest
 from tensorlang.ir import plain
 from tensorlang.ir.expr import Buffer, Failure
 from tensorlang.ir.stmt import Allocate, For, Function, Invoke, Stmt, block
@@ -17,15 +20,15 @@ from tensorlang.lowering.checks import raise_certain_failure
 from tensorlang.lowering.outline import Outlined, outline, root_nests
 from tensorlang.lowering.pipeline import PASSES, with_setup
 from tensorlang.lowering.statements import statements_in
-from tensorlang.runtime.cache import cached
+from tensorlang.runtime.cache import keep, recall
 from tensorlang.target import Target
 
 
 class Nests:
-    """The distinct loop nests of one build."""
+    """The distinct loop nests of one build. Each has its machine code once `llvm` has finished."""
 
-    def __init__(self, target: Target) -> None:
-        self.target = target
+    def __init__(self, target: Target, llvm: Background) -> None:
+        self.target, self.llvm = target, llvm
         self.code: dict[str, ObjectCode] = {}  # by symbol
 
     def invoked_by(self, function: Function) -> Function:
@@ -49,21 +52,30 @@ class Nests:
         )
 
     def _invoke(self, nest: Stmt, function: Function, is_finished: bool) -> Invoke:
+        self.llvm.start()
         outlined, site = outline(nest, function, is_finished)
         text = plain.dump(outlined).text
         symbol = f"nest_{hashlib.sha256(text.encode()).hexdigest()[:24]}"
         if symbol not in self.code:
-            self.code[symbol] = cached(text, self.target, lambda: self._compile(symbol, outlined))
+            found = cast(ObjectCode | None, recall(text, self.target))
+            self.code[symbol] = found or self._write(symbol, outlined)
+            if not found:
+                self.llvm.add(lambda: self._compile(symbol, text))
         failures = (
             Failure(message.error, tuple(map(site.spelled_out, message.text)), ())
             for message in self.code[symbol].messages
         )
         return Invoke(symbol, site.buffers, site.sizes, tuple(failures))
 
-    def _compile(self, symbol: str, nest: Outlined) -> ObjectCode:
+    def _compile(self, symbol: str, description: str) -> None:
+        written = self.code[symbol]
+        self.code[symbol] = dataclasses.replace(written, code=compile_object(written.llvm_ir, self.target))
+        keep(description, self.target, self.code[symbol])
+
+    def _write(self, symbol: str, nest: Outlined) -> ObjectCode:
         body = nest.body
         if not nest.is_finished:
             known = Simplifier(Facts.about([Buffer("extents", BOOL, nest.extents)]))
             for run in PASSES.values():
                 body = run(body, known, self.target)
-        return compile_nest(symbol, (*nest.buffers, *nest.sizes), body, nest.aliased, self.target)
+        return write_nest(symbol, (*nest.buffers, *nest.sizes), body, nest.aliased, self.target)

@@ -33,6 +33,7 @@ def lower_regions(program: Program, nests: Nests, schedule: Schedule | None) -> 
         return nests.invoked_by(lower_recipe(recipe, nests.target, schedule))
 
     for region in _with_progress(program.regions):
+        nests.llvm.start()
         layouts = program.layouts_in(region)
         if not region.recipe.name:
             yield _placed(compiled(region.recipe, layouts), region, {})

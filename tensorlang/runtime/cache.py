@@ -43,19 +43,29 @@ _unchecked: dict[Path, float] = {}  # the bytes written to each folder since it 
 
 def cached(description: str, target: Target, make: Callable[[], Made]) -> Made:
     """What `make` returns, which must be storable, hold no array, and follow from the other arguments."""
-    if not _is_on():
-        return make()
-    parts = (sources.DIGEST, llvmlite.__version__, _describe(target), description)
-    key = hashlib.sha256("\n".join(parts).encode()).hexdigest()
-    if body := _memory.pop(key, None) or read_entry(key):
+    if (made := recall(description, target)) is None:
+        keep(description, target, made := make())
+    return cast(Made, made)
+
+
+def recall(description: str, target: Target) -> object | None:
+    if _is_on() and (body := _memory.pop(key := _key(description, target), None) or read_entry(key)):
         _remember(key, body)
-        return cast(Made, plain.load(zlib.decompress(body).decode()))
-    made = make()
-    body = zlib.compress(plain.dump(made).text.encode(), 1)
-    _remember(key, body)
-    if sources.are_unchanged():
-        write_entry(key, body)
-    return made
+        return plain.load(zlib.decompress(body).decode())
+    return None
+
+
+def keep(description: str, target: Target, made: object) -> None:
+    if _is_on():
+        key, body = _key(description, target), zlib.compress(plain.dump(made).text.encode(), 1)
+        _remember(key, body)
+        if sources.are_unchanged():
+            write_entry(key, body)
+
+
+def _key(description: str, target: Target) -> str:
+    parts = (sources.DIGEST, llvmlite.__version__, _describe(target), description)
+    return hashlib.sha256("\n".join(parts).encode()).hexdigest()
 
 
 def _is_on() -> bool:

@@ -6,7 +6,7 @@ import mmap
 import numpy as np
 import pytest
 
-from tensorlang.codegen.nest import compile_nest
+from tensorlang.codegen.nest import write_nest
 from tensorlang.compiler.compile import load_function
 from tensorlang.errors import ArgumentError
 from tensorlang.ir import make
@@ -108,4 +108,4 @@ def kernel(lowered, target=None):
 def llvm_ir(lowered, target):
     """Of the whole body as one nest, for any target."""
     parameters = (*lowered.inputs, *lowered.outputs, *lowered.sizes)
-    return compile_nest("nest", parameters, lowered.body, (), target).llvm_ir
+    return write_nest("nest", parameters, lowered.body, (), target).llvm_ir

@@ -21,9 +21,8 @@ import numpy as np
 import tensorlang as tl
 from tensorlang.auto.scheduler import choose_steps
 from tensorlang.auto.setting import Choices
-from tensorlang.codegen import nest
 from tensorlang.codegen.compiler import compile_object
-from tensorlang.compiler import layouts
+from tensorlang.compiler import layouts, nests
 from tensorlang.compiler.compile import load_function
 from tensorlang.ir import make
 from tensorlang.ir.expr import Checked, Failure, Load, Var
@@ -141,7 +140,7 @@ def _compile(function, case):
     poisoned = {part: _expanding(getattr(function, part), _with_poison) for part in ("setup", "body")}
     # Without LLVM's optimizer, every access and check stays, and the compile takes far less time.
     _avoid_fast_selection()
-    with mock.patch.object(nest, "compile_object", functools.partial(compile_object, optimize=False)):
+    with mock.patch.object(nests, "compile_object", functools.partial(compile_object, optimize=False)):
         return load_function(dataclasses.replace(function, **poisoned), target)
 
 

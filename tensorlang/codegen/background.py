@@ -1,0 +1,62 @@
+"""Run LLVM on a second thread, while Python prepares the next loop nest."""
+
+from __future__ import annotations
+
+import collections
+import threading
+from collections.abc import Callable
+from types import TracebackType
+from typing import Self
+
+
+class Background:
+    """Jobs run in order. Leaving its block waits for them all, and raises what the first to fail raised.
+
+    It is no ThreadPoolExecutor, which takes no work once the main thread has returned.
+    """
+
+    def __init__(self) -> None:
+        self._waiting: collections.deque[Callable[[], None]] = collections.deque()
+        self._worker: threading.Thread | None = None
+        self._error: BaseException | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def add(self, job: Callable[[], None]) -> None:
+        self._waiting.append(job)
+
+    def start(self) -> None:
+        """Call it before other work, since a job that only the end of the block follows needs no thread."""
+        if self._waiting and not (self._worker and self._worker.is_alive()):
+            worker = threading.Thread(target=self._work_apart, name="tensorlang-llvm")
+            try:
+                worker.start()
+            except RuntimeError:  # the process can have no more threads
+                return
+            self._worker = worker
+
+    def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
+        try:
+            if self._worker and not error:
+                self._worker.join()
+            if self._error and not error:
+                raise self._error
+            if not error:
+                self._work()
+        finally:
+            self._waiting.clear()
+
+    def _work(self) -> None:
+        while True:
+            try:
+                job = self._waiting.popleft()
+            except IndexError:
+                return
+            job()
+
+    def _work_apart(self) -> None:
+        try:
+            self._work()
+        except BaseException as error:
+            self._error = error
