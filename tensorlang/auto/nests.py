@@ -9,6 +9,7 @@ from typing import cast
 
 import numpy as np
 
+from tensorlang.auto import machine
 from tensorlang.auto.core import Price
 from tensorlang.auto.draft import Draft, Loop
 from tensorlang.auto.groups import Candidate, Group, Member, member_of, own_region
@@ -22,6 +23,7 @@ from tensorlang.auto.sweeps import factor_earlier_steps, share_steps
 from tensorlang.auto.tiles import ranked_tiles
 from tensorlang.auto.traffic import Passes, copying, depths, pass_costs, streams, total
 from tensorlang.ir import make
+from tensorlang.ir.expr import Expr as Expression
 from tensorlang.ir.expr import Var
 from tensorlang.ir.linear import age
 from tensorlang.lang.expression import Expr
@@ -202,12 +204,13 @@ def _shape(
             for axis in [a for a in whole.axes if counts[a] < whole.axes[a].count]:
                 draft.loops[axis] = Loop(draft.loops[axis].handle, counts[axis], False)
         ranked = ranked_tiles(summary) if summary.axes != whole.axes else member.candidate.tiles
+        others = (len(members) - 1) / 2  # whose code takes turns with its own
         usable = [
-            (cycles * steps.count[chosen], each)
+            (cycles * steps.count[chosen] * (1 + each.instructions * others / machine.DECODED), each)
             for cycles, each in ranked
             if _suits_steps(summary, each, steps, chosen)
         ]
-        price = choices.pick(("tile", _number(stage)), usable[:_RIVALS])
+        price = choices.pick(("tile", _number(stage)), sorted(usable, key=lambda pair: pair[0])[:_RIVALS])
     passes = _passes(summary, price, steps, chosen, {axis: counts[axis] for axis in summary.axes}, stage)
     shaped = shape_loops(draft, summary, price.tile, passes.depth)
     pack_operands(draft, summary, price.tile, passes, shaped, members)
@@ -252,11 +255,17 @@ def _passes(
     return summary.setting.choices.pick(("passes", _number(stage)), priced)
 
 
+def _inner_extents(placed: Placed) -> list[Expression]:
+    """All but that of a first axis which only counts whole runs of the others, as a batch does."""
+    body, tile = placed.summary.body, placed.tile
+    first = {*body.axes[:1], *(part for a in body.axes[:1] for part in placed.summary.parts.get(a, ())[:2])}
+    is_outer = len(body.axes) > 1 and tile.along and first.isdisjoint((*tile.along, *tile.unrolled))
+    return [extent for axis, extent in body.extents.items() if not (is_outer and axis in first)]
+
+
 def _specialize(stage: Stage, group: Sequence[Placed]) -> None:
     setting = group[0].summary.setting
-    sizes = {
-        var for each in group for extent in each.summary.body.extents.values() for var in extent.variables
-    }
+    sizes = {var for each in group for extent in _inner_extents(each) for var in extent.variables}
     if small := sorted(sizes & setting.small, key=age):
         condition = make.all_of(make.eq(var, setting.sizes[var]) for var in small)
         stage.specialize(Expr(Operand(condition, weak=False)))

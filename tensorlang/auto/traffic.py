@@ -146,15 +146,20 @@ def pass_costs(
     always = transposed | {buffer: axis for buffer, axis in scattered.items() if buffer in constants}
     optional = [buffer for buffer in scattered if buffer not in constants][:2]
     boxes = _boxes(summary, tile, step, task)
-    distinct = {id(box): box for box, _ in boxes}
-    found = {
-        access: {n: footprint(access, box) for n, box in distinct.items()} for access in summary.accesses
-    }
-    prints = {access: [each[id(box)] for box, _ in boxes] for access, each in found.items()}
+    prints = {access: _footprints(access, [box for box, _ in boxes]) for access in summary.accesses}
     for count in range(len(optional) + 1):
         for chosen in itertools.combinations(optional, count):
             panels = always | {buffer: scattered[buffer] for buffer in chosen}
             yield panels, _cost(summary, priced, steps, boxes, prints, panels)
+
+
+def _footprints(access: Access, boxes: list[Box]) -> list[Footprint]:
+    """A box differs from the one before in few axes, and those may not move the access."""
+    found = [footprint(access, boxes[0])]
+    for inner, outer in itertools.pairwise(boxes):
+        is_same = all(inner.get(axis) is outer.get(axis) for axis in access.axes)
+        found.append(found[-1] if is_same else footprint(access, outer))
+    return found
 
 
 def _scattered(summary: Summary, tile: Tile) -> Iterator[tuple[Buffer, Var]]:
@@ -224,7 +229,7 @@ def _cost(
         source_run = run
         if buffer in panels:
             source_run, run = sizes[-3].run, math.inf
-            sizes = [_packed(access, box) for box, _ in boxes]
+            sizes = [_packed(access, box, each) for (box, _), each in zip(boxes, sizes, strict=True)]
             if buffer in setting.constants:
                 source_run = math.inf
             else:
@@ -263,11 +268,11 @@ def copying(summary: Summary, priced: Price, access: Access, in_steps: Count) ->
     return np.minimum(in_steps * per_byte, once), once < in_steps * per_byte
 
 
-def _packed(access: Access, box: Box) -> Footprint:
+def _packed(access: Access, box: Box, unpacked: Footprint) -> Footprint:
     size: Count = access.itemsize
     for axis in access.axes:
         size = size * box.get(axis, 1)
-    size = np.minimum(size, footprint(access, box).bytes)
+    size = np.minimum(size, unpacked.bytes)
     return Footprint(size, size, size)
 
 

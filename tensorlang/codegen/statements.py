@@ -31,7 +31,7 @@ from tensorlang.target import CACHE_LINE
 REPORT = Value("%report", "ptr")
 _SLOTS = Value("%slots", "ptr")
 # In a row. LLVM's time grows faster than a function does, so each of a longer row gets a function of its own.
-_MOST_LOOPS = 32
+_MOST_LOOPS, _MOST_NESTS = 32, 8
 
 
 def scratch_text(opening: str, buffer: Buffer) -> list[str]:
@@ -53,10 +53,10 @@ class ModuleState:
         self.function_numbers = itertools.count()
         self.stack_bytes = 0
         self.stored: dict[object, frozenset[Buffer]] = {}  # the buffers that each statement writes
-        self.with_loops: set[object] = set()  # the statements that are or hold one
+        self.depths: dict[object, int] = {}  # how deeply loops are nested in each
         for node in walk(*bodies, enter=lambda node: isinstance(node, Stmt)):
-            if isinstance(node, For) or not self.with_loops.isdisjoint(node.children):
-                self.with_loops.add(node)
+            deepest = max((self.depths.get(child, 0) for child in node.children), default=0)
+            self.depths[node] = deepest + isinstance(node, For)
             inner = [self.stored[child] for child in node.children if isinstance(child, Stmt)]
             self.stored[node] = frozenset([node.buffer] if isinstance(node, Store) else ()).union(*inner)
         self._codes: dict[Message, int] = {}
@@ -135,7 +135,8 @@ class Frame:
                 raise AssertionError(f"this was not lowered:\n{statement}")
 
     def _block(self, statements: Sequence[Stmt]) -> None:
-        is_long = sum(each in self.shared.with_loops for each in statements) > _MOST_LOOPS
+        depths = [self.shared.depths[each] for each in statements]
+        is_long = sum(map(bool, depths)) > _MOST_LOOPS or sum(depth > 1 for depth in depths) > _MOST_NESTS
         hidden: list[tuple[Name, Value | None]] = []
         live: dict[Buffer, int | Value] = {}  # a slot, or a pointer into the stack
         for statement in statements:
@@ -147,7 +148,7 @@ class Frame:
                     hidden.append((buffer, self.expressions.bind(buffer, pointer)))
                 case Free(buffer) if buffer in live:
                     self._give_back(live.pop(buffer))
-                case _ if is_long and statement in self.shared.with_loops:
+                case _ if is_long and self.shared.depths[statement]:
                     self._out_of_line(statement)
                 case _:
                     self.statement(statement)

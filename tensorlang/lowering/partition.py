@@ -19,11 +19,11 @@ from tensorlang.arith.interval import Interval, Intervals
 from tensorlang.arith.numeric import is_index_arithmetic, value_at
 from tensorlang.arith.simplify import Simplifier
 from tensorlang.ir import make
-from tensorlang.ir.expr import COMPARISONS, Binary, Expr, Int, Op, Select, Var
+from tensorlang.ir.expr import COMPARISONS, FALSE, Binary, Expr, Int, Op, Select, Var
 from tensorlang.ir.linear import Linear
 from tensorlang.ir.node import IRNode
 from tensorlang.ir.stmt import For, If, Let, LoopKind, Prefetch, Stmt, Store, block, statements_of
-from tensorlang.ir.traverse import postorder
+from tensorlang.ir.traverse import postorder, rewrite
 from tensorlang.ir.types import BOOL, INDEX
 from tensorlang.lowering.borders import (
     has_costly_edges,
@@ -97,8 +97,20 @@ def _partition(
         return _cut(loop, forms, steady, known)
     holds = inside(holds)
     edge_facts = inside.assuming(make.negate(holds))
-    edge = _partition(edge_facts.statement(loop.body), edge_facts, middle, edges + 1, target)
+    edge = edge_facts.statement(_denying(holds, loop.body))
+    edge = _partition(edge, edge_facts, middle, edges + 1, target)
     return loop.replace(body=If(holds, steady, edge))
+
+
+def _denying(condition: Expr, body: Stmt) -> Stmt:
+    """Facts cannot say that one of several comparisons fails, as one does on the border of a pad."""
+    parts = set(make.conjuncts(condition))
+
+    def deny(node: IRNode) -> IRNode:
+        is_denied = isinstance(node, Binary) and node.op is Op.AND and parts.issubset(make.conjuncts(node))
+        return FALSE if is_denied else node
+
+    return rewrite(body, deny, lambda node: condition.variables <= node.variables)
 
 
 def _split_row(loop: For, known: Simplifier, sample: _Sample, edges: int) -> Stmt | None:

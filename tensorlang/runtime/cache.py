@@ -51,7 +51,7 @@ def cached(description: str, target: Target, make: Callable[[], Made]) -> Made:
 def recall(description: str, target: Target) -> object | None:
     if _is_on() and (body := _memory.pop(key := _key(description, target), None) or read_entry(key)):
         _remember(key, body)
-        return plain.load(zlib.decompress(body).decode())
+        return cast(object, plain.load(zlib.decompress(body).decode()))
     return None
 
 

@@ -112,3 +112,11 @@ def test_every_process_chooses_the_same_steps():
         [sys.executable, "-c", script], env=os.environ | {"PYTHONHASHSEED": "1"}
     )
     assert printed.decode().strip() == steps(softmax(tl.Placeholder((999, 77)), 1))
+
+
+def test_a_small_batch_needs_no_version_of_its_own():
+    X = tl.Placeholder(("batch", 300, 200))
+    Y = tl.Compute(X.shape, lambda b, i, j: X[b, 299 - i, j] + X[b, i, 0])
+    assert "specialize" not in steps(Y, batch=1)
+    for batch in (1, 5):
+        assert_matches_evaluate(Y, [X], [np.random.default_rng(0).random((batch, 300, 200), np.float32)])

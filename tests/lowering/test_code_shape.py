@@ -186,3 +186,15 @@ def test_an_accumulator_of_an_odd_length_is_several_vectors(columns):
     for n in (50, 1, 32, 33, 49, 99)[: 1 if columns == 50 else None]:
         x = np.random.default_rng(n).random((9, n), np.float32)
         np.testing.assert_array_equal(kernel(x), x.max(0))
+
+
+def test_the_border_rows_of_a_pad_compute_nothing():
+    X = tl.Placeholder((40, 50), name="X")
+    P = tl.pad(tl.Compute(X.shape, lambda y, x: X[y, x] * 3, name="T"), 1)
+    s = tl.Schedule(P)
+    s[s.tensor("T")].inline()
+    s[P].vectorize(s[P].axes[1], 8)
+    _, border_rows = str(tl.lower(s, after="partition")).split("else")
+    assert "X[" not in border_rows
+    x = np.random.default_rng(0).random((40, 50), np.float32)
+    np.testing.assert_array_equal(tl.build(s)(x), np.pad(x * 3, 1))
