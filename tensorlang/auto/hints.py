@@ -65,6 +65,11 @@ def usual_extent(extent: Expr, sizes: Mapping[Var, int]) -> int:
     return max(int(value_at(extent, defaultdict(lambda: _USUAL_INDEX, sizes))), 1)
 
 
+def usual_steps(varies: bool) -> int:
+    """Of a procedure's loop that data decides: once for the call, or anew in each step of an outer loop."""
+    return 2 * _SPARSE_ROW if varies else 16 * _USUAL_INDEX
+
+
 def usual_strides(buffer: Buffer, shape: Sequence[int]) -> list[int]:
     """In elements. One that a call gives is taken to skip as much as it keeps, and at least a cache line."""
     strides, reach, given = [], 1, dict[Var, int]()

@@ -26,9 +26,9 @@ _X86_BASELINE = {"64bit", "cmov", "cx8", "fxsr", "mmx", "sse", "sse2"}
 
 @signals_held()
 @in_default_float_mode  # LLVM folds some functions with the C library's
-def compile_object(text: str, target: Target, optimize: bool = True) -> bytes:
+def compile_object(text: str, target: Target, optimize: bool = True, is_scheduled: bool = True) -> bytes:
     """Position-independent code. `optimize=False` is for text that was written by hand."""
-    with _prepared(text, target, optimize) as (machine, module):
+    with _prepared(text, target, optimize, is_scheduled) as (machine, module):
         return bytes(machine.emit_object(module))
 
 
@@ -68,7 +68,9 @@ def _initialize() -> None:
 
 
 @contextmanager
-def _prepared(text: str, target: Target, optimize: bool) -> Iterator[tuple[Any, Any]]:
+def _prepared(
+    text: str, target: Target, optimize: bool, is_scheduled: bool = True
+) -> Iterator[tuple[Any, Any]]:
     # A context never frees its types and constants, so each module has its own.
     with (
         target_machine(target, optimize) as machine,
@@ -78,15 +80,15 @@ def _prepared(text: str, target: Target, optimize: bool) -> Iterator[tuple[Any, 
         module.triple = target.triple
         module.verify()
         if optimize:
-            _optimize(module, machine)
+            _optimize(module, machine, is_scheduled)
         yield machine, module
 
 
-def _optimize(module: Any, machine: Any) -> None:
+def _optimize(module: Any, machine: Any, is_scheduled: bool) -> None:
     with llvm.create_pipeline_tuning_options(2) as options:
-        # Schedules decide these.
-        options.loop_vectorization = options.slp_vectorization = False
-        options.loop_unrolling = options.loop_interleaving = False
+        # A schedule decides these, where there is one.
+        options.loop_vectorization = options.loop_unrolling = not is_scheduled
+        options.slp_vectorization = options.loop_interleaving = False
         with llvm.create_pass_builder(machine, options) as builder:
             passes = builder.getModulePassManager()
             passes.run(module, builder)

@@ -49,6 +49,7 @@ class Expressions:
         self.out, self._check = out, check
         self.names: dict[Name, Value] = {}
         self.private: dict[Value, int] = {}  # the number of elements behind each pointer into this frame
+        self.cells: dict[Name, Value] = {}  # where the pointer lies, of each buffer that is exchanged
         self._outer = outer  # supplies what this function does not bind
         self._known: dict[Expr, Value] = {}
         self._users: dict[Expr | Buffer, list[Expr]] = {}
@@ -57,6 +58,8 @@ class Expressions:
         self._last_states: dict[While, list[Value]] = {}
 
     def look_up(self, name: Name) -> Value:
+        if name in self.cells:
+            return self.out.load(self.cells[name], "ptr")
         return self.names.get(name) or self._outer(name)
 
     def bind(self, name: Name, value: Value | None) -> Value | None:

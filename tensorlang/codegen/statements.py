@@ -4,24 +4,30 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 from tensorlang.codegen import abi, memory
 from tensorlang.codegen.abi import Message
 from tensorlang.codegen.expressions import Expressions, Name
 from tensorlang.codegen.writer import ModuleWriter, Value, Writer, constant, memory_type
 from tensorlang.ir.expr import FALSE, Buffer, Call, Int, Var
+from tensorlang.ir.memory import written_by
 from tensorlang.ir.printer import label
 from tensorlang.ir.stmt import (
+    FOREVER,
     Allocate,
     Assert,
     Block,
+    Exchange,
     For,
     Free,
     If,
+    Invoke,
     Let,
     LoopKind,
     Prefetch,
+    Repeat,
     Stmt,
     Store,
 )
@@ -54,11 +60,13 @@ class ModuleState:
         self.stack_bytes = 0
         self.stored: dict[object, frozenset[Buffer]] = {}  # the buffers that each statement writes
         self.depths: dict[object, int] = {}  # how deeply loops are nested in each
+        self.exchanged: set[Buffer] = set()
         for node in walk(*bodies, enter=lambda node: isinstance(node, Stmt)):
             deepest = max((self.depths.get(child, 0) for child in node.children), default=0)
-            self.depths[node] = deepest + isinstance(node, For)
+            self.depths[node] = deepest + isinstance(node, For | Repeat)
             inner = [self.stored[child] for child in node.children if isinstance(child, Stmt)]
-            self.stored[node] = frozenset([node.buffer] if isinstance(node, Store) else ()).union(*inner)
+            self.stored[node] = frozenset(written_by(node)).union(*inner)
+            self.exchanged.update(written_by(node) if isinstance(node, Exchange) else ())
         self._codes: dict[Message, int] = {}
 
     def code_of(self, message: Message) -> int:
@@ -120,6 +128,15 @@ class Frame:
                 self.loop(var, value(start), out.op("add", value(start), value(extent)), body)
             case For(var, start, extent, LoopKind.PARALLEL, body):
                 self._parallel(var, value(start), out.op("add", value(start), value(extent)), body)
+            case Repeat():
+                self._repeat(statement)
+            case Exchange(first, second):
+                pointers = [self.expressions.look_up(each) for each in (second, first)]
+                for buffer, pointer in zip((first, second), pointers, strict=True):
+                    out.store(pointer, self.expressions.cells[buffer])
+                self.expressions.forget([first, second])
+            case Invoke():
+                self._call_nest(statement)
             case If():
                 self._if(statement)
             case Assert():
@@ -146,9 +163,13 @@ class Frame:
                 case Allocate(buffer, on_stack):
                     pointer, live[buffer] = self._on_stack(buffer) if on_stack else self._from_pool(buffer)
                     hidden.append((buffer, self.expressions.bind(buffer, pointer)))
-                case Free(buffer) if buffer in live:
+                    if buffer in self.shared.exchanged:
+                        self.out.store(
+                            pointer, self.expressions.cells.setdefault(buffer, self.out.alloca("ptr"))
+                        )
+                case Free(buffer) if buffer in live and buffer not in self.shared.exchanged:
                     self._give_back(live.pop(buffer))
-                case _ if is_long and self.shared.depths[statement]:
+                case _ if is_long and self.shared.depths[statement] and not self.shared.exchanged:
                     self._out_of_line(statement)
                 case _:
                     self.statement(statement)
@@ -205,6 +226,47 @@ class Frame:
             self.statement(body)
             self.expressions.bind(var, previous)
         self._loop_depth -= 1
+
+    def _repeat(self, loop: Repeat) -> None:
+        out, end = self.out, self.expressions.value(loop.extent)
+        count = out.alloca("i64")
+        test, step, after = out.label("while"), out.label("step"), out.label("after")
+        self.expressions.forget(self.shared.stored[loop.body])
+        self._loop_depth += 1
+        out.store(constant(0), count)
+        out.jump(test)
+        out.begin(test)
+        with self.expressions.region():
+            current, goes_on = out.load(count, "i64"), out.freeze(self.expressions.value(loop.condition))
+            has_more = (
+                goes_on
+                if loop.extent is FOREVER
+                else out.op("and", goes_on, out.compare("slt", current, end))
+            )
+            out.branch(has_more, step, after)
+            out.begin(step)
+            previous = self.expressions.bind(loop.var, current)
+            self.statement(loop.body)
+            self.expressions.bind(loop.var, previous)
+            out.store(out.value(f"add nsw {current}, 1", "i64"), count)
+            out.jump(test)
+        out.begin(after)
+        self._loop_depth -= 1
+
+    def _call_nest(self, invoke: Invoke) -> None:
+        """It gets a report of its own, since its codes are not ours, and other tasks share ours."""
+        out, messages = self.out, self.shared.messages
+        length = max((len(each.text) for each in invoke.failures), default=1)
+        report = out.alloca(f"[{length} x i64]")
+        given = [*map(self.expressions.look_up, invoke.buffers), *map(self.expressions.value, invoke.sizes)]
+        out.store(constant(0), report)
+        code = out.call(invoke.symbol, [report, *given], "i32")
+        self.expressions.forget(invoke.buffers)
+        if invoke.failures:
+            with self._failing(out.compare("ne", code, 0)) as words:
+                words += [out.load(out.offset(report, "i64", n), "i64") for n in range(length)]
+                words[0] = out.op("add", words[0], len(messages))
+            messages += [Message(failure.error, failure.text) for failure in invoke.failures]
 
     def _outlined(self, name: str, bounds: int, write: Callable[[Frame, list[Value]], None]) -> list[Value]:
         """Define a function of that many loop bounds, and return the arguments that follow them."""
@@ -296,13 +358,18 @@ class Frame:
         self._fail_if(out.compare("ne", failing, 0), Message(failure.error, failure.text), values)
 
     def _fail_if(self, condition: Value, message: Message, values: Callable[[], list[Value]]) -> None:
-        out = self.out
-        code = self.shared.code_of(message)
+        with self._failing(condition) as words:
+            words += [constant(self.shared.code_of(message)), *values()]
+
+    @contextmanager
+    def _failing(self, condition: Value) -> Iterator[list[Value]]:
+        """The code in here runs if the condition holds, and fills the list with the report."""
+        out, report = self.out, list[Value]()
         failed, after = out.label("failed"), out.label("after")
         out.branch(condition, failed, after, unlikely=True)
         out.begin(failed)
         with self.expressions.region():
-            report = [constant(code), *values()]
+            yield report
         self._failures.append((out.block, report))
         out.jump("fail")
         out.begin(after)

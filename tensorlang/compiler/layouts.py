@@ -15,7 +15,7 @@ from tensorlang.ir.layout import Layout, Layouts
 from tensorlang.ir.linear import normal_form
 from tensorlang.ir.polynomial import canonical
 from tensorlang.ir.program import Program, Recipe, Region
-from tensorlang.ir.stmt import Function
+from tensorlang.ir.stmt import Function, Procedure
 from tensorlang.ir.traverse import substitute, walk
 from tensorlang.runtime.compiled import Compiled
 from tensorlang.schedule.arguments import arguments, result_buffers
@@ -51,10 +51,11 @@ class ProgramSource:
 
 
 def can_be_strided(program: Program, position: int) -> bool:
-    """Whether no region sees that argument under another shape."""
+    """Whether no region sees that argument under another shape, or is a procedure."""
     shape = tuple(map(canonical, (*program.inputs, *program.outputs)[position].shape))
     return all(
-        tuple(canonical(substitute(size, dict(region.sizes))) for size in own.shape) == shape
+        not isinstance(region.recipe.what, Procedure)
+        and tuple(canonical(substitute(size, dict(region.sizes))) for size in own.shape) == shape
         for region, own in _users(program, position)
     )
 

@@ -23,7 +23,7 @@ from tensorlang.ir.expr import Buffer, Expr, Failure, Var
 from tensorlang.ir.layout import Layout
 from tensorlang.ir.printer import label
 from tensorlang.ir.program import Program
-from tensorlang.ir.stmt import Allocate, Assert, Block, Function, Invoke, Stmt, statements_of
+from tensorlang.ir.stmt import Allocate, Assert, Block, Function, Invoke, Procedure, Stmt, statements_of
 from tensorlang.ir.traverse import substitute
 from tensorlang.ir.types import MAX_SIZE
 from tensorlang.lowering.checks import size_checks
@@ -49,7 +49,8 @@ def link(
     """`arrays` hold the constants. `schedule` is that of a program's one region, if it is at hand."""
     with _collecting_seldom(), Background() as llvm:
         program, nests = join_regions(program, target), Nests(target, llvm)
-        function = _driver(program, list(lower_regions(program, nests, schedule)), instrument)
+        parts = list(lower_regions(program, nests, schedule))
+        function = _driver(program, parts, instrument)
     arguments = [*function.inputs, *function.outputs]
     usual = usual_sizes(function.sizes, [*arguments, *_scratch(function.body)], dict(program.sizes))
     spare_stack = STACK_BYTES - max((each.stack_bytes for each in nests.code.values()), default=0)
@@ -63,7 +64,7 @@ def link(
     def places_of(constants: Sequence[Buffer]) -> tuple[int, ...]:
         return tuple(places[id(cast(Data, each.source).array)] for each in constants)
 
-    late_errors = _errors_midway(function)
+    late_errors = set() if isinstance(parts[-1], Procedure) else _errors_midway(function)
     bare = tuple(Buffer(each.name, each.dtype, each.shape) for each in arguments)
     return Compiled(
         name=program.name,

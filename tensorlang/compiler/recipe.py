@@ -11,7 +11,7 @@ from tensorlang.ir.expr import Buffer, Var
 from tensorlang.ir.float_mode import in_default_float_mode
 from tensorlang.ir.layout import Layouts
 from tensorlang.ir.program import Program, Recipe, Region
-from tensorlang.ir.stmt import Function
+from tensorlang.ir.stmt import Function, Procedure
 from tensorlang.lang.arguments import as_fast_math
 from tensorlang.lang.expression import as_name
 from tensorlang.lang.tensor import Tensor, as_tensors
@@ -80,6 +80,10 @@ def lower_recipe(recipe: Recipe, target: Target, schedule: Schedule | None = Non
     if schedule := schedule or schedule_of(recipe, target):
         function = lower_schedule(schedule, recipe.inputs, recipe.name, recipe.fast_math)
         return dataclasses.replace(function, inputs_listed=recipe.inputs is not None)
+    if isinstance(recipe.what, Procedure):
+        from tensorlang.auto.procedures.scheduler import schedule_procedure
+
+        return schedule_procedure(recipe.what, dict(recipe.sizes), target, recipe.fast_math)
     assert isinstance(recipe.what, Function)
     body = loosen_math(recipe.what.body) if recipe.fast_math else recipe.what.body
     return dataclasses.replace(recipe.what, name=recipe.name, body=body)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
+from tensorlang.executor.procedure import graph_procedure
+from tensorlang.graph.control import runs_in_order
 from tensorlang.graph.custom import bound_sizes
 from tensorlang.graph.definitions import Views, as_tensor
 from tensorlang.graph.graph import Graph
@@ -19,9 +21,11 @@ from tensorlang.schedule.schedule import Schedule
 def graph_program(
     graph: Graph, name: str, output_names: Sequence[str], fast_math: bool, usual: Mapping[Var, int]
 ) -> Program:
+    hints = tuple(sorted((size.name, value) for size, value in usual.items()))
+    if runs_in_order(graph):
+        return _procedure_program(graph, name, output_names, fast_math, hints)
     graph = _with_own_outputs(graph)
     owners = _owners(graph)
-    hints = tuple(sorted((size.name, value) for size, value in usual.items()))
     operands: dict[Node, Tensor] = {}  # each node as later ones read it
     arrays = {
         owners[node]: Buffer(own_name, node.type.element, node.type.sizes)
@@ -55,6 +59,16 @@ def graph_program(
         tuple(Assert(*each) for each in graph.requirements),
         hints,
     )
+
+
+def _procedure_program(
+    graph: Graph, name: str, output_names: Sequence[str], fast_math: bool, hints: tuple[tuple[str, int], ...]
+) -> Program:
+    """It checks for itself what it requires of the Dims that it binds."""
+    procedure = graph_procedure(graph, output_names)
+    region = Region(Recipe("", procedure, None, None, fast_math, hints), procedure.inputs, procedure.outputs)
+    checks = (Assert(*each) for each in graph.requirements if each.ok.variables <= set(procedure.sizes))
+    return Program(name, procedure.inputs, procedure.outputs, (region,), tuple(checks), hints)
 
 
 def _own_region(

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tensorlang.errors import DefinitionError
+from tensorlang.graph.control import IN_ORDER, control_type
 from tensorlang.graph.custom import compute_node
 from tensorlang.graph.node import Dataflow, Node, Type, describe
 from tensorlang.ir import make
@@ -35,6 +36,9 @@ def verify(graph: Dataflow) -> None:
 def inferred_type(node: Node) -> Type:
     if node.body is not None:
         verify(node.body)
+    if node.op in IN_ORDER:
+        return control_type(node)
+    if node.body is not None:
         if [x.type for x in node.body.inputs] != [x.type for x in node.inputs] or len(node.body.outputs) != 1:
             raise DefinitionError(
                 f"the body of {label(node.name)} must take its inputs, and give one output."

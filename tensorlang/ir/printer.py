@@ -38,10 +38,14 @@ from tensorlang.ir.expr import (
 )
 from tensorlang.ir.node import IRNode, as_text
 from tensorlang.ir.stmt import (
+    FOREVER,
     NOTHING,
     Allocate,
+    Apply,
     Assert,
     Block,
+    Exchange,
+    Fill,
     For,
     Free,
     Function,
@@ -49,7 +53,9 @@ from tensorlang.ir.stmt import (
     Invoke,
     Let,
     LoopKind,
+    Nest,
     Prefetch,
+    Repeat,
     Stmt,
     Store,
     statements_of,
@@ -184,6 +190,25 @@ class _Printer:
                 if otherwise is not NOTHING:
                     self.line("else")
                     self.braces(otherwise)
+            case Repeat(var, extent, condition, body):
+                limit = "" if extent is FOREVER else f", 0, {self.expressions(extent)[0]}"
+                with self.scope():
+                    self.line(
+                        f"serial for ({self.declare(var)}{limit}) while ({self.expressions(condition)[0]})"
+                    )
+                    self.braces(body)
+            case Exchange(first, second):
+                self.line(f"exchange {self.name(first)}, {self.name(second)}")
+            case Fill(axes, extents, buffer, indices, value):
+                with self.scope():
+                    ranges = zip(map(self.declare, axes), self.expressions(*extents), strict=True)
+                    box = "".join(f" for {axis} < {extent}" for axis, extent in ranges)
+                    self.line("{} = {}".format(*self.expressions(Load(buffer, indices), value, keep=1)) + box)
+            case Apply(tensor, _, arrays, result):
+                self.line(f"{self.name(result)} = {label(tensor.name)}({', '.join(map(self.name, arrays))})")
+            case Nest(body):
+                self.line("scheduled")
+                self.braces(body)
             case Let(var, value):
                 (text,) = self.expressions(value)
                 self.line(f"let {self.declare(var)} = {text}")

@@ -6,7 +6,7 @@ import enum
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from tensorlang.ir.expr import FALSE, TRUE, Buffer, Expr, Failure, Var
+from tensorlang.ir.expr import FALSE, TRUE, Buffer, Expr, Failure, Int, Var
 from tensorlang.ir.node import IRNode, as_text, node
 
 
@@ -29,6 +29,7 @@ class Block(Stmt):
 
 
 NOTHING = Block(())
+FOREVER: Expr = Int(1 << 62)  # the extent of a Repeat that only its condition ends
 
 
 @node
@@ -110,6 +111,52 @@ class Invoke(Stmt):
     failures: tuple[Failure, ...]  # in the order of the nest's codes, which gives their values
 
 
+@node
+class Repeat(Stmt):
+    """Run `body` for `extent` values of `var`, from 0, for as long as `condition` holds before a step."""
+
+    var: Var
+    extent: Expr
+    condition: Expr
+    body: Stmt
+
+
+@node
+class Exchange(Stmt):
+    """Two buffers of scratch, of one type and shape, swap their memory."""
+
+    first: Buffer
+    second: Buffer
+
+
+@node
+class Fill(Stmt):
+    """Store `value` for each point of `axes`, to distinct elements. It reads all before it writes any."""
+
+    axes: tuple[Var, ...]
+    extents: tuple[Expr, ...]
+    buffer: Buffer
+    indices: tuple[Expr, ...]
+    value: Expr
+
+
+@node
+class Apply(Stmt):
+    """Compute a tensor into `result`, with an array for each placeholder. `result` may be one of those."""
+
+    tensor: Buffer
+    placeholders: tuple[Buffer, ...]
+    arrays: tuple[Buffer, ...]
+    result: Buffer
+
+
+@node
+class Nest(Stmt):
+    """Scheduled loops inside a procedure, which are compiled on their own. All free variables are sizes."""
+
+    body: Stmt
+
+
 def block(statements: Iterable[Stmt]) -> Stmt:
     """The statements in order, with no more nesting than their scopes need."""
     flat: list[Stmt] = []
@@ -154,3 +201,12 @@ class Function:
 
     def __repr__(self) -> str:
         return as_text(self)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Procedure(Function):
+    """A program with loops and branches of its own. Only it holds Repeat, Exchange, Fill, Apply and Nest.
+
+    It reads what it has written, and a Let may give a size its value. Scheduling it leaves no Fill or Apply.
+    A call in place that fails leaves what was written by then.
+    """

@@ -24,6 +24,7 @@ def plan_memory(body: Stmt) -> Stmt:
     indexed = {
         access.buffer for access in accesses if access.indices[0].variables or access.indices[0].reads_memory
     }
+    indexed.update(buffer for node in walk(body) if isinstance(node, Invoke) for buffer in node.buffers)
     copies = _allocations(body)
     on_stack, spare = set(), STACK_BYTES
     for buffer in sorted(copies, key=static_bytes):

@@ -15,8 +15,9 @@ from dataclasses import dataclass
 from typing import NamedTuple, cast
 
 from tensorlang.ir.definition import Input
-from tensorlang.ir.expr import Buffer, Expr, Failure, Int, Load, Var
+from tensorlang.ir.expr import Buffer, Expr, Failure, Int, Var
 from tensorlang.ir.linear import age
+from tensorlang.ir.memory import named_buffers, touches_memory, with_buffers
 from tensorlang.ir.node import IRNode
 from tensorlang.ir.plain import storable
 from tensorlang.ir.printer import label
@@ -28,7 +29,6 @@ from tensorlang.ir.stmt import (
     Function,
     Let,
     LoopKind,
-    Prefetch,
     Stmt,
     Store,
     statements_of,
@@ -36,7 +36,6 @@ from tensorlang.ir.stmt import (
 from tensorlang.ir.traverse import rewrite, substitute, walk
 from tensorlang.lowering.statements import statements_in
 
-_NAMES_A_BUFFER = (Load, Store, Prefetch, Allocate, Free)
 _PLACEHOLDER = re.compile(r"text(\d+)_")
 
 
@@ -51,6 +50,7 @@ class Outlined:
     extents: tuple[Expr, ...]  # of the kernel's arguments, so none is negative
     aliased: tuple[Buffer, ...]  # those that may be one array
     is_finished: bool  # whether it has been through every pass
+    is_scheduled: bool = True  # otherwise it is the code of a procedure around its scheduled nests
 
 
 class CallSite(NamedTuple):
@@ -106,8 +106,8 @@ def _cut(statements: Sequence[Stmt]) -> list[list[Stmt]]:
 
 
 def _buffers(statements: Iterable[Stmt]) -> list[Buffer]:
-    nodes = walk(*statements, enter=lambda node: node.reads_memory or isinstance(node, Stmt))
-    return list(dict.fromkeys(node.buffer for node in nodes if isinstance(node, _NAMES_A_BUFFER)))
+    nodes = walk(*statements, enter=touches_memory)
+    return list(dict.fromkeys(buffer for node in nodes for buffer in named_buffers(node)))
 
 
 def outline(nest: Stmt, function: Function, is_finished: bool) -> tuple[Outlined, CallSite]:
@@ -141,12 +141,13 @@ def outline(nest: Stmt, function: Function, is_finished: bool) -> tuple[Outlined
     def anonymous(node: IRNode) -> IRNode:
         if isinstance(node, Failure):
             return node.replace(text=tuple(map(placeholder, node.text)))
-        return node.replace(buffer=twins[node.buffer]) if isinstance(node, _NAMES_A_BUFFER) else node
+        return with_buffers(node, twins)
 
     body = rewrite(nest, anonymous, done=dict(renamed.items()))
     own = {each.buffer for each in statements_in(nest) if isinstance(each, Allocate)}
     given = tuple(each for each in buffers if each not in own)
-    sizes = tuple(var for var in variables if var.is_size)
+    named = {each.var for each in statements_in(nest) if isinstance(each, Let)}
+    sizes = tuple(var for var in variables if var.is_size and var not in named)
     extents = dict.fromkeys(
         substitute(size, renamed)
         for each in (*function.inputs, *function.outputs)

@@ -90,6 +90,7 @@ PASSES: dict[str, Callable[[Stmt, Simplifier, Target], Stmt]] = {
     "memory": lambda body, known, target: plan_memory(body),
 }
 PASS_NAMES = ("setup", *PASSES)
+SCALAR_PASSES = ("math", "flatten", "memory")  # all that the code of a procedure needs, outside its nests
 
 
 def with_setup(function: Function) -> Function:

@@ -8,7 +8,7 @@ from tensorlang.arith.simplify import Simplifier
 from tensorlang.ir import make
 from tensorlang.ir.expr import Load
 from tensorlang.ir.node import IRNode
-from tensorlang.ir.stmt import NOTHING, Block, For, If, Stmt, block
+from tensorlang.ir.stmt import NOTHING, Block, For, If, Repeat, Stmt, block
 from tensorlang.ir.traverse import walk
 
 Visitor = Callable[[Stmt, Simplifier], Stmt]
@@ -21,6 +21,8 @@ def map_nested(statement: Stmt, known: Simplifier, visit: Visitor) -> Stmt:
             return block(visit(each, known) for each in statements)
         case For(var, start, extent, _, body):
             return statement.replace(body=visit(body, known.inside(var, start, extent)))
+        case Repeat(body=body):
+            return statement.replace(body=visit(body, known))
         case If(condition, then, otherwise):
             if otherwise is not NOTHING:
                 otherwise = visit(otherwise, known.assuming(make.negate(condition)))

@@ -13,8 +13,9 @@ from collections.abc import Sequence
 from typing import cast
 
 from tensorlang.ir.expr import Buffer, Combiner, Expr, Load, Reduced, Reduction, Var
+from tensorlang.ir.memory import named_buffers
 from tensorlang.ir.node import IRNode
-from tensorlang.ir.stmt import Allocate, Block, Let, Prefetch, Stmt, Store, block
+from tensorlang.ir.stmt import Allocate, Block, Exchange, Invoke, Let, Prefetch, Stmt, Store, block
 from tensorlang.ir.traverse import walk
 from tensorlang.mathlib.complex_numbers import Parts, expand_complex, joined, parts_of
 from tensorlang.mathlib.lane import Lane
@@ -27,12 +28,15 @@ def split_complex(body: Stmt, target: Target) -> Stmt:
     nodes = list(walk(body))
     if not any(isinstance(node, Expr) and node.dtype.is_complex for node in nodes):
         return body
+    whole = {
+        buffer for node in nodes if isinstance(node, Invoke | Exchange) for buffer in named_buffers(node)
+    }
     planes = {
         node.buffer: [
             Buffer(f"{node.buffer.name}.{part}", node.buffer.dtype.part, node.buffer.shape) for part in _PARTS
         ]
         for node in nodes
-        if isinstance(node, Allocate) and node.buffer.dtype.is_complex
+        if isinstance(node, Allocate) and node.buffer.dtype.is_complex and node.buffer not in whole
     }
     results: dict[IRNode, IRNode] = {}
     statements: dict[IRNode, list[Stmt]] = {}  # a Block takes these in, since they may declare what it uses

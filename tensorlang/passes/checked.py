@@ -6,6 +6,7 @@ import functools
 from collections.abc import Callable
 
 from tensorlang.errors import ArgumentError, user_facing
+from tensorlang.graph.control import runs_in_order
 from tensorlang.graph.graph import Graph
 
 Pass = Callable[[Graph], Graph]
@@ -16,10 +17,12 @@ def check_graph(graph: object) -> None:
         raise ArgumentError(f"passes run on a tl.Graph, found {type(graph).__name__}.")
 
 
-def public_pass(function: Pass) -> Pass:
+def public_pass(function: Pass, keeps_order: bool = False) -> Pass:
+    """Moving a read past a write would cost a copy, so most passes leave a graph with writes alone."""
+
     @functools.wraps(function)
     def checked(graph: Graph) -> Graph:
         check_graph(graph)
-        return function(graph)
+        return graph if runs_in_order(graph) and not keeps_order else function(graph)
 
     return user_facing(checked)

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import functools
+
+from tensorlang.graph.control import runs_in_order, without_dead_nodes
 from tensorlang.graph.graph import Graph
 from tensorlang.graph.node import Node, Numbering
 from tensorlang.passes.checked import public_pass
 
 
-@public_pass
+@functools.partial(public_pass, keeps_order=True)
 def eliminate_dead_code(graph: Graph) -> Graph:
-    """Keep only the inputs, and what the outputs depend on."""
-    live = graph.needed_for(graph.outputs)
+    """Keep only the inputs, what the outputs depend on, and the checks."""
+    live = without_dead_nodes(graph) if runs_in_order(graph) else graph.needed_for(graph.outputs)
     return graph if len(live) == len(graph.nodes) else graph.with_nodes(live, graph.outputs)
 
 

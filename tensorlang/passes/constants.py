@@ -73,6 +73,7 @@ def fold_constants(graph: Graph) -> Graph:
     return graph.rewrite(fold)
 
 
+@public_pass
 def inline_scalars(graph: Graph) -> Graph:
     """Write a constant of rank 0 into the elementwise nodes that read it, so that `x ** 2` is a product."""
 
@@ -96,6 +97,7 @@ def expand_broadcast_const(graph: Graph) -> Graph:
     return _expand(graph, lambda node, constant: True)
 
 
+@public_pass
 def expand_where_it_pays(graph: Graph) -> Graph:
     """Expand only beside a short last axis, so that the node's loops can merge into one vector loop."""
 

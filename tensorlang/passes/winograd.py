@@ -12,11 +12,13 @@ from tensorlang.graph.graph import Graph
 from tensorlang.graph.node import Node
 from tensorlang.graph.value import GraphValue
 from tensorlang.ops.winograd import can_use_winograd
+from tensorlang.passes.checked import public_pass
 
 _FEWEST_CHANNELS = 32  # under this, the transforms cost more than the products save
 _FEWEST_OUTPUTS = 128  # in one image; under this, reading the larger weights does
 
 
+@public_pass
 def use_winograd(graph: Graph) -> Graph:
     def choose(node: Node, new: Graph) -> GraphValue | None:
         if node.op != "conv2d" or "winograd" in node.attributes or not _pays(node):
