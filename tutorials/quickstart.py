@@ -1,4 +1,4 @@
-"""Describe, schedule, print and run: a matrix product beside NumPy's, then a blur of a photograph."""
+"""A matrix product beside NumPy's, a blur of a photograph, and a look at some loops."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ CPU = tl.host_target()
 LANES = CPU.vector_bytes // 4  # how many float32 values one register holds
 
 
-def multiply(size: int) -> None:
+def multiply(size: int) -> tl.Schedule:
     # The algorithm says what each element is. M, K and N are known only at the call.
     M, K, N = tl.Dim("M"), tl.Dim("K"), tl.Dim("N")
     A = tl.Placeholder((M, K), "float32", name="A")
@@ -25,16 +25,13 @@ def multiply(size: int) -> None:
     k = tl.ReduceAxis(K, name="k")
     C = tl.Compute((M, N), lambda i, j: tl.sum(A[i, k] * B[k, j], axis=k), name="C")
 
-    s = tl.Schedule(C)
-    print("A matrix product, as plain loops:\n")
-    print(tl.lower(s, [A, B], name="matmul"))
-
     # The schedule says how. Each thread takes 64 columns of C, and holds a tile of them in three quarters
     # of its registers while it runs down a block of k.
+    s = tl.Schedule(C)
     tile_rows, tile_columns = 6, LANES * CPU.vector_registers // 8
     i, j = s[C].axes
     io, jo, ii, ji = s[C].tile(i, j, tile_rows, tile_columns)
-    panel, jo = s[C].split(jo, 64 // tile_columns)
+    panel, jo = s[C].split(jo, 64 // tile_columns, names=("panel", "jo"))
     ko, ki = s[C].split(k, CPU.l2_bytes // (2 * 64 * 4))  # that much of B fills half of the L2 cache
     s[C].reorder(panel, ko, io, jo, ki, ii, ji)
     s[C].parallel(panel).unroll(ki, 4).unroll(ii).vectorize(ji)
@@ -45,17 +42,15 @@ def multiply(size: int) -> None:
     s[packed].layout(column // tile_columns, row, column % tile_columns)
     s[packed].compute_at(C, ko).vectorize(column, tile_columns)
 
-    print("\nThe same product, packed, tiled, vectorized and threaded:\n")
-    print(tl.lower(s, [A, B], name="matmul"))
-
     matmul = tl.build(s, [A, B])
     a, b = np.random.default_rng(0).random((2, size, size), np.float32)
     c = matmul(a, b)
     np.testing.assert_allclose(c, a.astype(np.float64) @ b, rtol=1e-5)
-    print(f"\nIt agrees with NumPy on {size} x {size} matrices.")
+    print(f"A matrix product of {size} x {size}, compiled just now, agrees with NumPy's:")
     for name, run in (("tensorlang", matmul), ("NumPy", np.matmul)):
         seconds = best_time(run, a, b, c)
         print(f"{name:>12}: {seconds * 1e3:7.2f} ms, {2 * size**3 / seconds / 1e9:6.1f} GFLOP/s")
+    return s
 
 
 def blur(photograph: np.ndarray) -> np.ndarray:
@@ -93,6 +88,22 @@ def blur(photograph: np.ndarray) -> np.ndarray:
     return blurred
 
 
+def show_loops(schedule: tl.Schedule | None) -> None:
+    A = tl.Placeholder(("H", "W"), name="A")
+    padded = tl.pad(A, [(0, 0), (1, 1)], mode="edge")
+    smooth = tl.Compute(A.shape, lambda y, x: (padded[y, x] + padded[y, x + 2]) / 2, name="smooth")
+    s = tl.Schedule(smooth)
+    y, x = s[smooth].axes
+    s[smooth].parallel(y).vectorize(x, LANES)
+    print("\nAny kernel's loops print as Python that runs. Here is a small one:\n")
+    print(tl.lower(s).script())
+    if schedule:
+        print("\nAnd the matrix product, packed, tiled, vectorized and threaded:\n")
+        print(tl.lower(schedule, name="matmul").script())
+    else:
+        print("\n--loops prints the matrix product's. Next, open tutorials/01_first_kernel.ipynb.")
+
+
 def best_time(run: Callable[..., object], *arguments: np.ndarray) -> float:
     time.sleep(0.2)  # until the threads of whatever ran before have stopped spinning
     times = []
@@ -108,6 +119,7 @@ def main() -> None:
     parser.add_argument("photograph", nargs="?", type=Path, help="by default, scikit-image's astronaut")
     parser.add_argument("--output", type=Path, default=Path("blurred.png"), help="default: %(default)s")
     parser.add_argument("--size", type=int, default=1024, help="of the matrices; default: %(default)s")
+    parser.add_argument("--loops", action="store_true", help="print the loops of the matrix product too")
     options = parser.parse_args()
     if options.size < 1:
         parser.error(f"--size must be positive, found {options.size}")
@@ -121,13 +133,14 @@ def main() -> None:
     except OSError as error:
         parser.error(f"cannot read {options.photograph}: {error}")
 
-    multiply(options.size)
+    schedule = multiply(options.size)
     blurred = Image.fromarray(blur(photograph))
     try:
         blurred.save(options.output)
     except (OSError, ValueError) as error:
         parser.error(f"cannot write {options.output}: {error}")
     print(f"Saved {options.output}")
+    show_loops(schedule if options.loops else None)
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -22,6 +23,17 @@ class Loop(NamedTuple):
     handle: Variable
     steps: int  # how many, usually
     bounded: bool  # whether it never has more
+    axis: str = ""  # if it is a part of one
+
+    @property
+    def name(self) -> str:
+        """What its parts are named after, as `x_lane` is after `x`."""
+        return self.axis or self.handle.name
+
+
+def _role(loop: Loop) -> str:
+    """What its steps are, if it has been named so. The inner part of a later split takes the same steps."""
+    return loop.handle.name.removeprefix(loop.name).removeprefix("_")
 
 
 class Draft:
@@ -35,30 +47,44 @@ class Draft:
             extent = stage.body.extents[axis]
             loop = Loop(Variable(axis), summary.setting.usual(extent), isinstance(extent, Int))
             if part := summary.parts.get(axis):
-                self.loops[part.outer], self.loops[part.inner] = self.split(loop, part.period)
+                self.loops[part.outer], self.loops[part.inner] = self.split(
+                    loop, part.period, "period", "phase"
+                )
             else:
                 self.loops[axis] = loop
 
     def take(self, axes: Iterable[Var]) -> list[Loop]:
         return [self.loops.pop(axis) for axis in list(axes) if axis in self.loops]
 
-    def block(self, axis: Var, size: int) -> list[Loop]:
+    def block(self, axis: Var, size: int, role: str = "block", inner: str = "") -> list[Loop]:
         """Leave at most `size` steps of the axis, and return the loop over such blocks, if one is needed."""
         loop = self.loops[axis]
         if loop.bounded and loop.steps <= size:
             return []
-        outer, self.loops[axis] = self.split(loop, size)
+        outer, self.loops[axis] = self.split(loop, size, role, inner)
         return [outer]
 
-    def split(self, loop: Loop, size: int) -> tuple[Loop, Loop]:
-        outer, inner = self.stage.split(loop.handle, size)
-        return Loop(outer, math.ceil(loop.steps / size), loop.bounded), Loop(inner, size, True)
+    def split(self, loop: Loop, size: int, role: str = "block", inner: str = "") -> tuple[Loop, Loop]:
+        """The parts of `x` are named `x_<role>`, and `x_<inner>` or else `x_in_<role>`."""
+        axis = loop.name
+        within = self._free(f"{axis}_{inner or f'in_{role}'}", loop)
+        coarse, fine = self.stage.split(
+            loop.handle, size, (self._free(f"{axis}_{role}", loop, within), within)
+        )
+        return Loop(coarse, math.ceil(loop.steps / size), loop.bounded, axis), Loop(fine, size, True, axis)
 
-    def fuse(self, loops: Sequence[Loop]) -> Loop:
+    def _free(self, name: str, replaced: Loop, *others: str) -> str:
+        taken = {loop.name for loop in self.stage.loops.order if loop is not replaced.handle.node}.union(
+            others
+        )
+        return next(x for n in itertools.count(1) if (x := f"{name}{n if n > 1 else ''}") not in taken)
+
+    def fuse(self, loops: Sequence[Loop], suffix: str = "") -> Loop:
         whole = loops[0]
         for loop in loops[1:]:
-            handle = self.stage.fuse(whole.handle, loop.handle)
-            whole = Loop(handle, whole.steps * loop.steps, whole.bounded and loop.bounded)
+            axis = whole.name + loop.name * (not whole.name.endswith(loop.name))
+            handle = self.stage.fuse(whole.handle, loop.handle, self._free(axis + suffix, whole))
+            whole = Loop(handle, whole.steps * loop.steps, whole.bounded and loop.bounded, axis)
         return whole
 
     def merge(self, axes: Sequence[Var]) -> None:
@@ -78,9 +104,9 @@ class Draft:
         count = 1  # a size that is not known may be small
         while count < len(outer) and math.prod(n.steps if n.bounded else 4 for n in outer[:count]) < plenty:
             count += 1
-        loop, rest = self.fuse(outer[:count]), outer[count:]
+        loop, rest = self.fuse(outer[:count], "_task"), outer[count:]
         grain = int(min(WORTHWHILE_TASK * loop.steps / cycles, max(loop.steps / plenty, 1)))
-        parts = self.split(loop, grain) if grain > 1 else (loop,)
+        parts = self.split(loop, grain, "task", _role(loop) if count == 1 else "") if grain > 1 else (loop,)
         self.stage.parallel(parts[0].handle)
         return [*parts, *rest]
 
@@ -99,7 +125,7 @@ class Draft:
             if loop.bounded and terms * loop.steps <= max(limits[0], RUNS[-1]):
                 inner, terms = [loop, *inner], terms * loop.steps
             else:
-                outer, run = self.split(loop, max(limits.pop(0) // terms, 1))
+                outer, run = self.split(loop, max(limits.pop(0) // terms, 1), "run", _role(loop))
                 loops, inner, terms = [*loops, outer], [run, *inner], 1
                 if not limits and (outer.bounded or len(loops) > 1):
                     limits.append(RUNS[-1])

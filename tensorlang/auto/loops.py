@@ -27,7 +27,7 @@ class Shaped(NamedTuple):
 def shape_loops(draft: Draft, summary: Summary, tile: Tile, depth: int) -> Shaped:
     draft.merge(tile.along)
     cut, sizes = depths(summary, tile)
-    passes = draft.block(cut, depth) if cut and depth < sizes[-1] else []
+    passes = draft.block(cut, depth, "pass") if cut and depth < sizes[-1] else []
     is_product = _is_product(summary)
     if passes and (not is_product or passes[0].steps > _MOST_PASSES):
         passes = draft.in_runs(passes, RUNS[1:])
@@ -37,10 +37,10 @@ def shape_loops(draft: Draft, summary: Summary, tile: Tile, depth: int) -> Shape
     reduction_axes = [axis for axis in draft.loops if _is_reduced(summary, axis)]
     for axis in list(draft.loops):
         if tile.along[-1:] == (axis,):
-            outer[axis] = draft.block(axis, tile.lanes)
+            outer[axis] = draft.block(axis, tile.lanes, "vector", "lane")
             vector = _vectorize(draft, axis, tile.lanes)
         elif axis in tile.unrolled:
-            outer[axis] = draft.block(axis, tile.unrolled[axis])
+            outer[axis] = draft.block(axis, tile.unrolled[axis], "tile")
             unrolled[axis] = draft.take([axis])
             draft.stage.unroll(unrolled[axis][0].handle)
         elif axis in reduction_axes and not unrolled.keys().isdisjoint(reduction_axes):
@@ -54,7 +54,7 @@ def shape_loops(draft: Draft, summary: Summary, tile: Tile, depth: int) -> Shape
     elements = [loop for axis in element_axes for loop in outer[axis]]
     reducing = [loop for axis in reduction_axes for loop in outer.get(axis, ())]
     if summary.body.ends_early and reducing and reducing[-1].steps > _EARLY_RUN:
-        reducing[-1:] = draft.split(reducing[-1], _EARLY_RUN)
+        reducing[-1:] = draft.split(reducing[-1], _EARLY_RUN, "test")
     elif not is_product and not summary.body.targets:  # a scatter adds in order
         reducing = draft.in_runs(reducing)
     elif is_product and tile.along and tile.along[-1] in summary.reduced:
@@ -87,7 +87,7 @@ def _is_product(summary: Summary) -> bool:
 def _vectorize(draft: Draft, axis: Var, lanes: int) -> list[Loop]:
     """LLVM is at its best on vectors of a power of two, so three registers are three vectors."""
     width = lanes & -lanes
-    several = draft.block(axis, width) if width >= 4 and lanes == 3 * width else []
+    several = draft.block(axis, width, "register", "lane") if width >= 4 and lanes == 3 * width else []
     for loop in several:
         draft.stage.unroll(loop.handle)
     (lane,) = draft.take([axis])

@@ -107,7 +107,7 @@ def _shape_copy(copy: Stage, reader: Summary, read: Load, axis: Var, width: int)
     copy.layout(*([*before, along // width, *after, along % width] if width else [*before, *after, along]))
     summary = summarize(inlined_body(copy), setting, only={})
     draft, itemsize = Draft(copy, summary), read.dtype.itemsize
-    panels = draft.block(along.node, width or setting.target.vector_bytes // itemsize)
+    panels = draft.block(along.node, width or setting.target.vector_bytes // itemsize, "panel", "lane")
     (lane,) = draft.take([along.node])
     copy.vectorize(lane.handle)
     sources = [access for access in summary.accesses if not access.is_store]
@@ -116,7 +116,7 @@ def _shape_copy(copy: Stage, reader: Summary, read: Load, axis: Var, width: int)
     ]
     inner: list[Loop] = panels
     if beside and sources:  # neighbouring rows together make the gathers a transposition
-        inner = draft.block(beside[-1], max(16 // itemsize, 2)) + draft.take(beside[-1:])
+        inner = draft.block(beside[-1], max(16 // itemsize, 2), "tile") + draft.take(beside[-1:])
         copy.unroll(inner[-1].handle)
     outer = draft.take(draft.loops) + panels * (inner is not panels)
     draft.arrange([*outer, *inner, lane])

@@ -6,14 +6,28 @@ import difflib
 import functools
 from dataclasses import dataclass
 
+from tensorlang.ir.stmt import Function
+from tensorlang.script.module import as_script
+
 _MOST_LINES = 2000  # in HTML, since a browser is slow with many more
 _CONTEXT = 3
+_FOLDING = ("loops", "script")
 
 
 @dataclass(frozen=True)
 class Code:
     source: str
     language: str = "loops"
+
+    @staticmethod
+    def of(function: Function) -> Code:
+        return Code(as_script(function, with_data=False), "script")
+
+    @staticmethod
+    def to_compare(function: Function) -> Code:
+        """Only its `def`."""
+        whole = as_script(function, with_data=False)
+        return Code(whole[whole.index("\ndef ") + 1 :].partition("\n\n")[0], "script")
 
     @property
     def lines(self) -> list[str]:
@@ -28,13 +42,13 @@ class Code:
 
     def html(self) -> str:
         lines = _clipped(self.lines)
-        depths = [len(line) - len(line.lstrip(" ")) if self.language == "loops" else 0 for line in lines]
+        depths = [len(line) - len(line.lstrip(" ")) if self.language in _FOLDING else 0 for line in lines]
         pieces: list[str] = []
         enclosing: list[int] = []
-        for line, depth, following in zip(
-            _coloured(lines, self.language), depths, [*depths[1:], 0], strict=False
+        for text, line, depth, following in zip(
+            lines, _coloured(lines, self.language), depths, [*depths[1:], 0], strict=False
         ):
-            if following > depth:
+            if following > depth and text.partition("  # ")[0].endswith(":" * (self.language == "script")):
                 pieces.append(f'<details open style="--depth:{depth}"><summary>{line}</summary>')
                 enclosing.append(depth)
             else:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from html import escape
 from typing import NamedTuple
@@ -20,6 +20,7 @@ from tensorlang.ir.printer import label, show_shape
 from tensorlang.ir.stmt import Block, For, If, Let, LoopKind, Stmt, Store
 from tensorlang.reference.sizes import shape_at
 from tensorlang.schedule.schedule import Schedule
+from tensorlang.schedule.stage import Stage
 
 _MOST_ELEMENTS = 1024  # of one stage
 _MOST_STEPS = 30_000
@@ -46,18 +47,20 @@ def order(schedule: Schedule, sizes: Mapping[Var, int]) -> list[Part]:
                 f"the picture takes from 1 to {_MOST_ELEMENTS} elements of a stage, and {stage.name} has "
                 f"shape {show_shape(shape)}. {_SMALLER}"
             )
-    if (bare := skeleton(schedule, sizes, with_places=True)) is None:
-        raise ArgumentError("the order of these loops depends on data, so there is no picture of it.")
-    tracer = _Tracer(bare)
-    tracer.run(bare.body)
-    grids = []
-    for mark, stage in bare.marks.items():
-        shape, visits = shapes[stage], tracer.visits[mark]
-        cells = [sorted(visits.get(place, [])) for place in itertools.product(*map(range, shape))]
-        width = shape[-1] if shape else 1
-        names, axes = (", ".join(label(x.name) for x in xs) for xs in (stage.body.buffers, stage.body.axes))
-        grids.append(Grid(f"{names}[{axes}]", [cells[n : n + width] for n in range(0, len(cells), width)]))
+    reducing = [s for s in shapes if s.body.reduce_axes and not s.body.targets]
+    tracer = (reducing and _traced_by_terms(schedule, sizes, reducing)) or _traced(schedule, sizes, ())
+    grids = [
+        grid
+        for mark, stage in tracer.marks.items()
+        for grid in _grids(stage, shapes[stage], tracer.visits[mark])
+    ]
     legend = ["Numbers give the order"]
+    if reducing:
+        legend += [
+            "each step of a reduction has a cell"
+            if tracer.by_terms
+            else "the steps of reductions are left out"
+        ]
     legend += ["joined cells are one vector"] * (LoopKind.VECTORIZE in tracer.kinds)
     legend += ["equal numbers may run at once"] * (LoopKind.PARALLEL in tracer.kinds)
     repeats = any(cell[1:] for grid in grids for row in grid.rows for cell in row)
@@ -66,10 +69,55 @@ def order(schedule: Schedule, sizes: Mapping[Var, int]) -> list[Part]:
     return [Picture(grids, tracer.time), Note(f"{'; '.join(legend)}.{given}")]
 
 
+def _traced(schedule: Schedule, sizes: Mapping[Var, int], by_terms: Sequence[Stage]) -> _Tracer:
+    if (bare := skeleton(schedule, sizes, with_places=True, by_terms=by_terms)) is None:
+        raise ArgumentError("the order of these loops depends on data, so there is no picture of it.")
+    tracer = _Tracer(bare, bool(by_terms))
+    tracer.run(bare.body)
+    return tracer
+
+
+def _traced_by_terms(schedule: Schedule, sizes: Mapping[Var, int], stages: Sequence[Stage]) -> _Tracer | None:
+    """None if the steps are too many, or depend on data."""
+    try:
+        tracer = _traced(schedule, sizes, stages)
+    except ArgumentError:
+        return None
+    return tracer if max(map(len, tracer.visits.values())) <= _MOST_ELEMENTS else None
+
+
+def _grids(
+    stage: Stage, shape: Sequence[int], visits: Mapping[tuple[int, ...], list[Visit]]
+) -> Iterator[Grid]:
+    """The steps of a reduction run across, or beside a matrix, each has a grid of its own."""
+    steps = [max(indices) + 1 for indices in zip(*(place[len(shape) :] for place in visits), strict=True)]
+    name = ", ".join(label(x.name) for x in stage.body.buffers)
+    axes, reduced = (
+        [label(x.name) for x in xs] for xs in (stage.body.axes, stage.body.reduce_axes[: len(steps)])
+    )
+    title = f"{name}[{', '.join(axes)}]"
+
+    def rows(places: Iterable[tuple[int, ...]], width: int) -> list[list[list[Visit]]]:
+        cells = [sorted(visits.get(place, [])) for place in places]
+        return [cells[n : n + width] for n in range(0, len(cells), width)]
+
+    if len(shape) < 2 or not steps:
+        whole = [*shape, *steps]
+        title += f", with {reduced[-1]} across" if steps else ""
+        yield Grid(title, rows(itertools.product(*map(range, whole)), whole[-1] if whole else 1))
+        return
+    for step in itertools.product(*map(range, steps)):
+        at = ", ".join(f"{axis} = {n}" for axis, n in zip(reduced, step, strict=True))
+        yield Grid(
+            f"{title} at {at}", rows(((*x, *step) for x in itertools.product(*map(range, shape))), shape[-1])
+        )
+
+
 class _Tracer:
     """Runs a skeleton as if there were a thread for every step of a parallel loop."""
 
-    def __init__(self, bare: Skeleton) -> None:
+    def __init__(self, bare: Skeleton, by_terms: bool) -> None:
+        self.marks, self.by_terms = bare.marks, by_terms
         self.visits: dict[Buffer, dict[tuple[int, ...], list[Visit]]] = {mark: {} for mark in bare.marks}
         self.kinds: set[LoopKind] = set()
         self.values: dict[Var, int] = {}

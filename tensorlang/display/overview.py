@@ -32,7 +32,7 @@ def overview(schedule: Schedule, function: Function, sizes: Mapping[Var, int]) -
         (label(buffer.name), "as an accumulator", *_storage(buffer, sizes), "") for buffer in accumulators
     )
     note = [Note(f"With {show_sizes(sizes)}.")] if sizes else []
-    return [Table(rows), *note, Code(repr(function))]
+    return [Table(rows), *note, Code.of(function)]
 
 
 def show_sizes(sizes: Mapping[Var, int]) -> str:

@@ -26,12 +26,19 @@ class Skeleton(NamedTuple):
     marks: Mapping[Buffer, Stage]  # a store to one of these is a mark
 
 
-def skeleton(schedule: Schedule, sizes: Mapping[Var, int], with_places: bool) -> Skeleton | None:
-    """None if the loops depend on data. Marks hold their element's indices only `with_places`."""
+def skeleton(
+    schedule: Schedule, sizes: Mapping[Var, int], with_places: bool, by_terms: Collection[Stage] = ()
+) -> Skeleton | None:
+    """None if the loops depend on data. Marks hold their element's indices only `with_places`.
+
+    The stages `by_terms` are marked at each step of their reduction instead, whose indices come last.
+    """
     stages = [stage for stage in schedule.all_stages() if not stage.inlined]
     marks = {stage: Buffer(stage.name, INDEX, stage.body.shape if with_places else ()) for stage in stages}
 
     def mark(stage: Stage, indices: tuple[Expr, ...]) -> Stmt:
+        if (len(indices) > len(stage.body.axes)) != (stage in by_terms):
+            return NOTHING
         return Store(marks[stage], indices if with_places else (), make.ZERO)
 
     whole = lower_schedule(schedule, None, "skeleton", False, mark=mark).body

@@ -69,7 +69,9 @@ def _views(what: object, sizes: Any) -> Views:
             return views | _machine_views(what)
         case Function():
             return _lowered_views(what, host_target())
-        case Stmt() | ModelKernel():
+        case ModelKernel():
+            return {"loops": lambda: [Code.of(what.loops)]}
+        case Stmt():
             return {"loops": lambda: [Code(repr(what))]}
         case Graph():
             return {"diagram": lambda: [Diagram(what)], "passes": lambda: _changes(_graph_passes(what))}
@@ -84,7 +86,7 @@ def _machine_views(built: Kernel) -> Views:
 
 
 def _lowered_views(function: Function, target: Target) -> Views:
-    views: Views = {"loops": lambda: [Code(repr(function))]}
+    views: Views = {"loops": lambda: [Code.of(function)]}
     return views if function.last_pass else views | {"passes": lambda: _changes(_passes(function, target))}
 
 
@@ -122,10 +124,10 @@ class _Scheduled(NamedTuple):
 
     def steps(self) -> Iterator[tuple[str, Code | Note]]:
         partial = Schedule(self.schedule.outputs)
-        yield "plain loops", Code(repr(lower_recipe(self.recipe, self.target, partial)))
+        yield "plain loops", Code.to_compare(lower_recipe(self.recipe, self.target, partial))
         for python in one_by_one(partial, self.schedule.steps):
             try:
-                yield python, Code(repr(lower_recipe(self.recipe, self.target, partial)))
+                yield python, Code.to_compare(lower_recipe(self.recipe, self.target, partial))
             except ScheduleError as error:
                 yield python, _unfinished(error)
 
@@ -135,9 +137,9 @@ def _unfinished(error: ScheduleError) -> Note:
 
 
 def _passes(function: Function, target: Target) -> Iterator[tuple[str, Code]]:
-    yield "as lowered", Code(repr(function))
+    yield "as lowered", Code.to_compare(function)
     for each in after_each_pass(function, target):
-        yield each.last_pass, Code(repr(each))
+        yield each.last_pass, Code.to_compare(each)
 
 
 def _graph_passes(graph: Graph) -> Iterator[tuple[str, Code]]:
@@ -149,7 +151,7 @@ def _graph_passes(graph: Graph) -> Iterator[tuple[str, Code]]:
 
 def _kernels(model: Model) -> Iterator[Part]:
     for kernel in model.kernels:
-        yield Section(brief_label(kernel.name), Code(repr(kernel)), is_open=not model.kernels[1:])
+        yield Section(brief_label(kernel.name), Code.of(kernel.loops), is_open=not model.kernels[1:])
 
 
 def _changes(versions: Iterable[tuple[str, Code | Note]]) -> Iterator[Part]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import importlib
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -195,6 +196,27 @@ class Function:
     checks_first: bool = (
         False  # whether, in place, every check on data has passed before an output is written
     )
+
+    def script(self) -> str:
+        """The loops as the source of a Python module, to read, or to step through in a debugger.
+
+        It defines a function of the kernel's name, which takes the inputs and then the outputs as arrays, and
+        fills the outputs. A Dim that no array gives is a keyword.
+
+        >>> A = tl.Placeholder(("N",), name="A")
+        >>> B = tl.Compute(A.shape, lambda i: 2 * A[i] + 0.1, name="B")
+        >>> print(tl.lower(tl.Schedule(B)).script())
+        import numpy as np
+        <BLANKLINE>
+        <BLANKLINE>
+        def B(A: "float32[N]", B: "float32[N]"):
+            N = A.shape[0]
+            for i in range(N):
+                B[i] = 2.0 * A[i] + 0.1
+        """
+        # The writer builds on packages above this one, and few programs need it.
+        source: str = importlib.import_module("tensorlang.script.module").as_script(self)
+        return source
 
     def __deepcopy__(self, memo: object) -> Function:
         return self

@@ -30,7 +30,8 @@ from tensorlang.schedule.stage import Stage
 _LARGEST_BLOCK_TILE = 1 << 14  # elements; a larger one would cost more than the accuracy is worth
 
 Prologue = Callable[[Var], Sequence[Stmt]]  # what runs at the top of each loop
-Marker = Callable[[Stage, tuple[Expr, ...]], Stmt]  # what runs once the element at those indices is final
+# What runs once the element at those indices is final. Further indices name a step of its reduction.
+Marker = Callable[[Stage, tuple[Expr, ...]], Stmt]
 
 
 def produce(nest: Nest, prologue: Prologue, mark: Marker | None = None) -> Stmt:
@@ -200,6 +201,9 @@ class _ReductionEmitter:
         if is_last:
             place = accumulator.where({axis: producer.at_point(target) for axis, target in self.body.targets})
             step = place.write(self._combine(place.read(), [*map(producer.at_point, self.reduction.values)]))
+            if producer.mark and not self.bins:
+                term = map(producer.at_point, self.body.reduce_axes)
+                step = block([step, producer.mark(producer.nest.stage, (*producer.indices, *term))])
             if conditions := self.body.conditions_on_data:
                 step = If(producer.at_point(make.all_of(conditions)), step)
             loops = producer.enclose(self.headers[start:], step, total)

@@ -171,7 +171,7 @@ def _clear(buffer: Buffer) -> Stmt:
     zero = make.const(0, buffer.dtype)
     if not buffer.shape:
         return Store(buffer, (), zero)
-    *rows, vector, lane = [Var.fresh("t") for _ in range(len(buffer.shape) + 1)]
+    *rows, vector, lane = map(Var.fresh, ["row"] * (len(buffer.shape) - 1) + ["vector", "lane"])
     *counts, length = buffer.shape
     first = make.mul(_LANES, vector)
     store = Store(buffer, (*rows, make.add(first, lane)), zero)

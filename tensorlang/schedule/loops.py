@@ -87,11 +87,11 @@ class Loops:
         """The order in which they run. Lanes move in step, so a vectorized loop is the innermost."""
         return tuple(sorted(self.order, key=lambda loop: self.kind(loop) is LoopKind.VECTORIZE))
 
-    def split(self, loop: Var, factor: int) -> tuple[Loops, Var, Var]:
+    def split(self, loop: Var, factor: int, names: Sequence[str] = ()) -> tuple[Loops, Var, Var]:
         suffixes = (
             ("o", "i") if len(loop.name) <= 4 and loop.name[1:].strip("oi") == "" else ("_outer", "_inner")
         )
-        outer, inner = (Var.fresh(loop.name + suffix) for suffix in suffixes)
+        outer, inner = map(Var.fresh, names or [loop.name + suffix for suffix in suffixes])
         at = self.order.index(loop)
         loops = replace(
             self,
@@ -102,8 +102,8 @@ class Loops:
         )
         return loops, outer, inner
 
-    def fuse(self, outer: Var, inner: Var) -> tuple[Loops, Var]:
-        whole = Var.fresh(f"{outer.name}_{inner.name}")
+    def fuse(self, outer: Var, inner: Var, name: str | None = None) -> tuple[Loops, Var]:
+        whole = Var.fresh(name or f"{outer.name}_{inner.name}")
         loops = replace(
             self,
             order=tuple(whole if loop is outer else loop for loop in self.order if loop is not inner),

@@ -82,6 +82,10 @@ class _Script:
 
     def _show(self, argument: Argument) -> str:
         match argument:
+            case ("name", name):
+                return f"names={name!r}"
+            case ("list", ("name", _), *_):
+                return f"names={tuple(decode(self.schedule, argument))!r}"
             case ("list", *entries):
                 return _brackets(map(self._show, entries))
             case ("tensor", _):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import operator
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from tensorlang.arith.facts import Facts
@@ -99,23 +100,28 @@ class Stage(StageNode):
         return self.loops != self.plain_loops or bool(marked or self.specializations or self.banding)
 
     @recorded
-    def split(self, axis: Variable, factor: int) -> tuple[Variable, Variable]:
+    def split(
+        self, axis: Variable, factor: int, names: Sequence[str] | None = None
+    ) -> tuple[Variable, Variable]:
         """Replace a loop by an outer loop and an inner one of `factor` steps. Any size is right."""
-        loops, outer, inner = self._split(self.loops, self.loop(axis), factor)
+        loops, outer, inner = self._split(self.loops, self.loop(axis), factor, self._names(names, 2))
         self.set_loops(loops)
         return Variable(outer), Variable(inner)
 
     @recorded
-    def tile(self, x: Variable, y: Variable, fx: int, fy: int) -> tuple[Variable, ...]:
+    def tile(
+        self, x: Variable, y: Variable, fx: int, fy: int, names: Sequence[str] | None = None
+    ) -> tuple[Variable, ...]:
         """Split two loops, and order the parts as `xo, yo, xi, yi`."""
         first, second = self._distinct([x, y], "tile")
-        loops, xo, xi = self._split(self.loops, first, fx)
-        loops, yo, yi = self._split(loops, second, fy)
+        given = self._names(names, 4)
+        loops, xo, xi = self._split(self.loops, first, fx, given[::2])
+        loops, yo, yi = self._split(loops, second, fy, given[1::2])
         self.set_loops(loops.reorder([xo, yo, xi, yi]))
         return tuple(map(Variable, (xo, yo, xi, yi)))
 
     @recorded
-    def fuse(self, outer: Variable, inner: Variable) -> Variable:
+    def fuse(self, outer: Variable, inner: Variable, names: str | Sequence[str] | None = None) -> Variable:
         """Replace a loop and the one just inside it by a single loop."""
         a, b = self._distinct([outer, inner], "fuse")
         between = [loop for loop in self.loops.nest if loop in (a, b) or self._lies_between(loop, a, b)]
@@ -130,7 +136,7 @@ class Stage(StageNode):
                     f"cannot fuse loop {loop} of {self.name}: it is marked {self.loops.kind(loop)}. "
                     "Fuse first, then mark the fused loop."
                 )
-        loops, whole = self.loops.fuse(a, b)
+        loops, whole = self.loops.fuse(a, b, *self._names(names, 1))
         self.set_loops(loops)
         return Variable(whole)
 
@@ -322,7 +328,21 @@ class Stage(StageNode):
             )
         return operator.index(given)
 
-    def _split(self, loops: Loops, loop: Var, factor: int) -> tuple[Loops, Var, Var]:
+    def _names(self, given: object, count: int) -> Sequence[str]:
+        if given is None:
+            return ()
+        names = given if isinstance(given, tuple | list) else [given]
+        if len(names) != count or not all(isinstance(name, str) and name for name in names):
+            example = {1: '"pixel"', 2: '("block", "row")', 4: '("yo", "xo", "yi", "xi")'}[count]
+            raise ScheduleError(
+                f"names= takes a string for each new loop of {self.name}, as in names={example}, "
+                f"found {given!r}."
+            )
+        return list(map(str, names))
+
+    def _split(
+        self, loops: Loops, loop: Var, factor: int, names: Sequence[str] = ()
+    ) -> tuple[Loops, Var, Var]:
         if loops.kind(loop) in (LoopKind.UNROLL, LoopKind.VECTORIZE):
             raise ScheduleError(
                 f"cannot split loop {loop} of {self.name}: it is marked {loops.kind(loop)}. "
@@ -334,7 +354,7 @@ class Stage(StageNode):
                 f"cannot split loop {loop} of {self.name} by {count}: each outer step would cover "
                 f"{stride} elements, and the limit is 2**40. Use smaller factors."
             )
-        return loops.split(loop, count)
+        return loops.split(loop, count, names)
 
     def _has_its_final_extent(self, loop: Var) -> bool:
         """A producer's region is not known until the schedule is whole."""

@@ -46,6 +46,8 @@ def recorded(method: Method) -> Method:
 def _encode(schedule: StageGraph[Any], value: Any) -> Argument:
     if value is None or isinstance(value, bool):
         return value
+    if isinstance(value, str):
+        return "name", str(value)
     if isinstance(value, list | tuple):
         return ("list", *(_encode(schedule, entry) for entry in value))
     if isinstance(value, Variable):
@@ -64,6 +66,8 @@ def decode(schedule: StageGraph[Any], argument: Argument) -> Any:
     match argument:
         case ("list", *entries):
             return [decode(schedule, entry) for entry in entries]
+        case ("name", name):
+            return name
         case ("tensor", n):
             return Tensor(list(schedule.tensors)[n])
         case ("loop", n):

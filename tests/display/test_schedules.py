@@ -108,6 +108,32 @@ def test_the_order_of_tiles_vectors_and_threads():
     assert len(parsed(s, "order").of_class("tl-lane")) == 6  # all but the first lane of four vectors
 
 
+def test_the_order_of_a_reduction_shows_each_step():
+    A, k = tl.Placeholder((2, 3), name="A"), tl.ReduceAxis(3, name="k")
+    rows = tl.Compute((2,), lambda i: tl.sum(A[i, k], axis=k), name="rows")
+    s = tl.Schedule(rows)
+    assert grids(s) == [[list("123"), list("456")]]
+    s[rows].reorder(k, s[rows].axes[0])
+    assert grids(s) == [[list("135"), list("246")]]
+    gram = tl.Compute((2, 2), lambda i, j: tl.sum(A[i, k] * A[j, k], axis=k), name="gram")
+    s = tl.Schedule(gram)
+    i, j = s[gram].axes
+    s[gram].reorder(i, k, j).vectorize(j)
+    assert grids(s) == [[[a, a], [b, b]] for a, b in ("14", "25", "36")]
+    assert "gram[i, j] at k = 2" in str(tl.show(s, "order"))
+
+
+def test_a_triangular_reduction_and_one_with_too_many_steps():
+    def total(i):
+        k = tl.ReduceAxis(i * tl.Dim("K") + 1, name="k")
+        return tl.max(k + i, axis=k)
+
+    s = tl.Schedule(tl.Compute((2,), total))
+    assert grids(s, K=1) == [[["1", "·"], ["2", "3"]]]
+    assert grids(s, K=2000) == [[["1", "2"]]]
+    assert "steps of reductions are left out" in str(tl.show(s, "order", sizes={"K": 2000}))
+
+
 def test_the_order_of_a_producer_and_its_window():
     s, B, C = two_stages()
     s[B].compute_at(C, s[C].axes[0])
@@ -138,10 +164,10 @@ def test_each_step_shows_its_change():
     s[C].vectorize(x)
     _, stored, computed, vectorized = str(tl.show(s, "steps")).split("\n\n")
     assert "cannot be lowered yet" in stored
-    assert "allocate B: float32[3, 8]" in computed
+    assert "B = np.empty((3, 8), np.float32)" in computed
     changed = [" ".join(line.split()) for line in vectorized.splitlines() if line.strip()[0] in "+-"]
     assert vectorized.startswith("s[C].vectorize(x)")
-    assert changed == ["- serial for (x, 0, 8)", "+ vectorize[8] for (x, 0, 8)"]
+    assert changed == ["- for x in range(8):", "+ for x in range(8): # vector of 8"]
     assert len(s.steps) == 3
 
 
@@ -150,7 +176,7 @@ def test_each_pass_shows_its_change():
     s[C].vectorize(s[C].axes[1])
     sections = {part.split()[0]: part for part in str(tl.show(s, "passes")).split("\n\n")}
     assert sections["unroll"] == "unroll  # no change"
-    assert "ramp(" in sections["vectorize"]
+    assert "np.arange(8)" in sections["vectorize"]
 
 
 def test_a_half_written_schedule_says_what_it_lacks():

@@ -31,3 +31,10 @@ def test_funcs_tuples_and_recurrences():
     for entry in pickle.loads(stored.read_bytes()).values():
         value = entry["value"]
         assert_gives(value if callable(value) else tl.build(value), entry)
+
+
+def test_named_loops():
+    stored = Path(__file__).with_name("format-2") / "names.pickle"
+    for entry in pickle.loads(stored.read_bytes()).values():
+        assert str(entry["value"]) == entry["printed"]
+        assert "for pair in range(2):" in tl.lower(entry["value"]).script()

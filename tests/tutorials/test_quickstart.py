@@ -14,10 +14,10 @@ def run(monkeypatch, tmp_path, *arguments):
 
 
 def test_it_multiplies_and_blurs_a_photograph(monkeypatch, tmp_path, capsys):
-    run(monkeypatch, tmp_path, "--size", "131")
+    run(monkeypatch, tmp_path, "--size", "131", "--loops")
     printed = capsys.readouterr().out
-    assert printed.count("function matmul (A, B, C)") == 2
-    assert printed.count("GFLOP/s") == 2
+    assert "\n".join(printed.splitlines()[:3]).count("GFLOP/s") == 2
+    assert printed.index("Saved") < printed.index("def smooth(") < printed.index("def matmul(")
     expected = skimage.filters.gaussian(
         skimage.data.astronaut(), 2.5, truncate=2.4, mode="nearest", preserve_range=True, channel_axis=-1
     )

@@ -1,0 +1,1 @@
+"""A lowered function as Python that people read, and that runs."""
