@@ -40,8 +40,12 @@ class StatementWriter(ExpressionWriter):
 
     def statement(self, statement: Stmt, following: Sequence[Stmt]) -> None:
         match statement:
-            case Block():
+            case Block():  # each unrolled step binds the same variables anew
+                facts = self.facts
                 self.block(statement)
+                bound = [each.var for each in statement.statements if isinstance(each, Let)]
+                self.facts = facts
+                self.named = {x: text for x, text in self.named.items() if x.variables.isdisjoint(bound)}
             case For():
                 self._loop(statement)
             case If(condition, then, otherwise):

@@ -39,7 +39,7 @@ def test_a_generated_pipeline_is_right(seed):
 def test_a_row_of_pixels_is_one_run_of_bytes():
     X = tl.Placeholder((600, 800, 3), "uint8")
     P, dx = tl.pad(X, [(0, 0), (1, 1), (0, 0)], mode="edge"), tl.ReduceAxis(3)
-    assert ".fuse(x, c)" in steps(tl.Compute(X.shape, lambda y, x, c: tl.max(P[y, x + dx, c], dx)))
+    assert ".fuse(x, c, " in steps(tl.Compute(X.shape, lambda y, x, c: tl.max(P[y, x + dx, c], dx)))
 
 
 def test_axes_of_one_step_change_nothing():

@@ -77,7 +77,7 @@ def test_a_sparse_product_has_lanes_along_the_dense_columns_or_none():
         k = tl.ReduceAxis(starts[i + 1] - starts[i])
         return tl.sum(values[starts[i] + k] * B[columns[starts[i] + k], j], k)
 
-    assert "vectorize(ji)" in steps(tl.Compute((300, 256), element))
+    assert "vectorize(j_lane)" in steps(tl.Compute((300, 256), element))
     assert "vectorize" not in steps(tl.Compute((300,), lambda i: element(i, 0)))
 
 

@@ -4,7 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from tests.fuzz.campaign import DEEP_SHARE, STRIDED_SHARE, Report, Worker
+from tests.fuzz.campaign import DEEP_SHARE, SCRIPT_SHARE, STRIDED_SHARE, Report, Worker
 from tests.fuzz.shrink import script, shrink
 
 
@@ -14,13 +14,14 @@ def main(arguments=None):
     parser.add_argument("--seed", type=int, default=0, help="that of the first; each next one adds 1")
     parser.add_argument("--deep", type=float, default=DEEP_SHARE, help="the share of larger programs")
     parser.add_argument("--strided", type=float, default=STRIDED_SHARE, help="the share called on views too")
+    parser.add_argument("--scripted", type=float, default=SCRIPT_SHARE, help="the share run as Python too")
     parser.add_argument("--hinted", action="store_true", help="automatic schedules for other sizes and CPUs")
     parser.add_argument("--scripts", type=Path, default=Path("build/fuzz"), help="where failures go")
     options = parser.parse_args(arguments)
     if options.programs < 1:
         parser.error("--programs must be at least 1")
     report = Report()
-    with Worker(options.deep, options.hinted, options.strided) as worker:
+    with Worker(options.deep, options.hinted, options.strided, options.scripted) as worker:
         for seed in range(options.seed, options.seed + options.programs):
             report.add(seed, result := worker(seed))
             if result.kind:

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 import tensorlang as tl
+from tensorlang.lowering.pipeline import PASS_NAMES
 from tensorlang.runtime.host import host_target, resolve_target
 from tests.fuzz import harness
 from tests.fuzz.pipelines import Pipeline
@@ -20,6 +21,7 @@ from tests.fuzz.schedules import Steps
 
 DEEP_SHARE = 0.04  # of programs with more stages, axes and steps, which take three times as long
 STRIDED_SHARE = 0.04  # of programs that are also called on strided arrays, which takes two more compiles
+SCRIPT_SHARE = 0.25  # of programs whose script is run too
 _PATIENCE = 120  # seconds, after which a program is taken to hang
 _HINTS = (0, 1, 2, 3, 7, 16, 100, 1000, 5000)
 _MACHINES = {
@@ -47,7 +49,7 @@ def _hinted_search(rng, runs):
     return f"autoschedule_for(outputs, target, {hints}, {machine}, {ranks})"
 
 
-def _generate(seed, deep_share, hinted, strided_share, send):
+def _generate(seed, deep_share, hinted, strided_share, script_share, send):
     rng = random.Random(seed)
     is_automatic, deep = rng.random() < 0.06 or hinted, rng.random() < deep_share
     pipeline = Pipeline(rng, is_automatic and rng.random() < (0.3 if hinted else 0.12), deep, hinted)
@@ -59,6 +61,8 @@ def _generate(seed, deep_share, hinted, strided_share, send):
     case = harness.Case("\n".join(lines), pipeline.runs, target, watch, reprint=rng.random() < 0.1)
     if random.Random(-seed).random() < strided_share:
         case = case._replace(layouts=seed)
+    if (chance := random.Random(f"script {seed}")).random() < script_share:
+        case = case._replace(script=chance.choice(["lowered"] * 20 + list(PASS_NAMES)))
     counts = [("definitions", feature) for feature in pipeline.features]
     counts += [("targets", target), ("bounds checks after", str(watch))]
     counts += [("schedules", "automatic" if is_automatic else "random")]
@@ -77,7 +81,7 @@ def _generate(seed, deep_share, hinted, strided_share, send):
     return case, counts, names
 
 
-def _serve(connection, deep_share, hinted, strided_share):
+def _serve(connection, deep_share, hinted, strided_share, script_share):
     tl.set_num_threads(2)
     np.seterr(all="ignore")
     faulthandler.disable()  # a crash is reported by the parent
@@ -88,7 +92,7 @@ def _serve(connection, deep_share, hinted, strided_share):
         try:
             is_seed = isinstance(job, int)
             made = (
-                _generate(job, deep_share, hinted, strided_share, connection.send)
+                _generate(job, deep_share, hinted, strided_share, script_share, connection.send)
                 if is_seed
                 else (job, [], None)
             )
@@ -114,8 +118,10 @@ def _gist(refusal):
 class Worker:
     """Call it with a seed or a Case. It is forked, so it sees whatever a test has patched."""
 
-    def __init__(self, deep_share=DEEP_SHARE, hinted=False, strided_share=STRIDED_SHARE):
-        self.options, self.process = (deep_share, hinted, strided_share), None
+    def __init__(
+        self, deep_share=DEEP_SHARE, hinted=False, strided_share=STRIDED_SHARE, script_share=SCRIPT_SHARE
+    ):
+        self.options, self.process = (deep_share, hinted, strided_share, script_share), None
 
     def __enter__(self):
         return self

@@ -7,6 +7,7 @@ import contextlib
 import ctypes
 import dataclasses
 import functools
+import inspect
 import itertools
 import math
 import mmap
@@ -45,6 +46,7 @@ class Case(NamedTuple):
     watch: str | None = None  # the pass after which each access to scratch gets a bounds check
     reprint: bool = False  # whether to rebuild the schedule from its printed form too
     layouts: int | None = None  # the seed of one more call, on strided arrays
+    script: str | None = None  # "lowered", or the pass after which its script is run too
 
 
 class Fault(AssertionError):
@@ -107,6 +109,8 @@ def check(case, names=None):
             raise Fault("the printed schedule gives other loops", str(schedule))
     kernel = _attempt(_compile, function, case)
     outcomes = [_compare(kernel, schedule, inputs, sizes, function.sizes) for sizes in case.runs]
+    if case.script and outcomes[0] in ("equal", "empty", "both raise") and not isinstance(kernel, Exception):
+        outcomes.append(_compare_script(case, kernel, function, inputs))
     if case.layouts is not None and outcomes[0] == "equal":
         _compare_strided(case, schedule, inputs, function.sizes)
     return ["out of range at build" if isinstance(kernel, Exception) else "compiled", *outcomes]
@@ -189,6 +193,41 @@ def _require_equal(outputs, found, expected, dims):
             raise Fault("mismatch", f"at {dims}: {detail}")
 
 
+def _compare_script(case, kernel, function, inputs):
+    dims, given = case.runs[0], [_data(tensor, case.runs[0]) for tensor in inputs]
+    sizes = {size.name: dims[size.name] for size in function.sizes}
+    if case.script != "lowered":
+        later = after_each_pass(function, resolve_target(case.target))
+        function = next(each for each in later if each.last_pass == case.script)
+    source = function.script()
+    if max(map(len, source.splitlines())) > 100:
+        raise Fault("a long line in the script", source)
+    steps = itertools.count()
+
+    def counted_range(*bounds):
+        for index in range(*bounds):
+            if next(steps) > _MOST_SCRIPTED:
+                raise TimeoutError
+            yield index
+
+    exec(source, module := {"range": counted_range})
+    run = module[function.name]
+    expected = _attempt(kernel, *given, sizes=sizes)
+    if isinstance(expected, Exception):
+        return "script only loaded"
+    expected = expected if isinstance(expected, tuple) else (expected,)
+    out = [np.full_like(array, _POISON) for array in expected]
+    keywords = {name: sizes[name] for name in inspect.signature(run).parameters if name in sizes}
+    try:
+        run(*given, *out, **keywords)
+        _require_equal(function.outputs, out, expected, dims)
+    except TimeoutError:
+        return "script only loaded"
+    except Exception as error:
+        raise Fault("the script differs", f"{error!r}\n{source}") from None
+    return "script equal"
+
+
 def _compare_strided(case, schedule, inputs, needed):
     """However small the arrays are. Each output replaces an input that fits, half of the time."""
     rng, dims, outputs = np.random.default_rng(case.layouts), case.runs[0], list(schedule.outputs)
@@ -251,6 +290,7 @@ def _may_go_unseen(error, outputs):
 
 
 _POISON = 91
+_MOST_SCRIPTED = 20_000  # steps of loops, since Python is slow
 _ODD_FLOATS = (0.0, -0.0, math.inf, -math.inf, math.nan, 1e-42, 3e9)
 
 

@@ -28,6 +28,7 @@ def test_random_programs_match_evaluate():
     assert not faults, "shrink one with: python -m tests.fuzz --programs 1 --seed SEED"
     assert report.counts["programs", "compiled"] > 360
     assert report.counts["runs", "equal"] > 500
+    assert report.counts["runs", "script equal"] > 50
     assert {entry for heading, entry in report.counts if heading == "steps taken"} == PRIMITIVES
 
 
