@@ -20,12 +20,15 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Any, overload
 
-from tensorlang.errors import ArgumentError, TensorlangError, hide_our_frames, user_facing
+from tensorlang.errors import ArgumentError, DefinitionError, TensorlangError, hide_our_frames, user_facing
 from tensorlang.executor.model import Model
+from tensorlang.executor.staged import StagedModel
 from tensorlang.graph.graph import Graph
+from tensorlang.graph.numpy_step import steps_in
 from tensorlang.ir import plain
 from tensorlang.lang.expression import array_tracer
 from tensorlang.tracing.cache import VariantCache
+from tensorlang.tracing.corrections import Corrections
 from tensorlang.tracing.executable import Executable
 from tensorlang.tracing.lifting import Lifter
 from tensorlang.tracing.pickling import PicklableFunction
@@ -38,6 +41,7 @@ from tensorlang.tracing.variant import Variant
 _MOST_REMEMBERED = 1 << 12  # calls, by their exact shapes
 _MOST_STATES = 4  # for each of those
 _MOST_CACHES = 256
+_MOST_CORRECTIONS = 8  # in one call
 
 _being_traced = array_tracer.get
 
@@ -47,6 +51,7 @@ class _SharedCode:
     """What the copies of a function share."""
 
     fast_math: bool
+    is_strict: bool = False
     token: bytes = field(default_factory=lambda: os.urandom(16))
     caches: dict[Hashable, VariantCache] = field(default_factory=dict)
     lock: threading.RLock = field(default_factory=threading.RLock)
@@ -70,7 +75,7 @@ class Jitted(Decorated):
         self._code = code
         self._guarded: dict[Hashable, tuple[Callable[..., Any], ...]] = {}
         self._for_any_size: dict[Hashable, tuple[tuple[Variant, Callable[..., Any]], ...]] = {}
-        self._lifter = Lifter()
+        self._lifter, self._corrections = Lifter(), Corrections()
         self._snapshots: dict[str, bytes] = {}
         self._runs_with_effects = 0
 
@@ -88,26 +93,44 @@ class Jitted(Decorated):
                 if fits and (result := guarded(leaves, given, named)) is not STALE:
                     _remember(self._guarded, key, guarded)
                     return result
-            return self._trace_and_run(Invocation(self.__wrapped__, given, named), key)
+            return self._trace_and_run(self._invocation(given, named), key)
         except BeingTraced:
             pass
         except TensorlangError as error:  # as `user_facing` does, without the cost of a call
+            if self._corrections.learn(error):
+                return self._again(given, named, key)
             hide_our_frames(error)
             raise
         return self.__wrapped__(*given, **named)
+
+    def _invocation(self, given: tuple[Any, ...], named: dict[str, Any]) -> Invocation:
+        return Invocation(self.__wrapped__, given, named, self._corrections)
+
+    @user_facing
+    def _again(self, given: tuple[Any, ...], named: dict[str, Any], key: Hashable) -> Any:
+        """A call whose data has shown a guess of its trace to be wrong."""
+        for attempts_left in reversed(range(_MOST_CORRECTIONS)):
+            self._guarded.clear()
+            self._for_any_size.clear()
+            try:
+                return self._trace_and_run(self._invocation(given, named), key)
+            except TensorlangError as error:
+                if not (attempts_left and self._corrections.learn(error)):
+                    raise
+        return None
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
 
     def graph(self, /, *given: Any, **named: Any) -> Graph:
         """The optimized graph for these arguments. The state outside the function is fixed in it."""
-        graph = self._fixed(Invocation(self.__wrapped__, given, named)).graph
+        graph = self._fixed(self._invocation(given, named)).graph
         return graph.with_nodes(graph.nodes, graph.outputs)
 
-    def build(self, /, *given: Any, **named: Any) -> Model:
+    def build(self, /, *given: Any, **named: Any) -> Model | StagedModel:
         """That graph, built. Its `.kernels` print as their loops."""
         with self._code.lock:
-            return self._fixed(Invocation(self.__wrapped__, given, named)).model
+            return self._fixed(self._invocation(given, named)).model
 
     def _trace_and_run(self, call: Invocation, key: Hashable) -> Any:
         with self._code.lock:
@@ -127,6 +150,11 @@ class Jitted(Decorated):
 
     def _executable(self, first: TracedCall, best: TracedCall) -> Executable:
         executable = Executable(first, best, self._code.cache(first.call))
+        if self._code.is_strict and (step := next(steps_in(executable.variant.graph), None)):
+            name = step.attributes["call"].partition("(")[0]
+            raise DefinitionError(
+                f"{name} would run in NumPy, which strict=True refuses.\n{step.attributes['line']}"
+            )
         if executable.mismatch:
             _warn(
                 f"tl.jit compiles {first.call.name} again for each such size, since a Dim will not do: "
@@ -156,7 +184,7 @@ class Jitted(Decorated):
 
     def __reduce__(self) -> tuple[object, ...]:
         """The function goes as the pickler sends any function, and is traced again where it arrives."""
-        settings = plain.dump((self._code.token, self._code.fast_math)).text
+        settings = plain.dump((self._code.token, self._code.fast_math, self._code.is_strict)).text
         _shared.setdefault(self._code.token, self._code)
         return load_jitted, (self._pickled.function, settings)
 
@@ -188,23 +216,24 @@ _recently_loaded: collections.deque[_SharedCode] = collections.deque(maxlen=32)
 
 def load_jitted(function: Callable[..., Any], settings: str) -> Jitted:
     """Pickles name this function, so it stays here."""
-    token, fast_math = plain.load(settings)
-    code = _shared.setdefault(token, _SharedCode(fast_math, token))
+    token, fast_math, *later = plain.load(settings)
+    code = _shared.setdefault(token, _SharedCode(fast_math, any(later), token))
     if code not in _recently_loaded:
         _recently_loaded.append(code)
     return Jitted(function, code)
 
 
 @overload
-def jit(function: Callable[..., Any], *, fast_math: bool = False) -> Jitted: ...
+def jit(function: Callable[..., Any], *, fast_math: bool = False, strict: bool = False) -> Jitted: ...
 @overload
-def jit(*, fast_math: bool = False) -> Callable[[Callable[..., Any]], Jitted]: ...
-def jit(function: Callable[..., Any] | None = None, *, fast_math: bool = False) -> Any:
+def jit(*, fast_math: bool = False, strict: bool = False) -> Callable[[Callable[..., Any]], Jitted]: ...
+def jit(function: Callable[..., Any] | None = None, *, fast_math: bool = False, strict: bool = False) -> Any:
     """Trace a NumPy function into a Graph, and run that. Write `@tl.jit` or `@tl.jit(fast_math=True)`.
 
     Python floats are weak run-time scalars. Ints, bools, strings and None are static: a new value traces
     again. What the function reads from outside is read at each call, except an array in `tl.Constant`.
+    What kernels lack, such as `np.fft.fft`, runs in NumPy between them, unless `strict` refuses it.
     """
     if function is None:
-        return functools.partial(jit, fast_math=fast_math)
-    return Jitted(function, _SharedCode(bool(fast_math)))
+        return functools.partial(jit, fast_math=fast_math, strict=strict)
+    return Jitted(function, _SharedCode(bool(fast_math), bool(strict)))

@@ -291,7 +291,7 @@ def test_bad_calls():
     for given, words in [
         ((object(),), "Found object"),
         ((1, 2), "too many"),
-        ((np.ones(2, complex),), "complex128"),
+        ((np.ones(2, "M8[s]"),), "datetime64"),
     ]:
         with pytest.raises(tl.ArgumentError, match=words):
             jitted(*given)

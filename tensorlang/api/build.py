@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, overload
+from typing import TYPE_CHECKING, Any, cast, overload
 
 from tensorlang.compiler.recipe import Tensors, lower_recipe, program_of, recipe_of
 from tensorlang.errors import ArgumentError, DefinitionError, Parameters, Result, user_facing
@@ -124,6 +124,7 @@ def build(
         return Kernel(program, resolve_target(target), what if isinstance(what, Schedule) else None)
 
     from tensorlang.executor.model import Model  # a program with no graph never pays for these
+    from tensorlang.executor.staged import StagedModel, hints_for, needs_stages
     from tensorlang.graph.graph import Graph
     from tensorlang.passes.manager import DEFAULT, FAST_MATH, run
 
@@ -139,4 +140,13 @@ def build(
     usual = FAST_MATH if fast_math else DEFAULT
     optimized = run(what, usual if passes is None else passes)
     output_names = [node.name for node in what.outputs]  # before fusion joins them to others
-    return Model(optimized, as_name(name, "graph"), output_names, fast_math, sizes, resolve_target(target))
+    own_name, machine = as_name(name, "graph"), resolve_target(target)
+    if not needs_stages(optimized):
+        return Model(optimized, own_name, output_names, fast_math, sizes, machine)
+    usual_sizes = {str(size): value for size, value in (sizes or {}).items()}
+
+    def native(part: Graph) -> Model:
+        names = [node.name for node in part.outputs]
+        return Model(part, own_name, names, fast_math, hints_for(part, usual_sizes), machine)
+
+    return cast(Model, StagedModel(optimized, own_name, native))

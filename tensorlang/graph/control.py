@@ -91,11 +91,11 @@ def without_dead_nodes(graph: Dataflow, keeps_positions: bool = False) -> list[N
         is_mentioned = node.op == "size" and Var.size(node.attributes["name"]) in dims
         if node in live or is_mentioned or any(each.op in raising for each in inner):
             live.update([node, *node.inputs])
-            dims.update(*map(_dims_in, inner))
+            dims.update(*map(dims_in, inner))
     return [node for node in graph.nodes if node in live]
 
 
-def _dims_in(node: Node) -> set[Var]:
+def dims_in(node: Node) -> set[Var]:
     def among(values: Iterable[Any]) -> Iterator[Var]:
         for value in values:
             if isinstance(value, Expr):

@@ -11,6 +11,7 @@ from tensorlang.errors import DefinitionError
 from tensorlang.graph.control import IN_ORDER, control_type
 from tensorlang.graph.custom import compute_node
 from tensorlang.graph.node import Dataflow, Node, Type, describe
+from tensorlang.graph.numpy_step import RESULT, STEP
 from tensorlang.ir import make
 from tensorlang.ir.expr import Failure, Int
 from tensorlang.ir.printer import label
@@ -47,6 +48,8 @@ def inferred_type(node: Node) -> Type:
     if node.op == "compute":
         inputs = dict(zip(node.attributes["placeholders"], node.inputs, strict=True))
         return compute_node(node.attributes["definition"], inputs).type
+    if node.op in (STEP, RESULT):  # each call checks what NumPy gives
+        return node.type
     if node.op == "constant":
         return Type(tuple(map(Int, node.array.shape)), as_dtype(node.attributes["value"].dtype))
     if node.op != "input" and node.op not in OPERATORS:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tensorlang.graph.node import Dataflow, Node
+from tensorlang.graph.numpy_step import STEP
 from tensorlang.ir.printer import brief_label
 
 _MOST_ELEMENTS = 8  # of a constant that is written out
@@ -36,6 +37,8 @@ def _arguments(node: Node, names: dict[Node, str]) -> list[str]:
     if node.op == "constant":
         return [str(node.array.tolist()) if node.array.size <= _MOST_ELEMENTS else "..."]
     operands = [names[each] if isinstance(each, Node) else repr(each) for each in node.operands]
+    if node.op == STEP:
+        return [node.attributes["call"].format(*operands)]
     shown: dict[str, Any] = {} if node.op == "compute" else node.attributes
     attributes = {key: value for key, value in shown.items() if value is not None and value is not False}
     return operands + [f"{key}={x if isinstance(x, np.dtype) else repr(x)}" for key, x in attributes.items()]

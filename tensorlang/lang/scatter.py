@@ -17,7 +17,7 @@ from tensorlang.lang.promotion import Operand, common_type, convert, stored_type
 from tensorlang.lang.reductions import AxisLike, as_axes, standard_reduction
 from tensorlang.lang.tensor import ShapeLike, Tensor, as_shape, as_subscripts, define
 
-_COMBINERS = ("sum", "prod", "max", "min")
+_COMBINERS = ("sum", "prod", "max", "min", "last")
 
 
 class Scatter(Tensor):
@@ -25,10 +25,10 @@ class Scatter(Tensor):
 
         Scatter((256,), image[y, x], 1, axis=[y, x])
 
-    `combine` is "sum", "prod", "max" or "min". Elements start at its identity, or at `initial` converted to
-    the result's type. That may be a tensor of this shape, whose type the result then has. A point at which
-    `where` is false is skipped. An axis that is itself an index, and spans that dimension, is free to
-    schedule like an axis of a Compute.
+    `combine` is "sum", "prod", "max", "min", or "last" to assign in order. Elements start at its identity,
+    or at `initial` converted to the result's type. That may be a tensor of this shape, whose type the result
+    then has. A point at which `where` is false is skipped. An axis that is itself an index, and spans that
+    dimension, is free to schedule like an axis of a Compute.
     """
 
     @user_facing
@@ -61,7 +61,10 @@ class Scatter(Tensor):
             else:
                 axes.append(ir.Var.fresh("bin"))
                 targets.append((axes[-1], subscript))
-        total = standard_reduction(combine, operand(value), reduced or as_axes([], name), dtype).as_operand()
+        if combine == "last" and dtype is None:
+            dtype = stored_type(operand(value))
+        kind = "sum" if combine == "last" else combine
+        total = standard_reduction(kind, operand(value), reduced or as_axes([], name), dtype).as_operand()
         if isinstance(initial, Tensor) and initial.ndim:
             initial = initial[[Variable(each) for each in axes]]
         starts = [] if initial is None else [operand(initial)]
@@ -70,6 +73,9 @@ class Scatter(Tensor):
         member = total.node if isinstance(total.node, ir.Reduced) else total.node.children[0]
         assert isinstance(member, ir.Reduced)
         reduction = member.reduction.replace(condition=convert(operand(where), BOOL))
+        if combine == "last":
+            state, element = reduction.combiner.state, reduction.combiner.element
+            reduction = reduction.replace(combiner=ir.Combiner("reduce", state, element, element, False))
         if initial is not None:
             start = convert(operand(initial), member.dtype)
             if not start.variables.isdisjoint(reduced):

@@ -10,12 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorlang.errors import ArgumentError, DefinitionError
+from tensorlang.ir.expr import Call
 from tensorlang.ir.types import UINT8, DType
 from tensorlang.kernel import host_kernel
 from tensorlang.lang.dtypes import DTypeLike, as_dtype
 from tensorlang.lang.expression import Element, Expr, WholeArray, operand
 from tensorlang.lang.functions import element_function
-from tensorlang.lang.promotion import require_real
+from tensorlang.lang.promotion import Operand, require_real
 from tensorlang.lang.quantized import QuantizedArray, is_representable, public_array
 from tensorlang.lang.tensor import Compute, Tensor
 from tensorlang.mathlib.table import NAMES, PAIRS, TABLE
@@ -270,6 +271,13 @@ def _quantization(value: object) -> DType | None:
 def astype(x: Expr, dtype: DTypeLike) -> Expr:
     """As NumPy's. From float to integer it truncates, saturates and gives 0 for NaN."""
     return Expr(operand(x)).astype(dtype)
+
+
+@Elementwise
+def complex_of(real: Expr, imag: Expr) -> Expr:
+    """From two floats of one type. `real + 1j * imag` would make NaN of an infinity."""
+    parts = operand(real), operand(imag)
+    return Expr(Operand(Call("complex", tuple(x.node for x in parts)), all(x.weak for x in parts)))
 
 
 _SPECIAL: dict[str, type[Elementwise]] = {

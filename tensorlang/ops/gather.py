@@ -18,7 +18,7 @@ from tensorlang.lang.tensor import Compute, Tensor
 from tensorlang.ops import views
 from tensorlang.ops.broadcast import broadcast_read
 from tensorlang.ops.operator import Definition, Kind
-from tensorlang.ops.sizes import as_axis, same_size, size
+from tensorlang.ops.sizes import Size, as_axis, same_size, size
 from tensorlang.ops.structured import operator, variadic, with_index
 
 
@@ -35,6 +35,14 @@ def flattened(x: Tensor) -> Tensor:
 def _choose(condition: Any, then: Expr, otherwise: Expr) -> Expr:
     """`where` for two sides of one type, which may be quantized."""
     return Expr(Operand(make.select(operand(condition).node, then.node, otherwise.node), weak=False))
+
+
+def from_either_end(index: Expr, length: Size) -> Expr:
+    """A negative index counts from the end. One that is out of range stays as it is, for the message."""
+    if not index.node.dtype.is_signed:
+        return index
+    index = index.astype(INT64)
+    return where((index < 0) & (index >= -length), index + length, index)
 
 
 @variadic(Kind.GATHER, takes_list=True)
@@ -80,11 +88,7 @@ def take(x: Tensor, indices: Tensor, axis: int | None = None) -> Definition:
     end, length = along + indices.ndim, source.shape[along]
 
     def element(*i: Expr) -> Expr:
-        index = indices[i[along:end]]
-        if indices.buffer.dtype.is_signed:
-            index = index.astype(INT64)
-            index = where((index < 0) & (index >= -length), index + length, index)
-        return source[(*i[:along], index, *i[end:])]
+        return source[(*i[:along], from_either_end(indices[i[along:end]], length), *i[end:])]
 
     shape = (*source.shape[:along], *indices.shape, *source.shape[along + 1 :])
     return Definition(Compute(shape, element, "take"), {"axis": None if axis is None else along})

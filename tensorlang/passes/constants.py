@@ -20,7 +20,7 @@ from tensorlang.ir.float_mode import in_default_float_mode
 from tensorlang.ir.traverse import walk
 from tensorlang.kernel import host_kernel
 from tensorlang.lang.quantized import QuantizedArray, public_array
-from tensorlang.ops.operator import Kind
+from tensorlang.ops.operator import OPERATORS, Kind
 from tensorlang.passes.checked import public_pass
 from tensorlang.reference.evaluate import evaluate
 
@@ -48,7 +48,7 @@ def fold_constants(graph: Graph) -> Graph:
 
     def fold(node: Node, new: Graph) -> GraphValue | None:
         if (
-            node.op in ("constant", "compute")
+            (node.op not in OPERATORS and node.body is None)
             or node.type.weak
             or any(x.op != "constant" for x in node.inputs)
         ):

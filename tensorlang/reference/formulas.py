@@ -145,10 +145,10 @@ def _scatter(interpreter: Interpreter, name: str, formula: Formula, out: Array) 
         (total,) = total.children  # type: ignore[assignment]
     reduction, targets = total.reduction, dict(formula.targets)
     (step,) = reduction.combiner.results
-    assert isinstance(step, Binary)
+    op = step.op if isinstance(step, Binary) else None  # or else the last value stays
     # Steps reach an element one at a time, so a float sum is kept accurate by a wider type.
     wider = np.promote_types(total.dtype.numpy, np.float64 if total.dtype.part.bits < 64 else np.longdouble)
-    totals = np.empty(out.shape, wider if total.dtype.is_inexact and step.op is Op.ADD else total.dtype.numpy)
+    totals = np.empty(out.shape, wider if total.dtype.is_inexact and op is Op.ADD else total.dtype.numpy)
     free = {axis: extent for axis, extent in zip(formula.axes, out.shape, strict=True) if axis not in targets}
     _sweep(interpreter, Formula(formula.axes, reduction.initial[0]), [(reduction.initial[0], totals)])
     plan = FoldPlan(reduction.replace(initial=()), interpreter.folds, list(targets.values()))
@@ -169,7 +169,8 @@ def _scatter(interpreter: Interpreter, name: str, formula: Formula, out: Array) 
             values = sound(Batch(elements.members[0], earliest([elements.faults, misplaced])))
             flat = sum(index * math.prod(out.shape[n + 1 :]) for n, index in enumerate(indices))
             flat, values, active = np.broadcast_arrays(flat, values, active)
-            OPERATIONS[step.op].at(totals.reshape(-1), flat[active], values[active].astype(totals.dtype))
+            combine = np.put if op is None else OPERATIONS[op].at
+            combine(totals.reshape(-1), flat[active], values[active].astype(totals.dtype))
     finished = Var.fresh("total", total.dtype)
     rounding = ExprPlan([replace_nodes(formula.value, {total: finished})], None, {})
     (value,) = complete(interpreter.run(rounding, {finished: Batch(totals.astype(total.dtype.numpy))}))

@@ -14,20 +14,17 @@ from tensorlang.graph.value import GraphValue
 from tensorlang.ir.printer import show_shape
 from tensorlang.ops.indexing import select
 from tensorlang.ops.sizes import is_one
+from tensorlang.tracing.advanced import Picks, entries, is_advanced
+from tensorlang.tracing.derived import DerivedRef
 from tensorlang.tracing.functionalization import ArrayRef
 from tensorlang.tracing.known import as_parameter
 from tensorlang.tracing.operands import by_assignment, converted, without_leading_ones
 from tensorlang.tracing.refusals import refusal, unsupported
-from tensorlang.tracing.resolution import same_shape
 from tensorlang.tracing.tracer import Tracer
 
 
 def _in_place(ufunc: np.ufunc) -> Callable[..., Any]:
     return lambda self, other: self.graph.apply_ufunc(ufunc, "__call__", (self, other), {"out": (self,)})
-
-
-def _entries(key: Any) -> tuple[Any, ...]:
-    return key if isinstance(key, tuple) else (key,)
 
 
 def _is_array(entry: Any) -> bool:
@@ -63,6 +60,12 @@ class TracedArray(Tracer):
         view.ref = self.ref.view(result.node, is_ravel)
         return view
 
+    def copy_of_view(self, result: GraphValue, what: str) -> TracedArray:
+        """Elements that NumPy has as a view of this array. They are right until it is written."""
+        view = TracedArray(self.graph, result.node)
+        view.ref = DerivedRef(self.graph, result.node, self.ref, what)
+        return view
+
     def __len__(self) -> int:
         if not self.ndim:
             raise ArgumentError(f"{self!r} has no length, since its rank is 0.")
@@ -80,11 +83,14 @@ class TracedArray(Tracer):
         return bool((self == element).any())
 
     def __getitem__(self, key: Any) -> Any:
+        if is_advanced(key):
+            result = Picks.of(self, as_parameter(key)).read()
+            self.graph.keeps_axis_order &= result.ndim <= 1  # NumPy may store the picked axis first
+            return self.graph.array(result)
         result = select(self, as_parameter(key))
         if self._is_element(result, key):
             return self.graph.scalar_or_array(result)
-        if any(map(_is_array, _entries(key))):
-            self.graph.keeps_axis_order &= result.ndim <= 1  # NumPy may store the picked axis first
+        if any(map(_is_array, entries(key))):
             return self.graph.array(result)
         view = self.shared(result)
         view._subscript = key
@@ -92,13 +98,8 @@ class TracedArray(Tracer):
 
     def __setitem__(self, key: Any, value: Any) -> None:
         self.ref.check_writable()
-        first, *others = _entries(key) or (None,)
-        if getattr(first, "dtype", None) == np.bool_ and not others and _rank(value) == 0:
-            return self._fill_through(first, value)
-        if any(_is_array(entry) and np.ndim(entry) for entry in _entries(key)):
-            raise unsupported(
-                "assigning to a subscript that holds an array, except one number through a mask"
-            )
+        if is_advanced(key):
+            return Picks.of(self, as_parameter(key)).write(converted(self.graph, value, self.dtype))
         if (
             isinstance(value, TracedArray)
             and value.ref.base is self.ref
@@ -110,7 +111,7 @@ class TracedArray(Tracer):
             raise DefinitionError(f"cannot store the shape {show_shape(np.shape(value))} in one element.")
         if isinstance(value, list | tuple) and _rank(value) > target.ndim:
             raise DefinitionError(f"cannot store lists {_rank(value)} deep in {show_shape(target.shape)}.")
-        is_copied = any(map(_is_array, _entries(key))) and not self._is_element(target, key)
+        is_copied = any(map(_is_array, entries(key))) and not self._is_element(target, key)
         return target._assign(
             converted(self.graph, value, self.dtype, np.array if is_copied else by_assignment)
         )
@@ -120,19 +121,10 @@ class TracedArray(Tracer):
 
     @staticmethod
     def _is_element(selected: GraphValue, key: Any) -> bool:
-        return not selected.ndim and not any(entry is ... for entry in _entries(key))
+        return not selected.ndim and not any(entry is ... for entry in entries(key))
 
     def _assign(self, value: Any) -> None:
         self.ref.write(without_leading_ones(value, self.ndim))
-
-    def _fill_through(self, mask: Any, value: Any) -> None:
-        if not same_shape(mask.shape, self.shape[: mask.ndim]):
-            raise DefinitionError(
-                f"a mask of shape {show_shape(mask.shape)} does not match the shape {show_shape(self.shape)}."
-            )
-        mask = self.graph.constant(mask) if isinstance(mask, np.ndarray | np.generic) else mask
-        mask = mask[(..., *[None] * (self.ndim - mask.ndim))] if mask.ndim else mask
-        self.ref.write(ops.where(mask, converted(self.graph, value, self.dtype), self))
 
     def fill(self, value: Any) -> None:
         if np.ndim(value):
@@ -140,7 +132,9 @@ class TracedArray(Tracer):
         self[...] = value
 
     def _set_public(self, name: str, value: Any) -> None:
-        if name == "real":
+        if name in ("real", "imag") and self.dtype.kind == "c":
+            getattr(self, name)[...] = value
+        elif name == "real":
             self._assign(converted(self.graph, value, self.dtype, lambda x, dtype: np.array(x).astype(dtype)))
         elif name == "flat":
             self.ref.check_writable()

@@ -18,7 +18,7 @@ from tensorlang.graph.node import Node, Type
 from tensorlang.ir.definition import Formula, tensors_behind
 from tensorlang.ir.expr import Var
 from tensorlang.ir.traverse import postorder
-from tensorlang.ir.types import BOOL, FLOAT64, INT64
+from tensorlang.ir.types import BOOL, INT64
 from tensorlang.lang.dtypes import as_dtype
 from tensorlang.lang.expression import Expr, is_size
 from tensorlang.lang.tensor import Compute, Tensor
@@ -47,7 +47,7 @@ class Literal(NamedTuple):
         a, b = self.value, other.value
         if a is None or b is None:
             return False
-        if type(a) is float:
+        if type(a) in (float, complex):
             return frozen(a) == frozen(b)
         return a is b or np.array_equal(elements(a), elements(b))
 
@@ -57,13 +57,16 @@ class CanonicalForm:
         self.steps: list[Hashable] = []
         self.literals: dict[Site, Literal] = {}
         self.of_sizes: set[Site] = set()  # the operands that are computed from Dims alone
-        self._sizes, self._fixed = sizes, set(trace.fixed.values())
+        self._sizes, self._fixed = (
+            {var: (1 << 20) + 9 * n for n, var in enumerate(trace.bound)} | dict(sizes),
+            set(trace.fixed.values()),
+        )
         self._references: dict[Node, Hashable] = {
             x: ("argument", n) for n, x in enumerate(trace.inputs[:arguments])
         }
         self._same: dict[Node, Node] = {}  # what a node that changes nothing is
         self._scalars: set[Node] = set()  # that depend on no data
-        for node in postorder(trace.outputs, lambda node: node.inputs):
+        for node in postorder(trace.outputs, trace.needs):
             self._add(node)
         self.steps.append(tuple(self._operand(None, n, x) for n, x in enumerate(trace.outputs)))
 
@@ -113,12 +116,16 @@ class CanonicalForm:
 
     def _number(self, user: Node | None, position: int, value: Any) -> Hashable:
         is_exponent = user is not None and user.op == "pow" and position == 1
-        if value is None or (is_exponent and float(value) % 0.5 == 0):  # which becomes products, or a root
+        if value is None or (
+            is_exponent and not value.imag and float(value.real) % 0.5 == 0
+        ):  # which becomes products, or a root
             return frozen(value)
         if user is not None and type(value) is int:
             value = _as_it_is_used(value, user)
-        if type(value) is float:
-            return self._literal((user, position), Literal(value, Type((), FLOAT64, weak=True)))
+        if type(value) in (float, complex):
+            return self._literal(
+                (user, position), Literal(value, Type((), as_dtype(np.dtype(type(value))), True))
+            )
         if isinstance(value, np.generic):
             return self._literal(
                 (user, position), Literal(np.asarray(value), Type((), as_dtype(value.dtype)))
@@ -182,7 +189,8 @@ def with_inputs(trace: Trace, arguments: int, passed: Mapping[Site, Literal]) ->
     nodes = [*trace.inputs[:arguments], *new.values()]
 
     def still_read(user: Node) -> list[Node]:
-        return [x for n, x in enumerate(user.operands) if isinstance(x, Node) and (user, n) not in passed]
+        read = [x for n, x in enumerate(user.operands) if isinstance(x, Node) and (user, n) not in passed]
+        return read + trace.needs(user)[len(user.inputs) :]
 
     needed = set(postorder(trace.outputs, still_read))
     for node in trace.nodes:

@@ -66,7 +66,14 @@ def _samples(value: Any) -> Any:
 
 
 def _array(
-    trace: Any, object: Any, dtype: Any = None, *, copy: bool | None = True, order: Any = "K", ndmin: int = 0
+    trace: Any,
+    object: Any,
+    dtype: Any = None,
+    *,
+    copy: bool | None = True,
+    order: Any = "K",
+    subok: bool = False,
+    ndmin: int = 0,
 ) -> Array:
     if not holds_tracer(object) or not (dtype is None or is_numeric(dtype)):
         return NotImplemented

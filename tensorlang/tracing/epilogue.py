@@ -102,6 +102,8 @@ class Epilogue:
                 return array.reshape(step.shape)
             case "broadcast_to":
                 return np.broadcast_to(array, tuple(map(int, step.shape)))
+            case "real" | "imag":
+                return getattr(array, step.op)
             case "take":
                 return array[(slice(None),) * attributes["axis"] + (int(outputs[self._indices[step]]), ...)]
         return np.einsum(attributes["subscripts"], array)

@@ -16,6 +16,7 @@ from tensorlang.errors import BoundsError, DefinitionError
 from tensorlang.graph.node import Node
 from tensorlang.graph.value import GraphValue
 from tensorlang.ir.printer import label, show_shape
+from tensorlang.ops.elementwise import complex_of
 from tensorlang.ops.views import matching_axes
 from tensorlang.tracing.refusals import refusal, users_line
 
@@ -159,6 +160,10 @@ def _written_back(step: Node, value: Any) -> Any:
             return ops.transpose(value, np.argsort(step.attributes["axes"]))
         case "reshape":
             return ops.reshape(value, old.shape)
+        case "real":
+            return complex_of(value, ops.imag(old))
+        case "imag":
+            return complex_of(ops.real(old), value)
         case "take":  # of one position
             axis, index = step.attributes["axis"], trace.value(step.inputs[1])
             length, wide = old.shape[axis], index.astype(np.int64)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import inspect
 import itertools
 import math
 import string
@@ -19,11 +18,10 @@ from tensorlang.ir.printer import show_shape
 from tensorlang.lang.dtypes import as_dtype, public_dtype
 from tensorlang.lang.expression import Expr
 from tensorlang.lang.pad import pairs
+from tensorlang.ops.elementwise import complex_of
 from tensorlang.ops.sizes import as_axes, as_axis, as_integer, entries, is_one, product, size
 from tensorlang.tracing.functionalization import einsum_view
-from tensorlang.tracing.known import as_parameter, is_known, known
 from tensorlang.tracing.operands import (
-    adopted,
     as_operand,
     as_traced,
     as_type,
@@ -31,67 +29,38 @@ from tensorlang.tracing.operands import (
     by_filling,
     converted,
     has_numpy_type,
-    holds_array_tracer,
     is_weak,
     on_samples,
     sample,
     without_leading_ones,
 )
-from tensorlang.tracing.pytree import parts, tree_map
+from tensorlang.tracing.pytree import parts
 from tensorlang.tracing.refusals import asking_numpy, unsupported
 from tensorlang.tracing.resolution import same_shape, stored
 
 Array = Any  # a traced value, or an array or a number that meets one
-_FUNCTIONS: dict[Any, Callable[..., Any]] = {}
-_ARRAY_PARAMETERS = {"a", "A", "b", "m", "x", "y", "array", "ary", "condition", "indices", "val"}
-_STATIC_PARAMETERS = {
-    *("axis", "axes", "axis1", "axis2", "source", "destination", "shape", "shift", "reps", "repeats"),
-    *("indices_or_sections", "pad_width", "constant_values", "ddof", "decimals", "ord", "n", "k"),
-}
+FUNCTIONS: dict[Any, Callable[..., Any]] = {}
 
 
-def call(function: Callable[..., Any], given: Sequence[Any], named: dict[str, Any]) -> Any:
-    name = f"{str(function.__module__).replace('numpy', 'np')}.{function.__name__}"
-    named = {key: value for key, value in named.items() if key != "out" or value is not None}
-    tracers = [x for x in parts([given, named]) if isinstance(x, GraphValue)]
-    try:
-        bound = inspect.signature(_FUNCTIONS[function]).bind(*given, **named)
-    except (KeyError, TypeError) as error:
-        if all(map(is_known, tracers)):
-            given, named = tree_map((list(given), named), lambda x, _: known(x))
-            return adopted(tracers[0].graph, function(*given, **named), [])
-        raise unsupported(name if function not in _FUNCTIONS else f"this call of {name} ({error})") from None
-    for parameter, value in bound.arguments.items():
-        if parameter in _ARRAY_PARAMETERS:
-            bound.arguments[parameter] = stacked_if_listed(tracers[0].graph, value)
-        elif parameter in _STATIC_PARAMETERS:
-            bound.arguments[parameter] = as_parameter(value)
-    return _FUNCTIONS[function](*bound.args, **bound.kwargs)
-
-
-def stacked_if_listed(trace: Any, x: Any) -> Any:
-    return as_traced(trace, x) if isinstance(x, list | tuple) and holds_array_tracer(x) else x
-
-
-def _implements(*functions: Callable[..., Any]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+def implements(*functions: Callable[..., Any]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     def register(implementation: Callable[..., Any]) -> Callable[..., Any]:
-        _FUNCTIONS.update(dict.fromkeys(functions, implementation))
+        FUNCTIONS.update(dict.fromkeys(functions, implementation))
         return implementation
 
     return register
 
 
-def _trace_of(given: Sequence[Any]) -> Any:
+def trace_of(given: Sequence[Any]) -> Any:
     found = next((each.graph for each in parts(given) if isinstance(each, GraphValue)), None)
     if found is None:
         raise unsupported("a traced value in this place of the call")
     return found
 
 
-def _arrays(given: Sequence[Array]) -> list[Array]:
+def as_arrays(given: Sequence[Array]) -> list[Array]:
     """Each as a traced value, as `np.asarray` would make it."""
     given = list(given)
-    return [as_traced(_trace_of(given), each) for each in given]
+    return [as_traced(trace_of(given), each) for each in given]
 
 
 def _returned(result: Array) -> Array:
@@ -116,19 +85,23 @@ def _into(out: Array, result: Array) -> Array:
     return stored(result, out)
 
 
-def _reduced(ufunc: np.ufunc, a: Array, axis: Any, dtype: Any, out: Array, keepdims: bool) -> Array:
-    options = {"axis": axis, "dtype": dtype, "out": (out,), "keepdims": keepdims}
-    return _trace_of([a, out]).apply_ufunc(ufunc, "reduce", [a], options)
+def _reduced(
+    ufunc: np.ufunc, a: Array, axis: Any, dtype: Any, out: Array, keepdims: bool, **more: Any
+) -> Array:
+    options = {"axis": axis, "dtype": dtype, "out": (out,), "keepdims": keepdims, **more}
+    return trace_of([a, out]).apply_ufunc(ufunc, "reduce", [a], options)
 
 
 def _accumulating(ufunc: np.ufunc) -> Callable[..., Any]:
-    return lambda a, axis=None, dtype=None, out=None, keepdims=False: _reduced(
-        ufunc, a, axis, dtype, out, keepdims
+    return lambda a, axis=None, dtype=None, out=None, keepdims=False, **more: _reduced(
+        ufunc, a, axis, dtype, out, keepdims, **more
     )
 
 
 def _selecting(ufunc: np.ufunc, dtype: Any = None) -> Callable[..., Any]:
-    return lambda a, axis=None, out=None, keepdims=False: _reduced(ufunc, a, axis, dtype, out, keepdims)
+    return lambda a, axis=None, out=None, keepdims=False, **more: _reduced(
+        ufunc, a, axis, dtype, out, keepdims, **more
+    )
 
 
 def _locating(function: Callable[..., Any], operator: Callable[..., Any]) -> Callable[..., Any]:
@@ -139,22 +112,22 @@ def _locating(function: Callable[..., Any], operator: Callable[..., Any]) -> Cal
     return locate
 
 
-@_implements(np.count_nonzero)
+@implements(np.count_nonzero)
 def _count_nonzero(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
     return _reduced(np.add, a != 0, axis, None, None, keepdims)
 
 
-@_implements(np.cumsum)
+@implements(np.cumsum)
 def _cumsum(a: Array, axis: Any = None, dtype: Any = None, out: Array = None) -> Array:
-    x = as_traced(trace := _trace_of([a, out]), a)
+    x = as_traced(trace := trace_of([a, out]), a)
     x = ops.reshape(x, x.size) if x.ndim == 0 or (axis is None and x.ndim > 1) else x
     options = {"axis": 0 if axis is None else as_axis(axis, x.ndim, "cumsum"), "dtype": dtype, "out": (out,)}
     return trace.apply_ufunc(np.add, "accumulate", [x], options)
 
 
-@_implements(np.mean)
+@implements(np.mean)
 def _mean(a: Array, axis: Any = None, dtype: Any = None, out: Array = None, keepdims: bool = False) -> Array:
-    x = as_traced(_trace_of([a, out]), a)
+    x = as_traced(trace_of([a, out]), a)
     expected = on_samples(np.mean, x, axis, dtype).dtype
     if dtype is None and out is None:
         return _returned(ops.mean(x, axis, keepdims=keepdims))
@@ -165,27 +138,27 @@ def _mean(a: Array, axis: Any = None, dtype: Any = None, out: Array = None, keep
     return _into(out, as_type(total / as_traced(x.graph, count), total.dtype))
 
 
-@_implements(np.var)
+@implements(np.var)
 def _var(
     a: Array, axis: Any = None, dtype: Any = None, out: Array = None, ddof: int = 0, keepdims: bool = False
 ) -> Array:
-    x = as_traced(_trace_of([a, out]), a)
+    x = as_traced(trace_of([a, out]), a)
     usual = on_samples(np.var, x, axis).dtype
     wanted = [np.dtype(each) for each in (dtype, getattr(out, "dtype", None)) if each is not None]
-    if any(each.kind in "biu" for each in wanted):
-        raise unsupported("a variance in integers")
+    if any(each.kind in "biu" or x.dtype.kind == "c" for each in wanted):
+        raise unsupported("a variance in that type")
     x = as_type(x, np.result_type(usual, *wanted)) if wanted else x
     return _into(out, as_type(ops.var(x, axis, keepdims=keepdims, ddof=ddof), dtype))
 
 
-@_implements(np.std)
+@implements(np.std)
 def _std(
     a: Array, axis: Any = None, dtype: Any = None, out: Array = None, ddof: int = 0, keepdims: bool = False
 ) -> Array:
     return _into(out, ops.sqrt(_var(a, axis, dtype, out, ddof, keepdims)))
 
 
-@_implements(np.linalg.norm)
+@implements(np.linalg.norm)
 def _norm(x: Array, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Array:
     if isinstance(ord, GraphValue):
         raise unsupported("np.linalg.norm with an ord= that is data")
@@ -193,15 +166,18 @@ def _norm(x: Array, ord: Any = None, axis: Any = None, keepdims: bool = False) -
     x = as_type(x, np.float64 if x.dtype.kind in tuple("biu") else x.dtype)
     is_vector = len(as_axes(axis, x.ndim, "norm")) == 1
     if ord is None or ord == (2 if is_vector else "fro"):
-        return _returned(ops.sqrt(ops.sum(x * x, axis, keepdims=keepdims)))
+        squares = ops.real(x) * ops.real(x) + ops.imag(x) * ops.imag(x) if x.dtype.kind == "c" else x * x
+        return _returned(ops.sqrt(ops.sum(squares, axis, keepdims=keepdims)))
     if not is_vector or ord not in (1, math.inf):
         raise unsupported(f"np.linalg.norm of a {'vector' if is_vector else 'matrix'} with ord={ord}")
     return _returned((ops.sum if ord == 1 else ops.max)(abs(x), axis, keepdims=keepdims))
 
 
-@_implements(np.where)
-def _where(condition: Array, x: Array, y: Array, /) -> Array:
-    trace = _trace_of([condition, x, y])
+@implements(np.where)
+def _where(condition: Array, x: Array = ..., y: Array = ..., /) -> Array:
+    if x is ... and y is ...:
+        return np.nonzero(condition)
+    trace = trace_of([condition, x, y])
     condition, *sides = (as_operand(trace, each) for each in (condition, x, y))
     if all(map(has_numpy_type, sides)):
         dtype = on_samples(np.where, True, *sides).dtype
@@ -221,11 +197,11 @@ def _where(condition: Array, x: Array, y: Array, /) -> Array:
     return trace.array(ops.where(condition, *sides))
 
 
-@_implements(np.clip)
+@implements(np.clip)
 def _clip(
     a: Array, a_min: Array = ..., a_max: Array = ..., out: Array = None, *, min: Array = ..., max: Array = ...
 ) -> Array:
-    trace = _trace_of([a, a_min, a_max, out, min, max])
+    trace = trace_of([a, a_min, a_max, out, min, max])
     given = {"a_min": a_min, "a_max": a_max, "min": min, "max": max}
     bounds = {name: x if x is None else as_operand(trace, x) for name, x in given.items() if x is not ...}
     x = as_traced(trace, a)
@@ -243,12 +219,14 @@ def _clip(
     return _into(out, result if out is None else ops.broadcast_to(result, out.shape))
 
 
-@_implements(np.round, np.around)
+@implements(np.round, np.around)
 def _round(a: Array, decimals: int = 0) -> Array:
     digits, x = abs(as_integer(decimals, "the decimals of round")), as_traced(a.graph, a)
     scale, example = float(f"1e{digits}"), sample(x)
     if (expected := on_samples(np.round, example, decimals)) is example:
         return x
+    if x.dtype.kind == "c":
+        return _returned(complex_of(*(_round(part, decimals) for part in (x.real, x.imag))))
     if decimals < 0:
         return _returned(as_type(ops.rint(x / scale) * scale, expected.dtype))
     if x.dtype.kind in tuple("iu"):
@@ -256,9 +234,9 @@ def _round(a: Array, decimals: int = 0) -> Array:
     return _returned(ops.rint(x * scale) / scale if decimals else ops.rint(x))
 
 
-@_implements(np.tensordot)
+@implements(np.tensordot)
 def _tensordot(a: Array, b: Array, axes: Any = 2) -> Array:
-    a, b = _arrays([a, b])
+    a, b = as_arrays([a, b])
     of_a, of_b = (range(-axes, 0), range(axes)) if isinstance(axes, int) else axes
     summed = as_axes(of_a, a.ndim, "tensordot"), as_axes(of_b, b.ndim, "tensordot")
     if len(summed[0]) != len(summed[1]):
@@ -271,23 +249,25 @@ def _tensordot(a: Array, b: Array, axes: Any = 2) -> Array:
     return ops.einsum(f"{''.join(left)},{''.join(right)}", a, b)
 
 
-@_implements(np.dot)
-def _dot(a: Array, b: Array) -> Array:
-    a, b = _arrays([a, b])
+@implements(np.dot)
+def _dot(a: Array, b: Array, out: Array = None) -> Array:
+    a, b = as_arrays([a, b])
+    if out is not None:
+        return _into(out, _dot(a, b))
     if not a.ndim or not b.ndim:
         return a * b
     return a @ b if b.ndim <= 2 else _tensordot(a, b, (-1, -2))
 
 
-@_implements(np.inner)
+@implements(np.inner)
 def _inner(a: Array, b: Array, /) -> Array:
-    a, b = _arrays([a, b])
+    a, b = as_arrays([a, b])
     return _returned(_tensordot(a, b, (-1, -1))) if a.ndim and b.ndim else a * b
 
 
-@_implements(np.einsum)
+@implements(np.einsum)
 def _einsum(subscripts: str, *operands: Array, dtype: Any = None, optimize: Any = False) -> Array:
-    arrays = _arrays(operands)
+    arrays = as_arrays(operands)
     if dtype is not None:
         on_samples(np.einsum, subscripts, *arrays, dtype=dtype)
     result = ops.einsum(subscripts, *(as_type(x, dtype) for x in arrays))
@@ -296,20 +276,20 @@ def _einsum(subscripts: str, *operands: Array, dtype: Any = None, optimize: Any 
     return _returned(result)
 
 
-@_implements(np.take)
+@implements(np.take)
 def _take(a: Array, indices: Array, axis: Any = None) -> Array:
     is_empty = isinstance(indices, list | tuple) and not indices
-    x, indices = _arrays([a, np.zeros(0, int) if is_empty else indices])
+    x, indices = as_arrays([a, np.zeros(0, int) if is_empty else indices])
     return _returned(ops.take(x if x.ndim else ops.reshape(x, 1), indices, axis))
 
 
-@_implements(np.outer)
+@implements(np.outer)
 def _outer(a: Array, b: Array) -> Array:
-    a, b = _arrays([a, b])
+    a, b = as_arrays([a, b])
     return a.reshape(a.size, 1) * b.reshape(b.size)
 
 
-@_implements(np.expand_dims)
+@implements(np.expand_dims)
 def _expand_dims(a: Array, axis: Any) -> Array:
     rank = a.ndim + len(entries(axis))
     new, sizes = as_axes(axis, rank, "expand_dims"), iter(a.shape)
@@ -317,7 +297,7 @@ def _expand_dims(a: Array, axis: Any) -> Array:
     return _view(x, ops.reshape(x, [1 if n in new else next(sizes) for n in range(rank)]))
 
 
-@_implements(np.squeeze)
+@implements(np.squeeze)
 def _squeeze(a: Array, axis: Any = None) -> Array:
     on_samples(np.squeeze, a, axis)
     named = as_axes(axis if a.ndim else None, a.ndim, "squeeze")
@@ -329,12 +309,12 @@ def _squeeze(a: Array, axis: Any = None) -> Array:
     return _reshape(a, [size for n, size in enumerate(a.shape) if n not in dropped])
 
 
-@_implements(np.transpose)
+@implements(np.transpose)
 def _transpose(a: Array, axes: Any = None) -> Array:
     return _view(a, ops.transpose(a, axes))
 
 
-@_implements(np.moveaxis)
+@implements(np.moveaxis)
 def _moveaxis(a: Array, source: Any, destination: Any) -> Array:
     on_samples(np.moveaxis, a, source, destination)
     old, new = as_axes(source, a.ndim, "moveaxis"), as_axes(destination, a.ndim, "moveaxis")
@@ -342,22 +322,22 @@ def _moveaxis(a: Array, source: Any, destination: Any) -> Array:
     return _transpose(a, [moved[n] if n in moved else next(others) for n in range(a.ndim)])
 
 
-@_implements(np.swapaxes)
+@implements(np.swapaxes)
 def _swapaxes(a: Array, axis1: int, axis2: int) -> Array:
     first, second = (as_axis(axis, a.ndim, "swapaxes") for axis in (axis1, axis2))
     return _transpose(a, [{first: second, second: first}.get(n, n) for n in range(a.ndim)])
 
 
-@_implements(np.flip)
+@implements(np.flip)
 def _flip(m: Array, axis: Any = None) -> Array:
     axes = as_axes(axis, m.ndim, "flip")
     return as_traced(m.graph, m)[tuple(slice(None, None, -1 if n in axes else None) for n in range(m.ndim))]
 
 
-@_implements(np.concatenate)
+@implements(np.concatenate)
 def _concatenate(arrays: Sequence[Array], /, axis: int | None = 0) -> Array:
     given = list(arrays)
-    pieces = _arrays(given)
+    pieces = as_arrays(given)
     if axis is None and any(map(is_weak, given)):  # only here does a Python scalar stay weak
         dtype = on_samples(
             np.result_type, *(a if is_weak(a) else b for a, b in zip(given, pieces, strict=True))
@@ -366,22 +346,22 @@ def _concatenate(arrays: Sequence[Array], /, axis: int | None = 0) -> Array:
     return ops.concatenate([x.reshape(x.size) for x in pieces] if axis is None else pieces, axis or 0)
 
 
-@_implements(np.stack)
+@implements(np.stack)
 def _stack(arrays: Sequence[Array], axis: int = 0) -> Array:
-    return ops.concatenate([_expand_dims(each, axis) for each in _arrays(arrays)], axis)
+    return ops.concatenate([_expand_dims(each, axis) for each in as_arrays(arrays)], axis)
 
 
 def _at_least(rank: int, arrays: Sequence[Array]) -> list[Array]:
-    return [ops.reshape(x, [1] * (rank - x.ndim) + list(x.shape)) for x in _arrays(arrays)]
+    return [ops.reshape(x, [1] * (rank - x.ndim) + list(x.shape)) for x in as_arrays(arrays)]
 
 
-@_implements(np.hstack)
+@implements(np.hstack)
 def _hstack(tup: Sequence[Array]) -> Array:
     pieces = _at_least(1, tup)
     return ops.concatenate(pieces, min(pieces[0].ndim - 1, 1))
 
 
-@_implements(np.split)
+@implements(np.split)
 def _split(ary: Array, indices_or_sections: Any, axis: int = 0) -> list[Array]:
     cuts = indices_or_sections
     if not isinstance(cuts, GraphValue) and not np.ndim(cuts):
@@ -401,7 +381,7 @@ def _split(ary: Array, indices_or_sections: Any, axis: int = 0) -> list[Array]:
     ]
 
 
-@_implements(np.roll)
+@implements(np.roll)
 def _roll(a: Array, shift: Any, axis: Any = None) -> Array:
     if axis is None:
         return ops.reshape(_roll(ops.reshape(a, a.size), shift, 0), a.shape)
@@ -416,7 +396,7 @@ def _roll(a: Array, shift: Any, axis: Any = None) -> Array:
     return result
 
 
-@_implements(np.diff)
+@implements(np.diff)
 def _diff(a: Array, n: int = 1, axis: int = -1) -> Array:
     subtract = ops.not_equal if a.dtype == np.bool_ else ops.subtract
     for _ in range(as_integer(n, "the order of diff", 0)):
@@ -431,7 +411,7 @@ def _check_counts(counts: Sequence[Any], role: str) -> None:
             raise DefinitionError(f"{role} cannot be negative, found {count}.")
 
 
-@_implements(np.pad)
+@implements(np.pad)
 def _pad(array: Array, pad_width: Any, mode: str = "constant", *, constant_values: Any = ...) -> Array:
     x = as_traced(array.graph, array)
     if mode != "constant" and constant_values is not ...:
@@ -454,7 +434,7 @@ def _pad(array: Array, pad_width: Any, mode: str = "constant", *, constant_value
     return ops.pad(x, pad_width, mode, constant_values)
 
 
-@_implements(np.tile)
+@implements(np.tile)
 def _tile(A: Array, reps: Any) -> Array:
     (x,) = _at_least(len(entries(reps)), [A])
     _check_counts(entries(reps), "the repeats of tile")
@@ -463,7 +443,7 @@ def _tile(A: Array, reps: Any) -> Array:
     return ops.reshape(spread, [count * size for count, size in factors])
 
 
-@_implements(np.repeat)
+@implements(np.repeat)
 def _repeat(a: Array, repeats: int, axis: int | None = None) -> Array:
     _check_counts([repeats], "the repeats of repeat")
     x = ops.reshape(a, a.size) if axis is None or not a.ndim else a
@@ -473,7 +453,7 @@ def _repeat(a: Array, repeats: int, axis: int | None = None) -> Array:
     return ops.reshape(spread, (*before, length * repeats, *after))
 
 
-@_implements(np.reshape)
+@implements(np.reshape)
 def _reshape(a: Array, shape: Any, order: str = "C", *, copy: bool | None = None) -> Array:
     if order != "C" or copy is False:
         raise unsupported(f"reshaping with {'copy=False' if order == 'C' else f'order={order!r}'}")
@@ -481,14 +461,14 @@ def _reshape(a: Array, shape: Any, order: str = "C", *, copy: bool | None = None
     return a.graph.array(result, is_contiguous=True) if copy else _view(a, result)
 
 
-@_implements(np.ravel)
+@implements(np.ravel)
 def _ravel(a: Array, order: str = "C") -> Array:
     if order != "C":
         raise unsupported(f"reshaping with order={order!r}")
     return _view(a, ops.reshape(a, a.size), is_ravel=True)
 
 
-@_implements(np.broadcast_to)
+@implements(np.broadcast_to)
 def _broadcast_to(array: Array, shape: Any) -> Array:
     _check_counts(entries(shape), "the shape of broadcast_to")
     x = array.graph.array(array) if array.is_scalar else array
@@ -497,8 +477,19 @@ def _broadcast_to(array: Array, shape: Any) -> Array:
     return result
 
 
-@_implements(np.imag)
+@implements(np.real)
+def _real(val: Array) -> Array:
+    return _part(val, ops.real) if val.dtype.kind == "c" else val
+
+
+def _part(val: Array, operator: Any) -> Array:
+    return _returned(operator(val)) if val.is_scalar else val.shared(operator(val))
+
+
+@implements(np.imag)
 def _imag(val: Array) -> Array:
+    if val.dtype.kind == "c":
+        return _part(val, ops.imag)
     if val.is_scalar:
         return sample(val).imag
     zeros = _full_like(val, 0)
@@ -506,13 +497,17 @@ def _imag(val: Array) -> Array:
     return zeros
 
 
-@_implements(np.copy)
+@implements(np.copy)
 def _copy(a: Array, order: str = "K") -> Array:
     return a.graph.array(a).copy(order)
 
 
-@_implements(np.full_like)
-def _full_like(a: Array, fill_value: Array, dtype: Any = None, *, shape: Any = None) -> Array:
+@implements(np.full_like)
+def _full_like(
+    a: Array, fill_value: Array, dtype: Any = None, order: str = "K", subok: bool = True, shape: Any = None
+) -> Array:
+    on_samples(np.empty_like, a, None, order)
+    a.graph.keeps_axis_order &= order != "F"
     shape = a.shape if shape is None else entries(shape)
     _check_counts(shape, "a size")
     dtype = a.dtype if dtype is None else public_dtype(as_dtype(dtype))
@@ -521,7 +516,9 @@ def _full_like(a: Array, fill_value: Array, dtype: Any = None, *, shape: Any = N
 
 
 def _filling(value: int) -> Callable[..., Any]:
-    return lambda a, dtype=None, *, shape=None: _full_like(a, value, dtype, shape=shape)
+    return lambda a, dtype=None, order="K", subok=True, shape=None: _full_like(
+        a, value, dtype, order, subok, shape
+    )
 
 
 def _triangle(keeps: Callable[..., Any], m: Array, k: int = 0) -> Array:
@@ -531,7 +528,7 @@ def _triangle(keeps: Callable[..., Any], m: Array, k: int = 0) -> Array:
     return ops.where(keeps(columns - rows[:, None], k), m, False)
 
 
-_FUNCTIONS |= {
+FUNCTIONS |= {
     np.sum: _accumulating(np.add),
     np.prod: _accumulating(np.multiply),
     **dict.fromkeys((np.max, np.amax), _selecting(np.maximum)),
@@ -548,7 +545,6 @@ _FUNCTIONS |= {
     np.empty_like: _filling(0),
     np.ones_like: _filling(1),
     np.astype: lambda x, dtype, *, copy=True: x.astype(dtype, copy=copy),
-    np.real: lambda val: val,
     np.shape: lambda a: a.shape,
     np.ndim: lambda a: a.ndim,
     np.size: lambda a, axis=None: product(a.shape[n] for n in as_axes(axis, a.ndim, "size")),

@@ -26,19 +26,23 @@ def is_weak(operand: Any) -> bool:
     """Whether it is a Python scalar, or stands for one."""
     if isinstance(operand, Expr):
         return operand.weak
-    return operand.node.type.weak if isinstance(operand, GraphValue) else type(operand) in (bool, int, float)
+    return (
+        operand.node.type.weak
+        if isinstance(operand, GraphValue)
+        else type(operand) in (bool, int, float, complex)
+    )
 
 
 def has_numpy_type(operand: Any) -> bool:
     """Quantized types and bfloat16 follow our own rules."""
-    return not isinstance(operand, GraphValue | np.generic) or operand.dtype.kind in tuple("biuf")
+    return not isinstance(operand, GraphValue | np.generic) or operand.dtype.kind in tuple("biufc")
 
 
 def is_numeric(dtype: Any) -> bool:
     """Whether it is one of NumPy's types that kernels have."""
     with asking_numpy():
         dtype = np.dtype(dtype)
-    return bool(dtype.isnative and dtype.kind in "biuf" and dtype.char not in "gG")
+    return bool(dtype.isnative and dtype.kind in "biufc" and dtype.char not in "gG")
 
 
 def holds_tracer(x: Any) -> bool:
@@ -84,7 +88,7 @@ def as_operand(trace: Any, x: Any) -> Any:
     if isinstance(x, list | tuple) and holds_tracer(x):
         return stacked(trace, x)
     array = plain_array(x)
-    return trace.constant(array) if array.ndim or array.dtype.kind not in "biuf" else array[()]
+    return trace.constant(array) if array.ndim or array.dtype.kind not in "biufc" else array[()]
 
 
 def plain_array(x: Any) -> Any:
@@ -155,13 +159,15 @@ def converted(trace: Any, x: Any, dtype: Any, conversion: Conversion = np.array)
         plain_array(x)
         with asking_numpy():
             return trace.constant(conversion(x, dtype))
+    if x.dtype.kind == "c" and dtype.kind in "iuf" and is_weak(x):
+        raise DefinitionError(f"a complex number cannot become {dtype}.")
     if dtype.kind in "iu" and not getattr(x, "ndim", 0) and _is_checked(x, dtype, conversion):
         _require_fit(trace, x, dtype)
     return as_type(as_traced(trace, x), dtype)
 
 
 def _is_checked(x: Any, dtype: np.dtype[Any], conversion: Conversion) -> bool:
-    if not has_numpy_type(x) or np.can_cast(x.dtype, dtype):
+    if not has_numpy_type(x) or np.can_cast(x.dtype, dtype) or x.dtype.kind == "c":
         return False
     misfits = [np.nan] if x.dtype.kind == "f" else [np.iinfo(x.dtype).min, np.iinfo(x.dtype).max]
     try:

@@ -34,8 +34,8 @@ def flatten(values: Iterable[Any], leaves: list[Any]) -> tuple[Hashable, ...]:
         if kind is np.ndarray or kind is QuantizedArray:
             key.append((value.shape, value.dtype))
             leaves.append(value)
-        elif kind is float:
-            key.append(float)
+        elif kind is float or kind is complex:
+            key.append(kind)
             leaves.append(value)
         elif is_static(value):
             if kind is not int and isinstance(value, int | str | bytes):

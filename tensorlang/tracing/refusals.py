@@ -53,14 +53,25 @@ def check_array(value: object, error: Callable[[str], Exception] = refusal) -> N
 @contextlib.contextmanager
 def refusals_kept() -> Iterator[None]:
     """Raise a refusal again if the code in here has caught it."""
+    with refusals_apart() as made:
+        yield
+    if made:
+        raise DefinitionError(made[0])
+
+
+@contextlib.contextmanager
+def refusals_apart() -> Iterator[list[str]]:
+    """Those that are made in here are the caller's to keep or to drop."""
     made: list[str] = []
     token = _final.set(made)
     try:
-        yield
+        yield made
     finally:
         _final.reset(token)
-    if made:
-        raise DefinitionError(made[0])
+
+
+def keep_refusals(made: Sequence[str]) -> None:
+    _final.get([]).extend(made)
 
 
 @contextlib.contextmanager

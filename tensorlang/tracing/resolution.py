@@ -27,9 +27,9 @@ from tensorlang.tracing.refusals import asking_numpy, refusal, unsupported
 from tensorlang.tracing.ufuncs import FOLDS, implementation
 
 _OPTIONS = {
-    "__call__": {"dtype", "casting"},
+    "__call__": {"dtype", "casting", "where"},
     "outer": {"dtype", "casting"},
-    "reduce": {"dtype", "axis", "keepdims"},
+    "reduce": {"dtype", "axis", "keepdims", "initial", "where"},
     "accumulate": {"dtype", "axis"},
 }
 
@@ -51,6 +51,13 @@ def apply_ufunc(
             "Write `a = a + b` for `a += b`, or start from np.zeros_like of a traced array."
         )
     operands = [as_operand(trace, x) for x in inputs]
+    where = options.pop("where", True)
+    if where is not True and (where := as_traced(trace, where)).dtype != np.bool_:
+        raise DefinitionError(f"where= takes bools, found {where.dtype}.")
+    if where is not True and (
+        ufunc is np.power or ufunc.signature or (method == "__call__" and outs[0] is None)
+    ):
+        raise unsupported(f"{name} with where=")
     if method != "__call__":
         operands = [as_traced(trace, x) for x in operands]
     if method == "outer":
@@ -58,7 +65,7 @@ def apply_ufunc(
         operands[0] = ops.reshape(a, [*a.shape, *[1] * b.ndim])
     is_fold = method in ("reduce", "accumulate")
     if is_fold:
-        results = [_folded(ufunc, method, operands[0], outs[0], options)]
+        results = [_folded(ufunc, method, operands[0], outs[0], options, where)]
     else:
         results = _called(trace, ufunc, operands, options)
 
@@ -69,7 +76,8 @@ def apply_ufunc(
             raise DefinitionError(
                 f"{name} gives {show_shape(result.shape)}, which is not the shape of {out!r}."
             )
-        return stored(result, out, options.get("casting", "unsafe" if is_fold else "same_kind"))
+        casting = options.get("casting", "unsafe" if is_fold else "same_kind")
+        return stored(result, out, casting, True if is_fold else where)
 
     return tuple(map(delivered, results, outs)) if ufunc.nout > 1 else delivered(results[0], outs[0])
 
@@ -78,13 +86,14 @@ def same_shape(a: Sequence[Any], b: Sequence[Any]) -> bool:
     return len(a) == len(b) and all(m == n for m, n in zip(a, b, strict=True))
 
 
-def stored(result: Any, out: Any, casting: Any = "same_kind") -> Any:
+def stored(result: Any, out: Any, casting: Any = "same_kind", where: Any = True) -> Any:
     """Take a result as `out=` does."""
     if out.is_scalar:
         raise DefinitionError(f"out= takes an array, and {out!r} is a scalar.")
     if isinstance(out.dtype, np.dtype) and not np.can_cast(sample(result).dtype, out.dtype, casting):
         raise DefinitionError(f"cannot store a result of {result.dtype} in place in {out!r}.")
-    out.ref.write(as_type(result, out.dtype))
+    result = as_type(result, out.dtype)
+    out.ref.write(result if where is True else ops.where(where, result, out))
     return out
 
 
@@ -106,7 +115,7 @@ def _called(trace: Any, ufunc: np.ufunc, operands: list[Any], options: dict[str,
         """A weak operand stays as it is wherever an operator would give it that type by itself."""
         if not is_weak(x):
             return x
-        if has_array and (wanted.kind == "f" or (wanted.kind in "iu" and _is_integer(x))):
+        if has_array and (wanted.kind in "fc" or (wanted.kind in "iu" and _is_integer(x))):
             is_checked = isinstance(x, GraphValue | Expr) and wanted.kind in "iu" and wanted != np.int64
             if ufunc.__name__ in COMPARISONS or not is_checked:
                 return x
@@ -131,7 +140,9 @@ def _is_integer(x: Any) -> bool:
 
 def _loop(ufunc: np.ufunc, operands: Sequence[Any], dtype: Any, casting: Any) -> tuple[np.dtype[Any], ...]:
     """The types in which NumPy hands the operands to its inner loop."""
-    kinds = [type(x) if type(x) in (int, float) else np.asarray(x).dtype for x in map(sample, operands)]
+    kinds = [
+        type(x) if type(x) in (int, float, complex) else np.asarray(x).dtype for x in map(sample, operands)
+    ]
     signature = (*[None] * len(operands), *[None if dtype is None else np.dtype(dtype)] * ufunc.nout)
     with asking_numpy():
         types = ufunc.resolve_dtypes((*kinds, *[None] * ufunc.nout), signature=signature, casting=casting)
@@ -151,8 +162,16 @@ def _require_no_negative(trace: Any, exponent: Any, result: Any) -> None:
         raise DefinitionError(problem)
 
 
-def _folded(ufunc: np.ufunc, method: str, x: Any, out: Any, options: dict[str, Any]) -> Any:
-    dtype, axis = options.get("dtype"), options.get("axis", 0)
+def _folded(ufunc: np.ufunc, method: str, x: Any, out: Any, options: dict[str, Any], where: Any) -> Any:
+    dtype, axis, initial = options.get("dtype"), options.get("axis", 0), options.get("initial")
+    is_extreme = ufunc in (np.maximum, np.minimum)
+    if "initial" in options and not (is_extreme and type(initial) in (int, float)):
+        raise unsupported("a reduction with this initial=")
+    if where is not True:
+        if not has_numpy_type(x) or (is_extreme and initial is None):
+            raise unsupported("this reduction with where=")
+        nothing = converted(x.graph, initial if is_extreme else ufunc.identity, x.dtype)
+        x = ops.where(ops.broadcast_to(where, x.shape), x, nothing)
     if has_numpy_type(x) and has_numpy_type(out):
         on_samples(getattr(ufunc, method), x, **options)
         types = None if out is None else out.dtype, x.dtype, None
@@ -170,7 +189,9 @@ def _folded(ufunc: np.ufunc, method: str, x: Any, out: Any, options: dict[str, A
     axis, keepdims = axis if x.ndim else None, options.get("keepdims", False)
     if ufunc in (np.add, np.multiply):
         return FOLDS[ufunc](x, axis, keepdims=keepdims, dtype=dtype)
-    return FOLDS[ufunc](as_type(x, dtype), axis, keepdims=keepdims)
+    x = as_type(x, dtype)
+    more = {} if initial is None else {"initial": np.array(initial, x.dtype).item()}
+    return FOLDS[ufunc](x, axis, keepdims=keepdims, **more)
 
 
 def _may_narrow(ufunc: np.ufunc, loop: np.dtype[Any]) -> bool:

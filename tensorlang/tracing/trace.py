@@ -16,6 +16,7 @@ import numpy as np
 
 from tensorlang import ops
 from tensorlang.errors import ArgumentError, BoundsError, DefinitionError, TensorlangError
+from tensorlang.graph.control import dims_in
 from tensorlang.graph.graph import Graph
 from tensorlang.graph.node import Node, Type
 from tensorlang.graph.value import GraphValue
@@ -23,19 +24,20 @@ from tensorlang.ir import expr as ir
 from tensorlang.ir import make
 from tensorlang.ir.traverse import walk
 from tensorlang.ir.types import BOOL, INDEX, INT64
-from tensorlang.lang.expression import Expr, array_tracer, public_size, tracing
+from tensorlang.lang.expression import Dim, Expr, array_tracer, public_size, tracing
 from tensorlang.lang.promotion import promote_types
 from tensorlang.lang.quantized import public_array
 from tensorlang.lang.tensor import Constant
 from tensorlang.ops.operator import Kind, Operator, Requirement
 from tensorlang.ops.sizes import entries, size_node
 from tensorlang.reference.sizes import size_at
-from tensorlang.tracing import resolution
+from tensorlang.tracing import calls, selections
 from tensorlang.tracing.array import TracedArray
+from tensorlang.tracing.corrections import Corrections
 from tensorlang.tracing.functionalization import ArrayRef, Certainty
 from tensorlang.tracing.known import KnownValues, as_parameter
 from tensorlang.tracing.operands import COMPARISONS, as_traced
-from tensorlang.tracing.refusals import check_array, refusals_kept, unsupported, users_line
+from tensorlang.tracing.refusals import check_array, refusals_kept, users_line
 from tensorlang.tracing.tracer import TracedScalar, Tracer
 
 
@@ -48,11 +50,13 @@ class DataCheck(NamedTuple):
 
 
 class Trace(Graph):
-    def __init__(self, example: Mapping[ir.Var, int]) -> None:
+    def __init__(self, example: Mapping[ir.Var, int], corrections: Corrections | None = None) -> None:
         super().__init__()
         self.example = example
         self.writes = 0
-        self.known = KnownValues()
+        self.bound: dict[ir.Var, Node] = {}
+        self.known, self.selections = KnownValues(), selections.Selections(self)
+        self.corrections = corrections or Corrections()
         self.is_open = True
         self.keeps_axis_order = True  # so far, so NumPy's results are row-major if the arguments are
         self.needs_row_major = ""  # the first line that relies on that
@@ -65,8 +69,6 @@ class Trace(Graph):
         self.printed_at = ""  # the first line that took the text of a tracer, which is not its value's
 
     def value(self, node: Node) -> Tracer:
-        if node.type.element.is_complex:
-            raise unsupported(f"a value of {node.type.element}")
         return TracedScalar(self, node) if node.type.weak else TracedArray(self, node)
 
     def array(self, value: GraphValue, is_contiguous: bool = False) -> TracedArray:
@@ -84,7 +86,7 @@ class Trace(Graph):
     def argument(self, node: Node, kind: type) -> Tracer:
         """Add an input, and return what stands for an argument of that class."""
         value = self.add(node)
-        if issubclass(kind, float | np.generic):
+        if issubclass(kind, int | float | complex | np.generic):
             return self.scalar_or_array(value)
         array = self.array(value)
         array.ref.argument = node.name
@@ -141,6 +143,24 @@ class Trace(Graph):
         """A call in which `ok` comes out false raises, and names the line that is running now."""
         self.checks.append(DataCheck(ok.node, error, f"{problem}\n{users_line()}"))
 
+    def size_of(self, count: GraphValue) -> Expr:
+        """A Dim for a number that is data, and never negative."""
+        name = self._fresh_name("count")
+        self.bound[ir.Var.size(name)] = self.add(
+            Node("size", name, count.node.type, (count.node,), {"name": name})
+        ).node
+        return Dim(name)
+
+    def is_in_scope(self, node: Node) -> bool:
+        return node in self.nodes
+
+    def needs(self, node: Node) -> list[Node]:
+        return (
+            [*node.inputs, *(self.bound[var] for var in dims_in(node) if var in self.bound)]
+            if self.bound
+            else node.inputs
+        )
+
     def decide(self, condition: ir.Expr) -> bool:
         """The truth of a condition on sizes in this call, and so in every call that this graph serves."""
         if not condition.variables <= self.example.keys():
@@ -168,6 +188,11 @@ class Trace(Graph):
             operands = self._sizes_as_python_integers(operands)
         if operator.kind is not Kind.ELEMENTWISE:
             operands = [as_traced(self, x) if isinstance(x, GraphValue) else x for x in operands]
+        if (
+            operator.kind is Kind.REDUCTION
+            and (whole := selections.reduced(operator, operands[0], attributes)) is not None
+        ):
+            return self.value(whole.node)
         self.keeps_axis_order &= operator is not ops.einsum
         try:
             node = self.apply(operator, operands, attributes).node
@@ -180,6 +205,8 @@ class Trace(Graph):
             node = self.apply(operator, operands, attributes).node
         if operator is ops.take:
             self._check_indices(node)
+        elif operator.name in ("gather", "scatter"):
+            self.lookups[users_line()] = None
         return self.value(node)
 
     def _check_indices(self, take: Node) -> None:
@@ -229,4 +256,4 @@ class Trace(Graph):
     def apply_ufunc(
         self, ufunc: np.ufunc, method: str, inputs: Sequence[Any], options: dict[str, Any]
     ) -> Any:
-        return resolution.apply_ufunc(self, ufunc, method, inputs, options)
+        return calls.call_ufunc(self, ufunc, method, inputs, options)

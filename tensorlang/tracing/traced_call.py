@@ -20,6 +20,7 @@ from tensorlang.lang.expression import Expr
 from tensorlang.lang.quantized import QuantizedArray, stored_array
 from tensorlang.lang.tensor import Constant
 from tensorlang.ops.arguments import element_type
+from tensorlang.tracing.corrections import Corrections
 from tensorlang.tracing.epilogue import Epilogue
 from tensorlang.tracing.pytree import flatten, is_static, parts, tree_map
 from tensorlang.tracing.refusals import users_line
@@ -47,6 +48,7 @@ class Invocation:
     function: Callable[..., Any]
     given: tuple[Any, ...]
     named: dict[str, Any]
+    corrections: Corrections | None = None
     keeps_identity: bool = False  # an array that is given twice has one tracer
 
     @property
@@ -106,7 +108,7 @@ class TracedCall:
 
     def __init__(self, call: Invocation, retrace: Retrace | None = None) -> None:
         self.call, self.pattern = call, retrace.pattern if retrace else call.shapes
-        self.trace = Trace(bind(self.pattern, call.shapes) or {})
+        self.trace = Trace(bind(self.pattern, call.shapes) or {}, call.corrections)
         self.outside: dict[Node, Capture] = {}
         arguments = self._tracers()
         function = self._cloned(retrace) if retrace else call.function
@@ -179,8 +181,9 @@ class TracedCall:
             if isinstance(part, Output):
                 node = self.trace.outputs[part.position]
                 summary.append((node.shape, node.dtype, part.finish))
-            elif isinstance(part, float | np.generic):  # a retrace may compute it from a hidden argument
-                summary.append(((), np.result_type(part), _as_python if type(part) is float else _as_scalar))
+            elif isinstance(part, float | complex | np.generic):  # a retrace may compute it from an argument
+                finish = _as_scalar if isinstance(part, np.generic) else _as_python
+                summary.append(((), np.result_type(part), finish))
             else:
                 summary.append(type(part) if isinstance(part, tuple | list | dict) else part)
         return summary
@@ -215,12 +218,8 @@ class TracedCall:
             element = leaf.dtype
         else:
             element = element_type(np.result_type(leaf), f"argument {name}", self.call.name)
-            if element.is_complex:
-                raise ArgumentError(
-                    f"argument {name} of {self.call.name} is {element}, which needs a tl.Graph."
-                )
         sizes = tuple(size if isinstance(size, Var) else Int(size) for size in shape)
-        node = Node("input", name, Type(sizes, element, weak=type(leaf) is float))
+        node = Node("input", name, Type(sizes, element, weak=type(leaf) in (int, float, complex)))
         return self.trace.argument(node, type(value))
 
     def _results(
@@ -240,7 +239,7 @@ class TracedCall:
             place = next(places)
             if is_stored and id(result) in outputs:
                 return outputs[id(result)]
-            if is_static(result) or type(result) is float or issubclass(type(result), np.generic):
+            if is_static(result) or type(result) in (float, complex) or issubclass(type(result), np.generic):
                 return result
             if exact and place not in exact._output_positions:  # a size, which that one has as an int
                 return result

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import functools
 import math
 import operator
 import sys
@@ -18,12 +19,16 @@ from tensorlang.graph.value import GraphValue
 from tensorlang.lang.expression import Expr
 from tensorlang.lang.quantized import QuantizedArray
 from tensorlang.ops.operator import Operator
-from tensorlang.tracing import functions
+from tensorlang.tracing import calls
 from tensorlang.tracing.known import is_known, known
 from tensorlang.tracing.operands import as_traced, is_weak, on_samples, sample
 from tensorlang.tracing.refusals import refusal, unsupported, users_line
 from tensorlang.tracing.ufuncs import implementation
 
+_METHODS_IN_NUMPY = (
+    *("sort", "argsort", "partition", "argpartition", "searchsorted"),
+    *("cumprod", "choose", "compress", "put", "view"),
+)
 _SAME_FOR_EVERY_VALUE = ("itemsize", "device", "__array_priority__")
 
 
@@ -33,7 +38,7 @@ def _is_asked_by_us() -> bool:
 
 
 def _method(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda *given, **named: functions.call(function, given, named)
+    return lambda *given, **named: calls.call(function, given, named)
 
 
 def _if_known(convert: Callable[..., Any]) -> Callable[..., Any]:
@@ -130,6 +135,8 @@ class Tracer(GraphValue):
             return getattr(example, name)
         if hasattr(type(self), name):
             return object.__getattribute__(self, name)
+        if name in _METHODS_IN_NUMPY and not self.is_scalar:
+            return functools.partial(_method(getattr(np.ndarray, name)), self)
         if is_known(self):
             return getattr(known(self), name)
 
@@ -171,7 +178,7 @@ class Tracer(GraphValue):
         self, function: Callable[..., Any], types: object, given: Sequence[Any], named: dict[str, Any]
     ) -> Any:
         self.graph.shows_sizes |= function in (np.shape, np.size)
-        return functions.call(function, given, named)
+        return calls.call(function, given, named)
 
     __add__, __radd__ = _both_ways(np.add)
     __sub__, __rsub__ = _both_ways(np.subtract)
@@ -202,13 +209,14 @@ class Tracer(GraphValue):
         if other is not None and not is_no_number:
             return _operator(ufunc)(self, other)
         answer = getattr(sample(self), method)(other)  # whatever the elements are
-        return functions.call(np.full_like, (self, answer.item(), bool), {}) if self.ndim else answer
+        return calls.call(np.full_like, (self, answer.item(), bool), {}) if self.ndim else answer
 
     sum, prod, mean, var = _method(np.sum), _method(np.prod), _method(np.mean), _method(np.var)
     max, min, argmax, argmin = _method(np.max), _method(np.min), _method(np.argmax), _method(np.argmin)
     any, all, cumsum, take = _method(np.any), _method(np.all), _method(np.cumsum), _method(np.take)
     round, dot, repeat, std = _method(np.round), _method(np.dot), _method(np.repeat), _method(np.std)
     squeeze, swapaxes, ravel = _method(np.squeeze), _method(np.swapaxes), _method(np.ravel)
+    nonzero, diagonal, trace = _method(np.nonzero), _method(np.diagonal), _method(np.trace)
     mT, real, imag = (property(_method(each)) for each in (np.matrix_transpose, np.real, np.imag))
 
     @property
@@ -217,12 +225,14 @@ class Tracer(GraphValue):
 
     def conjugate(self) -> Any:
         """Of a real array, NumPy's method gives that very array."""
-        return self
+        return (
+            self if self.dtype.kind != "c" else ops.conjugate(self) if is_weak(self) else np.conjugate(self)
+        )
 
     conj = conjugate
 
     def clip(self, min: Any = None, max: Any = None, out: Any = None, **others: Any) -> Any:
-        return functions.call(np.clip, (self, min, max, out), others)
+        return calls.call(np.clip, (self, min, max, out), others)
 
     def astype(self, dtype: Any, order: str = "K", *, copy: bool = True, **others: Any) -> Any:
         if others or (not copy and order != "K"):
@@ -250,10 +260,10 @@ class Tracer(GraphValue):
     def reshape(self, *shape: Any, **options: Any) -> Any:
         if not shape:
             raise DefinitionError("reshape needs a shape.")
-        return functions.call(np.reshape, (self, shape[0] if len(shape) == 1 else shape), options)
+        return calls.call(np.reshape, (self, shape[0] if len(shape) == 1 else shape), options)
 
     def transpose(self, *axes: Any) -> Any:
-        return functions.call(np.transpose, (self, axes[0] if len(axes) == 1 else axes or None), {})
+        return calls.call(np.transpose, (self, axes[0] if len(axes) == 1 else axes or None), {})
 
     def flatten(self, order: str = "C") -> Any:
         return self.graph.array(self.ravel(order))

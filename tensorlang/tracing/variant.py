@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from tensorlang.executor.model import Model
+from tensorlang.executor.staged import StagedModel, hints_for, needs_stages
 from tensorlang.graph.graph import Graph
 from tensorlang.passes.manager import run
 from tensorlang.reference.sizes import size_at
@@ -40,7 +41,11 @@ class Variant:
         """Why it cannot serve a call with those shapes, if it cannot."""
         if (bound := bind(self.pattern, shapes)) is None:
             return "the shapes differ"
-        broken = (failure for ok, failure in self.trace.requirements if not size_at(ok, bound))
+        broken = (
+            failure
+            for ok, failure in self.trace.requirements
+            if ok.variables <= bound.keys() and not size_at(ok, bound)
+        )
         if (failure := next(broken, None)) is None:
             return None
         values = [*(str(size_at(value, bound)) for value in failure.values), ""]
@@ -93,6 +98,13 @@ class Variant:
         return run(with_inputs(self.trace, len(self.pattern), self.passed))
 
     @functools.cached_property
-    def model(self) -> Model:
-        names = [node.name for node in self.graph.outputs]
-        return Model(self.graph, self.name, names, self.fast_math, self.size_hints, host_target())
+    def model(self) -> Model | StagedModel:
+        if needs_stages(self.graph):
+            return StagedModel(self.graph, self.name, self._native)
+        return self._native(self.graph)
+
+    def _native(self, graph: Graph) -> Model:
+        names = [node.name for node in graph.outputs]
+        return Model(
+            graph, self.name, names, self.fast_math, hints_for(graph, self.size_hints), host_target()
+        )

@@ -73,7 +73,7 @@ def assert_alike(found, expected, least_tolerance=1e-9):
         assert type(a) is type(b), f"result {n} is {a!r}, and NumPy's {b!r}"
         if not isinstance(a, np.ndarray | np.generic | float):
             assert a == b, f"result {n} is {a!r}, and NumPy's {b!r}"
-        elif np.asarray(a).dtype.kind == "f":
+        elif np.asarray(a).dtype.kind in "fc":
             tolerance = max(8 * np.finfo(np.asarray(b).dtype).eps, least_tolerance)
             np.testing.assert_allclose(a, b, tolerance, tolerance, err_msg=f"result {n}", strict=True)
         else:

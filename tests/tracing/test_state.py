@@ -237,7 +237,7 @@ def test_a_failed_call_leaves_no_tracer_behind():
 
     def function(x, indices):
         state["w"] = state["new"] = x * 2
-        return x[indices] if indices.ndim == 1 else np.unique(x)
+        return x[indices] if indices.ndim == 1 else np.shares_memory(x, x)
 
     for indices, error in [(np.array([7]), tl.BoundsError), (np.array(0), tl.DefinitionError)]:
         with pytest.raises(error):

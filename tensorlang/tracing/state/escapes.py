@@ -12,11 +12,10 @@ from tensorlang.graph.value import GraphValue
 from tensorlang.lang.expression import Expr
 from tensorlang.tracing.state import kinds
 from tensorlang.tracing.state.read_set import MISSING, Capture, ReadSet, attribute, slots_of
-from tensorlang.tracing.trace import Trace
 
 
 class EscapedTracers:
-    def __init__(self, reads: ReadSet, trace: Trace) -> None:
+    def __init__(self, reads: ReadSet, trace: Any) -> None:
         self._reads, self._trace = reads, trace
         # A class's namespace is written through the class.
         classes = (each for each in reads.captures.values() if isinstance(each.value, type) and each.links)

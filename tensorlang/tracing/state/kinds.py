@@ -40,6 +40,19 @@ _PURE_PACKAGES = {
     *("tensorlang", "numpy", "ml_dtypes", "builtins", "math", "cmath", "operator", "itertools", "abc"),
     *("copy", "typing", "types", "_operator", "_functools", "_collections", "_abc", "_bisect", "_heapq"),
 }
+_PURE_IN_SCIPY = tuple(
+    f"scipy.{name}"
+    for name in (
+        "linalg",
+        "fft",
+        "special",
+        "signal",
+        "ndimage",
+        "spatial.distance",
+        "integrate._quadrature",
+        "_lib",
+    )
+)
 _IMPURE_BUILTINS = {"print", "input", "open", "eval", "exec", "globals", "breakpoint", "__import__"}
 _IMPURE_IN_NUMPY = re.compile(r"load.*|save.*|.*fromtxt|fromfile|memmap|[gs]et(err|_printoptions)|datetime64")
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
@@ -65,12 +78,19 @@ def module_of(value: Any) -> str:
 @functools.lru_cache(1 << 10)
 def is_pure_module(name: str | None) -> bool:
     """Whether its functions answer from their arguments alone, so that nobody need watch them run."""
+    if str(name).startswith(_PURE_IN_SCIPY):
+        return True
     return str(name).partition(".")[0] in _PURE_PACKAGES and not str(name).startswith("numpy.random")
 
 
-def is_array_library(module: str | None) -> bool:
-    """Whether its functions take arrays, and answer from them alone."""
-    return str(module).partition(".")[0] == "numpy" and is_pure_module(module)
+def is_array_function(value: Any) -> bool:
+    """Whether it is one of NumPy's or SciPy's that answer from their arguments alone."""
+    kind = type(value)
+    is_function = kind in (types.FunctionType, types.BuiltinFunctionType, type(np.sum))
+    if not is_function and not (kind.__name__ == "_Function" and "uarray" in kind.__module__):  # scipy.fft's
+        return False
+    module = str(value.__module__)
+    return module.partition(".")[0] in ("numpy", "scipy") and is_pure_module(module)
 
 
 def is_native(kind: type) -> bool:
@@ -91,6 +111,8 @@ def is_pure(value: Any) -> bool:
         or issubclass(kind, _INERT)
         or str(kind.__module__).startswith(("tensorlang.", "typing"))
     ):
+        return True
+    if is_array_function(value) and value.__module__.startswith("scipy"):
         return True
     if kind.__module__ == "numpy" and kind.__name__ in ("finfo", "iinfo"):
         return True

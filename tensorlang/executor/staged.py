@@ -1,0 +1,329 @@
+"""A graph that one native call cannot run, as a Python function that calls kernels and NumPy in turn.
+
+That is one with steps in NumPy, or with an output whose size depends on data. Nodes wait until a step needs
+them, so that the kernels between two steps are fused as any graph's are.
+"""
+
+from __future__ import annotations
+
+import importlib
+import math
+import re
+import textwrap
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tensorlang.errors import DefinitionError
+from tensorlang.graph.control import CONTROLS, all_nodes, bound_dims, dims_in, runs_in_order
+from tensorlang.graph.graph import Graph
+from tensorlang.graph.node import Dataflow, Node, Type
+from tensorlang.graph.numpy_step import RESULT, STEP, UnexpectedResult, leaves_of, steps_in
+from tensorlang.ir import expr as ir
+from tensorlang.ir.traverse import postorder
+from tensorlang.ir.types import BOOL
+from tensorlang.lang.expression import Expr
+from tensorlang.ops.operator import Kind
+from tensorlang.ops.sizes import size_node
+from tensorlang.passes.manager import run
+from tensorlang.reference.sizes import size_at
+
+Builder = Callable[[Graph], Any]  # of a Model
+
+_RAISING = ("check", "position")
+_NUMPY_VIEWS = ("transpose", "reshape", "slice")
+
+
+def needs_stages(graph: Dataflow) -> bool:
+    own = bound_dims(graph)
+    return any(steps_in(graph)) or any(own & size.variables for x in graph.outputs for size in x.type.sizes)
+
+
+def hints_for(part: Dataflow, sizes: Mapping[str, int]) -> dict[str, int]:
+    """Those of the usual sizes that a part of the graph has."""
+    names = {var.name for node in part.nodes for size in node.type.sizes for var in size.variables}
+    return {name: value for name, value in sizes.items() if name in names}
+
+
+class StagedModel:
+    """It is called on its inputs, in order. `kernels` lists its regions, and `source` is the function."""
+
+    def __init__(self, graph: Graph, name: str, build: Builder) -> None:
+        self.graph, self.name = graph.with_nodes(graph.nodes, graph.outputs), name
+        function = _Function(graph, build)
+        self.source, self._models = function.source(), function.models
+        exec(compile(self.source, f"<stages of {name}>", "exec"), function.scope)
+        self._run = function.scope["run"]
+
+    def __call__(self, *inputs: Any) -> Any:
+        return self._run(*inputs)
+
+    @property
+    def kernels(self) -> tuple[Any, ...]:
+        return tuple(kernel for model in self._models for kernel in model.kernels)
+
+    def export(self, *_: object, **__: object) -> None:
+        step = next(steps_in(self.graph), None)
+        cause = (
+            f"a step in NumPy.\n{step.attributes['line']}" if step else "a result whose size depends on data."
+        )
+        raise DefinitionError(f"{self.name} cannot be exported to C, since it has {cause}")
+
+    def __repr__(self) -> str:
+        return self.source
+
+
+class _Function:
+    """The lines of that function, and the names that they use."""
+
+    def __init__(self, graph: Graph, build: Builder) -> None:
+        self.graph, self.build = graph, build
+        self.models: list[Any] = []
+        self.scope: dict[str, Any] = {"numpy": np, "inf": math.inf, "nan": math.nan}
+        self._dims: dict[ir.Var, str] = {}
+        self._count = 0
+
+    def source(self) -> str:
+        inputs = [self.fresh() for _ in self.graph.inputs]
+        lines = []
+        for name, node in zip(inputs, self.graph.inputs, strict=True):
+            for axis, size in enumerate(node.type.sizes):
+                if isinstance(size, ir.Var) and size not in self._dims:
+                    lines.append(f"{self.size(size)} = {name}.shape[{axis}]")
+        block = _Block(self, self.graph, inputs)
+        outputs = block.finish(self.graph.outputs, are_owned=True)
+        lines += [*block.lines_keeping(outputs), f"return {', '.join(outputs) or '()'}"]
+        return f"def run({', '.join(inputs)}):\n{_indented(lines)}"
+
+    def fresh(self) -> str:
+        self._count += 1
+        return f"v{self._count}"
+
+    def named(self, stem: str, value: object) -> str:
+        name = f"{stem}_{len(self.scope)}"
+        self.scope[name] = value
+        return name
+
+    def size(self, size: Any) -> str:
+        node = size if isinstance(size, ir.Expr) else size_node(size)
+        if isinstance(node, ir.Int):
+            return str(node.value)
+        if isinstance(node, ir.Var):
+            return self._dims.setdefault(node, f"n{len(self._dims)}")
+        dims = sorted(node.variables, key=lambda var: var.name)
+        formula = self.named("size", lambda *values: size_at(node, dict(zip(dims, values, strict=True))))
+        return f"{formula}({', '.join(map(self.size, dims))})"
+
+    def shape(self, sizes: Iterable[Any]) -> str:
+        return "({})".format("".join("None, " if each is None else f"{self.size(each)}, " for each in sizes))
+
+
+class _Block:
+    """The graph, or the body of a loop or a branch that has a step in NumPy."""
+
+    def __init__(self, function: _Function, graph: Any, inputs: Sequence[str]) -> None:
+        self._function, self._graph, self._users = function, graph, graph.users()
+        self._names = dict(zip(graph.inputs, inputs, strict=True))  # of the values that Python has
+        self._new: set[Node] = set()  # those in memory of their own
+        self._waiting: dict[Node, None] = {}
+        self._lines: list[str] = []
+        self._locals: list[str] = []
+        for node in graph.nodes:
+            if node.op == STEP:
+                self._step(node)
+            elif node.op in CONTROLS and node.body and any(steps_in(node.body)):
+                self._control(node)
+            elif node.op == "size":
+                (self._names[node],) = self._values(node.inputs)
+                dim = function.size(ir.Var.size(node.attributes["name"]))
+                self._lines.append(f"{dim} = int({self._names[node]})")
+            elif node not in self._names:
+                self._waiting[node] = None
+
+    def finish(self, outputs: Sequence[Node], are_owned: bool = False) -> list[str]:
+        """With `are_owned`, each is an array that shares no memory."""
+        outputs = [x.inputs[0] if x.op == "commit" else x for x in outputs]
+        names = self._values(outputs, with_checks=True)
+        for n, node in enumerate(outputs if are_owned else ()):
+            is_own = node in self._new and node not in outputs[:n]
+            names[n] = f"numpy.asarray({names[n]})" if is_own else f"numpy.array({names[n]}, order='C')"
+        return names
+
+    def lines_keeping(self, kept: Sequence[str]) -> list[str]:
+        """Each other array is dropped after its last use."""
+        last = {
+            name: n for n, line in enumerate([*self._lines, *kept]) for name in re.findall(r"\bv\d+", line)
+        }
+        lines = []
+        for n, line in enumerate(self._lines):
+            dead = [name for name in self._locals if last[name] == n]
+            lines += [line, f"del {', '.join(dead)}"] if dead else [line]
+        return lines
+
+    def _define(self, node: Node, is_new: bool = True) -> str:
+        self._names[node] = name = self._function.fresh()
+        self._waiting.pop(node, None)
+        self._locals += [name] * bool(node.type.sizes)
+        self._new |= {node} if is_new else set()
+        return name
+
+    def _values(self, nodes: Sequence[Node], with_checks: bool = False) -> list[str]:
+        """Python for each, after a call of the kernels that they need."""
+        roots = [x for x in map(self._behind_views, nodes) if x not in self._names and x.op != "constant"]
+        if roots or with_checks:
+            roots += [x for x in self._waiting if _may_raise(x)]
+        if roots:
+            self._call_kernels(list(dict.fromkeys(roots)))
+        return list(map(self._text, nodes))
+
+    def _behind_views(self, node: Node) -> Node:
+        while node not in self._names and node.op in _NUMPY_VIEWS and not dims_in(node):
+            node = node.inputs[0]
+        return node
+
+    def _text(self, node: Node) -> str:
+        if node in self._names:
+            return self._names[node]
+        if node.op == "constant":
+            return self._function.named("constant", node.array)
+        source, attributes = self._text(node.inputs[0]), node.attributes
+        if node.op == "slice":
+            bounds = zip(attributes["starts"], attributes["stops"], attributes["steps"], strict=True)
+            window = dict(zip(attributes["axes"], ("{}:{}:{}".format(*each) for each in bounds), strict=True))
+            return f"{source}[{''.join(window.get(axis, ':') + ', ' for axis in range(len(node.shape)))}...]"
+        return f"numpy.asarray({source}).{node.op}({attributes.get('axes', node.shape)})"
+
+    def _call_kernels(self, roots: Sequence[Node]) -> None:
+        inside = set(postorder(roots, lambda x: [] if x in self._names else x.inputs)) - self._names.keys()
+        inside |= {x for node in inside if node.op in CONTROLS for x in self._users[node] if x.op == "result"}
+        nodes = [node for node in self._graph.nodes if node in inside]
+        given = list(dict.fromkeys(x for node in nodes for x in node.inputs if x not in inside))
+        needed = {x for x in roots if not _may_raise(x) or self._users[x]} | set(self._graph.outputs)
+        for node in reversed(nodes):  # a view costs nothing, so each later kernel takes it anew
+            is_read_later = any(x not in inside and x not in self._names for x in self._users[node])
+            is_read_later |= any(x in needed and x not in roots and _is_free(x) for x in self._users[node])
+            needed |= {node} if is_read_later else set()
+        outputs = [x for x in nodes if x in needed and (x in roots or not _is_free(x))] or roots[:1]
+        dims = sorted(set().union(*map(_free_dims, [*given, *nodes])), key=lambda var: var.name)
+        arguments = [self._names[x] for x in given]
+        inputs = {x: Node("input", x.name, x.type) for x in given}
+        part = self._function.graph.with_nodes(inputs.values(), [])
+        part.requirements = {x: None for x in part.requirements if x.ok.variables <= set(dims)}
+        if not set(dims) <= {size for x in given for size in x.type.sizes}:
+            part.add(Node("input", "sizes", Type((ir.Int(0), *dims), BOOL)))
+            arguments.append(f"numpy.empty({self._function.shape([0, *dims])}, bool)")
+        for node in nodes:
+            inputs[node] = part.add(node.reading(inputs)).node
+        part.outputs = [inputs[x] for x in outputs]
+        is_fused = not runs_in_order(self._function.graph)  # or else the passes have left it alone
+        self._function.models.append(model := self._function.build(part if is_fused else run(part)))
+        for node in nodes:
+            if not _is_free(node):
+                self._waiting.pop(node)
+        kernels = self._function.named("kernels", model.__call__)
+        self._lines.append(f"{', '.join(map(self._define, outputs))} = {kernels}({', '.join(arguments)})")
+
+    def _step(self, node: Node) -> None:
+        function, attributes = self._function, node.attributes
+        root = attributes["module"].partition(".")[0]
+        importlib.import_module(attributes["module"])
+        function.scope[root] = importlib.import_module(root)
+        names = iter(self._values(node.inputs))
+        operands = [
+            function.size(x) if isinstance(x, Expr) else _typed(next(names), x) for x in node.operands
+        ]
+        if (written := attributes["writes"]) is not None:
+            self._lines.append(f"{self._define(node)} = numpy.array({operands[written]})")
+            operands[written] = self._names[node]
+            self._lines.append(attributes["call"].format(*operands))
+            return
+        call, found = attributes["call"].format(*operands), function.fresh()
+        shapes = ", ".join(function.shape(shape) for _, shape in attributes["results"])
+        self._lines.append(f"{found} = {function.named('checked', _Checker(node))}({call}, [{shapes}])")
+        self._locals.append(found)
+        for result in [x for x in self._users[node] if x.op == RESULT] or [node]:
+            position, axis = result.attributes.get("position", 0), result.attributes.get("axis")
+            value = f"{found}[{position}]" + f".shape[{axis}]" * (axis is not None)
+            self._lines.append(f"{self._define(result, not attributes['may_share'])} = {value}")
+        self._names.setdefault(node, "None")
+
+    def _control(self, node: Node) -> None:
+        assert node.body is not None
+        function, carried = self._function, node.attributes["carried"]
+        limit, *given = self._values(node.inputs, with_checks=True)
+        state, step = [function.fresh() for _ in range(carried)], self._define(node)
+        self._lines += [f"{name} = {value}" for name, value in zip(state, given, strict=False)]
+        is_loop = node.op == "loop"
+        body = _Block(function, node.body, [step] * is_loop + state + given[carried:])
+        outputs = body.finish(node.body.outputs)
+        goes_on = function.fresh()
+        lines = body.lines_keeping(outputs)
+        lines += [f"{', '.join([goes_on] * is_loop + state)}, = {', '.join(outputs)},"] * bool(outputs)
+        if not is_loop:
+            self._lines.append(f"{step} = bool({limit})\nif {step}:\n{_indented(lines)}")
+        else:
+            is_counted = node.inputs[0].type.element != BOOL
+            head = f"{step}, {goes_on} = 0, {'True' if is_counted else limit}\nwhile {goes_on}"
+            head += f" and {step} < {limit}" * is_counted
+            self._lines.append(f"{head}:\n{_indented([*lines, f'{step} += 1'])}")
+        self._names |= {x: state[x.attributes["position"]] for x in self._users[node] if x.op == "result"}
+
+
+class _Checker:
+    """A step's results must be as they were traced, since kernels have been compiled for that."""
+
+    def __init__(self, step: Node) -> None:
+        self._step = step.name, step.attributes["line"]
+        self._dtypes = [np.dtype(dtype) for dtype, _ in step.attributes["results"]]
+
+    def __call__(self, result: Any, shapes: list[tuple[int | None, ...]]) -> list[Any]:
+        """None is any size."""
+        if type(result) is np.ndarray and [result.shape] == shapes and result.dtype == self._dtypes[0]:
+            return [result]
+        found = list(map(np.asarray, leaves_of(result)))
+        if [x.dtype for x in found] == self._dtypes and all(map(_has_shape, found, shapes)):
+            return found
+        listed = ", ".join(f"{x.dtype}{x.shape}" for x in found)
+        error = UnexpectedResult(
+            f"the type or shape of this result depends on data, and is {listed} here.\n{self._step[1]}"
+        )
+        error.step, error.dtypes = self._step, [x.dtype for x in found]
+        error.wrong_axes = [
+            (n, axis)
+            for n, (x, shape) in enumerate(zip(found, shapes, strict=False))
+            for axis, (actual, size) in enumerate(zip(x.shape, shape, strict=False))
+            if size not in (None, actual)
+        ]
+        raise error
+
+
+def _has_shape(array: Any, shape: Sequence[int | None]) -> bool:
+    return array.ndim == len(shape) and all(
+        n in (None, own) for n, own in zip(shape, array.shape, strict=True)
+    )
+
+
+def _typed(text: str, node: Node) -> str:
+    """A kernel gives an array of rank 0, where NumPy is to get a number."""
+    if node.type.sizes:
+        return text
+    return f"numpy.asarray({text}){'.item()' if node.type.weak else '[()]'}"
+
+
+def _is_free(node: Node) -> bool:
+    return node.op == "constant" or node.kind is Kind.VIEW
+
+
+def _may_raise(node: Node) -> bool:
+    return any(each.op in _RAISING for each in (node, *(all_nodes(node.body) if node.body else ())))
+
+
+def _free_dims(node: Node) -> set[ir.Var]:
+    if node.body is None:
+        return dims_in(node)
+    return dims_in(node).union(*map(dims_in, all_nodes(node.body))) - bound_dims(node.body)
+
+
+def _indented(lines: Sequence[str]) -> str:
+    return textwrap.indent("\n".join(lines or ["pass"]), "    ")
