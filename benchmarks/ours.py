@@ -12,6 +12,8 @@ from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
+import numpy as np
+
 import tensorlang as tl
 from benchmarks.catalog.case import Program, program_of
 from benchmarks.definitions import define
@@ -87,6 +89,16 @@ def on_values(job: Job) -> Call:
         tensors = [tl.Placeholder(x.shape, x.dtype) for x in job.inputs]
         return Call(ufunc_call(tl.build(values.function(name)(*tensors), tensors), job.inputs, out))
     return values.filling(getattr(tl.ops, name), job)
+
+
+def from_sympy(job: Job) -> Call:
+    from benchmarks.references.symbolic import formula  # the other suites need no sympy
+
+    symbols, entries = formula(str(job.workload.options["name"]))
+    inputs = {symbol: tl.Placeholder(("N",), "float64") for symbol in symbols}
+    outputs = tl.Compute(("N",), lambda i: tl.from_sympy(entries, {s: x[i] for s, x in inputs.items()}))
+    kernel = tl.build(list(outputs), list(inputs.values()))
+    return Call(lambda: kernel(*job.inputs), lambda result: np.reshape(result, job.out.shape))
 
 
 def time_build(entry: Entry) -> float:

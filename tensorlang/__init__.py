@@ -11,8 +11,10 @@ from tensorlang.api.lazy import import_on_use
 from tensorlang.api.simplify import simplify
 from tensorlang.display.show import show
 from tensorlang.errors import ArgumentError, BoundsError, DefinitionError, ScheduleError, TensorlangError
+from tensorlang.ir.stmt import Function
+from tensorlang.kernel import Kernel
 from tensorlang.lang.choose import choose
-from tensorlang.lang.expression import Dim, Var
+from tensorlang.lang.expression import Dim, Expr, Var, Variable
 from tensorlang.lang.func import Func
 from tensorlang.lang.functions import element_function as _element_function
 from tensorlang.lang.pad import extend, pad
@@ -28,16 +30,23 @@ from tensorlang.reference.evaluate import evaluate
 from tensorlang.runtime.host import host_target
 from tensorlang.runtime.support import set_num_threads
 from tensorlang.schedule.schedule import Schedule
+from tensorlang.schedule.stage import Stage
+from tensorlang.target import Target
 
 if TYPE_CHECKING:
     from collections.abc import Callable
 
     from tensorlang import onnx, ops, passes, random
+    from tensorlang.api.symbolic import from_sympy, to_sympy
     from tensorlang.api.tune import tune
     from tensorlang.auto.scheduler import autoschedule
+    from tensorlang.compiler.measure import StageTimes, Timing
+    from tensorlang.display.page import Page
+    from tensorlang.executor.model import Model
     from tensorlang.graph.graph import Graph
-    from tensorlang.jit import jit
-    from tensorlang.lang.expression import Expr
+    from tensorlang.graph.node import Node
+    from tensorlang.graph.value import GraphValue
+    from tensorlang.jit import Jitted, jit
 
     def __getattr__(name: str) -> Callable[..., Expr]: ...
 
@@ -49,7 +58,21 @@ _use_functions_of(_sys.modules[__name__])
 import_on_use(
     __name__,
     modules=["onnx", "ops", "passes", "random"],
-    names={"Graph": "graph.graph", "autoschedule": "auto.scheduler", "jit": "jit", "tune": "api.tune"},
+    names={
+        "Graph": "graph.graph",
+        "autoschedule": "auto.scheduler",
+        "jit": "jit",
+        "tune": "api.tune",
+        "from_sympy": "api.symbolic",
+        "to_sympy": "api.symbolic",
+        "Jitted": "jit",
+        "Model": "executor.model",
+        "Node": "graph.node",
+        "Page": "display.page",
+        "StageTimes": "compiler.measure",
+        "Timing": "compiler.measure",
+        "GraphValue": "graph.value",
+    },
 )
 
 __all__ = [
@@ -59,8 +82,16 @@ __all__ = [
     "Constant",
     "DefinitionError",
     "Dim",
+    "Expr",
     "Func",
+    "Function",
     "Graph",
+    "GraphValue",
+    "Jitted",
+    "Kernel",
+    "Model",
+    "Node",
+    "Page",
     "Placeholder",
     "QuantizedArray",
     "Recurrence",
@@ -68,9 +99,14 @@ __all__ = [
     "Scatter",
     "Schedule",
     "ScheduleError",
+    "Stage",
+    "StageTimes",
+    "Target",
     "Tensor",
     "TensorlangError",
+    "Timing",
     "Var",
+    "Variable",
     "__version__",
     "all",
     "any",
@@ -81,6 +117,7 @@ __all__ = [
     "choose",
     "evaluate",
     "extend",
+    "from_sympy",
     "host_target",
     "jit",
     "lower",
@@ -99,6 +136,7 @@ __all__ = [
     "show",
     "simplify",
     "sum",
+    "to_sympy",
     "tune",
     "while_loop",
 ]

@@ -19,6 +19,10 @@ class DefinitionError(TensorlangError):
     """An expression or tensor that has no meaning as written."""
 
 
+class UnknownName(DefinitionError, AttributeError):
+    """An attribute that does not exist, with the one that was probably meant."""
+
+
 class ScheduleError(TensorlangError):
     """A schedule step that could change the result, or that cannot be carried out."""
 

@@ -7,6 +7,16 @@ import sys
 from collections.abc import Mapping, Sequence
 from types import ModuleType
 
+from tensorlang.lang.spellings import OF_PACKAGE, unknown_name
+
+
+def _unknown(package: ModuleType, name: str) -> AttributeError:
+    advice = OF_PACKAGE
+    if not name.startswith("_") and name not in advice:
+        modules = {each: getattr(package, each).__all__ for each in ("random", "passes", "ops")}
+        advice = {own: f"Write tl.{module}.{own}." for module, names in modules.items() for own in names}
+    return unknown_name(f"module {package.__name__!r}", name, advice, vars(package).get("__all__", ()))
+
 
 def import_on_use(package: str, modules: Sequence[str], names: Mapping[str, str]) -> None:
     """`modules` are the package's own. `names` gives the module, within the package, of each other name."""
@@ -14,7 +24,7 @@ def import_on_use(package: str, modules: Sequence[str], names: Mapping[str, str]
     class Package(ModuleType):
         def __getattr__(self, name: str) -> object:
             if name not in modules and name not in names:
-                raise AttributeError(f"module {package!r} has no attribute {name!r}", name=name, obj=self)
+                raise _unknown(self, name)
             module = importlib.import_module(f"{package}.{names.get(name, name)}")
             return vars(self).setdefault(name, getattr(module, name) if name in names else module)
 

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Literal, cast
 
 from tensorlang.ir import make
@@ -27,7 +27,7 @@ Chain = Literal["sum", "product", "quotient"]
 _LARGEST_REOPENED = 24  # operations
 
 
-def simplify_algebra(node: AnyNode) -> AnyNode:
+def simplify_algebra(node: AnyNode, fold: Callable[[IRNode], IRNode] = make.fold) -> AnyNode:
     """Never more operations or divisions than before. Indices are left as they are."""
     from tensorlang.arith.terms import Terms  # sympy is slow to import
 
@@ -38,7 +38,7 @@ def simplify_algebra(node: AnyNode) -> AnyNode:
     rewriter = _Rewriter(Terms(_operands))
     results: dict[IRNode, IRNode] = {}
     for source in nodes:
-        result = make.fold(source.with_children([results.get(child, child) for child in source.children]))
+        result = fold(source.with_children([results.get(child, child) for child in source.children]))
         if isinstance(result, Expr):
             if uses[source] > 1 or source not in continued or not _chain(source):
                 result = rewriter.finished(result, is_shared=uses[source] > 1)

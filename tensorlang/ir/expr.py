@@ -148,12 +148,25 @@ class Var(Expr):
     def size(name: str) -> Var:
         return Var(name, INDEX, 0)
 
+    @staticmethod
+    def below(name: str, extent: Expr) -> Var:
+        """A free variable whose range is known. No statement binds it, so it is in no Program."""
+        var = Var.fresh(name)
+        vars(var)["_extent"] = extent
+        return var
+
+    @property
+    def extent(self) -> Expr | None:
+        return vars(self).get("_extent")
+
     @property
     def is_size(self) -> bool:
         return self.serial == 0
 
     def __reduce__(self) -> tuple[Any, ...]:
         """In another process, its serial may be another variable's."""
+        if self.extent is not None:
+            return Var.below, (self.name, self.extent)
         return (Var.size, (self.name,)) if self.is_size else (Var.fresh, (self.name, self.dtype, self.lanes))
 
     def result_lanes(self) -> int:

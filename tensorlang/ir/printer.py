@@ -10,6 +10,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+import numpy as np
+
 from tensorlang.ir.expr import (
     FALSE,
     TRUE,
@@ -61,7 +63,7 @@ from tensorlang.ir.stmt import (
     statements_of,
 )
 from tensorlang.ir.traverse import postorder
-from tensorlang.ir.types import BOOL, FLOAT32, FLOAT64
+from tensorlang.ir.types import BOOL, FLOAT32, FLOAT64, DType
 
 # Longer text gets a name: when it is repeated, since a DAG's text can be exponential, and when it is huge.
 _LONGEST_NAME = 48
@@ -112,6 +114,13 @@ def brief_label(name: str) -> str:
 
 def show_shape(shape: Sequence[object]) -> str:
     return f"({', '.join(map(str, shape))}{',' if len(shape) == 1 else ''})"
+
+
+def shortest(value: float, dtype: DType) -> str:
+    """The fewest digits that give this finite float."""
+    candidates = (float(f"{value:.{digits}e}") for digits in range(17))
+    with np.errstate(over="ignore"):
+        return repr(next(x for x in candidates if float(dtype.numpy.type(x)) == value))
 
 
 def _float(number: Float) -> str:

@@ -306,10 +306,30 @@ class Dim(Variable):
 
 
 class Var(Variable):
-    """A free integer variable, for expressions that are simplified or printed."""
+    """A free integer variable, for expressions that are simplified, printed or given to sympy.
 
-    def __init__(self, name: str | None = None) -> None:
-        super().__init__(ir.Var.fresh(as_name(name, "v")))
+    With an extent, `simplify` knows that `0 <= var < extent`.
+
+    >>> i, j = tl.Var("i"), tl.Var("j", extent=4)
+    >>> tl.simplify((4 * i + j) // 4)
+    i
+    """
+
+    def __init__(self, name: str | None = None, extent: SizeLike | None = None) -> None:
+        name = as_name(name, "v")
+        if extent is None:
+            super().__init__(ir.Var.fresh(name))
+            return
+        steps = as_extent(extent, f"the extent of {name}")
+        if steps is make.ZERO:
+            raise DefinitionError(
+                f"{name} has no value, since its extent is 0. Give it an extent of 1 or more."
+            )
+        super().__init__(ir.Var.below(name, steps))
+
+    @property
+    def extent(self) -> int | Expr | None:
+        return None if self.node.extent is None else public_size(self.node.extent)
 
 
 def _are_same(a: Element, b: Element) -> bool | None:

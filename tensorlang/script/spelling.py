@@ -11,8 +11,6 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-import numpy as np
-
 from tensorlang.ir import make
 from tensorlang.ir.expr import (
     COMPARISONS,
@@ -35,6 +33,7 @@ from tensorlang.ir.expr import (
     Var,
     View,
 )
+from tensorlang.ir.printer import shortest
 from tensorlang.ir.types import BFLOAT16, BOOL, FLOAT32, INDEX, INT64, UINT64, DType
 from tensorlang.mathlib.table import name_of
 from tensorlang.script.names import Names
@@ -95,13 +94,6 @@ def _either(spell: Callable[[Text, Text], Text], a: Text, b: Text) -> Text:
 
 def _one_typed(operands: Sequence[Text]) -> Sequence[Text]:
     return [operands[0].typed, *operands[1:]] if all(each.fixed for each in operands) else operands
-
-
-def shortest(value: float, dtype: DType) -> str:
-    """The fewest digits that give this finite float."""
-    candidates = (float(f"{value:.{digits}e}") for digits in range(17))
-    with np.errstate(over="ignore"):
-        return repr(next(x for x in candidates if float(dtype.numpy.type(x)) == value))
 
 
 class Spelling:
