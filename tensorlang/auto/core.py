@@ -67,6 +67,8 @@ def loop_order(summary: Summary, tile: Tile) -> list[Var]:
     left = [a for a in summary.elements if tile.unrolled.get(a, 0) < summary.axes[a].count]
     if summary.body.sweep:
         return left
+    if all(summary.axes[axis].is_known for axis in tile.along) and tile.lanes >= summary.points(tile.along):
+        left = [axis for axis in left if axis not in tile.along]
     return sorted(left, key=lambda axis: (axis in tile.along, axis in tile.unrolled))
 
 
@@ -139,7 +141,8 @@ class _Pricer:
         finish = _together(self.finish.cycles())
         if self.reducing:
             finish += machine.LOOP_ENTRY / 3 + operations.carried * 2 * bool(self.along & self.reducing)
-        entry = machine.LOOP_ENTRY + _together(self.hoisted.cycles())
+        is_learnt = self.innermost is not None and summary.is_tiny(self.innermost)  # by the branch predictor
+        entry = machine.LOOP_ENTRY / (4 if is_learnt else 1) + _together(self.hoisted.cycles())
         size += self.finish.instructions + self.hoisted.instructions
         # Larger code is decoded again, and takes longer to compile. More rows are more streams of memory.
         weight = (1 + size / machine.DECODED) * (1 + math.log2(elements) / 60 + self._rows_doubt())

@@ -47,7 +47,7 @@ def shape_loops(draft: Draft, summary: Summary, tile: Tile, depth: int) -> Shape
             unrolled[axis] = draft.take([axis])  # of one step, which keeps its place in the order
         else:
             outer[axis] = draft.take([axis])
-    order = loop_order(summary, tile)
+    order = list(dict.fromkeys([*loop_order(summary, tile), *tile.along]))
     element_axes = [axis for axis in outer if axis not in reduction_axes]
     if not summary.body.sweep:
         element_axes.sort(key=lambda axis: order.index(axis) if axis in order else -1)

@@ -32,6 +32,7 @@ from tensorlang.lowering.inline import inlined_body
 from tensorlang.schedule.schedule import Reason, Schedule
 from tensorlang.schedule.stage import Stage
 
+_FEW_MEMBERS = 6
 _RIVALS = 8  # of each ranked choice, which `tl.tune` may try
 
 
@@ -204,7 +205,7 @@ def _shape(
             for axis in [a for a in whole.axes if counts[a] < whole.axes[a].count]:
                 draft.loops[axis] = Loop(draft.loops[axis].handle, counts[axis], False)
         ranked = ranked_tiles(summary) if summary.axes != whole.axes else member.candidate.tiles
-        others = (len(members) - 1) / 2  # whose code takes turns with its own
+        others = max(len(members) - _FEW_MEMBERS, 0) / 2  # whose code takes turns with its own
         usable = [
             (cycles * steps.count[chosen] * (1 + each.instructions * others / machine.DECODED), each)
             for cycles, each in ranked

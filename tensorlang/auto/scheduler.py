@@ -9,7 +9,7 @@ from tensorlang.auto.hints import small_sizes, usual_sizes
 from tensorlang.auto.nests import shape_group
 from tensorlang.auto.normalize import gather_scatters, inline_for_free
 from tensorlang.auto.setting import Choices, Setting
-from tensorlang.auto.siblings import join_siblings
+from tensorlang.auto.siblings import join_reductions, join_siblings
 from tensorlang.auto.sweeps import long_sweeps, shape_part
 from tensorlang.errors import user_facing
 from tensorlang.ir.definition import Data, Input
@@ -41,6 +41,7 @@ def choose_pipeline(
     gather_scatters(schedule)
     join_siblings([stage for stage in schedule.all_stages() if stage.is_output])
     inline_for_free(schedule)
+    join_reductions(schedule.all_stages())
     sizes = usual_sizes(schedule.sizes(), schedule.tensors, hints)
     given = (buffer for buffer in schedule.tensors if isinstance(buffer.source, Input | Data))
     setting = Setting(

@@ -6,8 +6,10 @@ axis that its subscripts divide is seen as the quotient and the remainder.
 
 from __future__ import annotations
 
+import bisect
 import enum
 import functools
+import itertools
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -29,6 +31,7 @@ from tensorlang.schedule.body import Body
 
 TINY = 4  # steps of an axis that can be written out beside a vector along its neighbour
 _LONG_PERIOD = 16  # a remainder that has room for vectors of its own
+_FAR_APART = 32  # elements
 _LONGEST_BLOCK = 256  # steps of a sweep that are taken at once
 
 
@@ -116,6 +119,9 @@ class Summary:
 
     def with_role(self, *roles: Role) -> list[Var]:
         return [var for var, axis in self.axes.items() if axis.role in roles and var not in self.used_up]
+
+    def is_tiny(self, axis: Var) -> bool:
+        return self.axes[axis].is_known and self.axes[axis].count <= TINY
 
     def points(self, axes: Iterable[Var]) -> int:
         return math.prod(self.axes[axis].count for axis in axes)
@@ -266,7 +272,21 @@ def _accesses(
         key = (load.buffer, *(_motion(index, interior(index)) for index in load.indices))
         families.setdefault(key, []).append(load)
     stores = [_access([Load(buffer, place)], True, interior, setting) for buffer in body.buffers]
-    return stores + [_access(loads, False, interior, setting) for loads in families.values()]
+    near = (each for loads in families.values() for each in _neighbourhoods(loads, interior))
+    return stores + [_access(loads, False, interior, setting) for loads in near]
+
+
+def _neighbourhoods(loads: list[Load], interior: Interior) -> Iterable[list[Load]]:
+    """Reads far apart in a row, as of its two halves, are runs of their own and not one with gaps."""
+    if len(loads) == 1:
+        return [loads]
+    places = {load: interior(load.indices[-1]).middle for load in loads if load.indices}
+    ordered = sorted(places.values())
+    starts = [b for a, b in itertools.pairwise(ordered) if b - a > _FAR_APART]
+    found: dict[int, list[Load]] = {}
+    for load in loads:
+        found.setdefault(bisect.bisect(starts, places.get(load, 0)), []).append(load)
+    return found.values()
 
 
 def _motion(index: Expr, subscript: IndexForm) -> object:

@@ -175,7 +175,7 @@ def _written_out(summary: Summary, along: tuple[Var, ...]) -> Iterator[dict[Var,
         if along and along[-1] in summary.elements
         else []
     )
-    is_tiny = {a for a in axes if axes[a].is_known and axes[a].count <= TINY and a not in along}
+    is_tiny = {a for a in axes if summary.is_tiny(a) and a not in along}
     tiny = {a: axes[a].count for a in (after or summary.elements[-1:]) if a in is_tiny - summary.ragged}
     if summary.body.sweep or summary.body.targets:
         tiny = {axis: count for axis, count in tiny.items() if axes[axis].role is Role.FREE}
