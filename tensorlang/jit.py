@@ -16,7 +16,7 @@ import threading
 import types
 import warnings
 import weakref
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, overload
 
@@ -29,10 +29,12 @@ from tensorlang.ir import plain
 from tensorlang.lang.expression import array_tracer
 from tensorlang.tracing.cache import VariantCache
 from tensorlang.tracing.corrections import Corrections
+from tensorlang.tracing.counters import Counters
 from tensorlang.tracing.executable import Executable
-from tensorlang.tracing.lifting import Lifter
+from tensorlang.tracing.lifting import Lifter, attempt
+from tensorlang.tracing.objects import OpenedCall
 from tensorlang.tracing.pickling import PicklableFunction
-from tensorlang.tracing.pytree import BeingTraced, flatten, without_sizes
+from tensorlang.tracing.pytree import BeingTraced, HasObjects, each_int, flatten, without_sizes
 from tensorlang.tracing.state.guard import STALE
 from tensorlang.tracing.state.read_set import Decorated
 from tensorlang.tracing.traced_call import Invocation, TracedCall
@@ -56,8 +58,9 @@ class _SharedCode:
     caches: dict[Hashable, VariantCache] = field(default_factory=dict)
     lock: threading.RLock = field(default_factory=threading.RLock)
 
-    def cache(self, call: Invocation) -> VariantCache:
-        key = without_sizes(flatten(call.arguments, []))
+    def cache(self, call: Invocation, changing: frozenset[int]) -> VariantCache:
+        """Calls that differ in ints which keep changing share code wherever their traces match."""
+        key = without_sizes(flatten(call.arguments, [], each_int(call.data_ints | changing))), call.data_ints
         cache = self.caches.pop(key) if key in self.caches else VariantCache(call.shapes, self.fast_math)
         self.caches[key] = cache
         if len(self.caches) > _MOST_CACHES:
@@ -76,15 +79,36 @@ class Jitted(Decorated):
         self._guarded: dict[Hashable, tuple[Callable[..., Any], ...]] = {}
         self._for_any_size: dict[Hashable, tuple[tuple[Variant, Callable[..., Any]], ...]] = {}
         self._lifter, self._corrections = Lifter(), Corrections()
+        self._counters = Counters()
+        self._used_attributes: set[str] | None = set()  # of the objects among its arguments
+        self._by_held_objects: dict[Hashable, Jitted] = {}
         self._snapshots: dict[str, bytes] = {}
         self._runs_with_effects = 0
 
     def __call__(self, /, *given: Any, **named: Any) -> Any:
-        leaves: list[Any] = []
         try:
-            if _being_traced():  # the outer function's guard has to cover this one's state
-                raise BeingTraced
-            key = (flatten((*given, named), leaves), None) if named else flatten(given, leaves)
+            if not _being_traced():  # or else the outer function's guard has to cover this one's state
+                try:
+                    result = self._run_guarded(given, named)
+                    return self._trace_and_run(given, named) if result is STALE else result
+                except HasObjects:
+                    pass
+                return self._run_with_objects(given, named)
+        except BeingTraced:
+            pass
+        except TensorlangError as error:  # as `user_facing` does, without the cost of a call
+            hide_our_frames(error)
+            raise
+        return self.__wrapped__(*given, **named)
+
+    def _run_guarded(self, given: tuple[Any, ...], named: dict[str, Any]) -> Any:
+        """STALE, unless an earlier trace serves this call."""
+        leaves: list[Any] = []
+        are_data = each_int(places) if (places := self._counters.data) else None
+        key = (
+            (flatten((*given, named), leaves, are_data), None) if named else flatten(given, leaves, are_data)
+        )
+        try:
             for guarded in self._guarded.get(key, ()):
                 if (result := guarded(leaves, given, named)) is not STALE:
                     return result
@@ -93,63 +117,106 @@ class Jitted(Decorated):
                 if fits and (result := guarded(leaves, given, named)) is not STALE:
                     _remember(self._guarded, key, guarded)
                     return result
-            return self._trace_and_run(self._invocation(given, named), key)
-        except BeingTraced:
-            pass
-        except TensorlangError as error:  # as `user_facing` does, without the cost of a call
-            if self._corrections.learn(error):
-                return self._again(given, named, key)
-            hide_our_frames(error)
-            raise
-        return self.__wrapped__(*given, **named)
+        except ArgumentError as error:
+            if not self._learns_from(error):
+                raise
+        return STALE
 
-    def _invocation(self, given: tuple[Any, ...], named: dict[str, Any]) -> Invocation:
-        return Invocation(self.__wrapped__, given, named, self._corrections)
-
-    @user_facing
-    def _again(self, given: tuple[Any, ...], named: dict[str, Any], key: Hashable) -> Any:
-        """A call whose data has shown a guess of its trace to be wrong."""
-        for attempts_left in reversed(range(_MOST_CORRECTIONS)):
+    def _learns_from(self, error: ArgumentError) -> bool:
+        """Whether the call's data has shown a guess of its trace to be wrong."""
+        if is_wrong := self._corrections.learn(error):
             self._guarded.clear()
             self._for_any_size.clear()
-            try:
-                return self._trace_and_run(self._invocation(given, named), key)
-            except TensorlangError as error:
-                if not (attempts_left and self._corrections.learn(error)):
-                    raise
-        return None
+        return is_wrong
+
+    def _run_with_objects(self, given: tuple[Any, ...], named: dict[str, Any]) -> Any:
+        """Attributes that the function does not use are left out, so that their changes cost nothing."""
+        call = OpenedCall(self.__wrapped__, (*given, named), self._used_attributes)
+        inner = self._by_held_objects.get(call.held)
+        if inner and (result := inner._run_guarded(call.given, call.named)) is not STALE:
+            return call.finished(result)
+        with self._code.lock:
+            call, first = OpenedCall(self.__wrapped__, (*given, named), None), None
+            if self._used_attributes is not None:
+                first = TracedCall.of(self._inner(call)._invocation(call.given, call.named))
+                with first.escaped.undone_on_error():
+                    used = call.used_by(first)
+                if not first.effect:
+                    self._used_attributes = None if used is None else self._used_attributes | used
+                    call, first = OpenedCall(self.__wrapped__, (*given, named), self._used_attributes), None
+            inner = self._inner(call)
+        return call.finished(inner._trace_and_run(call.given, call.named, first))
+
+    def _inner(self, call: OpenedCall) -> Jitted:
+        if len(self._by_held_objects) >= _MOST_CACHES:
+            self._by_held_objects.clear()
+        return self._by_held_objects.setdefault(call.held, Jitted(call.function, self._code))
+
+    def _invocation(
+        self, given: tuple[Any, ...], named: dict[str, Any], data_ints: Iterable[int] = ()
+    ) -> Invocation:
+        return Invocation(self.__wrapped__, given, named, self._corrections, frozenset(data_ints))
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
 
     def graph(self, /, *given: Any, **named: Any) -> Graph:
         """The optimized graph for these arguments. The state outside the function is fixed in it."""
-        graph = self._fixed(self._invocation(given, named)).graph
+        graph = self._fixed(given, named).graph
         return graph.with_nodes(graph.nodes, graph.outputs)
 
     def build(self, /, *given: Any, **named: Any) -> Model | StagedModel:
         """That graph, built. Its `.kernels` print as their loops."""
         with self._code.lock:
-            return self._fixed(self._invocation(given, named)).model
+            return self._fixed(given, named).model
 
-    def _trace_and_run(self, call: Invocation, key: Hashable) -> Any:
+    def _trace_and_run(
+        self, given: tuple[Any, ...], named: dict[str, Any], first: TracedCall | None = None
+    ) -> Any:
+        for _ in range(_MOST_CORRECTIONS):
+            try:
+                return self._traced(given, named, first)()
+            except ArgumentError as error:
+                if self._runs_with_effects or not self._learns_from(error):
+                    raise
+            first = None
+        return self._traced(given, named, None)()
+
+    def _traced(
+        self, given: tuple[Any, ...], named: dict[str, Any], first: TracedCall | None
+    ) -> Callable[[], Any]:
+        """What runs this call, once the lock is free."""
         with self._code.lock:
-            first = TracedCall.of(call)
+            first = first or TracedCall.of(self._invocation(given, named))
+            name = first.call.name
             self._runs_with_effects = self._runs_with_effects + 1 if first.effect else 0
             if first.effect:  # so its trace serves this call alone
                 with first.escaped.undone_on_error():
                     if self._runs_with_effects == 2:  # the first may only have filled a cache
-                        _warn(f"tl.jit traces {call.name} at every call, which is slow: it {first.effect}.")
-                    return self._executable(first, first).run()
+                        _warn(f"tl.jit traces {name} at every call, which is slow: it {first.effect}.")
+                    self._counters.changing(first.call.arguments, stay_static=True)
+                    result = self._executable(first, first).run()
+                return lambda: result
+            first = self._with_data_ints(first)
             executable = self._executable(first, self._lifter.best(first))
-            guarded = executable.guarded(self._snapshots)
+            guarded, key = executable.guarded(self._snapshots), first.call.key
             if key not in self._guarded and executable.serves_other_sizes():
                 _remember(self._for_any_size, without_sizes(key), (executable.variant, guarded))
             _remember(self._guarded, key, guarded)
-        return executable.run()
+        return executable.run
+
+    def _with_data_ints(self, static: TracedCall) -> TracedCall:
+        """A trace of the same call, in which each int that keeps changing is data if it can be."""
+        call, best, counters = static.call, static, self._counters
+        for place in [*counters.data, *counters.changing(call.arguments)]:
+            traced = attempt(self._invocation(call.given, call.named, {*best.call.data_ints, place}))
+            adds_step = traced and any(steps_in(traced.trace)) and not any(steps_in(static.trace))
+            best = traced if traced and not (adds_step and self._code.is_strict) else best
+            counters.settle(place, is_data=best is traced)
+        return best
 
     def _executable(self, first: TracedCall, best: TracedCall) -> Executable:
-        executable = Executable(first, best, self._code.cache(first.call))
+        executable = Executable(first, best, self._code.cache(first.call, self._counters.static))
         if self._code.is_strict and (step := next(steps_in(executable.variant.graph), None)):
             name = step.attributes["call"].partition("(")[0]
             raise DefinitionError(
@@ -163,9 +230,14 @@ class Jitted(Decorated):
         return executable
 
     @user_facing
-    def _fixed(self, call: Invocation) -> Variant:
+    def _fixed(self, given: tuple[Any, ...], named: dict[str, Any]) -> Variant:
+        try:
+            flatten((*given, named), [])
+        except HasObjects:
+            call = OpenedCall(self.__wrapped__, (*given, named), None)
+            return self._inner(call)._fixed(call.given, call.named)
         with self._code.lock:
-            first = TracedCall(call)
+            first = TracedCall(self._invocation(given, named))
             with first.escaped.undone_on_error():
                 executable = self._executable(first, first)
                 if first.escaped.values:  # the state is owed their arrays
@@ -230,8 +302,9 @@ def jit(*, fast_math: bool = False, strict: bool = False) -> Callable[[Callable[
 def jit(function: Callable[..., Any] | None = None, *, fast_math: bool = False, strict: bool = False) -> Any:
     """Trace a NumPy function into a Graph, and run that. Write `@tl.jit` or `@tl.jit(fast_math=True)`.
 
-    Python floats are weak run-time scalars. Ints, bools, strings and None are static: a new value traces
-    again. What the function reads from outside is read at each call, except an array in `tl.Constant`.
+    Python floats are weak run-time scalars. Bools, strings and None are static: a new value traces again. So
+    is an int, until it has kept changing. What the function reads from outside is read at each call, except
+    an array in `tl.Constant`.
     What kernels lack, such as `np.fft.fft`, runs in NumPy between them, unless `strict` refuses it.
     """
     if function is None:

@@ -289,7 +289,7 @@ def test_bad_calls():
     with pytest.raises(tl.DefinitionError, match="escaped"):
         kept.get() + 1
     for given, words in [
-        ((object(),), "Found object"),
+        ((tl.Placeholder(3),), "no values yet"),
         ((1, 2), "too many"),
         ((np.ones(2, "M8[s]"),), "datetime64"),
     ]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -37,8 +38,11 @@ def stand_in(function: Any) -> Any:
     if function is np.isscalar or function is np.iterable:  # a tracer answers for itself
         return function
     kind = type(function)
-    has_one = kind is np.ufunc or (
-        function in CREATORS if kind is type else kinds.is_array_function(function)
+    is_of_ufunc = kind is types.BuiltinMethodType and isinstance(function.__self__, np.ufunc)
+    has_one = (
+        kind is np.ufunc
+        or is_of_ufunc
+        or (function in CREATORS if kind is type else kinds.is_array_function(function))
     )
     return functools.partial(call_on_anything, function) if has_one else function
 
@@ -52,20 +56,25 @@ def call_on_anything(function: Any, /, *given: Any, **named: Any) -> Any:
     trace = array_tracer.get()
     if trace is None or defining.get():
         return function(*given, **named)
+    named = {key: value for key, value in named.items() if key != "device" or value not in ("cpu", None)}
     if (creator := CREATORS.get(function)) and _bound(creator, (trace, *given), named):
         result = creator(trace, *given, **named)
         if result is not NotImplemented:
             return result
     if not holds_array_tracer([given, named]):
         return adopted(trace, function(*given, **named), parts([given, named]))
-    if type(function) is np.ufunc:
+    if isinstance(getattr(function, "__self__", function), np.ufunc) and function.__name__ != "at":
         return function(*(_stacked_if_listed(trace, each) for each in given), **named)
+    if isinstance(getattr(function, "__self__", None), np.ufunc):
+        return function(*given, **named)
     return call(function, given, named)
 
 
 def call(function: Callable[..., Any], given: Sequence[Any], named: dict[str, Any]) -> Any:
     """Some of the arguments are traced."""
     named = {key: value for key, value in named.items() if key != "out" or value is not None}
+    if function in (np.var, np.std) and "correction" in named:
+        named["ddof"] = named.pop("correction")
     return or_in_numpy(functools.partial(_compiled, function, given, named), function, given, named)
 
 

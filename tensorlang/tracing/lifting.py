@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from tensorlang.ops.operator import frozen
 from tensorlang.tracing.state.kinds import is_float
 from tensorlang.tracing.state.read_set import Capture
-from tensorlang.tracing.traced_call import Retrace, TracedCall
+from tensorlang.tracing.traced_call import Invocation, Retrace, TracedCall
 
 _MOST_ATTEMPTS = 32  # retraces in search of the few arrays whose values Python needs
 
@@ -54,6 +54,19 @@ class Lifter:
 def _deferred_errors(traced: TracedCall) -> int:
     """Those that come after the kernels, where no `except` of the function's can catch them."""
     return len(traced.trace.checks) + len(traced.trace.lookups)
+
+
+def attempt(call: Invocation) -> TracedCall | None:
+    """A further trace of a call that has no effects, in which more of its arguments are data."""
+    try:
+        traced = TracedCall.of(call)
+    except Exception:  # whatever code that wants a value makes of a tracer
+        return None
+    if traced.effect:
+        traced.escaped.undo()
+    reads = traced.reads
+    may_differ = reads.has_swallowed_error or (reads.may_catch_errors and _deferred_errors(traced))
+    return None if traced.effect or may_differ else traced
 
 
 def _attempt(first: TracedCall, passed: Sequence[Capture]) -> TracedCall | None:

@@ -165,6 +165,20 @@ def _average(a: Array, axis: Any = None, weights: Array = None, *, keepdims: boo
     return np.multiply(a, weights, dtype=dtype).sum(axis, keepdims=keepdims) / total
 
 
+@implements(np.linalg.vector_norm)
+def _vector_norm(x: Array, /, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Array:
+    if ord != 2 and (keepdims or axis is not None) and not isinstance(axis, int):
+        raise unsupported("this norm over several axes")
+    return np.linalg.norm(
+        x if ord == 2 or axis is not None else x.ravel(), None if ord == 2 else ord, axis, keepdims
+    )
+
+
+implements(np.linalg.matmul)(lambda x1, x2, /: x1 @ x2)
+implements(np.linalg.vecdot)(lambda x1, x2, /: np.vecdot(x1, x2))
+implements(np.linalg.matrix_transpose)(lambda x, /: x.mT)
+
+
 @implements(np.ptp)
 def _ptp(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
     return a.max(axis, keepdims=keepdims) - a.min(axis, keepdims=keepdims)

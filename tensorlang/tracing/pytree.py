@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Hashable, Iterable
+import itertools
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,9 @@ import numpy as np
 from tensorlang.errors import ArgumentError
 from tensorlang.ir.types import DType
 from tensorlang.lang.arguments import as_array
-from tensorlang.lang.expression import Expr, WholeArray, array_tracer
+from tensorlang.lang.expression import Element, Expr, WholeArray, array_tracer
 from tensorlang.lang.quantized import QuantizedArray
+from tensorlang.lang.tensor import Constant
 from tensorlang.tracing.refusals import check_array
 
 _STATIC = (int, str, bytes, type(None), type, np.dtype, DType)
@@ -22,11 +24,26 @@ class BeingTraced(Exception):
     """An argument is a value or a size of a graph, so the function is part of that graph."""
 
 
+class HasObjects(Exception):
+    """An argument is an object that has to be opened or held first."""
+
+
+def each_int(places: Collection[int]) -> Iterator[bool] | None:
+    """For `flatten`: whether each int of a call in turn is at one of those places."""
+    return map(places.__contains__, itertools.count()) if places else None
+
+
+def is_data_int(value: object, are_data: Iterator[bool] | None) -> bool:
+    return are_data is not None and type(value) is int and -(2**63) <= value < 2**63 and next(are_data)
+
+
 def is_static(value: object) -> bool:
     return isinstance(value, _STATIC) and not isinstance(value, np.generic)
 
 
-def flatten(values: Iterable[Any], leaves: list[Any]) -> tuple[Hashable, ...]:
+def flatten(
+    values: Iterable[Any], leaves: list[Any], are_data: Iterator[bool] | None = None
+) -> tuple[Hashable, ...]:
     """Add what a kernel takes to `leaves`, and return all that a trace may depend on."""
     key: list[Any] = []
     for value in values:
@@ -34,7 +51,7 @@ def flatten(values: Iterable[Any], leaves: list[Any]) -> tuple[Hashable, ...]:
         if kind is np.ndarray or kind is QuantizedArray:
             key.append((value.shape, value.dtype))
             leaves.append(value)
-        elif kind is float or kind is complex:
+        elif kind is float or kind is complex or (are_data and is_data_int(value, are_data)):
             key.append(kind)
             leaves.append(value)
         elif is_static(value):
@@ -44,19 +61,18 @@ def flatten(values: Iterable[Any], leaves: list[Any]) -> tuple[Hashable, ...]:
         elif isinstance(value, tuple | list):
             if kind is not tuple and kind is not list:
                 _check_stateless(value)
-            key.append((kind, flatten(value, leaves)))
+            key.append((kind, flatten(value, leaves, are_data)))
         elif kind is dict:
-            key.append((kind, tuple(value), flatten(value.values(), leaves)))
+            key.append((kind, tuple(value), flatten(value.values(), leaves, are_data)))
         elif isinstance(value, np.ndarray | np.generic) or hasattr(kind, "__dlpack__"):
             check_array(value, ArgumentError)
             key.append((kind, *flatten([as_array(value, "an argument")], leaves)))
         elif isinstance(value, WholeArray) or (isinstance(value, Expr) and array_tracer.get()):
             raise BeingTraced
+        elif isinstance(value, Element) and not isinstance(value, Constant):
+            raise ArgumentError(f"a jitted function takes arrays, and a {kind.__name__} has no values yet.")
         else:
-            raise ArgumentError(
-                "a jitted function takes arrays, floats, ints, bools, strings, None, and tuples of them. "
-                f"Found {kind.__name__}: pass its parts, or let the function close over it."
-            )
+            raise HasObjects
     return tuple(key)
 
 
@@ -79,7 +95,7 @@ def tree_map(
         return change(value, name)
     if type(value) is dict:
         return {key: tree_map(item, change, f"{name}[{key!r}]", is_leaf) for key, item in value.items()}
-    return _rebuilt(value, [tree_map(item, change, f"{name}[{n}]", is_leaf) for n, item in enumerate(value)])
+    return rebuilt(value, [tree_map(item, change, f"{name}[{n}]", is_leaf) for n, item in enumerate(value)])
 
 
 def parts(arguments: Iterable[Any]) -> list[Any]:
@@ -102,7 +118,7 @@ def _check_stateless(value: object) -> None:
         )
 
 
-def _rebuilt(sequence: Any, items: list[Any]) -> Any:
+def rebuilt(sequence: Any, items: list[Any]) -> Any:
     """A tuple or list of the same class around other items. Its constructor has had its say already."""
     kind = type(sequence)
     if kind in (tuple, list):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import os
+import sys
 import sysconfig
 from collections.abc import Callable, Mapping
 from types import FrameType
@@ -16,6 +17,7 @@ from tensorlang.tracing.calls import stand_in as stand_in
 from tensorlang.tracing.functions import trace_of
 from tensorlang.tracing.known import as_parameter
 from tensorlang.tracing.operands import as_operand, converted, holds_array_tracer, sample
+from tensorlang.tracing.state import kinds
 
 _INSTALLED = tuple(sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib", "platlib"))
 _SUBSCRIPTED = (np.mgrid, np.ogrid, np.r_, np.c_)
@@ -38,6 +40,13 @@ def for_frames_of(function: Any) -> Callable[[Any, FrameType, bool], Any]:
 def is_users(namespace: Mapping[str, Any], jitted_module: str) -> bool:
     is_installed = str(namespace.get("__file__")).startswith(_INSTALLED)
     return not is_installed or str(namespace.get("__name__")).split(".")[0] == jitted_module.split(".")[0]
+
+
+def is_users_class(kind: type, jitted_module: str) -> bool:
+    module = sys.modules.get(kind.__module__)
+    is_made_at_run_time = kind.__module__ in ("builtins", "types", "abc")  # by `exec` or `make_dataclass`
+    is_theirs = not kinds.is_pure_module(kind.__module__) and is_users(vars(module or sys), jitted_module)
+    return is_made_at_run_time or is_theirs
 
 
 class _Subscripted:

@@ -6,7 +6,7 @@ import functools
 import inspect
 import itertools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -22,7 +22,7 @@ from tensorlang.lang.tensor import Constant
 from tensorlang.ops.arguments import element_type
 from tensorlang.tracing.corrections import Corrections
 from tensorlang.tracing.epilogue import Epilogue
-from tensorlang.tracing.pytree import flatten, is_static, parts, tree_map
+from tensorlang.tracing.pytree import each_int, flatten, is_data_int, is_static, parts, tree_map
 from tensorlang.tracing.refusals import users_line
 from tensorlang.tracing.results import ArgumentRef, Output, Results, as_it_is
 from tensorlang.tracing.stand_ins import for_frames_of
@@ -49,6 +49,7 @@ class Invocation:
     given: tuple[Any, ...]
     named: dict[str, Any]
     corrections: Corrections | None = None
+    data_ints: frozenset[int] = frozenset()  # by their places among its ints
     keeps_identity: bool = False  # an array that is given twice has one tracer
 
     @property
@@ -62,8 +63,15 @@ class Invocation:
     @functools.cached_property
     def leaves(self) -> list[Any]:
         leaves: list[Any] = []
-        flatten(self.arguments, leaves)
+        flatten(self.arguments, leaves, each_int(self.data_ints))
         return leaves
+
+    @property
+    def key(self) -> Hashable:
+        are_data = each_int(self.data_ints)
+        return (
+            (flatten(self.arguments, [], are_data), None) if self.named else flatten(self.given, [], are_data)
+        )
 
     @functools.cached_property
     def shapes(self) -> Shapes:
@@ -190,9 +198,10 @@ class TracedCall:
 
     def _tracers(self) -> tuple[Any, ...]:
         remaining, made = iter(self.pattern), dict[int, GraphValue]()
+        are_data = each_int(self.call.data_ints)
 
         def tracer(value: Any, name: str) -> Any:
-            if is_static(value):
+            if not is_data_int(value, are_data) and is_static(value):
                 return value
             new = self._input(value, next(remaining), name)
             return (
@@ -212,7 +221,7 @@ class TracedCall:
 
     def _input(self, value: Any, shape: Sequence[int | Var], name: str) -> GraphValue:
         leaves: list[Any] = []
-        flatten([value], leaves)
+        flatten([value], leaves, each_int([0]))
         (leaf,) = leaves
         if isinstance(leaf, QuantizedArray):
             element = leaf.dtype

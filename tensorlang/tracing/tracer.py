@@ -19,6 +19,7 @@ from tensorlang.graph.value import GraphValue
 from tensorlang.lang.expression import Expr
 from tensorlang.lang.quantized import QuantizedArray
 from tensorlang.ops.operator import Operator
+from tensorlang.ops.positions import item
 from tensorlang.tracing import calls
 from tensorlang.tracing.known import is_known, known
 from tensorlang.tracing.operands import as_traced, is_weak, on_samples, sample
@@ -29,6 +30,7 @@ _METHODS_IN_NUMPY = (
     *("sort", "argsort", "partition", "argpartition", "searchsorted"),
     *("cumprod", "choose", "compress", "put", "view"),
 )
+_OF_COMPLEX = (np.add, np.subtract, np.multiply, np.divide, np.power)
 _SAME_FOR_EVERY_VALUE = ("itemsize", "device", "__array_priority__")
 
 
@@ -53,6 +55,10 @@ def _operator(ufunc: np.ufunc, reflected: bool = False) -> Callable[..., Any]:
         if others and getattr(type(others[0]), "__array_ufunc__", ufunc) is None:
             return NotImplemented
         operands = (*others, self) if reflected else (self, *others)
+        if others and ufunc in _OF_COMPLEX and _is_python_complex(operands[0]) and _is_float64(operands[1]):
+            right = operands[1]  # np.float64 is a Python float too, so `complex` takes it as one
+            python_float = item(right) if isinstance(right, GraphValue) else float(right)
+            return _between_python_numbers(self.graph, ufunc, (operands[0], python_float))
         if is_weak(self) and not any(
             isinstance(x, np.ndarray | np.generic | GraphValue) and not is_weak(x) for x in others
         ):
@@ -60,6 +66,14 @@ def _operator(ufunc: np.ufunc, reflected: bool = False) -> Callable[..., Any]:
         return self.graph.apply_ufunc(ufunc, "__call__", operands, {})
 
     return apply
+
+
+def _is_python_complex(x: Any) -> bool:
+    return is_weak(x) and type(sample(x)) is complex
+
+
+def _is_float64(x: Any) -> bool:
+    return isinstance(x, TracedScalar | np.float64) and type(sample(x)) is np.float64
 
 
 def _both_ways(ufunc: np.ufunc) -> tuple[Callable[..., Any], Callable[..., Any]]:
@@ -218,6 +232,13 @@ class Tracer(GraphValue):
     squeeze, swapaxes, ravel = _method(np.squeeze), _method(np.swapaxes), _method(np.ravel)
     nonzero, diagonal, trace = _method(np.nonzero), _method(np.diagonal), _method(np.trace)
     mT, real, imag = (property(_method(each)) for each in (np.matrix_transpose, np.real, np.imag))
+
+    def __array_namespace__(self, *, api_version: str | None = None) -> Any:
+        return sample(self).__array_namespace__(api_version=api_version)
+
+    def to_device(self, device: Any, /) -> Any:
+        on_samples(np.zeros(1).to_device, device)
+        return self
 
     @property
     def nbytes(self) -> Any:

@@ -14,6 +14,8 @@ from collections.abc import Callable, Mapping, Sequence
 from types import CodeType, FrameType, ModuleType
 from typing import Any, NamedTuple
 
+import numpy as np
+
 lock = threading.RLock()  # two traces may have the same globals
 
 _ABSENT = object()
@@ -56,10 +58,13 @@ def _loads_callee(step: dis.Instruction) -> bool:
 
 
 class _ModuleWith:
-    """A module with one attribute replaced. Other threads may see it, so it has all the others too."""
+    """A module or a ufunc with one attribute replaced. Other threads may see it, so it has the rest too."""
 
-    def __init__(self, module: ModuleType, name: str, value: object) -> None:
+    def __init__(self, module: object, name: str, value: object) -> None:
         vars(self).update({"_ModuleWith__module": module, name: value})
+
+    def __call__(self, /, *given: Any, **named: Any) -> Any:
+        return vars(self)["_ModuleWith__module"](*given, **named)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(vars(self)["_ModuleWith__module"], name)
@@ -86,9 +91,11 @@ class CallPatch:
             frame.f_globals[chain.name] = new
 
     def _replaced(self, value: Any, attributes: Sequence[str], frame: FrameType, is_called: bool) -> Any:
-        if not attributes or not issubclass(type(value), ModuleType):
+        if not attributes or not issubclass(type(value), ModuleType | np.ufunc):
             return self._stand_in(value, frame, is_called and not attributes)
-        inner = vars(value).get(attributes[0])
+        inner = (
+            getattr(value, attributes[0], None) if type(value) is np.ufunc else vars(value).get(attributes[0])
+        )
         new = self._replaced(inner, attributes[1:], frame, is_called)
         return value if new is inner else _ModuleWith(value, attributes[0], new)
 

@@ -131,6 +131,11 @@ class ReadSet:
         """What the run wrote to, once it is over."""
         return [each for each in self.captures.values() if each.has_changed()]
 
+    @property
+    def attribute_names(self) -> set[str] | None:
+        """All that the run can have read or written, or None if it may have used any."""
+        return None if self._is_reflective else set(self._names)
+
     def _note(self, effect: str) -> None:
         self.effect = self.effect or effect + self._place
 
