@@ -1,11 +1,14 @@
 """The exceptions that tensorlang raises, and their tracebacks."""
 
 import functools
+import inspect
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from types import TracebackType
-from typing import ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, ParamSpec, TypeVar
+
+from tensorlang.advice import OF_CALLS, for_attribute
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
@@ -45,8 +48,56 @@ def user_facing(function: Callable[Parameters, Result]) -> Callable[Parameters, 
         except TensorlangError as error:
             hide_our_frames(error)
             raise  # a bare raise does not add this frame again
+        except TypeError:
+            if (misfit := _misfit(function, arguments, named)) is None:
+                raise
+        try:
+            raise misfit
+        except TensorlangError as error:
+            hide_our_frames(error)
+            raise
 
     return call
+
+
+def _misfit(function: Callable[..., Any], arguments: Any, named: Any) -> ArgumentError | None:
+    """The error, if the arguments do not fit the parameters."""
+    signature = inspect.signature(function)
+    try:
+        signature.bind(*arguments, **named)
+    except TypeError as error:
+        name = function.__qualname__.removesuffix(".__init__").rpartition(".")[2]
+        bare = [p.replace(annotation=p.empty) for p in signature.parameters.values() if p.name != "self"]
+        hint = OF_CALLS.get(name, "").replace("{name}", name)
+        return ArgumentError(f"{name}{inspect.Signature(bare)}: {error}. {hint}".rstrip())
+    return None
+
+
+def unknown_name(owner: str, name: str, advice: Mapping[str, str], known: Iterable[str]) -> UnknownName:
+    return UnknownName(f"{owner} has no attribute {name!r}. {for_attribute(name, advice, known)}".rstrip())
+
+
+class Advising:
+    """An attribute that it lacks is an error that names the one to use."""
+
+    __slots__ = ()
+    _advice: ClassVar[Mapping[str, str]] = {}
+
+    if not TYPE_CHECKING:  # to which this would say that it has every attribute
+
+        def __getattr__(self, name):
+            kind = type(self)
+            if isinstance(own := getattr(kind, name, None), property):
+                return own.__get__(self)  # whose own AttributeError has led here
+            try:
+                raise unknown_name(f"{kind.__name__!r} object", name, kind._advice, _attributes(kind))
+            except UnknownName as error:
+                hide_our_frames(error)
+                raise
+
+
+def _attributes(kind: type) -> Iterable[str]:
+    yield from dir(kind)
 
 
 def hide_our_frames(error: TensorlangError) -> None:

@@ -8,10 +8,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
+from tensorlang.advice import OF_KERNEL
 from tensorlang.compiler.compile import compile_program
 from tensorlang.compiler.layouts import ProgramSource
 from tensorlang.compiler.recipe import program_of, recipe_of
-from tensorlang.errors import user_facing
+from tensorlang.errors import Advising, user_facing
 from tensorlang.ir import plain
 from tensorlang.ir.arrays import Array
 from tensorlang.ir.expr import Int
@@ -32,7 +33,7 @@ if TYPE_CHECKING:
     from tensorlang.compiler.measure import StageTimes, Timing
 
 
-class Kernel(LoadedKernel):
+class Kernel(LoadedKernel, Advising):
     """Native code. `kernel(a, b)` returns the output, or a tuple of them.
 
     `kernel(a, b, out=c)` fills and returns `c`, as does `kernel(a, b, c)` if the inputs were listed.
@@ -40,6 +41,8 @@ class Kernel(LoadedKernel):
 
     It pickles as its definition and steps, and is compiled again wherever it is loaded.
     """
+
+    _advice = OF_KERNEL
 
     def __init__(self, program: Program, target: Target, schedule: Schedule | None = None) -> None:
         require_runnable(target)

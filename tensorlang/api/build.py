@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from inspect import isfunction
 from typing import TYPE_CHECKING, Any, cast, overload
 
 from tensorlang.compiler.recipe import Tensors, lower_recipe, program_of, recipe_of
@@ -14,6 +15,7 @@ from tensorlang.ir.stmt import Function
 from tensorlang.kernel import Kernel
 from tensorlang.lang.arguments import as_fast_math
 from tensorlang.lang.expression import Element, as_name
+from tensorlang.lang.tensor import Tensor
 from tensorlang.runtime.host import TARGET_NAMES, resolve_target
 from tensorlang.schedule.schedule import Schedule
 from tensorlang.target import Target
@@ -44,6 +46,11 @@ def target_by_keyword(function: Callable[Parameters, Result]) -> Callable[Parame
                     f"targets are CPUs: {', '.join(map(repr, TARGET_NAMES))}. Leave it out for this one, or "
                     "write name= if it is the kernel's name."
                 )
+        if any(isinstance(given, Tensor) for given in arguments[2:]):
+            raise ArgumentError(
+                f"{function.__name__} takes the inputs in one list, as in tl.{function.__name__}(s, [A, B]), "
+                "found them one by one."
+            )
         return function(*arguments, **named)
 
     return call
@@ -131,7 +138,7 @@ def build(
     if not isinstance(what, Graph):
         raise DefinitionError(
             f"build takes a tensor, a list of them, a Schedule, a lowered function or a Graph, "
-            f"found {type(what).__name__}."
+            f"found {type(what).__name__}.{' For a function of NumPy arrays, use tl.jit.' * isfunction(what)}"
         )
     if inputs is not None:
         raise ArgumentError("a Graph has its inputs already, in the order of g.input. Leave the list out.")

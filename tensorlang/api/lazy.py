@@ -7,7 +7,8 @@ import sys
 from collections.abc import Mapping, Sequence
 from types import ModuleType
 
-from tensorlang.lang.spellings import OF_PACKAGE, unknown_name
+from tensorlang.advice import OF_MODULES, OF_PACKAGE
+from tensorlang.errors import unknown_name, user_facing
 
 
 def _unknown(package: ModuleType, name: str) -> AttributeError:
@@ -18,10 +19,19 @@ def _unknown(package: ModuleType, name: str) -> AttributeError:
     return unknown_name(f"module {package.__name__!r}", name, advice, vars(package).get("__all__", ()))
 
 
+def _give_advice(module: ModuleType, advice: Mapping[str, str]) -> None:
+    @user_facing
+    def missing(name: str) -> object:
+        raise unknown_name(f"module {module.__name__!r}", name, advice, vars(module).get("__all__", ()))
+
+    vars(module).setdefault("__getattr__", missing)
+
+
 def import_on_use(package: str, modules: Sequence[str], names: Mapping[str, str]) -> None:
     """`modules` are the package's own. `names` gives the module, within the package, of each other name."""
 
     class Package(ModuleType):
+        @user_facing
         def __getattr__(self, name: str) -> object:
             if name not in modules and name not in names:
                 raise _unknown(self, name)
@@ -30,6 +40,8 @@ def import_on_use(package: str, modules: Sequence[str], names: Mapping[str, str]
 
         def __setattr__(self, name: str, value: object) -> None:
             """Importing the module `jit` must not hide the function `jit`."""
+            if name in modules and isinstance(value, ModuleType):
+                _give_advice(value, OF_MODULES.get(name, {}))
             if name not in names or not isinstance(value, ModuleType):
                 super().__setattr__(name, value)
 

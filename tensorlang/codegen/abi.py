@@ -38,6 +38,9 @@ _MATH = ("ceil", "floor", "fma", "fmod", "rint", "trunc")
 LIBRARY_SYMBOLS = ("memcpy", "memmove", "memset", *_MATH, *(name + "f" for name in _MATH))
 
 
+TO_STORE_LESS = "Compute it inside a loop of its reader, so that less of it is stored at once."
+
+
 @storable
 @dataclass(frozen=True)
 class Message:

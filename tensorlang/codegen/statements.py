@@ -45,7 +45,7 @@ def scratch_text(opening: str, buffer: Buffer) -> list[str]:
     text = [
         f"{opening}scratch for {label(buffer.name)}, which is {buffer.dtype} of shape (",
         *[", "] * (len(buffer.shape) - 1),
-        "). Compute it inside a loop of its reader, so that less of it is stored at once.",
+        f"). {abi.TO_STORE_LESS}",
     ]
     return text if buffer.shape else ["".join(text)]
 

@@ -5,10 +5,13 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Sequence
 
+from tensorlang.codegen.abi import TO_STORE_LESS, Message
 from tensorlang.compiler.recipe import program_of
 from tensorlang.ir import plain
 from tensorlang.ir.arrays import Array
+from tensorlang.ir.definition import Formula, tensors_behind
 from tensorlang.ir.float_mode import in_default_float_mode
+from tensorlang.ir.printer import label
 from tensorlang.ir.program import Program, Recipe
 from tensorlang.ir.stmt import Function
 from tensorlang.runtime.cache import cached
@@ -33,9 +36,29 @@ def compile_program(
     def compile_anew() -> Compiled:
         from tensorlang.compiler.link import link  # a process that only loads never pays for this
 
-        return link(nameless, target, arrays, schedule)
+        return _advising_on_recurrences(link(nameless, target, arrays, schedule), program)
 
     return dataclasses.replace(cached(text, target, compile_anew), name=program.name), arrays
+
+
+def _advising_on_recurrences(compiled: Compiled, program: Program) -> Compiled:
+    """The usual advice on scratch that is too large would keep all of their steps."""
+    recipes = [region.recipe.what for region in program.regions]
+    tensors = tensors_behind(each for what in recipes if isinstance(what, tuple) for each in what)
+    names = [label(each.name) for each in tensors if isinstance(each.source, Formula) and each.source.sweep]
+
+    def advised(message: Message) -> Message:
+        name = next((name for name in names if any(f"scratch for {name}," in x for x in message.text)), None)
+        advice = (
+            f"{name} is a recurrence, which keeps every step if a reader goes backward, or if it or a reader "
+            "reads at a distance with no bound. For a reader that goes forward, write "
+            f"s[{name}].compute_at(reader, t).store_root(), with that reader's loop along the steps."
+        )
+        text = (*message.text[:-1], message.text[-1].replace(TO_STORE_LESS, advice))
+        return dataclasses.replace(message, text=text) if name else message
+
+    messages = tuple(map(advised, compiled.driver.messages))
+    return dataclasses.replace(compiled, driver=dataclasses.replace(compiled.driver, messages=messages))
 
 
 def load_function(function: Function, target: Target) -> LoadedKernel:

@@ -6,13 +6,14 @@ import dataclasses
 import textwrap
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import numpy.typing as npt
 
 from tensorlang import ops
-from tensorlang.errors import DefinitionError, user_facing
+from tensorlang.advice import OF_GRAPH
+from tensorlang.errors import Advising, DefinitionError, user_facing
 from tensorlang.graph.custom import compute_node
 from tensorlang.graph.inference import infer, verify
 from tensorlang.graph.node import Dataflow, Node, Numbering, Type
@@ -30,7 +31,7 @@ from tensorlang.ops.operator import Kind, Operator, Requirement
 
 
 @displayed
-class Graph(Dataflow):
+class Graph(Dataflow, Advising):
     """A whole-array program. Operators on its values record nodes, and `tl.build` compiles it.
 
     Graphs are equal when they have the same structure, whatever their nodes are called.
@@ -38,6 +39,12 @@ class Graph(Dataflow):
 
     __hash__ = None  # type: ignore[assignment]
 
+    _advice = OF_GRAPH
+
+    def __call__(self, *_: object, **__: object) -> NoReturn:
+        raise DefinitionError("a Graph runs once it is built. Write model = tl.build(g), and call that.")
+
+    @user_facing
     def __init__(self) -> None:
         super().__init__()
         self.requirements: dict[Requirement, None] = {}  # they outlive the nodes that brought them
@@ -186,12 +193,17 @@ class Graph(Dataflow):
         graph.usual_sizes, graph.fixed_inputs = self.usual_sizes.copy(), self.fixed_inputs
         return graph
 
+    @user_facing
     def rewrite(self, rule: Callable[[Node, Graph], GraphValue | Node | None]) -> Graph:
         """A pass from a rule. `rule(node, new)` returns None to keep a node, or else what replaces it.
 
         The node's inputs are already those of the new graph, and `new.value(input)` gives one to operators.
         Nodes that lose their last user go. If nothing is replaced, the result is this same graph.
         """
+        if not callable(rule):
+            raise DefinitionError(
+                f"rewrite takes a function, found {type(rule).__name__}. Write lambda node, new: ..."
+            )
         new = self.with_nodes([], [])
         replaced: dict[Node, Node] = {}
         for old in self.nodes:

@@ -6,7 +6,10 @@ import enum
 import importlib
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import NoReturn
 
+from tensorlang.advice import OF_FUNCTION
+from tensorlang.errors import Advising, ArgumentError
 from tensorlang.ir.expr import FALSE, TRUE, Buffer, Expr, Failure, Int, Var
 from tensorlang.ir.node import IRNode, as_text, node
 
@@ -178,8 +181,10 @@ def statements_of(body: Stmt) -> tuple[Stmt, ...]:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Function:
+class Function(Advising):
     """A kernel as loops. No two of its buffers overlap, except that inputs may, and as `in_place` allows."""
+
+    _advice = OF_FUNCTION
 
     name: str
     inputs: tuple[Buffer, ...]
@@ -217,6 +222,9 @@ class Function:
         # The writer builds on packages above this one, and few programs need it.
         source: str = importlib.import_module("tensorlang.script.module").as_script(self)
         return source
+
+    def __call__(self, *_: object, **__: object) -> NoReturn:
+        raise ArgumentError("these are loops to read. To run them, write kernel = tl.build(function).")
 
     def __deepcopy__(self, memo: object) -> Function:
         return self

@@ -13,6 +13,7 @@ from tensorlang.ir.expr import Buffer
 from tensorlang.ir.printer import label, show_shape
 from tensorlang.ir.types import BOOL
 from tensorlang.lang.dlpack import REFUSALS, from_dlpack
+from tensorlang.lang.expression import Element
 from tensorlang.lang.quantized import QuantizedArray
 
 Role = Literal["input", "output"]
@@ -24,6 +25,11 @@ def as_argument(value: object, buffer: Buffer, role: Role) -> npt.NDArray[Any]:
     Only an input in the other byte order is copied. An output is writable and keeps its byte order.
     """
     name = f"{role} {label(buffer.name)}"
+    if isinstance(value, Element):
+        raise ArgumentError(
+            f"{name} must be a NumPy array, found {type(value).__name__}, which only stands for one in a "
+            "definition. Pass the data itself."
+        )
     is_number = isinstance(value, int | float | complex | np.generic)
     if is_number and role == "output":
         raise ArgumentError(f"{name} must be an array to fill, found {type(value).__name__}.")
@@ -39,7 +45,7 @@ def as_argument(value: object, buffer: Buffer, role: Role) -> npt.NDArray[Any]:
     if array.ndim != len(buffer.shape):
         raise ArgumentError(
             f"{name} must have rank {len(buffer.shape)} and shape {show_shape(buffer.shape)}, "
-            f"found shape {array.shape}."
+            f"found shape {array.shape}. Reshape it, or check the order of the arguments."
         )
     if role == "input":
         return array if array.dtype.isnative else array.astype(wanted)

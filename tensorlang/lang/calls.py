@@ -2,17 +2,53 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Callable
+from typing import Any
 
-from tensorlang.errors import DefinitionError
+import numpy as np
+
+from tensorlang.errors import DefinitionError, Parameters, Result, TensorlangError, user_facing
 from tensorlang.ir.expr import Call, Op, Select
 from tensorlang.ir.types import BOOL, FLOAT32, INDEX, INT64
 from tensorlang.lang import operators, promotion
-from tensorlang.lang.expression import Expr, ExprLike, operand
+from tensorlang.lang.expression import Element, Expr, ExprLike, WholeArray, operand, tracing
 from tensorlang.lang.promotion import Operand, cast, common_type, float_type, require_real
 from tensorlang.mathlib import complex_numbers
 from tensorlang.mathlib.table import ElementFunction, TypeRule
+
+
+def of_elements(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
+    """A public function that refers whole arrays to the operator of its name."""
+    plain, name = user_facing(function), function.__name__
+
+    @user_facing
+    @functools.wraps(function)
+    def call(*given: Parameters.args, **named: Parameters.kwargs) -> Result:
+        try:
+            return plain(*given, **named)
+        except TensorlangError:
+            wholes: list[Any] = [x for x in (*given, *named.values()) if _is_whole(x)]
+            if not wholes or tracing.get():
+                raise
+        found = type(wholes[0]).__name__
+        raise DefinitionError(
+            f"tl.{name} takes single elements inside a Compute, such as A[i], found {found}. "
+            f"For whole arrays or tensors, write tl.ops.{name}."
+        )
+
+    call.__module__ = "tensorlang"  # where a pickle finds it
+    return call
+
+
+def _is_whole(value: object) -> bool:
+    match value:
+        case Element():
+            return value.is_whole
+        case np.ndarray():
+            return value.ndim > 0
+    return isinstance(value, WholeArray) or (isinstance(value, list) and any(type(x) is float for x in value))
 
 
 def function_of_row(row: ElementFunction) -> Callable[..., Expr]:
@@ -21,13 +57,9 @@ def function_of_row(row: ElementFunction) -> Callable[..., Expr]:
 
     def function(*given: ExprLike, **named: ExprLike) -> Expr:
         if named or len(given) != len(row.parameters):
-            try:
-                given = signature.bind(*given, **named).args
-            except TypeError as error:
-                raise TypeError(f"{row.name}{signature}: {error}") from None
+            given = signature.bind(*given, **named).args
         return _by_type_rule(row, *given)
 
-    function.__module__ = "tensorlang"  # where a pickle finds it
     function.__name__ = function.__qualname__ = row.name
     function.__doc__, vars(function)["__signature__"] = row.doc, signature
     return function

@@ -22,8 +22,12 @@ def as_dtype(spelled: DTypeLike) -> DType:
     except (TypeError, ValueError):
         name = repr(spelled)
     if name not in ELEMENT_TYPES:
+        is_unfinished = getattr(spelled, "__name__", "") in ("qint8", "quint8")
+        name = f"tl.{spelled.__name__} without a scale" if is_unfinished else name
+        order = "The shape comes first, in one tuple, then the dtype, then the name. "
         raise DefinitionError(
-            f"{name} is not an element type. Use one of {', '.join(ELEMENT_TYPES)}, "
+            f"{name} is not an element type. {order * isinstance(spelled, int | tuple | list | str)}Use "
+            f"one of {', '.join(ELEMENT_TYPES)}, "
             "or tl.qint8(scale, zero_point) or tl.quint8(scale, zero_point)."
         )
     return ELEMENT_TYPES[name]

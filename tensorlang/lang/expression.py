@@ -10,7 +10,8 @@ from typing import Any, NoReturn, Protocol, TypeAlias
 
 import numpy as np
 
-from tensorlang.errors import DefinitionError
+from tensorlang.advice import OF_ELEMENT
+from tensorlang.errors import Advising, ArgumentError, DefinitionError, user_facing
 from tensorlang.ir import expr as ir
 from tensorlang.ir import make
 from tensorlang.ir.expr import Op
@@ -192,10 +193,12 @@ class Element:
     def _function(self, name: str) -> Any:
         return (on_arrays if self.is_whole else on_elements)(name, self)
 
+    @user_facing
     def astype(self, dtype: DTypeLike) -> Expr:
         """Convert. From float to integer this truncates, saturates and gives 0 for NaN."""
         return Expr(Operand(cast(self.as_operand(), as_dtype(dtype)), weak=False))
 
+    @user_facing
     def view(self, dtype: DTypeLike) -> Expr:
         """The same bits as another type of the same width."""
         source, wanted = self.as_operand(), as_dtype(dtype)
@@ -223,15 +226,17 @@ class Element:
     def _refuse_key(self) -> NoReturn:
         raise DefinitionError(
             f"{_brief(self)} has no value until the kernel runs, so a set or a dict cannot look it up. "
-            "Write (i == 0) | (i == 1) for a test, and tl.where or a tl.Constant for a table."
+            "Write (i == 0) | (i == 1) for a test, and tl.where or a tl.Constant for a table. For sympy's "
+            "functions, use tl.from_sympy(formula, {symbol: element})."
         )
 
     __index__ = __int__ = __float__ = __complex__ = __round__ = __trunc__ = _refuse_number
 
 
-class Expr(Element):
+class Expr(Element, Advising):
     """One element, computed when the kernel runs."""
 
+    _advice = OF_ELEMENT
     truth: bool | None = None  # what `bool` gives, for the few comparisons that are known already
 
     def __init__(self, wrapped: Operand) -> None:
@@ -281,6 +286,33 @@ class Expr(Element):
         boxed[()] = self
         return boxed
 
+    def __matmul__(self, other: object) -> NoReturn:
+        raise DefinitionError(
+            f"@ multiplies whole tensors, and {_brief(self)} is one element. Use * for its product, or write "
+            "tl.sum(A[i, k] * B[k, j], axis=k) with k = tl.ReduceAxis(K)."
+        )
+
+    __rmatmul__ = __matmul__
+
+    def __getitem__(self, key: object) -> NoReturn:
+        raise ArgumentError(
+            f"{_brief(self)} is one element, so it takes no index. Give a tensor all its indices at once, as "
+            "in A[i, j]. The function of a Recurrence gets the tensor first, and then the indices."
+        )
+
+    def __iter__(self) -> NoReturn:
+        raise ArgumentError(
+            f"{_brief(self)} is one value, so Python cannot loop over it or unpack it. To add up along an "
+            "axis, write tl.sum(A[i, k], axis=k) with k = tl.ReduceAxis(K)."
+        )
+
+    def _sympy_(self) -> NoReturn:
+        raise DefinitionError(
+            f"sympy cannot use {_brief(self)} as it is. Write tl.from_sympy(formula, "
+            f"{{symbol: element}}), or "
+            "convert it with tl.to_sympy."
+        )
+
     def __repr__(self) -> str:
         return repr(self.node)
 
@@ -301,6 +333,7 @@ class Variable(Expr):
 class Dim(Variable):
     """A size that is known only when the kernel is called. Dims of one name are one size."""
 
+    @user_facing
     def __init__(self, name: str) -> None:
         super().__init__(ir.Var.size(as_name(name, "N")))
 
@@ -315,6 +348,7 @@ class Var(Variable):
     i
     """
 
+    @user_facing
     def __init__(self, name: str | None = None, extent: SizeLike | None = None) -> None:
         name = as_name(name, "v")
         if extent is None:
@@ -367,7 +401,10 @@ def operand(value: object) -> Operand:
 
 def as_name(name: object, default: str) -> str:
     if name is not None and not isinstance(name, str):
-        raise DefinitionError(f"a name is a string, found {type(name).__name__}.")
+        raise DefinitionError(
+            f"a name is a string, found {type(name).__name__}. If that is meant for another parameter, check "
+            "the order of the arguments, or pass them by name."
+        )
     return default if name is None else str(name)
 
 
@@ -384,7 +421,8 @@ def check_flag(value: object, name: str, function: str, is_named: bool = True) -
 def as_index(value: object, role: str) -> ir.Expr:
     """An integer expression in the type of subscripts."""
     if not isinstance(value, Element | int | float | np.generic | np.ndarray):
-        raise DefinitionError(f"{role} must be an integer, found {type(value).__name__}.")
+        hint = " Write the expression itself, with no lambda." if callable(value) else ""
+        raise DefinitionError(f"{role} must be an integer, found {type(value).__name__}.{hint}")
     found = operand(int(value) if isinstance(value, np.integer) else value)
     if not found.node.dtype.is_integer:
         raise DefinitionError(

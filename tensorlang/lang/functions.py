@@ -12,7 +12,14 @@ from tensorlang.ir import make
 from tensorlang.ir.expr import Call, Op
 from tensorlang.ir.types import BOOL, FLOAT32, FLOAT64, INT8, UINT8, DType
 from tensorlang.lang import float_parts, operators, promotion, random
-from tensorlang.lang.calls import float_call, function_of_row, in_arithmetic, require_bits, rounded_once
+from tensorlang.lang.calls import (
+    float_call,
+    function_of_row,
+    in_arithmetic,
+    of_elements,
+    require_bits,
+    rounded_once,
+)
 from tensorlang.lang.calls import where as where
 from tensorlang.lang.dtypes import DTypeLike, as_dtype
 from tensorlang.lang.expression import Expr, ExprLike, operand
@@ -24,9 +31,9 @@ from tensorlang.mathlib.table import TABLE, TypeRule
 def element_function(name: str) -> Callable[..., Expr]:
     """The function of a row or a pair, which users call as `tl.<name>`."""
     if name in TABLE and TABLE[name].type_rule is not TypeRule.COMPOSED:
-        return function_of_row(TABLE[name])
+        return of_elements(function_of_row(TABLE[name]))
     function: Callable[..., Expr] = ChainMap(globals(), vars(float_parts), vars(random))[name]
-    return function
+    return of_elements(function)
 
 
 minimum, maximum = element_function("minimum"), element_function("maximum")

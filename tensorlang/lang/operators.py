@@ -27,6 +27,10 @@ def binary(op: Op, a: Operand, b: Operand) -> Operand:
         require_real(op, a, b)
     if op in COMPARISONS:
         return Operand(_compare(op, a, b, dtype), weak)
+    if op is Op.XOR and dtype.is_float and isinstance(b.node, Int | Float) and b.weak:
+        raise DefinitionError(
+            f"^ is exclusive or, which takes no {stored_type(a)}. For a power, write x ** {b.node}."
+        )
     if op in _BITWISE and dtype.is_float:
         raise DefinitionError(
             f"{op} takes integers or bools, not {stored_type(a)} and {stored_type(b)}. It binds tighter than "

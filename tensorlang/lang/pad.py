@@ -58,7 +58,10 @@ def extend(tensor: Tensor, mode: str = "edge", constant_values: Any = 0, name: s
 
 def _check_arguments(verb: str, tensor: Tensor, mode: str, constant_values: Any) -> None:
     if not isinstance(tensor, Tensor):
-        raise DefinitionError(f"{verb} takes a tensor, found {type(tensor).__name__}.")
+        raise DefinitionError(
+            f"{verb} takes a tensor, found {type(tensor).__name__}. For an array, write tl.ops.pad, or "
+            "wrap it in tl.Constant."
+        )
     if is_func(tensor.buffer):
         refuse_as_array(tensor.buffer, f"so it has no border to {verb}")
     if not isinstance(mode, str) or mode not in _MODES:

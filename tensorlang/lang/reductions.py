@@ -14,6 +14,7 @@ from tensorlang.ir import make
 from tensorlang.ir.expr import FALSE, TRUE, Binary, Combiner, Op, Reduced, Reduction
 from tensorlang.ir.traverse import walk
 from tensorlang.ir.types import BOOL, FLOAT32, INDEX, INT32, INT64, UINT64, DType
+from tensorlang.lang.calls import of_elements
 from tensorlang.lang.dtypes import DTypeLike, as_dtype
 from tensorlang.lang.expression import (
     Expr,
@@ -34,7 +35,14 @@ from tensorlang.lang.tensor import parameter_names
 class ReduceAxis(Variable):
     """An axis to reduce over, from 0 up to `extent`. The extent may depend on an outer index."""
 
+    @user_facing
     def __init__(self, extent: SizeLike, name: str | None = None) -> None:
+        if isinstance(name, int | Expr):
+            raise DefinitionError(
+                f"ReduceAxis takes its number of steps and then a name, found {extent!r} and {name!r}. It "
+                "starts at 0, "
+                "so add any other start where you use it, as in k + 1."
+            )
         super().__init__(ir.Var.fresh(as_name(name, "k")))
         if isinstance(extent, tuple | list | range):
             raise DefinitionError(
@@ -52,41 +60,49 @@ AxisLike = ReduceAxis | Sequence[ReduceAxis]
 Axes = dict[ir.Var, ir.Expr]  # each with its extent
 
 
+@of_elements
 def sum(expr: ExprLike, axis: AxisLike, dtype: DTypeLike = None) -> Expr:
     """The sum. Integers widen to 64 bits unless `dtype` names the accumulator's and result's type."""
     return standard_reduction("sum", operand(expr), as_axes(axis, "sum"), dtype)
 
 
+@of_elements
 def prod(expr: ExprLike, axis: AxisLike, dtype: DTypeLike = None) -> Expr:
     """The product. Integers widen to 64 bits unless `dtype` names the accumulator's and result's type."""
     return standard_reduction("prod", operand(expr), as_axes(axis, "prod"), dtype)
 
 
+@of_elements
 def max(expr: ExprLike, axis: AxisLike) -> Expr:
     """The greatest value, or NaN if there is one. An empty axis is an error."""
     return standard_reduction("max", operand(expr), _nonempty_axes(axis, "max"))
 
 
+@of_elements
 def min(expr: ExprLike, axis: AxisLike) -> Expr:
     """The least value, or NaN if there is one. An empty axis is an error."""
     return standard_reduction("min", operand(expr), _nonempty_axes(axis, "min"))
 
 
+@of_elements
 def any(expr: ExprLike, axis: AxisLike) -> Expr:
     """Whether some value is not zero."""
     return standard_reduction("any", operand(expr), as_axes(axis, "any"), BOOL)
 
 
+@of_elements
 def all(expr: ExprLike, axis: AxisLike) -> Expr:
     """Whether every value is not zero."""
     return standard_reduction("all", operand(expr), as_axes(axis, "all"), BOOL)
 
 
+@of_elements
 def argmax(expr: ExprLike, axis: AxisLike) -> Expr:
     """The first position of the greatest value or of a NaN. Several axes count as one, in row-major order."""
     return _position("max", Op.GT, operand(expr), _nonempty_axes(axis, "argmax"))
 
 
+@of_elements
 def argmin(expr: ExprLike, axis: AxisLike) -> Expr:
     """The first position of the least value or of a NaN. Several axes count as one, in row-major order."""
     return _position("min", Op.LT, operand(expr), _nonempty_axes(axis, "argmin"))
@@ -97,8 +113,10 @@ def as_axes(axis: object, name: str) -> Axes:
     axes: Axes = {}
     for entry in entries:
         if not isinstance(entry, ReduceAxis):
+            pair = f"For the {name}imum of two values, write tl.{name}imum(x, y). " * (name in ("max", "min"))
             raise DefinitionError(
-                f"the axis of {name} must be a tl.ReduceAxis or a list of them, not {entry!r}."
+                f"the axis of {name} must be a tl.ReduceAxis or a list of them, not {entry!r}. {pair}"
+                "To reduce, make k = tl.ReduceAxis(K), and use k both in the index and as the axis."
             )
         if entry.node in axes:
             raise DefinitionError(f"{name} names axis {entry} twice.")
@@ -209,8 +227,8 @@ def reduce(
     """
     check_flag(associative, "associative", "reduce")
     axes = as_axes(axis, "reduce")
+    parameter_names(combine, 2, "reduce needs first a function of the state and the next value")
     elements, starts = _members(values), _members(initial)
-    parameter_names(combine, 2, "reduce needs a function of the state and the next value")
     if not elements or not starts:
         raise DefinitionError("reduce needs at least one value and one initial value.")
     if associative and len(elements) != len(starts):

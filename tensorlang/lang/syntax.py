@@ -9,6 +9,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
+from tensorlang.advice import OF_TENSOR
+from tensorlang.errors import Advising
 from tensorlang.lang.dtypes import DTypeLike
 
 Array = TypeVar("Array")
@@ -36,8 +38,10 @@ def _method(name: str) -> Callable[..., Any]:
     )
 
 
-class ArrayMethods(Generic[Array]):
+class ArrayMethods(Advising, Generic[Array]):
     """What a whole Tensor and a value of a graph share with an array."""
+
+    _advice = OF_TENSOR
 
     sum, prod, mean, var = _method("sum"), _method("prod"), _method("mean"), _method("var")
     max, min, argmax, argmin = _method("max"), _method("min"), _method("argmax"), _method("argmin")
@@ -46,6 +50,9 @@ class ArrayMethods(Generic[Array]):
 
     conj = conjugate = _method("conjugate")
     real, imag = property(_method("real")), property(_method("imag"))
+
+    def std(self, *given: Any, **named: Any) -> Array:
+        return self._applied("sqrt", self.var(*given, **named))
 
     def __rmatmul__(self, other: Any) -> Array:
         return self._applied("matmul", other, self)

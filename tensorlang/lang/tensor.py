@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import functools
 import inspect
+import re
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 import numpy as np
 import numpy.typing as npt
 
-from tensorlang.errors import DefinitionError, user_facing
+from tensorlang.errors import ArgumentError, DefinitionError, user_facing
 from tensorlang.ir import expr as ir
 from tensorlang.ir import make, plain
 from tensorlang.ir.arrays import frozen_copy
@@ -41,6 +42,17 @@ from tensorlang.lang.tuples import DTypes, Names, first_name, members_of
 from tensorlang.mathlib.table import name_of
 
 MAX_RANK = 32
+# A `__call__` could say it more simply, but then a tensor would pass for a function.
+_CALLED_TENSOR = re.compile(
+    r"'(Tensor|Placeholder|Constant|Compute|Func|Recurrence|Scatter)' object is not callable"
+)
+_INSTEAD_OF_TENSORS = {
+    "ndarray": " A definition holds Placeholders, and the arrays go to the kernel when it is called.",
+    "Expr": " Make the element a tensor: tl.Compute(shape, lambda i: ...).",
+    "Schedule": " Pass the schedule's output itself.",
+    "Graph": " Build a graph with tl.build(g), whose .kernels have its loops.",
+    "Kernel": " It is built already. tl.show(kernel) has its loops.",
+}
 
 ShapeLike = Sequence[SizeLike] | int | str | Expr
 
@@ -136,6 +148,21 @@ class Tensor(Element, ArrayMethods["Tensor"]):
             "it. Use its operators and methods, such as @ and .reshape, or tl.ops."
         )
 
+    def __len__(self) -> int:
+        name, shape = label(self.name), self.buffer.shape
+        if ENDLESS in shape:
+            raise ArgumentError(
+                f"{name} is a Func, with a value at every coordinate, so it has no length. Take the size "
+                "from "
+                "the tensor that it reads, or from the Compute that reads it."
+            )
+        if not shape or not isinstance(shape[0], ir.Int):
+            fix = f"Write {name}.shape[0], which may be a Dim." if shape else "It is one element."
+            raise ArgumentError(
+                f"{name} has shape {show_shape(shape)}, so it has no length that Python could use. {fix}"
+            )
+        return shape[0].value
+
     def __iter__(self) -> Any:  # Python would otherwise index it for ever
         raise DefinitionError(f"{label(self.name)} cannot be iterated. Reduce over a tl.ReduceAxis instead.")
 
@@ -176,7 +203,8 @@ class Constant(ArrayUnderJit, Tensor):
         name = as_name(name, "constant")
         if isinstance(array, Element) or np.ma.isMaskedArray(array):
             raise DefinitionError(
-                f"the data of {label(name)} must be a plain array, found {type(array).__name__}."
+                f"the data of {label(name)} must be a plain array, found {type(array).__name__}. "
+                "Pass a NumPy array; a tensor can be read as it is."
             )
         try:
             given = array.data if isinstance(array, QuantizedArray) else readable_array(array)
@@ -248,8 +276,21 @@ class Compute(Defined):
 
 
 def as_shape(shape: object, name: str) -> tuple[ir.Expr, ...]:
+    if callable(shape) or (isinstance(shape, np.ndarray) and (shape.ndim > 1 or shape.dtype.kind == "f")):
+        fix = (
+            "The function comes after it."
+            if callable(shape)
+            else "Pass its .shape, or make it a tl.Constant."
+        )
+        raise DefinitionError(f"{label(name)} takes a shape first, found {type(shape).__name__}. {fix}")
     shape = shape.tolist() if isinstance(shape, np.ndarray) else shape
     entries = tuple(shape) if isinstance(shape, tuple | list) else (shape,)
+    for entry in entries:
+        if entry is None or (type(entry) is int and entry == -1):
+            raise DefinitionError(
+                f"a size in {label(name)}'s shape must lie between 0 and 2**40, found {entry}. For one that "
+                'is known only at the call, write tl.Dim("N").'
+            )
     if len(entries) > MAX_RANK:
         raise DefinitionError(f"{label(name)} has rank {len(entries)}; the limit is {MAX_RANK}.")
     return tuple(as_size(entry, f"axis {n} of {label(name)}'s shape") for n, entry in enumerate(entries))
@@ -278,7 +319,8 @@ def as_subscripts(key: object, name: str, shape: Sequence[ir.Expr]) -> tuple[ir.
     if len(entries) != len(shape):
         raise DefinitionError(
             f"{label(name)} has {_outline(shape)}, so it takes {len(shape)} "
-            f"{'index' if len(shape) == 1 else 'indices'}, not {len(entries)}."
+            f"{'index' if len(shape) == 1 else 'indices'}, not {len(entries)}. "
+            f"Give them at once, as in {label(name)}[{', '.join('ijklmn'[: len(shape)]) or '()'}]."
         )
     indices = [as_index(entry, f"index {n} of {label(name)}") for n, entry in enumerate(entries)]
     return tuple(
@@ -319,6 +361,11 @@ def trace(fn: Callable[..., object], name: str, *arguments: object) -> Operand |
     tokens = tracing.set(True), defining.set(True)
     try:
         result = fn(*arguments)
+    except TypeError as error:
+        if not _CALLED_TENSOR.fullmatch(str(error)):
+            raise
+        problem = DefinitionError("a tensor is read with square brackets. Write A[i, j], and not A(i, j).")
+        raise problem.with_traceback(error.__traceback__) from None
     finally:
         tracing.reset(tokens[0])
         defining.reset(tokens[1])
@@ -326,7 +373,11 @@ def trace(fn: Callable[..., object], name: str, *arguments: object) -> Operand |
         if not isinstance(value, Element | int | float | complex | np.generic | np.ndarray):
             raise DefinitionError(
                 f"the function of {label(name)} must return one expression, found {type(value).__name__}. "
-                "For several tensors, return a tuple of expressions."
+                + (
+                    "Does it lack a return?"
+                    if value is None
+                    else "For several tensors, return a tuple of expressions."
+                )
             )
     return list(map(operand, result)) if isinstance(result, tuple) else operand(result)
 
@@ -361,5 +412,9 @@ def as_tensors(what: object, role: str) -> list[Tensor]:
     entries = list(map(as_tensor, what if isinstance(what, tuple | list) else [what]))
     for entry in entries:
         if not isinstance(entry, Tensor):
-            raise DefinitionError(f"{role} must be a tensor or a list of them, found {type(entry).__name__}.")
+            found = type(entry).__name__
+            raise DefinitionError(
+                f"{role} must be a tensor or a list of them, found "
+                f"{found}.{_INSTEAD_OF_TENSORS.get(found, '')}"
+            )
     return entries

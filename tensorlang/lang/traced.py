@@ -41,7 +41,7 @@ class ArrayUnderJit:
 
         def __getattr__(self, name):
             if name.startswith("_") or not _is_array():
-                raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+                return super().__getattr__(name)
             return getattr(_traced(self), name)
 
 

@@ -49,9 +49,11 @@ FAST_MATH: tuple[Pass, ...] = (*FOR_NETWORKS, use_winograd, *DEFAULT)
 def run(graph: Graph, passes: Iterable[Pass] = DEFAULT, *, show: bool = False) -> Graph:
     """Apply each pass in turn, and verify what it returns. `show` prints the graph after each."""
     check_graph(graph)
-    for each in passes if isinstance(passes, Iterable) else [passes]:
+    for each in passes if isinstance(passes, Iterable) and not isinstance(passes, str) else [passes]:
         if not callable(each):
-            raise ArgumentError(f"a pass is a function from Graph to Graph, found {each!r}.")
+            raise ArgumentError(
+                f"a pass is a function from Graph to Graph, found {each!r}. Write [tl.passes.fuse_pointwise]."
+            )
         name, result = getattr(each, "__name__", repr(each)), each(graph)
         if not isinstance(result, Graph):
             raise ArgumentError(f"the pass {name} must return a Graph, found {type(result).__name__}.")

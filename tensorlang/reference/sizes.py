@@ -53,7 +53,10 @@ def bind_sizes(
         if (expected := size_at(size, bound)) == actual:
             continue
         if isinstance(size, Var):
-            raise ArgumentError(f"{size} is {expected} by {origins[size]}, but {actual} by {place}.")
+            raise ArgumentError(
+                f"{size} is {expected} by {origins[size]}, but {actual} by {place}. A Dim has one value "
+                "in a call, so check the shapes and their order."
+            )
         because = [f"{var} is {bound[var]} by {origins[var]}" for var in wanted if var in size.variables]
         reason = f" That is {size}, where {' and '.join(because)}." if because else ""
         raise ArgumentError(f"{place} must have size {expected}, found {actual}.{reason}")

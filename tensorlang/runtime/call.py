@@ -39,6 +39,16 @@ class Caller:
     def __call__(
         self, /, *positional: object, out: object = None, sizes: object = None, **named: object
     ) -> Any:
+        try:
+            return self._call(positional, out, sizes, named)
+        except ArgumentError as error:
+            if self.usage() not in str(error):
+                error.args = (self.code.naming_the_kernel(str(error)),)
+            raise
+
+    def _call(
+        self, positional: Sequence[object], out: object, sizes: object, named: dict[str, object]
+    ) -> Any:
         compiled, count = self.compiled, len(self.compiled.inputs)
         given_inputs: Sequence[object] = positional[:count]
         if named or len(given_inputs) < count:
@@ -138,7 +148,10 @@ class Caller:
             given[places[0]] = value
         if missing := [label(buffer.name) for n, buffer in enumerate(inputs) if n not in given]:
             subject = f"input {missing[0]} is" if len(missing) == 1 else f"inputs {', '.join(missing)} are"
-            raise ArgumentError(f"{subject} missing. {self.usage()}")
+            is_packed = len(positional) == 1 and isinstance(positional[0], list | tuple | dict)
+            raise ArgumentError(
+                f"{subject} missing. {self.usage()}{' Pass each as its own argument.' * is_packed}"
+            )
         return [given[n] for n in range(len(inputs))]
 
     def given_outputs(self, positional: Sequence[object], out: object) -> Sequence[object]:

@@ -15,7 +15,7 @@ from tensorlang.errors import ArgumentError, BoundsError, user_facing
 from tensorlang.ir.arrays import Array, aligned_empty, release_pages
 from tensorlang.ir.expr import Buffer
 from tensorlang.ir.float_mode import in_default_float_mode
-from tensorlang.ir.printer import label
+from tensorlang.ir.printer import brief_label, label
 from tensorlang.reference.sizes import shape_at
 from tensorlang.runtime.call_stub import ALIGNED_FROM
 from tensorlang.runtime.compiled import Compiled
@@ -73,7 +73,11 @@ class LoadedCode:
         code, *values = memoryview(report).cast("q")
         message = self.compiled.driver.messages[code - 1]
         rest = [f"{value}{piece}" for value, piece in zip(values, message.text[1:], strict=False)]
-        raise _ERRORS[message.error](message.text[0] + "".join(rest))
+        raise _ERRORS[message.error](self.naming_the_kernel(message.text[0] + "".join(rest)))
+
+    def naming_the_kernel(self, message: str) -> str:
+        remark = f" (In kernel {brief_label(self.compiled.name)}.)" if self.compiled.name else ""
+        return message.removesuffix(remark) + remark
 
 
 def new_array(buffer: Buffer, shape: tuple[int, ...], role: Literal["output", "storage"]) -> Array:

@@ -14,7 +14,7 @@ import numpy as np
 
 from tensorlang.codegen.compiler import LLVM_LOCK, compile_object
 from tensorlang.codegen.signals import signals_held
-from tensorlang.errors import ArgumentError
+from tensorlang.errors import ArgumentError, user_facing
 from tensorlang.runtime.cache import cached
 from tensorlang.runtime.host import host_target, usable_cpus
 from tensorlang.runtime.loader import Library, process_symbols
@@ -99,6 +99,7 @@ def _thread_count(n: object, role: str) -> int:
     return int(n)
 
 
+@user_facing
 def set_num_threads(n: int) -> None:
     """Run parallel loops on `n` threads, the caller included."""
     _variable(support(), "threads").value = _thread_count(n, "the number of threads")

@@ -93,7 +93,15 @@ def _check_ranking(body: Body, loops: Loops, name: str) -> None:
 
 def _check_recurrence(body: Body, loops: Loops, name: str) -> None:
     free = [axis for n, axis in enumerate(body.axes) if body.is_free(n)]
-    advice = f"The free axes of {name} are: {listed(free)}."
+    swept = dict(body.sweep)
+    within = [axis for axis in body.loop_axes if axis not in free and axis not in swept]
+    advice = f"The free axes of {name} are: {listed(free)}." if free or not within else ""
+    if within:
+        advice += (
+            f" Inside the loops over {listed(swept)}, those over {listed(within)} may be split, tiled, "
+            "vectorized or parallel."
+        )
+    advice = advice.strip()
     for axis, _ in body.sweep:
         if not loops.is_in_order([axis]):
             raise ScheduleError(f"cannot arrange {name} this way: {_in_order(name, axis)} {advice}")

@@ -286,7 +286,8 @@ class Stage(StageNode):
         """The present loop that a handle names."""
         var = axis.node if isinstance(axis, Variable) else None
         if var is None:
-            problem = f"expected a loop of {self.name}, found {type(axis).__name__}."
+            problem = f"expected a loop of {self.name}, found {type(axis).__name__}. "
+            problem += f"Pass each loop by itself, from s[{self.name}].axes or from the step that made it."
         elif (loop := self.loops.resolve(var)) in self.loops.order:
             return loop
         elif var in self.loops.origins:
@@ -383,6 +384,14 @@ class Stage(StageNode):
 
     def _level(self, verb: str, stage: Stage | Tensor, axis: Variable) -> LoopLevel:
         consumer = self.schedule[stage]
+        if consumer is not self and self.schedule.depends_on(self, consumer):
+            raise ScheduleError(
+                f"cannot {verb} {self.name} inside {consumer.name}: {self.name} reads {consumer.name}, so "
+                "they are the "
+                "wrong way round. The producer goes inside its reader: "
+                f"s[{consumer.name}].{verb}_at({self.name}, loop), "
+                f"with a loop of {self.name}: {listed(self.loops.order)}."
+            )
         self._refuse_for_output(f"{verb} {self.name} inside {consumer.name}")
         if not self.schedule.depends_on(consumer, self):
             users = [s.name for s in self.schedule.all_stages() if self.schedule.depends_on(s, self)]

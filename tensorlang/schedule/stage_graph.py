@@ -6,7 +6,8 @@ import dataclasses
 from collections.abc import Iterable
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from tensorlang.errors import ScheduleError, user_facing
+from tensorlang.advice import OF_SCHEDULE, OF_STAGE
+from tensorlang.errors import Advising, ScheduleError, user_facing
 from tensorlang.ir.expr import Buffer, Var
 from tensorlang.ir.linear import age
 from tensorlang.ir.printer import label
@@ -27,9 +28,10 @@ class ScheduleStep(NamedTuple):
     arguments: tuple[Argument, ...]
 
 
-class StageNode:
+class StageNode(Advising):
     """What the graph knows of a stage."""
 
+    _advice = OF_STAGE
     schedule: StageGraph[Any]
     body: Body
     loops: Loops
@@ -38,7 +40,9 @@ class StageNode:
 AnyStage = TypeVar("AnyStage", bound=StageNode)
 
 
-class StageGraph(Generic[AnyStage]):
+class StageGraph(Advising, Generic[AnyStage]):
+    _advice = OF_SCHEDULE
+
     def __init__(self, outputs: tuple[Tensor, ...]) -> None:
         self.outputs = outputs
         self.results: list[Buffer] = []  # the array that each output is written to
@@ -67,7 +71,14 @@ class StageGraph(Generic[AnyStage]):
             return tensor.body.buffers[0]
         if not isinstance(tensor, Tensor):
             found = "a stage of another schedule" if isinstance(tensor, StageNode) else type(tensor).__name__
-            raise ScheduleError(f"expected a tensor or a stage of this schedule, found {found}.")
+            fix = (
+                f"For one by name, write s.tensor({tensor!r})."
+                if isinstance(tensor, str)
+                else "A step takes the tensor before the loop."
+                if found == "Variable"
+                else "Pass the tensor itself, as in s[C]."
+            )
+            raise ScheduleError(f"expected a tensor or a stage of this schedule, found {found}. {fix}")
         if not (buffer := self.funcs.get(tensor.buffer, tensor.buffer)):
             raise ScheduleError(
                 f"{label(tensor.name)} has no stage: no index at which it is read has a bound, so it is "

@@ -26,7 +26,7 @@ def recorded(method: Method) -> Method:
     @user_facing
     @functools.wraps(method)
     def record(self: Any, *arguments: Any, **named: Any) -> Any:
-        schedule = getattr(self, "schedule", self)
+        schedule: Any = self.schedule if isinstance(self, StageNode) else self
         if self is not schedule and schedule.stages[self.body.buffers[0]] is not self:
             self = schedule.stages[self.body.buffers[0]]  # it has joined a sibling since
         stage = None if self is schedule else _encode(schedule, self)

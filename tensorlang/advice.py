@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import difflib
 from collections.abc import Iterable, Mapping
-
-from tensorlang.errors import UnknownName
 
 
 def _table(advice: Mapping[str, str]) -> dict[str, str]:
@@ -62,6 +59,9 @@ OF_SCHEDULE = _table(
     {
         "build compile": "Write tl.build(s).",
         "lower script print_loop_nest mod": "Write print(tl.lower(s).script()).",
+        "split tile fuse reorder vectorize unroll parallel compute_at inline": (
+            "That is a step of one stage: s[C].{name}(...)."
+        ),
         "get_block": "A stage is s[C], and a tensor by name is s.tensor(name).",
         "get_loops axes reduce_axes": _LOOPS,
     }
@@ -70,7 +70,12 @@ OF_TENSOR = _table(
     {
         "op axis axes reduce_axis reduce_axes": f"With s = tl.Schedule(C): t{_LOOPS[1:]}",
         "realize numpy asnumpy eval tolist item data": "It has no values yet. Call tl.build(C) on arrays.",
-        "width height": "Use .shape.",
+        "width height size": "Its sizes are in .shape.",
+        "dot matmul mm": "Write A @ B.",
+        "flatten ravel squeeze unsqueeze": "Write A.reshape(shape), or index with None.",
+        "permute swapaxes": "Write A.transpose(axes).",
+        "sort argsort": "Write tl.ops.topk(A, k), or put NumPy code under tl.jit.",
+        "copy to float double": "A tensor never changes, so it needs no copy. For another type, use astype.",
         "split tile fuse reorder vectorize unroll parallel compute_at compute_root store_at inline": (
             "That is a step of a schedule: s = tl.Schedule(C), then s[C].{name}(...)."
         ),
@@ -87,11 +92,77 @@ OF_KERNEL = _table(
 )
 
 
-def unknown_name(owner: str, name: str, advice: Mapping[str, str], known: Iterable[str]) -> UnknownName:
+OF_ELEMENT = _table(
+    {
+        "sum prod max min argmax argmin any all": (
+            "Reduce an element over an axis: tl.{name}(A[i, k], axis=k)."
+        ),
+        "mean": "Write tl.sum(A[i, k], axis=k) / K.",
+        "shape size ndim T": "It is one element. Ask the tensor that it was read from.",
+        "exp log sqrt sin cos tanh abs sigmoid floor ceil clip pow": "Write tl.{name}(x).",
+        "float int to cast": "Write x.astype(dtype).",
+    }
+)
+OF_FUNCTION = _table({"build compile run": "Write kernel = tl.build(function), and call that."})
+OF_GRAPH = _table(
+    {
+        "build compile run lower": "Write model = tl.build(g), and call that.",
+        "placeholder parameter": "Write g.input(shape, dtype).",
+    }
+)
+OF_MODULES = {
+    "ops": _table(
+        {"relu": OF_PACKAGE["relu"].replace("tl.", "tl.ops."), "dot": "Write tl.ops.matmul(a, b)."}
+    ),
+    "random": _table(
+        {
+            "rand random": "Write tl.random.uniform(seed, i).",
+            "randn standard_normal": "Write tl.random.normal(seed, i).",
+            "randint integers": "Write tl.random.bits(seed, i) % n.",
+            "seed default_rng key PRNGKey": (
+                "There is no state: each call takes a seed, and counters such as i."
+            ),
+        }
+    ),
+    "passes": _table({"fuse_chains": "tl.build joins chains by itself, as it schedules them."}),
+}
+
+# For a call whose arguments do not fit, by the function's name.
+OF_CALLS = _table(
+    {
+        "sum prod argmax argmin any all": "With k = tl.ReduceAxis(K), write tl.{name}(A[i, k], axis=k).",
+        "max min": (
+            "Over an axis, write tl.{name}(A[i, k], axis=k). Of two values, write tl.{name}imum(x, y)."
+        ),
+        "maximum": "It takes two values. Over an axis, write tl.max(A[i, k], axis=k).",
+        "minimum": "It takes two values. Over an axis, write tl.min(A[i, k], axis=k).",
+        "clip": "Give None for a bound that you do not want.",
+        "choose": "The choices go in one list.",
+        "uniform normal bits": (
+            "It gives one value for each seed and counter, as in tl.random.{name}(7, i, j)."
+        ),
+        "Compute": "Write tl.Compute((M, N), lambda i, j: ...). One with no shape is a tl.Func.",
+        "Constant": "It has its array's type, so convert the array first.",
+        "Dim": "Its value comes from the arrays at the call. A fixed size is an int.",
+        "Schedule": "Several outputs go in one list.",
+        "split": "It returns the new loops: outer, inner = s[C].split(i, 16), where the inner has 16 steps.",
+        "tile": "Write io, jo, ii, ji = s[C].tile(i, j, 8, 8).",
+        "parallel": "Split the loop first for larger tasks. tl.set_num_threads sets the number of threads.",
+        "compute_at store_at": "Name the reader and one of its loops: s[B].{name}(C, s[C].axes[0]).",
+        "cache_read cache_write": (
+            "There are no memory scopes. Place the tensor that it returns with compute_at."
+        ),
+    }
+)
+
+
+def for_attribute(name: str, advice: Mapping[str, str], known: Iterable[str]) -> str:
     if name in advice:
-        fix = advice[name].replace("{name}", name)
-    else:
-        by_lower = {each.lower(): each for each in known if not each.startswith("_")}
-        close = [] if name.startswith("_") else difflib.get_close_matches(name.lower(), by_lower, 1, 0.75)
-        fix = f"Did you mean {by_lower[close[0]]}?" if close else "The reference lists what it has."
-    return UnknownName(f"{owner} has no attribute {name!r}. {fix}")
+        return advice[name].replace("{name}", name)
+    if name.startswith("_"):  # a probe by Python or a library, which has to be quick
+        return ""
+    import difflib
+
+    by_lower = {each.lower(): each for each in known if not each.startswith("_")}
+    close = difflib.get_close_matches(name.lower(), by_lower, 1, 0.75)
+    return f"Did you mean {by_lower[close[0]]}?" if close else "See docs/reference.md for what it has."
