@@ -285,11 +285,12 @@ def as_shape(shape: object, name: str) -> tuple[ir.Expr, ...]:
         raise DefinitionError(f"{label(name)} takes a shape first, found {type(shape).__name__}. {fix}")
     shape = shape.tolist() if isinstance(shape, np.ndarray) else shape
     entries = tuple(shape) if isinstance(shape, tuple | list) else (shape,)
-    for entry in entries:
+    for n, entry in enumerate(entries):
         if entry is None or (type(entry) is int and entry == -1):
+            rule = "be an integer, found NoneType" if entry is None else "lie between 0 and 2**40, found -1"
             raise DefinitionError(
-                f"a size in {label(name)}'s shape must lie between 0 and 2**40, found {entry}. For one that "
-                'is known only at the call, write tl.Dim("N").'
+                f"axis {n} of {label(name)}'s shape must {rule}. For a size that is known only at the call, "
+                'write tl.Dim("N").'
             )
     if len(entries) > MAX_RANK:
         raise DefinitionError(f"{label(name)} has rank {len(entries)}; the limit is {MAX_RANK}.")

@@ -286,11 +286,14 @@ class Stage(StageNode):
         """The present loop that a handle names."""
         var = axis.node if isinstance(axis, Variable) else None
         if var is None:
-            problem = f"expected a loop of {self.name}, found {type(axis).__name__}. "
-            problem += f"Pass each loop by itself, from s[{self.name}].axes or from the step that made it."
-        elif (loop := self.loops.resolve(var)) in self.loops.order:
+            raise ScheduleError(
+                f"expected a loop of {self.name}, found {type(axis).__name__}. The loops of {self.name} are: "
+                f"{listed(self.loops.order)}. Pass each by itself, from s[{self.name}].axes or from the step "
+                "that made it."
+            )
+        if (loop := self.loops.resolve(var)) in self.loops.order:
             return loop
-        elif var in self.loops.origins:
+        if var in self.loops.origins:
             problem = f"loop {var} of {self.name} has been split or fused."
         elif owners := [
             n for n, b in enumerate(self.hoisted) if var in self.schedule.stages[b].loops.origins
