@@ -90,14 +90,10 @@ class Advising:
             if isinstance(own := getattr(kind, name, None), property):
                 return own.__get__(self)  # whose own AttributeError has led here
             try:
-                raise unknown_name(f"{kind.__name__!r} object", name, kind._advice, _attributes(kind))
+                raise unknown_name(f"{kind.__name__!r} object", name, kind._advice, dir(kind))
             except UnknownName as error:
                 hide_our_frames(error)
                 raise
-
-
-def _attributes(kind: type) -> Iterable[str]:
-    yield from dir(kind)
 
 
 def hide_our_frames(error: TensorlangError) -> None:

@@ -13,7 +13,6 @@ from tensorlang.lang.promotion import Operand, common_type, convert
 
 
 @user_facing
-@user_facing
 def choose(index: ExprLike, choices: Sequence[ExprLike]) -> Expr:
     """`choices[index]`, in the type that they all promote to. Only the chosen one has to be in bounds."""
     if not isinstance(choices, tuple | list) or not choices:
