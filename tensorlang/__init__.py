@@ -43,10 +43,12 @@ if TYPE_CHECKING:
     from tensorlang.compiler.measure import StageTimes, Timing
     from tensorlang.display.page import Page
     from tensorlang.executor.model import Model
+    from tensorlang.gradients import grad, value_and_grad
     from tensorlang.graph.graph import Graph
     from tensorlang.graph.node import Node
     from tensorlang.graph.value import GraphValue
     from tensorlang.jit import Jitted, jit
+    from tensorlang.pytorch.convert import to_torch
 
     def __getattr__(name: str) -> Callable[..., Expr]: ...
 
@@ -61,7 +63,10 @@ import_on_use(
     names={
         "Graph": "graph.graph",
         "autoschedule": "auto.scheduler",
+        "grad": "gradients",
         "jit": "jit",
+        "to_torch": "pytorch.convert",
+        "value_and_grad": "gradients",
         "tune": "api.tune",
         "from_sympy": "api.symbolic",
         "to_sympy": "api.symbolic",
@@ -118,6 +123,7 @@ __all__ = [
     "evaluate",
     "extend",
     "from_sympy",
+    "grad",
     "host_target",
     "jit",
     "lower",
@@ -137,7 +143,9 @@ __all__ = [
     "simplify",
     "sum",
     "to_sympy",
+    "to_torch",
     "tune",
+    "value_and_grad",
     "while_loop",
 ]
 __all__ += _NAMES

@@ -40,5 +40,7 @@ def _arguments(node: Node, names: dict[Node, str]) -> list[str]:
     if node.op == STEP:
         return [node.attributes["call"].format(*operands)]
     shown: dict[str, Any] = {} if node.op == "compute" else node.attributes
+    if "of" in shown:  # a gradient, whose other attributes repeat the node that it came of
+        shown = {"of": shown["of"], "by": shown["by"]}
     attributes = {key: value for key, value in shown.items() if value is not None and value is not False}
     return operands + [f"{key}={x if isinstance(x, np.dtype) else repr(x)}" for key, x in attributes.items()]

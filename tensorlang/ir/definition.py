@@ -63,6 +63,7 @@ class Formula(TensorSource):
     is_func: bool = False  # whether it has a value at every coordinate
     group: Var | None = None
     coupled: tuple[tuple[Buffer, Expr], ...] = ()
+    is_shared: bool = False  # `value` is a reduction of another formula, which may read this in its place
 
     @property
     def states(self) -> tuple[tuple[Buffer, Expr], ...]:

@@ -1,7 +1,8 @@
 """Every element function, one to a row. `tl`, `tl.ops`, graphs and the front ends all read this table.
 
 A row's cost is counted from its expansion, in `cost.py`. The evaluator has its own arithmetic for each row.
-Those that take complex numbers have a second expansion, in `complex_numbers.py`.
+Those that take complex numbers have a second expansion, in `complex_numbers.py`. The column of derivatives
+is in `derivatives.py`.
 """
 
 from __future__ import annotations
@@ -25,6 +26,7 @@ from tensorlang.mathlib import (
     scaling,
     trigonometric,
 )
+from tensorlang.mathlib.derivatives import DERIVATIVES, Derivative, times_or_zero
 from tensorlang.mathlib.lane import Lane
 
 
@@ -44,6 +46,7 @@ class ElementFunction(NamedTuple):
     # An operator of the IR, or what a Call expands to. With neither, code generation knows the Call itself.
     expansion: Op | Callable[..., Lane] | None = None
     doc: str = ""
+    derivative: Derivative | None = None
 
 
 FLOAT, ROUNDING, INTEGER = TypeRule.FLOAT, TypeRule.ROUNDING, TypeRule.INTEGER
@@ -163,7 +166,7 @@ _ROWS: list[tuple[Any, ...]] = [
     ("leaky_relu", ("x", "slope"), None, COMPOSED),
 ]
 
-# Users reach these through PAIRS and `tl.random`.
+# Users reach these through PAIRS, `tl.random` and `tl.grad`.
 _DRAW = ("key", "counter", "dtype")
 _INNER_ROWS: list[tuple[Any, ...]] = [
     ("frexp_mantissa", X, None, COMPOSED, scaling.mantissa),
@@ -172,12 +175,15 @@ _INNER_ROWS: list[tuple[Any, ...]] = [
     ("modf_whole", X, None, COMPOSED),
     ("threefry", ("key", "counter"), None, INTEGER, random.threefry, "64 random bits, from two uint64."),
     ("box_muller", ("u", "v"), None, FLOAT, random.box_muller, "A normal value, from two uniform ones."),
+    ("times_or_zero", XY, None, FLOAT, times_or_zero, "`x * y`, which is 0 where `x` is, whatever `y`."),
     ("random_bits", _DRAW, None, COMPOSED),
     ("random_uniform", _DRAW, None, COMPOSED),
     ("random_normal", _DRAW, None, COMPOSED),
 ]
 
-TABLE = {row[0]: ElementFunction(*row) for row in _ROWS + _INNER_ROWS}
+TABLE = {
+    row[0]: ElementFunction(*row)._replace(derivative=DERIVATIVES.get(row[0])) for row in _ROWS + _INNER_ROWS
+}
 
 # The ufuncs with two results, each of which has a row.
 PAIRS = {

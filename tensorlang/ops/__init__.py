@@ -18,6 +18,8 @@ from tensorlang.ops.gather import take as take
 from tensorlang.ops.gather import update_slice as update_slice
 from tensorlang.ops.indexing import select as _subscript  # noqa: F401  # `A[1:]` looks it up
 from tensorlang.ops.operator import OPERATORS as _OPERATORS
+from tensorlang.ops.operator import Operator as _Operator
+from tensorlang.ops.pullback import pullback as _pullback  # noqa: F401  # a stored graph may hold one
 from tensorlang.ops.ranking import topk as topk
 from tensorlang.ops.reductions import all as all
 from tensorlang.ops.reductions import any as any
@@ -45,4 +47,6 @@ from tensorlang.ops.windows import max_pool2d as max_pool2d
 globals().update(_ELEMENTWISE)
 __getattr__: _Callable[[str], _Elementwise]  # tells a type checker of those
 
-__all__ = sorted({"topk", *_ELEMENTWISE, *(name for name in _OPERATORS if name in globals())})
+__all__ = sorted(
+    {"topk", *_ELEMENTWISE, *(name for name in _OPERATORS if isinstance(globals().get(name), _Operator))}
+)

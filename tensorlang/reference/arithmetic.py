@@ -170,6 +170,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "fmod": np.fmod,
     "fma": fused_multiply_add,
     "muladd": fused_multiply_add,
+    "times_or_zero": lambda x, y: np.where(x == 0, x, x * y),
     "pow": _power,
     "gcd": np.gcd,
     "ldexp": lambda x, n: np.ldexp(x, n.astype(np.int32)),

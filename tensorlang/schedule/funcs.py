@@ -30,7 +30,7 @@ from tensorlang.ir.traverse import postorder, rewrite, rewrite_both, substitute
 from tensorlang.ir.types import MAX_SIZE
 from tensorlang.schedule.body import Body, is_window, reductions_in
 
-_LARGEST_TABLE = 1 << 24  # elements; a larger box that data picks from says only how wide its type is
+LARGEST_TABLE = 1 << 24  # elements; a larger box that data picks from says only how wide its type is
 
 
 def bound_funcs(bodies: Sequence[Body], facts: Facts) -> tuple[dict[Body, Body], dict[Buffer, Buffer | None]]:
@@ -114,7 +114,7 @@ class _Bounder:
         by_data = [
             max(n, 1) for n, index in zip(counts, load.indices, strict=True) if not is_index_arithmetic(index)
         ]
-        return None if math.prod(by_data) > _LARGEST_TABLE or max(counts, default=0) > MAX_SIZE else box
+        return None if math.prod(by_data) > LARGEST_TABLE or max(counts, default=0) > MAX_SIZE else box
 
     def _inlined(self, value: Expr, reader: Body, reads: set[Load]) -> Expr:
         def inline(written: IRNode, node: IRNode) -> IRNode:

@@ -26,7 +26,7 @@ from tensorlang.schedule.script import as_python
 from tensorlang.schedule.stage import Stage
 from tensorlang.schedule.stage_graph import ScheduleStep, StageGraph
 from tensorlang.schedule.steps import apply_step, recorded
-from tensorlang.schedule.written import families, written_bodies
+from tensorlang.schedule.written import written_bodies
 
 
 class Reason(NamedTuple):
@@ -65,7 +65,7 @@ class Schedule(StageGraph[Stage]):
         self.note_variables(self.stages.values())
 
     def _add_tensors(self, wanted: Sequence[Buffer], behind: Sequence[Buffer]) -> None:
-        written = {family: written_bodies(family) for family in families(wanted, behind)}
+        written = written_bodies(wanted, behind)
         facts = Facts.about(buffer for buffer in behind if not is_func(buffer))
         everything = [body for bodies in written.values() for body in bodies]
         bounded, self.funcs = bound_funcs(everything, facts)

@@ -2,41 +2,58 @@
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import cast
 
-from tensorlang.ir.definition import Formula, producers_of
-from tensorlang.ir.expr import Buffer
-from tensorlang.ir.traverse import postorder
+from tensorlang.ir.definition import Formula, buffers_read
+from tensorlang.ir.expr import Buffer, Expr, Load
+from tensorlang.ir.traverse import postorder, replace_nodes
 from tensorlang.schedule.body import Body
 from tensorlang.schedule.sweeps import recurrence_bodies
 
 Family = tuple[Buffer, ...]  # a tensor, or the members of a tuple that are in use
 
 
-def families(outputs: Sequence[Buffer], behind: Sequence[Buffer]) -> list[Family]:
-    """Of the tensors behind the outputs, producers first."""
+def written_bodies(outputs: Sequence[Buffer], behind: Sequence[Buffer]) -> dict[Family, list[Body]]:
+    """Of the tensors behind the outputs, producers first. Each family's own body comes last."""
+    formulas = _without_repeats(sorted(behind, key=lambda each: each.serial))
     members: dict[object, list[Buffer]] = defaultdict(list)
-    for buffer in sorted(behind, key=lambda each: each.serial):
-        members[(isinstance(buffer.source, Formula) and buffer.source.group) or buffer].append(buffer)
+    for buffer, formula in formulas.items():
+        members[(formula and formula.group) or buffer].append(buffer)
     family_of = {buffer: tuple(family) for family in members.values() for buffer in family}
 
     def producers(family: Family) -> list[Family]:
-        return [family_of[read] for buffer in family for read in producers_of(buffer)]
+        own = filter(None, map(formulas.__getitem__, family))
+        return [family_of[x] for each in own for x in buffers_read(each.expressions) if x in family_of]
 
-    return list(postorder(map(family_of.__getitem__, outputs), producers))
+    families = postorder(map(family_of.__getitem__, outputs), producers)
+    return {family: _bodies({x: own for x in family if (own := formulas[x])}) for family in families}
 
 
-def written_bodies(family: Family) -> list[Body]:
-    """The family's own comes last."""
-    formula = family[0].source
-    if not isinstance(formula, Formula):
+def _without_repeats(tensors: Sequence[Buffer]) -> dict[Buffer, Formula | None]:
+    """A gradient has tensors of its own for parts of what it came of. Each is computed once."""
+    formulas = {each: each.source if isinstance(each.source, Formula) else None for each in tensors}
+    shared: dict[Expr, Load] = {}
+    members: dict[Buffer, Buffer] = {}
+    for tensor, formula in formulas.items():
+        if formula and formula.is_shared:
+            shared.setdefault(formula.value, Load(tensor, formula.axes))
+        elif formula and formula.previous and members.setdefault(formula.previous, tensor) is not tensor:
+            formulas[tensor] = Formula(formula.axes, Load(members[formula.previous], formula.axes))
+    for tensor, formula in formulas.items() if shared else ():
+        if formula and not formula.is_func:
+            others = {value: read for value, read in shared.items() if read.buffer is not tensor}
+            formulas[tensor] = formula.map(functools.partial(replace_nodes, replacements=others))
+    return formulas
+
+
+def _bodies(formulas: dict[Buffer, Formula]) -> list[Body]:
+    if not (formula := next(iter(formulas.values()), None)):
         return []
-    formulas = {buffer: cast(Formula, buffer.source) for buffer in family}
     if not formula.previous:
         values = tuple(each.value for each in formulas.values())
-        return [Body(family, formula.axes, values, targets=formula.targets)]
+        return [Body(tuple(formulas), formula.axes, values, targets=formula.targets)]
     used = {each.previous: buffer for buffer, each in formulas.items()}
     members = [used.get(state) or Buffer(state.name, state.dtype, state.shape) for state, _ in formula.states]
     return recurrence_bodies(members, formula)

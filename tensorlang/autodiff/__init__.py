@@ -1,0 +1,1 @@
+"""Reverse-mode differentiation of definitions. What it gives is more definitions."""
