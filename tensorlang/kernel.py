@@ -58,14 +58,25 @@ class Kernel(LoadedKernel, Advising):
 
     @user_facing
     def benchmark(self, *inputs: object, sizes: object = None, seconds: float = 0.25) -> Timing:
-        """Time calls on these inputs for about that long: `.seconds`, `.gflops` and `.gbps`."""
+        """Time calls on these inputs for about that long: `.seconds`, `.gflops` and `.gbps`.
+
+        >>> kernel = tl.build(tl.Placeholder(("N",)) * 2)
+        >>> timing = kernel.benchmark(np.ones(100, np.float32), seconds=0.01)
+        >>> timing.operations, timing.bytes
+        (100, 800)
+        """
         from tensorlang.compiler.measure import time_calls
 
         return time_calls(self, self._program, inputs, sizes, seconds)
 
     @user_facing
     def profile(self, *inputs: object, sizes: object = None, seconds: float = 0.25) -> StageTimes:
-        """The time that each stage takes on these inputs, on one thread."""
+        """The time that each stage takes on these inputs, on one thread.
+
+        >>> kernel = tl.build(tl.Compute((100,), lambda i: i * i, name="squares"))
+        >>> [name for name, seconds in kernel.profile(seconds=0.01).stages]
+        ['squares']
+        """
         from tensorlang.compiler.measure import profile_stages
 
         self(*inputs, sizes=sizes)  # so that an error names the user's arguments alone
@@ -85,6 +96,9 @@ class Kernel(LoadedKernel, Advising):
         The function is `tl_<name>`, after the kernel, or after the file if the kernel has no name. The target
         need not be one that this CPU can run. With `strided=True` the function takes a row stride after each
         array of two or more axes, and with `strided={"image": 2}` the first two strides of that array.
+
+        >>> [path.name for path in tl.build(tl.Placeholder(("N",)) * 2).export("twice")]
+        ['twice.o', 'twice.h']
         """
         from tensorlang.compiler.export.files import export_files
 

@@ -21,19 +21,31 @@ __all__ = ["bits", "normal", "uniform"]
 
 @user_facing
 def uniform(seed: Any, *counters: Any, dtype: DTypeLike = "float32") -> Any:
-    """Uniform in [0, 1)."""
+    """Uniform in [0, 1).
+
+    >>> tl.evaluate(tl.Compute((3,), lambda i: tl.random.uniform(7, i))).round(2)
+    array([0.74, 0.31, 0.07], dtype=float32)
+    """
     return _drawn("random_uniform", seed, counters, dtype)
 
 
 @user_facing
 def normal(seed: Any, *counters: Any, dtype: DTypeLike = "float32") -> Any:
-    """Normal, with mean 0 and variance 1."""
+    """Normal, with mean 0 and variance 1.
+
+    >>> tl.evaluate(tl.Compute((3,), lambda i: tl.random.normal(7, i))).round(2)
+    array([-0.22, -1.26,  0.67], dtype=float32)
+    """
     return _drawn("random_normal", seed, counters, dtype)
 
 
 @user_facing
 def bits(seed: Any, *counters: Any, dtype: DTypeLike = "uint32") -> Any:
-    """An integer whose every bit is random. As a uint64 it is the seed of a further stream."""
+    """An integer whose every bit is random. As a uint64 it is the seed of a further stream.
+
+    >>> tl.evaluate(tl.Compute((5,), lambda i: tl.random.bits(7, i) % 6 + 1))
+    array([1, 2, 6, 1, 1], dtype=uint32)
+    """
     return _drawn("random_bits", seed, counters, dtype)
 
 

@@ -72,6 +72,12 @@ def lower(
     """The loops of a schedule, or of the automatic schedule of some outputs. Bounds are not checked.
 
     `after` names a later pass, to show the loops as it leaves them.
+
+    >>> A = tl.Placeholder((4,), name="A")
+    >>> B = tl.Compute((4,), lambda i: 2 * A[i], name="B")
+    >>> print(*tl.lower(tl.Schedule(B)).script().splitlines()[-2:], sep="\\n")
+        for i in range(4):
+            B[i] = 2.0 * A[i]
     """
     from tensorlang.lowering.pipeline import PASS_NAMES, after_each_pass  # a cached kernel needs no pass
 

@@ -58,6 +58,12 @@ def tune(
 
     It starts from the automatic schedule, and moves only to one that gives the same result and is measurably
     faster. Ctrl-C returns the best so far. `save` names a file for the Python that rebuilds it.
+
+    >>> A = tl.Placeholder(("N",))
+    >>> a = np.ones(1000, np.float32)
+    >>> best = tl.tune(A * 2, {A: a}, seconds=0.1, progress=False)
+    >>> tl.build(best)(a)[:3]
+    array([2., 2., 2.], dtype=float32)
     """
     from tqdm import tqdm  # most programs never pay for this import
 

@@ -32,9 +32,14 @@ class Page:
 
     @user_facing
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a web page that needs no other file, and follows the reader's light or dark theme."""
+        """Write a web page that needs no other file, and follows the reader's light or dark theme.
+
+        >>> tl.show(tl.Compute((3,), lambda i: i * i)).save("squares.html")
+        """
         if (body := self._html()) is None:
-            raise ArgumentError("this view needs the notebook extra: pip install 'tensorlang[notebook]'.")
+            raise ArgumentError(
+                "this view needs the notebook extra. In the clone, run pip install '.[notebook]'."
+            )
         head = '<meta charset="utf-8"><meta name="color-scheme" content="light dark">'
         with writing_to(path), replacing(os.fspath(path)) as [file]:
             file.write(f"<!doctype html>{head}{body}".encode())

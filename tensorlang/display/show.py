@@ -22,6 +22,15 @@ def show(what: object, view: str | None = None, *, sizes: Mapping[Any, int] | No
     A tensor has the view "formula". A schedule has "loops", "order", "steps" and "passes", and a kernel has
     those, "llvm" and "assembly". A graph has "diagram" and "passes". The first is the default.
     `sizes={"N": 100}` gives the Dims a value, for "loops" and "order".
+
+    >>> B = tl.Compute((2, 3), lambda y, x: y + x, name="B")
+    >>> s = tl.Schedule(B)
+    >>> stage = s[B].reorder(*reversed(s[B].axes))
+    >>> tl.show(s, "order")
+    B[y, x]
+    1 3 5
+    2 4 6
+    ...
     """
     from tensorlang.display.views import page_of
 

@@ -84,7 +84,14 @@ class Model(Kernel):
 
     @user_facing
     def profile(self, *inputs: object, sizes: object = None, seconds: float = 0.5) -> StageTimes:
-        """The time that each kernel takes on these inputs."""
+        """The time that each kernel takes on these inputs.
+
+        >>> g = tl.Graph()
+        >>> x = g.input((2, 3))
+        >>> g.output(x + 1)
+        >>> len(tl.build(g).profile(np.ones((2, 3), np.float32), seconds=0.01).stages)
+        1
+        """
         from tensorlang.compiler.measure import profile_regions
 
         self(*inputs, sizes=sizes)  # so that an error names the user's arguments alone

@@ -35,6 +35,13 @@ class Graph(Dataflow, Advising):
     """A whole-array program. Operators on its values record nodes, and `tl.build` compiles it.
 
     Graphs are equal when they have the same structure, whatever their nodes are called.
+
+    >>> g = tl.Graph()
+    >>> x = g.input((2, 3))
+    >>> g.output(x @ x.T)
+    >>> tl.build(g)(np.ones((2, 3), np.float32))
+    array([[3., 3.],
+           [3., 3.]], dtype=float32)
     """
 
     __hash__ = None  # type: ignore[assignment]
@@ -64,13 +71,23 @@ class Graph(Dataflow, Advising):
 
     @user_facing
     def input(self, shape: ShapeLike, dtype: DTypeLike = "float32", name: str | None = None) -> GraphValue:
-        """An argument of the built graph. A string in its shape is a Dim."""
+        """An argument of the built graph. A string in its shape is a Dim.
+
+        >>> tl.Graph().input(("batch", 3), "float32", name="x").shape
+        (batch, 3)
+        """
         tensor = Placeholder(shape, dtype, self._fresh_name("input") if name is None else name)
         return self.add(Node("input", tensor.name, Type.of(tensor)))
 
     @user_facing
     def constant(self, value: npt.ArrayLike | QuantizedArray | Expr, name: str | None = None) -> GraphValue:
-        """Fixed data, which is copied. An expression of Dims is a value of rank 0."""
+        """Fixed data, which is copied. An expression of Dims is a value of rank 0.
+
+        >>> g = tl.Graph()
+        >>> g.output(g.input((2,)) + g.constant(np.float32([10, 20])))
+        >>> tl.build(g)(np.float32([1, 2]))
+        array([11., 22.], dtype=float32)
+        """
         if isinstance(value, Expr):
             return self.apply(ops.astype, [value], {"dtype": as_dtype(value.dtype)}, name)
         name = self._fresh_name("constant") if name is None else as_name(name, "")
@@ -89,19 +106,39 @@ class Graph(Dataflow, Advising):
         return self.add(Node("constant", name, own_type, attributes={"value": public_array(array, dtype)}))
 
     def arange(self, stop: int | str | Expr, dtype: DTypeLike = "int64") -> GraphValue:
-        """The integers from 0 up to `stop`, which may hold Dims."""
+        """The integers from 0 up to `stop`, which may hold Dims.
+
+        >>> g = tl.Graph()
+        >>> x = g.input(("N",), "int64")
+        >>> g.output(x * g.arange(x.shape[0]))
+        >>> tl.build(g)(np.int64([5, 5, 5]))
+        array([ 0,  5, 10])
+        """
         return self.apply(ops.arange, [], {"stop": stop, "dtype": dtype})
 
     @user_facing
     def compute(self, what: Any, inputs: Mapping[Tensor, Any]) -> GraphValue:
-        """A node for a Compute of your own, or for its Schedule: `g.compute(C, {A: x, B: y})`."""
+        """A node for a Compute of your own, or for its Schedule: `g.compute(C, {A: x, B: y})`.
+
+        >>> A, g = tl.Placeholder((3,)), tl.Graph()
+        >>> g.output(g.compute(tl.Compute((3,), lambda i: A[2 - i]), {A: g.input((3,))}))
+        >>> tl.build(g)(np.float32([1, 2, 3]))
+        array([3., 2., 1.], dtype=float32)
+        """
         if not isinstance(inputs, Mapping):
             raise DefinitionError(f"compute takes {{placeholder: value}}, found {type(inputs).__name__}.")
         nodes = {key: self._passed(value, getattr(key, "dtype", None)) for key, value in inputs.items()}
         return self.add(compute_node(what, nodes))
 
     def call(self, other: Graph, *values: Any) -> Any:
-        """Copy another graph's nodes here, on these inputs. Returns its output, or a tuple of them."""
+        """Copy another graph's nodes here, on these inputs. Returns its output, or a tuple of them.
+
+        >>> once, twice = tl.Graph(), tl.Graph()
+        >>> once.output(once.input((2,)) + 1)
+        >>> twice.output(twice.call(once, twice.call(once, twice.input((2,)))))
+        >>> tl.build(twice)(np.float32([0, 5]))
+        array([2., 7.], dtype=float32)
+        """
         if not isinstance(other, Graph):
             raise DefinitionError(f"call takes a tl.Graph, found {type(other).__name__}.")
         dtypes = iter([None if node.type.weak else node.dtype for node in other.inputs])
@@ -129,7 +166,14 @@ class Graph(Dataflow, Advising):
         return value.astype(dtype).node if meets else node
 
     def output(self, *values: Any) -> None:
-        """Add one or several values to what the graph returns."""
+        """Add one or several values to what the graph returns.
+
+        >>> g = tl.Graph()
+        >>> x = g.input((2, 3))
+        >>> g.output(x.min(), x.max())
+        >>> len(g.outputs)
+        2
+        """
         listed = [x for value in values for x in (value if isinstance(value, tuple | list) else [value])]
         for value in listed:
             if not isinstance(value, GraphValue):
@@ -137,7 +181,13 @@ class Graph(Dataflow, Advising):
         self.outputs += [self.node_of(value) for value in listed]
 
     def value(self, node: Node) -> GraphValue:
-        """One of this graph's nodes, for operators to take."""
+        """One of this graph's nodes, for operators to take.
+
+        >>> g = tl.Graph()
+        >>> x = g.input((2, 3))
+        >>> g.value(g.inputs[0]).shape
+        (2, 3)
+        """
         return GraphValue(self, node)
 
     def add(self, node: Node) -> GraphValue:
@@ -199,6 +249,14 @@ class Graph(Dataflow, Advising):
 
         The node's inputs are already those of the new graph, and `new.value(input)` gives one to operators.
         Nodes that lose their last user go. If nothing is replaced, the result is this same graph.
+
+        >>> g = tl.Graph()
+        >>> x = g.input((2, 3))
+        >>> g.output(tl.ops.sin(x))
+        >>> def rule(node, new):
+        ...     return tl.ops.cos(new.value(node.inputs[0])) if node.op == "sin" else None
+        >>> [node.op for node in g.rewrite(rule).nodes]
+        ['input', 'cos']
         """
         if not callable(rule):
             raise DefinitionError(

@@ -14,7 +14,12 @@ from tensorlang.lang.promotion import Operand, common_type, convert
 
 @user_facing
 def choose(index: ExprLike, choices: Sequence[ExprLike]) -> Expr:
-    """`choices[index]`, in the type that they all promote to. Only the chosen one has to be in bounds."""
+    """`choices[index]`, in the type that they all promote to. Only the chosen one has to be in bounds.
+
+    >>> X = tl.Constant([1, 2, 3])
+    >>> tl.evaluate(tl.Compute((3,), lambda i: tl.choose(i, [X[i], -X[i], 0])))
+    array([ 1, -2,  0])
+    """
     if not isinstance(choices, tuple | list) or not choices:
         raise DefinitionError(f"choose takes a list of one or more choices, found {choices!r}.")
     picker, options = Expr(operand(index)), list(map(operand, choices))

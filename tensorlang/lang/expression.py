@@ -331,7 +331,13 @@ class Variable(Expr):
 
 
 class Dim(Variable):
-    """A size that is known only when the kernel is called. Dims of one name are one size."""
+    """A size that is known only when the kernel is called. Dims of one name are one size.
+
+    >>> N = tl.Dim("N")
+    >>> A = tl.Placeholder((N,))
+    >>> tl.build(tl.Compute((N - 1,), lambda i: A[i + 1] - A[i]))(np.float32([1, 4, 9]))
+    array([3., 5.], dtype=float32)
+    """
 
     @user_facing
     def __init__(self, name: str) -> None:

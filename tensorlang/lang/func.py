@@ -16,7 +16,12 @@ from tensorlang.lang.tuples import DTypes, Names, first_name
 
 
 class Func(Defined):
-    """A Compute with a value at every integer coordinate. Its readers decide what part is computed."""
+    """A Compute with a value at every integer coordinate. Its readers decide what part is computed.
+
+    >>> square = tl.Func(lambda x: x * x)
+    >>> tl.evaluate(tl.Compute((4,), lambda i: square[i] - square[i - 1]))
+    array([-1,  1,  3,  5])
+    """
 
     @user_facing
     def __init__(self, fn: Callable[..., Any], name: Names = None, dtype: DTypes = None) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import math
 from collections import ChainMap
 from collections.abc import Callable
@@ -22,6 +23,7 @@ from tensorlang.lang.calls import (
 )
 from tensorlang.lang.calls import where as where
 from tensorlang.lang.dtypes import DTypeLike, as_dtype
+from tensorlang.lang.examples import example_of
 from tensorlang.lang.expression import Expr, ExprLike, operand
 from tensorlang.lang.promotion import Operand, cast, common_type, promote_types, require_real, stored_type
 from tensorlang.mathlib.table import TABLE, TypeRule
@@ -31,9 +33,11 @@ from tensorlang.mathlib.table import TABLE, TypeRule
 def element_function(name: str) -> Callable[..., Expr]:
     """The function of a row or a pair, which users call as `tl.<name>`."""
     if name in TABLE and TABLE[name].type_rule is not TypeRule.COMPOSED:
-        return of_elements(function_of_row(TABLE[name]))
-    function: Callable[..., Expr] = ChainMap(globals(), vars(float_parts), vars(random))[name]
-    return of_elements(function)
+        function = of_elements(function_of_row(TABLE[name]))
+    else:
+        function = of_elements(ChainMap(globals(), vars(float_parts), vars(random))[name])
+    function.__doc__ = f"{inspect.getdoc(function)}\n\n{example_of(name)}".rstrip()
+    return function
 
 
 minimum, maximum = element_function("minimum"), element_function("maximum")

@@ -31,6 +31,9 @@ def pad(
     """`tensor` with a border. `width` and `constant_values` are one value, a pair, or a pair for each axis.
 
     The result starts inlined, so the border costs no copy.
+
+    >>> tl.evaluate(tl.pad(tl.Constant([1, 2, 3]), 2, mode="reflect"))
+    array([3, 2, 1, 2, 3, 2, 1])
     """
     _check_arguments("pad", tensor, mode, constant_values)
     name, source = as_name(name, f"{tensor.name}_padded"), tensor.buffer
@@ -48,6 +51,10 @@ def extend(tensor: Tensor, mode: str = "edge", constant_values: Any = 0, name: s
     """A Func that is `tensor` inside its shape, and outside it what `np.pad` gives at any width.
 
     It starts inlined.
+
+    >>> E = tl.extend(tl.Constant([1, 2, 3]), "wrap")
+    >>> tl.evaluate(tl.Compute((7,), lambda i: E[i - 2]))
+    array([2, 3, 1, 2, 3, 1, 2])
     """
     _check_arguments("extend", tensor, mode, constant_values)
     axes = tuple(ir.Var.fresh(f"p{n}") for n in range(tensor.ndim))

@@ -15,12 +15,20 @@ _LEAST_SCALE, _GREATEST_SCALE = 2.0**-149, float(np.finfo(np.float32).max)
 
 
 def qint8(scale: float, zero_point: int = 0) -> DType:
-    """The type whose raw int8 `q` stands for `(q - zero_point) * scale`."""
+    """The type whose raw int8 `q` stands for `(q - zero_point) * scale`.
+
+    >>> tl.ops.convert(np.float32([0.26, -100]), tl.qint8(scale=0.1)).data
+    array([   3, -128], dtype=int8)
+    """
     return _with_quantization(DType("qint", 8), scale, zero_point)
 
 
 def quint8(scale: float, zero_point: int = 0) -> DType:
-    """The type whose raw uint8 `q` stands for `(q - zero_point) * scale`."""
+    """The type whose raw uint8 `q` stands for `(q - zero_point) * scale`.
+
+    >>> tl.ops.convert(np.float32([-1, 0, 1]), tl.quint8(scale=0.5, zero_point=128)).data
+    array([126, 128, 130], dtype=uint8)
+    """
     return _with_quantization(DType("quint", 8), scale, zero_point)
 
 
@@ -50,7 +58,12 @@ def is_representable(number: object, dtype: DType) -> bool:
 
 @dataclass(frozen=True, eq=False, init=False)
 class QuantizedArray:
-    """An array of a quantized type. `data` is its raw integers, which are shared and not copied."""
+    """An array of a quantized type. `data` is its raw integers, which are shared and not copied.
+
+    >>> q = tl.QuantizedArray(np.int8([-2, 3]), tl.qint8(0.5))
+    >>> tl.ops.convert(q, "float32")
+    array([-1. ,  1.5], dtype=float32)
+    """
 
     data: npt.NDArray[Any]
     dtype: DType

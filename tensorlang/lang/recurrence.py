@@ -38,6 +38,10 @@ class Recurrence(Defined):
     A read of itself outside its shape gives `initial`, which may be a function of that index. The order of
     the sweep follows from those reads: `S[i + 1]` runs from the end. Axes along which it reads only its own
     index are free to schedule. With a tuple for `initial`, it is a tuple of tensors that step together.
+
+    >>> X = tl.Constant([1, 2, 3])
+    >>> tl.evaluate(tl.Recurrence(X.shape, lambda S, i: S[i - 1] + X[i]))
+    array([1, 3, 6])
     """
 
     @user_facing

@@ -33,7 +33,13 @@ from tensorlang.lang.tensor import parameter_names
 
 
 class ReduceAxis(Variable):
-    """An axis to reduce over, from 0 up to `extent`. The extent may depend on an outer index."""
+    """An axis to reduce over, from 0 up to `extent`. The extent may depend on an outer index.
+
+    >>> X = tl.Constant([1, 2, 3])
+    >>> k = tl.ReduceAxis(3)
+    >>> tl.evaluate(tl.Compute((2,), lambda power: tl.sum(X[k] ** (power + 1), axis=k)))
+    array([ 6, 14])
+    """
 
     @user_facing
     def __init__(self, extent: SizeLike, name: str | None = None) -> None:
@@ -62,49 +68,89 @@ Axes = dict[ir.Var, ir.Expr]  # each with its extent
 
 @of_elements
 def sum(expr: ExprLike, axis: AxisLike, dtype: DTypeLike = None) -> Expr:
-    """The sum. Integers widen to 64 bits unless `dtype` names the accumulator's and result's type."""
+    """The sum. Integers widen to 64 bits unless `dtype` names the accumulator's and result's type.
+
+    >>> X, k = tl.Constant([[3, 1, 4], [1, 5, 9]]), tl.ReduceAxis(3)
+    >>> tl.evaluate(tl.Compute((2,), lambda i: tl.sum(X[i, k], axis=k)))
+    array([ 8, 15])
+    """
     return standard_reduction("sum", operand(expr), as_axes(axis, "sum"), dtype)
 
 
 @of_elements
 def prod(expr: ExprLike, axis: AxisLike, dtype: DTypeLike = None) -> Expr:
-    """The product. Integers widen to 64 bits unless `dtype` names the accumulator's and result's type."""
+    """The product. Integers widen to 64 bits unless `dtype` names the accumulator's and result's type.
+
+    >>> X, k = tl.Constant([[3, 1, 4], [1, 5, 9]]), tl.ReduceAxis(3)
+    >>> tl.evaluate(tl.Compute((2,), lambda i: tl.prod(X[i, k], axis=k)))
+    array([12, 45])
+    """
     return standard_reduction("prod", operand(expr), as_axes(axis, "prod"), dtype)
 
 
 @of_elements
 def max(expr: ExprLike, axis: AxisLike) -> Expr:
-    """The greatest value, or NaN if there is one. An empty axis is an error."""
+    """The greatest value, or NaN if there is one. An empty axis is an error.
+
+    >>> X, k = tl.Constant([[3, 1, 4], [1, 5, 9]]), tl.ReduceAxis(3)
+    >>> tl.evaluate(tl.Compute((2,), lambda i: tl.max(X[i, k], axis=k)))
+    array([4, 9])
+    """
     return standard_reduction("max", operand(expr), _nonempty_axes(axis, "max"))
 
 
 @of_elements
 def min(expr: ExprLike, axis: AxisLike) -> Expr:
-    """The least value, or NaN if there is one. An empty axis is an error."""
+    """The least value, or NaN if there is one. An empty axis is an error.
+
+    >>> X, k = tl.Constant([[3, 1, 4], [1, 5, 9]]), tl.ReduceAxis(3)
+    >>> tl.evaluate(tl.Compute((2,), lambda i: tl.min(X[i, k], axis=k)))
+    array([1, 1])
+    """
     return standard_reduction("min", operand(expr), _nonempty_axes(axis, "min"))
 
 
 @of_elements
 def any(expr: ExprLike, axis: AxisLike) -> Expr:
-    """Whether some value is not zero."""
+    """Whether some value is not zero.
+
+    >>> X, k = tl.Constant([[3, 1, 4], [1, 5, 9]]), tl.ReduceAxis(3)
+    >>> tl.evaluate(tl.Compute((2,), lambda i: tl.any(X[i, k] > 4, axis=k)))
+    array([False,  True])
+    """
     return standard_reduction("any", operand(expr), as_axes(axis, "any"), BOOL)
 
 
 @of_elements
 def all(expr: ExprLike, axis: AxisLike) -> Expr:
-    """Whether every value is not zero."""
+    """Whether every value is not zero.
+
+    >>> X, k = tl.Constant([[3, 1, 4], [1, 5, 9]]), tl.ReduceAxis(3)
+    >>> tl.evaluate(tl.Compute((2,), lambda i: tl.all(X[i, k] < 5, axis=k)))
+    array([ True, False])
+    """
     return standard_reduction("all", operand(expr), as_axes(axis, "all"), BOOL)
 
 
 @of_elements
 def argmax(expr: ExprLike, axis: AxisLike) -> Expr:
-    """The first position of the greatest value or of a NaN. Several axes count as one, in row-major order."""
+    """The first position of the greatest value or of a NaN. Several axes count as one, in row-major order.
+
+    >>> X, k = tl.Constant([[3, 1, 4], [1, 5, 9]]), tl.ReduceAxis(3)
+    >>> tl.evaluate(tl.Compute((2,), lambda i: tl.argmax(X[i, k], axis=k)))
+    array([2, 2])
+    """
     return _position("max", Op.GT, operand(expr), _nonempty_axes(axis, "argmax"))
 
 
 @of_elements
 def argmin(expr: ExprLike, axis: AxisLike) -> Expr:
-    """The first position of the least value or of a NaN. Several axes count as one, in row-major order."""
+    """The first position of the least value or of a NaN. Several axes count as one, in row-major order.
+
+    >>> X, k = tl.Constant([[3, 1, 4], [1, 5, 9]]), tl.ReduceAxis(3)
+    >>> tl.evaluate(tl.Compute((2,), lambda i: tl.argmin(X[i, k], axis=k)))
+    array([1, 0])
+    """
     return _position("min", Op.LT, operand(expr), _nonempty_axes(axis, "argmin"))
 
 
@@ -224,6 +270,10 @@ def reduce(
     The result is shaped like `initial`, and promoted to hold whatever `combine` returns. The fold runs in
     order, unless `associative` promises that any order and grouping of the values will do. `initial` is
     used once, so it need not be an identity.
+
+    >>> digits, k = tl.Constant([4, 0, 7]), tl.ReduceAxis(3)
+    >>> int(tl.evaluate(tl.Compute((), lambda: tl.reduce(lambda n, d: 10 * n + d, digits[k], k, 0))))
+    407
     """
     check_flag(associative, "associative", "reduce")
     axes = as_axes(axis, "reduce")

@@ -29,6 +29,10 @@ class Scatter(Tensor):
     or at `initial` converted to the result's type. That may be a tensor of this shape, whose type the result
     then has. A point at which `where` is false is skipped. An axis that is itself an index, and spans that
     dimension, is free to schedule like an axis of a Compute.
+
+    >>> labels, k = tl.Constant([2, 0, 2, 2]), tl.ReduceAxis(4)
+    >>> tl.evaluate(tl.Scatter((3,), labels[k], 1, axis=k))
+    array([1, 0, 3])
     """
 
     @user_facing

@@ -187,7 +187,13 @@ class _Comparison(Tensor):
 
 
 class Placeholder(Tensor):
-    """An input. With shape `()` it is a scalar parameter, and takes a Python number."""
+    """An input. With shape `()` it is a scalar parameter, and takes a Python number.
+
+    >>> A, scale = tl.Placeholder(("N",)), tl.Placeholder(())
+    >>> kernel = tl.build(tl.Compute(A.shape, lambda i: scale * A[i]), [A, scale])
+    >>> kernel(np.float32([1, 2]), 0.5)
+    array([0.5, 1. ], dtype=float32)
+    """
 
     @user_facing
     def __init__(self, shape: ShapeLike, dtype: DTypeLike = "float32", name: str | None = None) -> None:
@@ -196,7 +202,12 @@ class Placeholder(Tensor):
 
 
 class Constant(ArrayUnderJit, Tensor):
-    """Data that is fixed at build time. The array is copied."""
+    """Data that is fixed at build time. The array is copied.
+
+    >>> table = tl.Constant(np.int32([10, 20, 30]))
+    >>> tl.evaluate(tl.Compute((3,), lambda i: table[2 - i]))
+    array([30, 20, 10], dtype=int32)
+    """
 
     @user_facing
     def __init__(self, array: npt.ArrayLike | QuantizedArray, name: str | None = None) -> None:
@@ -266,6 +277,11 @@ class Compute(Defined):
     """A tensor whose element at each index is `fn(*index)`. Loops take the names of `fn`'s parameters.
 
     If `fn` returns a tuple, this is a tuple of tensors, which are computed in one nest.
+
+    >>> A = tl.Placeholder(("N",))
+    >>> B = tl.Compute(A.shape, lambda i: A[i] * A[i] + i)
+    >>> tl.build(B)(np.float32([1, 2, 3]))
+    array([ 1.,  5., 11.], dtype=float32)
     """
 
     @user_facing

@@ -23,6 +23,11 @@ def while_loop(
     """`state = body(state)` while `condition(state)`, and then the state: one expression, or a tuple of them.
 
     The state keeps its types. A Python number in `initial` takes the width that the body gives it.
+
+    >>> def halvings(i):
+    ...     return tl.while_loop(lambda s: s[0] > 1, lambda s: (s[0] // 2, s[1] + 1), (i, 0))[1]
+    >>> tl.evaluate(tl.Compute((9,), halvings))
+    array([0, 0, 1, 1, 2, 2, 2, 2, 3])
     """
     for function, role in ((condition, "condition"), (body, "body")):
         parameter_names(function, 1, f"the {role} of while_loop must be a function of the state")

@@ -33,9 +33,18 @@ def load(
     The model's named sizes become Dims, except those that `sizes` fixes. `constants` turns inputs into
     fixed data, as an input that decides a shape must be. An input that has an initializer is fixed at it,
     unless `inputs` names it.
+
+    >>> import onnx.parser
+    >>> model = onnx.parser.parse_model(
+    ...     '<ir_version: 8, opset_import: ["": 17]> f (float[N] x) => (float[N] y) { y = Relu(x) }'
+    ... )
+    >>> tl.build(tl.onnx.load(model))(np.float32([-1, 2]))
+    array([0., 2.], dtype=float32)
     """
     if importlib.util.find_spec("onnx") is None:
-        raise ArgumentError("reading a model needs the onnx package: pip install 'tensorlang[onnx]'.")
+        raise ArgumentError(
+            "reading a model needs the onnx package. In the clone, run pip install '.[onnx]'."
+        )
     from tensorlang.onnx.importer import import_model
     from tensorlang.onnx.reader import read_model
 

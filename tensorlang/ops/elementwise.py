@@ -269,7 +269,11 @@ def _quantization(value: object) -> DType | None:
 
 
 def astype(x: Expr, dtype: DTypeLike) -> Expr:
-    """As NumPy's. From float to integer it truncates, saturates and gives 0 for NaN."""
+    """As NumPy's. From float to integer it truncates, saturates and gives 0 for NaN.
+
+    >>> tl.ops.astype(np.array([2.9, 300.0, np.nan]), "uint8")
+    array([  2, 255,   0], dtype=uint8)
+    """
     return Expr(operand(x)).astype(dtype)
 
 

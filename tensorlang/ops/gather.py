@@ -47,7 +47,11 @@ def from_either_end(index: Expr, length: Size) -> Expr:
 
 @variadic(Kind.GATHER, takes_list=True)
 def concatenate(arrays: Sequence[Tensor], axis: int = 0) -> Definition:
-    """The arrays end to end along an axis. Their other sizes must be equal."""
+    """The arrays end to end along an axis. Their other sizes must be equal.
+
+    >>> tl.ops.concatenate([np.array([1, 2]), np.array([3])])
+    array([1, 2, 3])
+    """
     if not arrays:
         raise DefinitionError("concatenate needs at least one array.")
     first, dtype = arrays[0], result_type(arrays)
@@ -80,7 +84,11 @@ def concatenate(arrays: Sequence[Tensor], axis: int = 0) -> Definition:
 
 @operator(Kind.GATHER, operands=2)
 def take(x: Tensor, indices: Tensor, axis: int | None = None) -> Definition:
-    """As `np.take`. A negative index counts from the end, and one out of range is a BoundsError."""
+    """As `np.take`. A negative index counts from the end, and one out of range is a BoundsError.
+
+    >>> tl.ops.take(np.array([10, 20, 30]), np.array([2, 2, 0]))
+    array([30, 30, 10])
+    """
     if not indices.buffer.dtype.is_integer:
         raise DefinitionError(f"the indices of take must be integers, found {indices.buffer.dtype}.")
     source = flattened(x) if axis is None else x
@@ -98,7 +106,11 @@ def take(x: Tensor, indices: Tensor, axis: int | None = None) -> Definition:
 def update_slice(
     x: Tensor, values: Tensor, starts: Any, stops: Any, steps: Any = None, axes: Any = None
 ) -> Definition:
-    """A copy of `x` after `x[start:stop:step] = values`. The bounds are those of `slice`."""
+    """A copy of `x` after `x[start:stop:step] = values`. The bounds are those of `slice`.
+
+    >>> tl.ops.update_slice(np.arange(5), np.array([-1, -2]), [1], [3])
+    array([ 0, -1, -2,  3,  4])
+    """
     spans, attributes, requirements = views.as_window(x.shape, "update_slice", starts, stops, steps, axes)
     views.broadcast_to.define([values], shape=[span.extent for span in spans])  # or refuse the shapes
     dtype = result_type([x, values]) if x.weak else x.buffer.dtype
@@ -120,7 +132,11 @@ def update_slice(
 
 @operator(Kind.VIEW, operands=0)
 def arange(stop: Any, dtype: DTypeLike = "int64") -> Definition:
-    """The integers from 0 up to `stop`. With a Dim the result is a Compute; in a graph, use `g.arange`."""
+    """The integers from 0 up to `stop`. With a Dim the result is a Compute; in a graph, use `g.arange`.
+
+    >>> tl.ops.arange(4)
+    array([0, 1, 2, 3])
+    """
     length, wanted = size(stop, "the stop of arange"), as_dtype(dtype)
     result = Compute((length,), lambda i: i.astype(wanted), "arange")
     return Definition(result, {"stop": length, "dtype": public_dtype(wanted)})

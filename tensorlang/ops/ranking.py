@@ -29,6 +29,9 @@ def topk(x: Any, k: int, axis: int = -1, largest: bool = True) -> tuple[Any, Any
     """The `k` largest values along an axis, in order, and their indices.
 
     Of equal values the one with the lower index comes first. NaN is the largest, as in `np.sort`.
+
+    >>> tl.ops.topk(np.array([3, 9, 1, 7]), 2)
+    (array([9, 7]), array([1, 3]))
     """
     check_flag(largest, "largest", "topk")
     if isinstance(x, Tensor | Recorded):

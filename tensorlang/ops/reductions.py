@@ -68,14 +68,22 @@ def _optional_type(dtype: DTypeLike) -> Any:
 
 @operator(Kind.REDUCTION)
 def sum(x: Tensor, axis: Any = None, keepdims: bool = False, dtype: DTypeLike = None) -> Definition:
-    """The sum. Integers widen to 64 bits unless `dtype` names the accumulator's and result's type."""
+    """The sum. Integers widen to 64 bits unless `dtype` names the accumulator's and result's type.
+
+    >>> tl.ops.sum(np.array([[3, 1, 4], [1, 5, 9]]), axis=1)
+    array([ 8, 15])
+    """
     kept = _optional_type(dtype)
     return _reduction(x, axis, keepdims, "sum", lambda v, k: reductions.sum(v, k, dtype), dtype=kept)
 
 
 @operator(Kind.REDUCTION)
 def prod(x: Tensor, axis: Any = None, keepdims: bool = False, dtype: DTypeLike = None) -> Definition:
-    """The product. Integers widen to 64 bits unless `dtype` names the accumulator's and result's type."""
+    """The product. Integers widen to 64 bits unless `dtype` names the accumulator's and result's type.
+
+    >>> tl.ops.prod(np.array([[3, 1, 4], [1, 5, 9]]), axis=1)
+    array([12, 45])
+    """
     kept = _optional_type(dtype)
     return _reduction(x, axis, keepdims, "prod", lambda v, k: reductions.prod(v, k, dtype), dtype=kept)
 
@@ -93,37 +101,61 @@ def _extreme(x: Tensor, axis: Any, keepdims: bool, initial: Any, name: str, plai
 
 @operator(Kind.REDUCTION)
 def max(x: Tensor, axis: Any = None, keepdims: bool = False, initial: Any = None) -> Definition:
-    """The greatest value, or NaN if there is one. An empty axis is an error, unless `initial` is given."""
+    """The greatest value, or NaN if there is one. An empty axis is an error, unless `initial` is given.
+
+    >>> tl.ops.max(np.array([[3, 1, 4], [1, 5, 9]]), axis=0)
+    array([3, 5, 9])
+    """
     return _extreme(x, axis, keepdims, initial, "max", reductions.max)
 
 
 @operator(Kind.REDUCTION)
 def min(x: Tensor, axis: Any = None, keepdims: bool = False, initial: Any = None) -> Definition:
-    """The least value, or NaN if there is one. An empty axis is an error, unless `initial` is given."""
+    """The least value, or NaN if there is one. An empty axis is an error, unless `initial` is given.
+
+    >>> tl.ops.min(np.array([[3, 1, 4], [1, 5, 9]]), axis=0)
+    array([1, 1, 4])
+    """
     return _extreme(x, axis, keepdims, initial, "min", reductions.min)
 
 
 @operator(Kind.REDUCTION)
 def any(x: Tensor, axis: Any = None, keepdims: bool = False) -> Definition:
-    """Whether some value is not zero."""
+    """Whether some value is not zero.
+
+    >>> tl.ops.any(np.array([[0, 0], [0, 1]]), axis=1)
+    array([False,  True])
+    """
     return _reduction(x, axis, keepdims, "any", reductions.any)
 
 
 @operator(Kind.REDUCTION)
 def all(x: Tensor, axis: Any = None, keepdims: bool = False) -> Definition:
-    """Whether every value is not zero."""
+    """Whether every value is not zero.
+
+    >>> tl.ops.all(np.array([[1, 0], [1, 1]]), axis=1)
+    array([False,  True])
+    """
     return _reduction(x, axis, keepdims, "all", reductions.all)
 
 
 @operator(Kind.REDUCTION)
 def argmax(x: Tensor, axis: Any = None, keepdims: bool = False) -> Definition:
-    """The first position of the greatest value or of a NaN. Several axes count as one, in row-major order."""
+    """The first position of the greatest value or of a NaN. Several axes count as one, in row-major order.
+
+    >>> tl.ops.argmax(np.array([[3, 1, 4], [1, 5, 9]]), axis=1)
+    array([2, 2])
+    """
     return _reduction(x, axis, keepdims, "argmax", reductions.argmax)
 
 
 @operator(Kind.REDUCTION)
 def argmin(x: Tensor, axis: Any = None, keepdims: bool = False) -> Definition:
-    """The first position of the least value or of a NaN. Several axes count as one, in row-major order."""
+    """The first position of the least value or of a NaN. Several axes count as one, in row-major order.
+
+    >>> tl.ops.argmin(np.array([[3, 1, 4], [1, 5, 9]]), axis=1)
+    array([1, 0])
+    """
     return _reduction(x, axis, keepdims, "argmin", reductions.argmin)
 
 
@@ -148,13 +180,21 @@ def _centered(x: Tensor, axes: tuple[int, ...], working: DType) -> Tensor:
 
 @operator(Kind.REDUCTION)
 def mean(x: Tensor, axis: Any = None, keepdims: bool = False) -> Definition:
-    """The sum over the count. Integers give float64."""
+    """The sum over the count. Integers give float64.
+
+    >>> tl.ops.mean(np.array([[3, 1, 4], [1, 5, 9]]), axis=0)
+    array([2. , 3. , 6.5])
+    """
     return _reduction(x, axis, keepdims, "mean", _averaging(mean_type(x), working_type(mean_type(x))))
 
 
 @operator(Kind.REDUCTION)
 def var(x: Tensor, axis: Any = None, keepdims: bool = False, ddof: int = 0) -> Definition:
-    """The sum of the squared distances from the mean, over the count less `ddof`."""
+    """The sum of the squared distances from the mean, over the count less `ddof`.
+
+    >>> tl.ops.var(np.array([[3, 1, 4], [1, 5, 9]]), axis=0)
+    array([1.  , 4.  , 6.25])
+    """
     working, ddof = working_type(mean_type(x)), as_integer(ddof, "ddof of var")
     centered = _centered(x, _sorted_axes(x, axis, "var"), working)
     average = _averaging(mean_type(x).part, working.part, ddof)
@@ -163,7 +203,11 @@ def var(x: Tensor, axis: Any = None, keepdims: bool = False, ddof: int = 0) -> D
 
 @operator(Kind.REDUCTION)
 def softmax(x: Tensor, axis: Any = -1) -> Definition:
-    """`exp(x)` over its sum along the axes, computed without overflow."""
+    """`exp(x)` over its sum along the axes, computed without overflow.
+
+    >>> tl.ops.softmax(np.array([1000.0, 1000.0]))
+    array([0.5, 0.5])
+    """
     require_real("softmax", x.any_element)
     axes, working = _sorted_axes(x, axis, "softmax"), working_type(mean_type(x))
     peak = _folded(
@@ -179,7 +223,11 @@ def softmax(x: Tensor, axis: Any = -1) -> Definition:
 def layer_norm(
     x: Tensor, weight: Tensor | None = None, bias: Tensor | None = None, axis: Any = -1, eps: float = 1e-5
 ) -> Definition:
-    """`(x - mean) / sqrt(var + eps) * weight + bias`. The weight and the bias broadcast to `x`."""
+    """`(x - mean) / sqrt(var + eps) * weight + bias`. The weight and the bias broadcast to `x`.
+
+    >>> tl.ops.layer_norm(np.array([10.0, 30.0]), eps=0.0)
+    array([-1.,  1.])
+    """
     require_real("layer_norm", x.any_element)
     axes, working = _sorted_axes(x, axis, "layer_norm"), working_type(mean_type(x))
     given = [each for each in (weight, bias) if each is not None]
@@ -203,7 +251,11 @@ def layer_norm(
 
 @operator(Kind.OPAQUE)
 def cumsum(x: Tensor, axis: int | None = None, dtype: DTypeLike = None) -> Definition:
-    """The running sum, added in order. Integers widen to 64 bits unless `dtype` names the result's type."""
+    """The running sum, added in order. Integers widen to 64 bits unless `dtype` names the result's type.
+
+    >>> tl.ops.cumsum(np.array([1, 2, 3]))
+    array([1, 3, 6])
+    """
     source = flattened(x) if axis is None else x
     along = as_axis(0 if axis is None else axis, source.ndim, "cumsum")
     own = promote_types(x.buffer.dtype, x.buffer.dtype)

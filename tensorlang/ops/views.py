@@ -33,7 +33,12 @@ from tensorlang.ops.structured import operator, with_index
 
 @operator(Kind.VIEW)
 def transpose(x: Tensor, axes: Any = None) -> Definition:
-    """Axis `n` of the result is axis `axes[n]` of `x`. By default the axes are reversed."""
+    """Axis `n` of the result is axis `axes[n]` of `x`. By default the axes are reversed.
+
+    >>> tl.ops.transpose(np.array([[1, 2]]))
+    array([[1],
+           [2]])
+    """
     order = as_axes(range(x.ndim)[::-1] if axes is None else axes, x.ndim, "transpose")
     if len(order) != x.ndim:
         raise DefinitionError(f"transpose of shape {show_shape(x.shape)} needs {x.ndim} axes, found {axes}.")
@@ -44,7 +49,12 @@ def transpose(x: Tensor, axes: Any = None) -> Definition:
 
 @operator(Kind.VIEW, takes_any_size=False)
 def broadcast_to(x: Tensor, shape: Any) -> Definition:
-    """`x`, repeated along new leading axes and along those of size 1."""
+    """`x`, repeated along new leading axes and along those of size 1.
+
+    >>> tl.ops.broadcast_to(np.array([1, 2]), (2, 2))
+    array([[1, 2],
+           [1, 2]])
+    """
     wanted = tuple(size(each, "the shape of broadcast_to") for each in entries(shape))
     pairs = zip(reversed(x.shape), reversed(wanted), strict=False)
     if len(wanted) < x.ndim or not all(is_one(own) or same_size(own, new) for own, new in pairs):
@@ -57,7 +67,12 @@ def broadcast_to(x: Tensor, shape: Any) -> Definition:
 
 @operator(Kind.VIEW, takes_any_size=False)
 def stretch(x: Tensor, shape: Any) -> Definition:
-    """`broadcast_to` a shape of the same rank, where a Dim stretches too in the calls in which it is 1."""
+    """`broadcast_to` a shape of the same rank, where a Dim stretches too in the calls in which it is 1.
+
+    >>> tl.ops.stretch(np.array([[1, 2]]), (2, 2))
+    array([[1, 2],
+           [1, 2]])
+    """
     wanted = tuple(size(each, "the shape of stretch") for each in entries(shape))
     problem = f"cannot stretch the shape {show_shape(x.shape)} to {show_shape(wanted)}"
     if len(wanted) != x.ndim:
@@ -81,7 +96,12 @@ def stretch(x: Tensor, shape: Any) -> Definition:
 
 @operator(Kind.VIEW, takes_any_size=False)
 def reshape(x: Tensor, shape: Any) -> Definition:
-    """The same elements in row-major order. One size may be -1, for whatever is left."""
+    """The same elements in row-major order. One size may be -1, for whatever is left.
+
+    >>> tl.ops.reshape(np.arange(4), (2, -1))
+    array([[0, 1],
+           [2, 3]])
+    """
     given = [size(each, "the shape of reshape") for each in entries(shape)]
     problem = f"cannot reshape {show_shape(x.shape)} to {show_shape(given)}"
     unknown = [axis for axis, each in enumerate(given) if isinstance(each, int) and each < 0]
@@ -203,6 +223,9 @@ def slice(x: Tensor, starts: Any, stops: Any, steps: Any = None, axes: Any = Non
     """`x[start:stop:step]` on each of `axes`, by default the first few. A bound may be None, or hold Dims.
 
     Where a Dim is involved, bounds are not clamped: one that is out of range is a BoundsError at the call.
+
+    >>> tl.ops.slice(np.arange(10), [1], [8], steps=[3])
+    array([1, 4, 7])
     """
     spans, attributes, requirements = as_window(x.shape, "slice", starts, stops, steps, axes)
 
@@ -214,7 +237,11 @@ def slice(x: Tensor, starts: Any, stops: Any, steps: Any = None, axes: Any = Non
 
 @operator(Kind.VIEW)
 def pad(x: Tensor, width: Any, mode: str = "constant", constant_values: Any = 0) -> Definition:
-    """As `np.pad`, in the modes constant, edge, reflect, symmetric and wrap."""
+    """As `np.pad`, in the modes constant, edge, reflect, symmetric and wrap.
+
+    >>> tl.ops.pad(np.array([1, 2, 3]), (2, 1), mode="edge")
+    array([1, 1, 1, 2, 3, 3])
+    """
     result = padding.pad(x, width, mode, constant_values, "pad")
     if not x.ndim:
         return Definition(result, {"width": 0, "mode": mode, "constant_values": 0})

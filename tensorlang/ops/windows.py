@@ -120,6 +120,10 @@ def conv2d(
     """Cross-correlation with a border of zeros. Weights are OIHW for NCHW images, and HWIO for NHWC.
 
     `winograd` takes fewer products and rounds differently. It is for float 3×3 NHWC with no stride or groups.
+
+    >>> tl.ops.conv2d(np.ones((1, 1, 2, 3)), np.ones((1, 1, 3, 3)), padding=1)[0, 0]
+    array([[4., 6., 4.],
+           [4., 6., 4.]])
     """
     _check_images(x, layout, "conv2d")
     groups, order, channel = (
@@ -187,7 +191,11 @@ def _least_value(dtype: DType) -> float:
 def max_pool2d(
     x: Tensor, window: Any, stride: Any = None, padding: Any = 0, dilation: Any = 1, layout: str = "NCHW"
 ) -> Definition:
-    """The greatest value in each window, or NaN if there is one. The stride is the window by default."""
+    """The greatest value in each window, or NaN if there is one. The stride is the window by default.
+
+    >>> tl.ops.max_pool2d(np.arange(8.0).reshape(1, 1, 2, 4), 2)
+    array([[[[5., 7.]]]])
+    """
     sliding, attributes = _pooling("max_pool2d", x, window, stride, padding, dilation, layout)
     dtype = x.buffer.dtype
     read = sliding.reader(_least_value(dtype))
@@ -205,7 +213,11 @@ def avg_pool2d(
     layout: str = "NCHW",
     count_padding: bool = False,
 ) -> Definition:
-    """The mean of each window. The border counts, as zeros, only with `count_padding`."""
+    """The mean of each window. The border counts, as zeros, only with `count_padding`.
+
+    >>> tl.ops.avg_pool2d(np.arange(8.0).reshape(1, 1, 2, 4), 2)
+    array([[[[2.5, 4.5]]]])
+    """
     sliding, attributes = _pooling("avg_pool2d", x, window, stride, padding, dilation, layout)
     read = sliding.reader(border=False)
     is_whole = count_padding or all(same_size(width, 0) for pair in sliding.padding for width in pair)

@@ -12,14 +12,29 @@ from tensorlang.passes.checked import public_pass
 
 @functools.partial(public_pass, keeps_order=True)
 def eliminate_dead_code(graph: Graph) -> Graph:
-    """Keep only the inputs, what the outputs depend on, and the checks."""
+    """Keep only the inputs, what the outputs depend on, and the checks.
+
+    >>> g = tl.Graph()
+    >>> x = g.input((2, 3))
+    >>> unused = tl.ops.exp(x)
+    >>> g.output(-x)
+    >>> [node.op for node in tl.passes.eliminate_dead_code(g).nodes]
+    ['input', 'negative']
+    """
     live = without_dead_nodes(graph) if runs_in_order(graph) else graph.needed_for(graph.outputs)
     return graph if len(live) == len(graph.nodes) else graph.with_nodes(live, graph.outputs)
 
 
 @public_pass
 def eliminate_common_subexpressions(graph: Graph) -> Graph:
-    """Compute once what several nodes compute in the same way. Equal constants become one too."""
+    """Compute once what several nodes compute in the same way. Equal constants become one too.
+
+    >>> g = tl.Graph()
+    >>> x = g.input((2, 3))
+    >>> g.output(tl.ops.exp(x) + tl.ops.exp(x))
+    >>> [node.op for node in tl.passes.eliminate_common_subexpressions(g).nodes]
+    ['input', 'exp', 'add']
+    """
     first: dict[int, Node] = {}
     kept: dict[Node, Node] = {}
     numbers = Numbering().of_nodes(graph)

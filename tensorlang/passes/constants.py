@@ -44,7 +44,14 @@ def adopted(graph: Graph, result: Any, name: str) -> GraphValue:
 @public_pass
 @in_default_float_mode
 def fold_constants(graph: Graph) -> Graph:
-    """Replace a node that reads only constants by its value, unless that is much larger than they are."""
+    """Replace a node that reads only constants by its value, unless that is much larger than they are.
+
+    >>> g = tl.Graph()
+    >>> x = g.input((2, 3))
+    >>> g.output(x + tl.ops.sqrt(g.constant(np.float32([1, 4, 9]))))
+    >>> [node.op for node in tl.passes.fold_constants(g).nodes]
+    ['input', 'constant', 'add']
+    """
 
     def fold(node: Node, new: Graph) -> GraphValue | None:
         if (
@@ -93,7 +100,14 @@ def inline_scalars(graph: Graph) -> Graph:
 
 @public_pass
 def expand_broadcast_const(graph: Graph) -> Graph:
-    """Give each binary elementwise node a constant of its full shape, in place of one that it broadcasts."""
+    """Give each binary elementwise node a constant of its full shape, in place of one that it broadcasts.
+
+    >>> g = tl.Graph()
+    >>> x = g.input((2, 3))
+    >>> g.output(x + g.constant(np.float32([1, 2, 3])))
+    >>> tl.passes.expand_broadcast_const(g).outputs[0].inputs[1].shape
+    (2, 3)
+    """
     return _expand(graph, lambda node, constant: True)
 
 

@@ -20,7 +20,14 @@ def _start(node: Node) -> FusionGroup | None:
 
 @public_pass
 def fuse_pointwise(graph: Graph) -> Graph:
-    """Two or more elementwise nodes with one result become a `pointwise` node."""
+    """Two or more elementwise nodes with one result become a `pointwise` node.
+
+    >>> g = tl.Graph()
+    >>> x = g.input((2, 3))
+    >>> g.output(tl.ops.exp(x) * 2 + x)
+    >>> [node.op for node in tl.passes.fuse_pointwise(g).nodes]
+    ['input', 'pointwise']
+    """
     groups = grow(graph, _start, lambda node, users, group: is_pointwise(node))
     return fuse(graph, [group for group in groups if group.members[1:]])
 
@@ -30,6 +37,12 @@ def fuse_epilogues(graph: Graph) -> Graph:
     """A matmul, einsum, convolution or pooling joins the elementwise nodes that alone use it.
 
     The result is a `fused_reduce` node with no `axes`, since the axes that it sums are not its inputs' own.
+
+    >>> g = tl.Graph()
+    >>> x = g.input((2, 3))
+    >>> g.output(tl.ops.tanh(x @ g.input((3, 4))))
+    >>> tl.passes.fuse_epilogues(g).outputs[0].name
+    'matmul:tanh'
     """
 
     def joins(node: Node, users: list[Node], group: FusionGroup) -> bool:

@@ -61,7 +61,14 @@ def _is_between(node: Node) -> bool:
 
 @public_pass
 def fuse_reduce(graph: Graph) -> Graph:
-    """Each reduction becomes a `fused_reduce` node, which absorbs all that it can."""
+    """Each reduction becomes a `fused_reduce` node, which absorbs all that it can.
+
+    >>> g = tl.Graph()
+    >>> x = g.input((2, 3))
+    >>> g.output((x * x).sum(axis=1))
+    >>> [node.op for node in tl.passes.fuse_reduce(g).nodes]
+    ['input', 'fused_reduce']
+    """
     own = {node: _rows_of(node) for node in graph.nodes}
     # A group grows backward from its result, so it looks here for the rows that lie ahead of it.
     upstream: dict[Node, list[_Rows]] = {}

@@ -23,7 +23,13 @@ _TO_HWIO = (2, 3, 1, 0)
 
 @public_pass
 def channels_last(graph: Graph) -> Graph:
-    """Turn each NCHW convolution to NHWC, and all that follows it as far as the layout does not matter."""
+    """Turn each NCHW convolution to NHWC, and all that follows it as far as the layout does not matter.
+
+    >>> g = tl.Graph()
+    >>> g.output(tl.ops.conv2d(g.input((1, 16, 8, 8)), g.constant(np.ones((16, 16, 3, 3), "f4"))))
+    >>> [node.attrs["layout"] for node in tl.passes.channels_last(g).nodes if node.op == "conv2d"]
+    ['NHWC']
+    """
 
     def turn(node: Node, new: Graph) -> GraphValue | None:
         is_window = node.attributes.get("layout") == "NCHW"

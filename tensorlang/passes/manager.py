@@ -47,7 +47,14 @@ FAST_MATH: tuple[Pass, ...] = (*FOR_NETWORKS, use_winograd, *DEFAULT)
 @user_facing
 @in_default_float_mode
 def run(graph: Graph, passes: Iterable[Pass] = DEFAULT, *, show: bool = False) -> Graph:
-    """Apply each pass in turn, and verify what it returns. `show` prints the graph after each."""
+    """Apply each pass in turn, and verify what it returns. `show` prints the graph after each.
+
+    >>> g = tl.Graph()
+    >>> x = g.input((2, 3))
+    >>> g.output(tl.ops.exp(x.T.T) + 1)
+    >>> [node.op for node in tl.passes.run(g).nodes]
+    ['input', 'pointwise']
+    """
     check_graph(graph)
     for each in passes if isinstance(passes, Iterable) and not isinstance(passes, str) else [passes]:
         if not callable(each):

@@ -32,7 +32,14 @@ _LARGEST_BIAS = 256  # times the sum of a channel's weights, which allows for th
 
 @public_pass
 def fold_batch_norm(graph: Graph) -> Graph:
-    """Arithmetic with a constant for each channel goes into the weights and bias of a convolution."""
+    """Arithmetic with a constant for each channel goes into the weights and bias of a convolution.
+
+    >>> g = tl.Graph()
+    >>> y = tl.ops.conv2d(g.input((1, 2, 4, 4)), g.constant(np.ones((2, 2, 3, 3), "f4")))
+    >>> g.output(y * g.constant(np.float32([2, 3]).reshape(2, 1, 1)))
+    >>> tl.passes.fold_batch_norm(g).outputs[0].op
+    'conv2d'
+    """
     users, returned = graph.users(), set(graph.outputs)
     # `rewrite` meets these in the same order.
     originals = (node for node in graph.nodes if node.op != "input")

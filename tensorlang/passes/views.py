@@ -18,7 +18,14 @@ _LONGEST_COPIED_CHAIN = 8  # so that a graph grows by a bounded factor
 
 @public_pass
 def remove_redundant_transpose(graph: Graph) -> Graph:
-    """A transpose of a transpose is one transpose, or none. The first stays while something else uses it."""
+    """A transpose of a transpose is one transpose, or none. The first stays while something else uses it.
+
+    >>> g = tl.Graph()
+    >>> x = g.input((2, 3))
+    >>> g.output(-x.T.T)
+    >>> [node.op for node in tl.passes.remove_redundant_transpose(g).nodes]
+    ['input', 'negative']
+    """
 
     def compose(node: Node, new: Graph) -> GraphValue | Node | None:
         if node.op != "transpose":
@@ -39,7 +46,14 @@ def remove_redundant_transpose(graph: Graph) -> Graph:
 
 @public_pass
 def remove_redundant_reshape(graph: Graph) -> Graph:
-    """A reshape of a reshape is one reshape. A view or a conversion that changes nothing goes."""
+    """A reshape of a reshape is one reshape. A view or a conversion that changes nothing goes.
+
+    >>> g = tl.Graph()
+    >>> x = g.input((2, 3))
+    >>> g.output(-x.reshape((6,)).reshape((2, 3)))
+    >>> [node.op for node in tl.passes.remove_redundant_reshape(g).nodes]
+    ['input', 'negative']
+    """
 
     def shorten(node: Node, new: Graph) -> GraphValue | Node | None:
         if node.op not in ("reshape", "broadcast_to", "slice", "astype", "convert") or not node.inputs:
@@ -69,6 +83,12 @@ def fold_views(graph: Graph) -> Graph:
     """Each reader of a view takes its own copy into its body, where the view is only index arithmetic.
 
     Elementwise work behind a view follows it, if no other node needs that work.
+
+    >>> g = tl.Graph()
+    >>> x = g.input((2, 3))
+    >>> g.output(x.T + 1)
+    >>> [node.op for node in tl.passes.fold_views(g).nodes]
+    ['input', 'pointwise']
     """
     views = {node for node in graph.nodes if _is_foldable(node)}
     separate, views = _with_private_views(graph, views)

@@ -36,6 +36,10 @@ def evaluate(
 
     It takes what a kernel takes and raises the same errors. Every tensor is computed whole, and float sums
     are pairwise, so they may be closer to the exact sum than a kernel's.
+
+    >>> A = tl.Placeholder(("N",))
+    >>> tl.evaluate(tl.Compute(A.shape, lambda i: A[i] + i), {A: np.float32([5, 5, 5])})
+    array([5., 6., 7.], dtype=float32)
     """
     wanted = [tensor.buffer for tensor in as_tensors(outputs, "the output to evaluate")]
     tensors = tensors_behind(as_outputs(wanted))

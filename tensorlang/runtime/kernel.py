@@ -46,7 +46,11 @@ class LoadedKernel:
 
     @user_facing
     def output_shapes(self, *input_shapes: Sequence[int], sizes: object = None) -> list[tuple[int, ...]]:
-        """The shapes that a call would return. Shapes that it would refuse raise the same error."""
+        """The shapes that a call would return. Shapes that it would refuse raise the same error.
+
+        >>> tl.build(tl.Placeholder(("M", "N")).T).output_shapes((2, 5))
+        [(5, 2)]
+        """
         inputs = self._compiled.inputs
         if len(input_shapes) != len(inputs):
             raise ArgumentError(

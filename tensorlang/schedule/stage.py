@@ -103,7 +103,14 @@ class Stage(StageNode):
     def split(
         self, axis: Variable, factor: int, names: Sequence[str] | None = None
     ) -> tuple[Variable, Variable]:
-        """Replace a loop by an outer loop and an inner one of `factor` steps. Any size is right."""
+        """Replace a loop by an outer loop and an inner one of `factor` steps. Any size is right.
+
+        >>> B = tl.Compute((8, 8), lambda y, x: y + x, name="B")
+        >>> s = tl.Schedule(B)
+        >>> y, x = s[B].axes
+        >>> s[B].split(x, 4, names=("panel", "column"))
+        (panel, column)
+        """
         loops, outer, inner = self._split(self.loops, self.loop(axis), factor, self._names(names, 2))
         self.set_loops(loops)
         return Variable(outer), Variable(inner)
@@ -112,7 +119,14 @@ class Stage(StageNode):
     def tile(
         self, x: Variable, y: Variable, fx: int, fy: int, names: Sequence[str] | None = None
     ) -> tuple[Variable, ...]:
-        """Split two loops, and order the parts as `xo, yo, xi, yi`."""
+        """Split two loops, and order the parts as `xo, yo, xi, yi`.
+
+        >>> B = tl.Compute((8, 8), lambda y, x: y + x, name="B")
+        >>> s = tl.Schedule(B)
+        >>> y, x = s[B].axes
+        >>> s[B].tile(y, x, 2, 4)
+        (yo, xo, yi, xi)
+        """
         first, second = self._distinct([x, y], "tile")
         given = self._names(names, 4)
         loops, xo, xi = self._split(self.loops, first, fx, given[::2])
@@ -122,7 +136,13 @@ class Stage(StageNode):
 
     @recorded
     def fuse(self, outer: Variable, inner: Variable, names: str | Sequence[str] | None = None) -> Variable:
-        """Replace a loop and the one just inside it by a single loop."""
+        """Replace a loop and the one just inside it by a single loop.
+
+        >>> B = tl.Compute((8, 8), lambda y, x: y + x, name="B")
+        >>> s = tl.Schedule(B)
+        >>> y, x = s[B].axes
+        >>> stage = s[B].parallel(s[B].fuse(y, x))
+        """
         a, b = self._distinct([outer, inner], "fuse")
         between = [loop for loop in self.loops.nest if loop in (a, b) or self._lies_between(loop, a, b)]
         if between != [a, b]:
@@ -142,27 +162,62 @@ class Stage(StageNode):
 
     @recorded
     def reorder(self, *axes: Variable) -> Stage:
-        """Permute the named loops among their own places, outermost first."""
+        """Permute the named loops among their own places, outermost first.
+
+        >>> B = tl.Compute((8, 8), lambda y, x: y + x, name="B")
+        >>> s = tl.Schedule(B)
+        >>> y, x = s[B].axes
+        >>> stage = s[B].reorder(x, y)  # down the columns
+        """
         return self.set_loops(self.loops.reorder(self._distinct(list(axes), "reorder")))
 
     @recorded
     def vectorize(self, axis: Variable, lanes: int | None = None) -> Stage:
-        """Run a loop's steps as a vector's lanes. With `lanes`, split first; `axis` is then the outer."""
+        """Run a loop's steps as a vector's lanes. With `lanes`, split first; `axis` is then the outer.
+
+        >>> B = tl.Compute((8, 8), lambda y, x: y + x, name="B")
+        >>> s = tl.Schedule(B)
+        >>> y, x = s[B].axes
+        >>> stage = s[B].vectorize(x, 4)
+        >>> "# vector of 4" in tl.lower(s).script()
+        True
+        """
         return self._mark(axis, LoopKind.VECTORIZE, lanes)
 
     @recorded
     def unroll(self, axis: Variable, factor: int | None = None) -> Stage:
-        """Write out a loop's steps. With `factor`, split first; `axis` is then the outer loop."""
+        """Write out a loop's steps. With `factor`, split first; `axis` is then the outer loop.
+
+        >>> B = tl.Compute((8, 8), lambda y, x: y + x, name="B")
+        >>> s = tl.Schedule(B)
+        >>> y, x = s[B].axes
+        >>> stage = s[B].unroll(x, 2)
+        >>> "# unrolled" in tl.lower(s).script()
+        True
+        """
         return self._mark(axis, LoopKind.UNROLL, factor)
 
     @recorded
     def parallel(self, axis: Variable) -> Stage:
-        """Share a loop's steps among the threads."""
+        """Share a loop's steps among the threads.
+
+        >>> B = tl.Compute((8, 8), lambda y, x: y + x, name="B")
+        >>> s = tl.Schedule(B)
+        >>> y, x = s[B].axes
+        >>> stage = s[B].parallel(y)
+        >>> "for y in range(8):  # parallel" in tl.lower(s).script()
+        True
+        """
         return self._mark(axis, LoopKind.PARALLEL, None)
 
     @recorded
     def bands(self, axis: Variable, size: int, steps: int) -> Stage:
-        """Let a recurrence take `steps` steps in each band of `size` steps of a loop, in the cache."""
+        """Let a recurrence take `steps` steps in each band of `size` steps of a loop, in the cache.
+
+        >>> heat = tl.Recurrence((64, 1000), lambda U, t, i: (U[t - 1, i - 1] + U[t - 1, i + 1]) / 2 + 1)
+        >>> s = tl.Schedule(heat)
+        >>> stage = s[heat].bands(s[heat].axes[1], size=100, steps=16)
+        """
         bands = Bands(self.loop(axis), self._count(size, "size"), self._count(steps, "number of steps"))
         check_bands(self.body, self.loops, bands)
         self.banding = bands
@@ -170,31 +225,67 @@ class Stage(StageNode):
 
     @recorded
     def compute_at(self, stage: Stage | Tensor, axis: Variable) -> Stage:
-        """In each step of that loop, compute just the region that the step reads."""
+        """In each step of that loop, compute just the region that the step reads.
+
+        >>> P = tl.Compute((9,), lambda i: i * i, name="P")
+        >>> Q = tl.Compute((8,), lambda i: P[i + 1] - P[i], name="Q")
+        >>> s = tl.Schedule(Q)
+        >>> stage = s[P].compute_at(Q, s[Q].axes[0])
+        >>> "P = np.empty(2," in tl.lower(s).script()
+        True
+        """
         self.compute_level, self.inlined = self._level("compute", stage, axis), False
         return self
 
     @recorded
     def compute_root(self) -> Stage:
-        """Compute all of it before its readers."""
+        """Compute all of it before its readers.
+
+        >>> padded = tl.pad(tl.Placeholder((8,)), 1)  # which starts inlined
+        >>> s = tl.Schedule(tl.Compute((8,), lambda i: padded[i] + padded[i + 2]))
+        >>> stage = s[padded].compute_root()
+        """
         self.compute_level, self.inlined = None, False
         return self
 
     @recorded
     def store_at(self, stage: Stage | Tensor, axis: Variable) -> Stage:
-        """Keep its storage across the loops inside that one, and compute only what they have not yet."""
+        """Keep its storage across the loops inside that one, and compute only what they have not yet.
+
+        >>> P = tl.Compute((9,), lambda i: i * i, name="P")
+        >>> Q = tl.Compute((8,), lambda i: P[i + 1] - P[i], name="Q")
+        >>> s = tl.Schedule(Q)
+        >>> strip, i = s[Q].split(s[Q].axes[0], 4)
+        >>> stage = s[P].compute_at(Q, i).store_at(Q, strip)
+        """
         self.store_level, self.stored_apart = self._level("store", stage, axis), True
         return self
 
     @recorded
     def store_root(self) -> Stage:
-        """Keep its storage across all the loops around it."""
+        """Keep its storage across all the loops around it.
+
+        >>> P = tl.Compute((9,), lambda i: i * i, name="P")
+        >>> Q = tl.Compute((8,), lambda i: P[i + 1] - P[i], name="Q")
+        >>> s = tl.Schedule(Q)
+        >>> stage = s[P].compute_at(Q, s[Q].axes[0]).store_root()
+        >>> "P[i % 2]" in tl.lower(s).script()
+        True
+        """
         self.store_level, self.stored_apart = None, True
         return self
 
     @recorded
     def inline(self) -> Stage:
-        """Store nothing, and put its formula in place of each read. A short reduction is written out."""
+        """Store nothing, and put its formula in place of each read. A short reduction is written out.
+
+        >>> P = tl.Compute((9,), lambda i: i * i, name="P")
+        >>> Q = tl.Compute((8,), lambda i: P[i + 1] - P[i], name="Q")
+        >>> s = tl.Schedule(Q)
+        >>> stage = s[P].inline()
+        >>> "P[" in tl.lower(s).script()
+        False
+        """
         self._refuse_for_output(f"inline {self.name}")
         body = self.body
         if not body.can_inline:
@@ -213,7 +304,14 @@ class Stage(StageNode):
 
     @recorded
     def gather(self) -> Stage:
-        """Give a Scatter a loop over each dimension, in which an element collects what goes to it."""
+        """Give a Scatter a loop over each dimension, in which an element collects what goes to it.
+
+        >>> k = tl.ReduceAxis(3)
+        >>> s = tl.Schedule(spread := tl.Scatter((6,), 2 * k, k + 1, axis=k))
+        >>> stage = s[spread].gather().parallel(s[spread].axes[0])
+        >>> tl.build(s)()
+        array([1, 0, 2, 0, 3, 0])
+        """
         if self.is_shaped or not (body := as_gather(self.body)):
             raise ScheduleError(
                 f"cannot gather {self.name}: that takes a Scatter with no steps yet, whose indices are like "
@@ -225,7 +323,14 @@ class Stage(StageNode):
 
     @recorded
     def compute_with(self, sibling: Stage | Tensor) -> Stage:
-        """Compute it in the loops of a stage of the same shape, which both then share."""
+        """Compute it in the loops of a stage of the same shape, which both then share.
+
+        >>> A = tl.Placeholder((8,))
+        >>> s = tl.Schedule([sine := tl.ops.sin(A), cosine := tl.ops.cos(A)])
+        >>> stage = s[cosine].compute_with(sine)
+        >>> tl.lower(s).script().count("for ")
+        1
+        """
         schedule, leader = self.schedule, self.schedule[sibling]
         refusal = f"cannot compute {self.name} with {leader.name}"
         self._check_can_follow(leader, refusal)
@@ -242,7 +347,14 @@ class Stage(StageNode):
 
     @recorded
     def layout(self, *dimensions: Expr) -> Stage:
-        """Order its storage, outermost first: `layout(j // 16, i, j % 16)` makes panels of 16 columns."""
+        """Order its storage, outermost first: `layout(j // 16, i, j % 16)` makes panels of 16 columns.
+
+        >>> P = tl.Compute((2, 8), lambda y, x: y + x, name="P")
+        >>> s = tl.Schedule(P.sum(axis=0))
+        >>> stage = s[P].layout(*reversed(s[P].axes))
+        >>> "P = np.empty((8, 2)," in tl.lower(s).script()
+        True
+        """
         self._refuse_for_output(f"lay out {self.name}")
         entries = [entry.node if isinstance(entry, Expr) else entry for entry in dimensions]
         self.parts = parse_layout(entries, self.body.axes, self.name)
@@ -250,7 +362,12 @@ class Stage(StageNode):
 
     @recorded
     def prefetch(self, tensor: Stage | Tensor, axis: Variable, distance: int = 1) -> Stage:
-        """In each step of a loop, start to fetch what the step `distance` later reads or writes."""
+        """In each step of a loop, start to fetch what the step `distance` later reads or writes.
+
+        >>> A = tl.Placeholder(("H", 64))
+        >>> s = tl.Schedule(B := A * 2)
+        >>> stage = s[B].prefetch(A, s[B].axes[0], distance=2)
+        """
         buffer = self.schedule.buffer(tensor)
         self.prefetches += (
             PrefetchDirective(buffer, self.loop(axis), self._count(distance, "distance", least=0)),
@@ -262,6 +379,11 @@ class Stage(StageNode):
         """Write its vectors past the caches, which pays for a tensor that is far larger than they are.
 
         With `min_bytes`, do so only in calls where the tensor is at least that large.
+
+        >>> B = tl.Compute((8, 8), lambda y, x: y + x, name="B")
+        >>> s = tl.Schedule(B)
+        >>> y, x = s[B].axes
+        >>> stage = s[B].vectorize(x, 8).stream()
         """
         size = make.mul(
             functools.reduce(make.mul, self.body.shape, make.ONE), self.body.buffers[0].dtype.itemsize
@@ -271,7 +393,14 @@ class Stage(StageNode):
 
     @recorded
     def specialize(self, condition: Expr | bool) -> Stage:
-        """Compile it, with what is computed inside it, once more for calls whose sizes meet a condition."""
+        """Compile it, with what is computed inside it, once more for calls whose sizes meet a condition.
+
+        >>> N = tl.Dim("N")
+        >>> s = tl.Schedule(B := tl.Placeholder((100, N)) * 2)
+        >>> stage = s[B].specialize(N == 3)
+        >>> "if N == 3:" in tl.lower(s).script()
+        True
+        """
         if not isinstance(condition, Expr | bool):
             raise ScheduleError(
                 f"cannot specialize {self.name}: expected a condition on sizes, such as N == 3, "
