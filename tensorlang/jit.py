@@ -38,6 +38,7 @@ from tensorlang.tracing.pytree import BeingTraced, HasObjects, each_int, flatten
 from tensorlang.tracing.state.guard import STALE
 from tensorlang.tracing.state.read_set import Decorated
 from tensorlang.tracing.traced_call import Invocation, TracedCall
+from tensorlang.tracing.updates import SharedMemory
 from tensorlang.tracing.variant import Variant
 
 _MOST_REMEMBERED = 1 << 12  # calls, by their exact shapes
@@ -96,6 +97,8 @@ class Jitted(Decorated):
                 return self._run_with_objects(given, named)
         except BeingTraced:
             pass
+        except SharedMemory:
+            _warn(f"{self!r} runs in NumPy, since an argument that it writes overlaps another.")
         except TensorlangError as error:  # as `user_facing` does, without the cost of a call
             hide_our_frames(error)
             raise
@@ -237,7 +240,7 @@ class Jitted(Decorated):
             call = OpenedCall(self.__wrapped__, (*given, named), None)
             return self._inner(call)._fixed(call.given, call.named)
         with self._code.lock:
-            first = TracedCall(self._invocation(given, named))
+            first = TracedCall.first(self._invocation(given, named))
             with first.escaped.undone_on_error():
                 executable = self._executable(first, first)
                 if first.escaped.values:  # the state is owed their arrays

@@ -202,7 +202,7 @@ def test_sizes_that_were_equal_may_part_and_a_one_still_broadcasts():
 
 
 @pytest.mark.parametrize(
-    "function", [lambda x: x * len(x), lambda x: x + np.hanning(x.shape[0]), lambda x: x[:9]]
+    "function", [lambda x: x * len(list(x)), lambda x: x + np.hanning(x.shape[0]), lambda x: x[:9]]
 )
 def test_code_that_needs_exact_sizes_gets_them_with_a_warning(function):
     jitted = tl.jit(function)

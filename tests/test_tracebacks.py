@@ -33,7 +33,7 @@ MISTAKES = {
     "graph input": lambda: tl.Graph().input((3,), "no type"),
     "graph operator": lambda: graph_value() + np.ones(4),
     "graph index": lambda: graph_value()[0, 0],
-    "jit": lambda: tl.jit(lambda x: x if x.sum() > 0 else -x)(np.ones(3)),
+    "jit": lambda: tl.jit(lambda x: x if x.sum() > 0 else None)(np.ones(3)),
     "show": lambda: tl.show(3),
 }
 

@@ -64,7 +64,8 @@ from tensorlang.schedule.safety import in_range
 
 _TALLEST = 96  # of an expression that is not stored
 _LARGEST_BOUND = 1 << 56  # of a range
-_PLAIN_VIEWS = ("slice", "window", "reshape", "transpose", "broadcast_to", "stretch", "arange", "slice_bound")
+_PLAIN_VIEWS = ("slice", "window", "reshape", "transpose", "broadcast_to", "stretch", "arange")
+_PLAIN = (*_PLAIN_VIEWS, "slice_bound", "stays_exact")
 
 
 def graph_procedure(graph: Dataflow, output_names: Sequence[str]) -> Procedure:
@@ -74,6 +75,12 @@ def graph_procedure(graph: Dataflow, output_names: Sequence[str]) -> Procedure:
         for x, name in zip(graph.outputs, output_names, strict=True)
     ]
     updated = {x.attributes["argument"]: n for n, x in enumerate(graph.outputs) if x.op == "commit"}
+    # A part of a graph has other inputs than the whole.
+    updated = {
+        i: n
+        for i, n in updated.items()
+        if [x.type for x in graph.inputs[i : i + 1]] == [graph.outputs[n].type]
+    }
     root = _Scope(Simplifier(Facts.about(inputs)), _Shared())
     values = [Elements.stored(each, each.shape) for each in inputs]
     for source, n in updated.items():
@@ -159,6 +166,10 @@ class _Scope:
                 )
             case "position":
                 return Elements.scalar(make.cast(INT64, self._position(node)))
+            case "stays_exact" if self._is_exact(node):
+                for each in node.inputs:
+                    self._take(each)
+                return Elements.scalar(TRUE)
         if node.op not in OPERATORS:
             raise DefinitionError(f"{label(node.name)} cannot be in a graph with loops, branches or writes.")
         return self._operator(node)
@@ -201,6 +212,16 @@ class _Scope:
         self.known = self.known.assuming(in_range([named], [length]))
         return named
 
+    def _is_exact(self, node: Node) -> bool:
+        a, b = (self.values[each].element for each in node.inputs)
+        operation, ranges = node.attributes["operation"], self.known.facts.data
+        if operation == "**":
+            return ranges(b)[1] < 64 and max(map(abs, ranges(a))) ** max(ranges(b)[1], 0) <= INT64.highest
+        if operation in "+-" and any(max(map(abs, ranges(each))) < 1 << 32 for each in (a, b)):
+            return True  # as in counting
+        ranges(result := Binary(Op(operation), a, b))
+        return result in ranges.exact
+
     # Arrays
 
     def _operator(self, node: Node) -> Elements:
@@ -210,6 +231,8 @@ class _Scope:
             if not ok.variables.isdisjoint(self.shared.dims):
                 self._require(self._sized(ok), substitute(failure, self.shared.dims))
         result = definition.tensor.buffer
+        if node.op == "stretch" and self.values[node.inputs[0]].extents == self._stored(result).extents:
+            return self._take(node.inputs[0])
         stages = {x: x.source for x in tensors_behind([result]) if isinstance(x.source, Formula)}
         if not all(map(is_simple, stages.values())):
             return self._opaque(node, result, [tensor.buffer for tensor in tensors.values()])
@@ -223,7 +246,7 @@ class _Scope:
             operands |= {
                 x: Elements.scalar(make.cast(x.dtype, self._index(operands[x].element))) for x in starts
             }
-        is_plain = node.kind is Kind.ELEMENTWISE or node.op in _PLAIN_VIEWS or _is_einsum_view(node, stages)
+        is_plain = node.kind is Kind.ELEMENTWISE or node.op in _PLAIN or _is_einsum_view(node, stages)
         for buffer, formula in stages.items():
             value = self._instance(buffer, formula, operands, is_plain)
             operands[buffer] = self._shareable(value, buffer.name) if buffer in repeated else value

@@ -16,7 +16,14 @@ from typing import Any
 import numpy as np
 
 from tensorlang.errors import DefinitionError
-from tensorlang.graph.control import CONTROLS, all_nodes, bound_dims, dims_in, runs_in_order
+from tensorlang.graph.control import (
+    CONTROLS,
+    bound_dims,
+    dims_in,
+    free_dims,
+    may_raise,
+    runs_in_order,
+)
 from tensorlang.graph.graph import Graph
 from tensorlang.graph.node import Dataflow, Node, Type
 from tensorlang.graph.numpy_step import RESULT, STEP, UnexpectedResult, leaves_of, steps_in
@@ -31,7 +38,6 @@ from tensorlang.reference.sizes import size_at
 
 Builder = Callable[[Graph], Any]  # of a Model
 
-_RAISING = ("check", "position")
 _NUMPY_VIEWS = ("transpose", "reshape", "slice")
 
 
@@ -172,7 +178,7 @@ class _Block:
         """Python for each, after a call of the kernels that they need."""
         roots = [x for x in map(self._behind_views, nodes) if x not in self._names and x.op != "constant"]
         if roots or with_checks:
-            roots += [x for x in self._waiting if _may_raise(x)]
+            roots += [x for x in self._waiting if may_raise(x)]
         if roots:
             self._call_kernels(list(dict.fromkeys(roots)))
         return list(map(self._text, nodes))
@@ -199,13 +205,13 @@ class _Block:
         inside |= {x for node in inside if node.op in CONTROLS for x in self._users[node] if x.op == "result"}
         nodes = [node for node in self._graph.nodes if node in inside]
         given = list(dict.fromkeys(x for node in nodes for x in node.inputs if x not in inside))
-        needed = {x for x in roots if not _may_raise(x) or self._users[x]} | set(self._graph.outputs)
+        needed = {x for x in roots if not may_raise(x) or self._users[x]} | set(self._graph.outputs)
         for node in reversed(nodes):  # a view costs nothing, so each later kernel takes it anew
             is_read_later = any(x not in inside and x not in self._names for x in self._users[node])
             is_read_later |= any(x in needed and x not in roots and _is_free(x) for x in self._users[node])
             needed |= {node} if is_read_later else set()
         outputs = [x for x in nodes if x in needed and (x in roots or not _is_free(x))] or roots[:1]
-        dims = sorted(set().union(*map(_free_dims, [*given, *nodes])), key=lambda var: var.name)
+        dims = sorted(set().union(*map(free_dims, [*given, *nodes])), key=lambda var: var.name)
         arguments = [self._names[x] for x in given]
         inputs = {x: Node("input", x.name, x.type) for x in given}
         part = self._function.graph.with_nodes(inputs.values(), [])
@@ -313,16 +319,6 @@ def _typed(text: str, node: Node) -> str:
 
 def _is_free(node: Node) -> bool:
     return node.op == "constant" or node.kind is Kind.VIEW
-
-
-def _may_raise(node: Node) -> bool:
-    return any(each.op in _RAISING for each in (node, *(all_nodes(node.body) if node.body else ())))
-
-
-def _free_dims(node: Node) -> set[ir.Var]:
-    if node.body is None:
-        return dims_in(node)
-    return dims_in(node).union(*map(dims_in, all_nodes(node.body))) - bound_dims(node.body)
 
 
 def _indented(lines: Sequence[str]) -> str:

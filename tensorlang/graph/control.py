@@ -16,7 +16,7 @@ A limit is the greatest number of steps, or else a bool, which says whether ther
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from typing import Any
 
 from tensorlang.errors import DefinitionError
@@ -87,11 +87,10 @@ def without_dead_nodes(graph: Dataflow, keeps_positions: bool = False) -> list[N
     live, dims = {*graph.outputs, *graph.inputs}, set[Var]()
     raising = {"check", "position"} if keeps_positions else {"check"}
     for node in reversed(graph.nodes):
-        inner = [node, *(all_nodes(node.body) if node.body else ())]
         is_mentioned = node.op == "size" and Var.size(node.attributes["name"]) in dims
-        if node in live or is_mentioned or any(each.op in raising for each in inner):
+        if node in live or is_mentioned or may_raise(node, raising):
             live.update([node, *node.inputs])
-            dims.update(*map(dims_in, inner))
+            dims |= free_dims(node)
     return [node for node in graph.nodes if node in live]
 
 
@@ -105,6 +104,17 @@ def dims_in(node: Node) -> set[Var]:
 
     own = (var for size in node.type.sizes for var in size.variables)
     return {*own, *among(node.operands), *among(node.attributes.values())}
+
+
+def free_dims(node: Node) -> set[Var]:
+    """With those of its body, but for the ones that the body binds."""
+    if node.body is None:
+        return dims_in(node)
+    return dims_in(node).union(*map(dims_in, all_nodes(node.body))) - bound_dims(node.body)
+
+
+def may_raise(node: Node, raising: Container[str] = ("check", "position")) -> bool:
+    return any(each.op in raising for each in (node, *(all_nodes(node.body) if node.body else ())))
 
 
 def closed(

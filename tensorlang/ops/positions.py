@@ -65,6 +65,23 @@ def slice_bound(bound: Tensor, length: Any, is_backward: bool = False) -> Defini
     return Definition(result, {"length": size(length), "is_backward": is_backward})
 
 
+@operator(Kind.OPAQUE, operands=2)
+def stays_exact(x: Tensor, y: Tensor, operation: str) -> Definition:
+    """Whether that operation on two Python ints has a result that fits 64 bits."""
+    a, b = x[()].astype(INT64), y[()].astype(INT64)
+    if operation in "+-":
+        result = a + b if operation == "+" else a - b
+        fits = ((a ^ result) & (b ^ result if operation == "+" else a ^ b)) >= 0
+    elif operation == "<<":
+        fits = (a == 0) | ((b < 64) & ((a << b) >> b == a))
+    else:
+        estimate = a.astype(FLOAT64) * b if operation == "*" else a.astype(FLOAT64) ** b.astype(FLOAT64)
+        fits = abs(estimate) < 2.0**63
+    return Definition(
+        Compute((), lambda: Expr(Operand(fits.node, weak=True)), "stays_exact"), {"operation": operation}
+    )
+
+
 @variadic(Kind.VIEW, takes_list=True)
 def window(arrays: Sequence[Tensor], axes: Any, extents: Any) -> Definition:
     """Part of the first array. The others give a start for each of `axes`, and a step if it has an extent.

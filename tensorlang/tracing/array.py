@@ -12,7 +12,6 @@ from tensorlang.errors import ArgumentError, DefinitionError
 from tensorlang.graph.node import Node
 from tensorlang.graph.value import GraphValue
 from tensorlang.ir.printer import show_shape
-from tensorlang.ops.indexing import select
 from tensorlang.ops.sizes import is_one
 from tensorlang.tracing.advanced import Picks, entries, is_advanced
 from tensorlang.tracing.derived import DerivedRef
@@ -20,6 +19,7 @@ from tensorlang.tracing.functionalization import ArrayRef
 from tensorlang.tracing.known import as_parameter
 from tensorlang.tracing.operands import by_assignment, converted, without_leading_ones
 from tensorlang.tracing.refusals import refusal, unsupported
+from tensorlang.tracing.subscripts import select
 from tensorlang.tracing.tracer import Tracer
 
 
@@ -150,8 +150,8 @@ class TracedArray(Tracer):
             super()._set_public(name, value)
 
     def _set_shape(self, shape: Any) -> None:
-        if self.ref.argument is not None:
-            self.ref.check_writable()
+        if self.ref.argument is not None or self.graph.scope.parent:
+            raise unsupported("setting .shape of an argument, or in a loop or a branch")
         ref = self.ref.view(ops.reshape(self, shape).node)
         if not ref.is_surely_shared():
             raise refusal(

@@ -12,9 +12,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tensorlang.graph.control import IN_ORDER, may_raise
 from tensorlang.graph.definitions import as_tensor
 from tensorlang.graph.graph import Graph
-from tensorlang.graph.node import Node, Type
+from tensorlang.graph.node import Dataflow, Node, Type
 from tensorlang.ir.definition import Formula, tensors_behind
 from tensorlang.ir.expr import Var
 from tensorlang.ir.traverse import postorder
@@ -53,7 +54,10 @@ class Literal(NamedTuple):
 
 
 class CanonicalForm:
-    def __init__(self, trace: Trace, arguments: int, sizes: Mapping[Var, int]) -> None:
+    def __init__(
+        self, trace: Trace, arguments: int, sizes: Mapping[Var, int], body: Dataflow | None = None
+    ) -> None:
+        self._trace, graph = trace, body or trace
         self.steps: list[Hashable] = []
         self.literals: dict[Site, Literal] = {}
         self.of_sizes: set[Site] = set()  # the operands that are computed from Dims alone
@@ -62,13 +66,19 @@ class CanonicalForm:
             set(trace.fixed.values()),
         )
         self._references: dict[Node, Hashable] = {
-            x: ("argument", n) for n, x in enumerate(trace.inputs[:arguments])
+            x: ("argument", n) for n, x in enumerate(graph.inputs[:arguments])
         }
         self._same: dict[Node, Node] = {}  # what a node that changes nothing is
         self._scalars: set[Node] = set()  # that depend on no data
-        for node in postorder(trace.outputs, trace.needs):
+        # In a body, the order of the nodes decides what runs in place.
+        for node in graph.nodes if body else postorder(_roots(trace), trace.needs):
             self._add(node)
-        self.steps.append(tuple(self._operand(None, n, x) for n, x in enumerate(trace.outputs)))
+        self.steps.append(tuple(self._operand(None, n, x) for n, x in enumerate(graph.outputs)))
+
+    def _of_body(self, body: Dataflow) -> Hashable:
+        """Its numbers stay compiled in."""
+        form = CanonicalForm(self._trace, len(body.inputs), self._sizes, body)
+        return *form.steps, frozen([literal.value for literal in form.literals.values()])
 
     def _add(self, node: Node) -> None:
         is_scalar = not node.type.sizes and not node.type.element.is_quantized and node not in self._fixed
@@ -86,6 +96,7 @@ class CanonicalForm:
                 self._same[node] = self._same.get(node.inputs[0], node.inputs[0])
                 return
             operands = tuple(self._operand(node, n, x) for n, x in enumerate(node.operands))
+            attributes |= {} if node.body is None else {"body": self._of_body(node.body)}
             self._references[node] = len(self.steps)
             self.steps.append((node.op, self._type(node.type), operands, frozen(list(attributes.items()))))
 
@@ -103,6 +114,8 @@ class CanonicalForm:
             ):
                 self.of_sizes.add((user, position))
             value = self._evaluate(node)
+            if node.type.weak and user is not None and user.op in IN_ORDER:
+                return self._literal((user, position), Literal(np.asarray(value), node.type))
             is_weak = node.type.weak and user is not None and user.kind is Kind.ELEMENTWISE
             return self._number(user, position, value.item() if is_weak else value)
         if node not in self._references:
@@ -152,6 +165,8 @@ class CanonicalForm:
     def _evaluate(self, node: Node) -> Any:
         if node.op == "constant":
             return node.array[()]
+        if node.op == "item" and not node.inputs:
+            return node.dtype.type(self._concrete(node.operands[0]))  # type: ignore[union-attr]
         tensors: dict[Node, Tensor] = {}
         for each in postorder([node], lambda each: each.inputs):
             tensors[each] = as_tensor(each, tensors)
@@ -161,6 +176,11 @@ class CanonicalForm:
         formulas = [x.source for x in tensors_behind([tensor.buffer]) if isinstance(x.source, Formula)]
         used = {var for formula in formulas for part in formula.expressions for var in part.variables}
         return evaluate(tensor, sizes={var.name: n for var, n in self._sizes.items() if var in used})[()]
+
+
+def _roots(trace: Trace) -> list[Node]:
+    """All that a call must compute."""
+    return [*trace.outputs, *(node for node in trace.nodes if may_raise(node, ["check"]))]
 
 
 def _as_it_is_used(value: int, user: Node) -> Any:
@@ -192,9 +212,12 @@ def with_inputs(trace: Trace, arguments: int, passed: Mapping[Site, Literal]) ->
         read = [x for n, x in enumerate(user.operands) if isinstance(x, Node) and (user, n) not in passed]
         return read + trace.needs(user)[len(user.inputs) :]
 
-    needed = set(postorder(trace.outputs, still_read))
+    needed = set(postorder(_roots(trace), still_read))
     for node in trace.nodes:
         if node in needed and node.op != "input" and node not in new:
             new[node] = dataclasses.replace(node, operands=tuple(operands(node, node.operands)))
+            if node.op == "commit":  # of a hidden argument, whose place is a new one
+                written = trace.inputs[node.attributes["argument"]]
+                new[node].attributes = {"argument": nodes.index(new.get(written, written))}
             nodes.append(new[node])
     return trace.with_nodes(nodes, operands(None, trace.outputs))

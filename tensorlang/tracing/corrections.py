@@ -14,7 +14,7 @@ from tensorlang.graph.numpy_step import UnexpectedResult
 from tensorlang.tracing.probes import Leaf
 from tensorlang.tracing.refusals import users_line
 
-_GUESSED = "this function writes into its arguments, so it cannot start again on finding it untrue that "
+_GUESSED = "this function has effects, so it cannot start again on finding it untrue that "
 
 
 @dataclass
@@ -30,6 +30,7 @@ class Corrections:
         if f"{_GUESSED}{what}.\n{users_line()}" in self._broken:
             return False
         trace.require(ok, f"{_GUESSED}{what}.")
+        trace.has_guessed = True
         return True
 
     def applied(self, step: tuple[str, str], leaves: Sequence[Leaf]) -> list[Leaf]:

@@ -7,14 +7,14 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from tensorlang import ops
 from tensorlang.errors import DefinitionError
 from tensorlang.graph.value import GraphValue
-from tensorlang.lang.expression import Expr
+from tensorlang.lang.expression import Expr, array_tracer
 from tensorlang.ops.sizes import entries, size
 from tensorlang.tracing.functionalization import Certainty
 from tensorlang.tracing.known import as_parameter
@@ -31,14 +31,15 @@ from tensorlang.tracing.operands import (
     without_leading_ones,
 )
 from tensorlang.tracing.refusals import asking_numpy, unsupported
+from tensorlang.tracing.subscripts import as_size
 
 Array = Any
 
 
 def as_shape(shape: Any) -> list[Any]:
-    sizes = [size(each, "a size") for each in entries(as_parameter(shape))]
+    sizes = [size(as_size(each), "a size") for each in entries(as_parameter(shape))]
     for each in sizes:
-        if each < 0:
+        if not (isinstance(each, Expr) and cast(Any, array_tracer.get()).is_data(each)) and each < 0:
             raise DefinitionError(f"a size cannot be negative, found {each}.")
     return sizes
 
@@ -108,7 +109,8 @@ def scalar_of(kind: type[np.generic], trace: Any, value: Any = 0, /) -> Array:
 
 
 def _is_whole(value: Any) -> bool:
-    return type(value) is int or (isinstance(value, Expr) and value.node.dtype.is_integer)
+    is_scalar = isinstance(value, Expr) or getattr(value, "is_scalar", False)
+    return type(value) is int or (is_scalar and value.dtype.kind == "i")
 
 
 def _arange(trace: Any, start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Array:
@@ -117,10 +119,15 @@ def _arange(trace: Any, start: Any, stop: Any = None, step: Any = 1, dtype: Any 
     if not (_is_whole(start) and _is_whole(stop) and type(step) is int and step and dtype.kind in "if"):
         return NotImplemented
     exact = {4: 2**24, 8: 2**53}.get(dtype.itemsize, 100)
+    if dtype.itemsize < 8 and any(map(trace.is_data, (start, stop))):
+        return NotImplemented
     if not all(-exact <= end <= exact for end in (start, stop) if type(end) is int or dtype.itemsize < 8):
         return NotImplemented  # NumPy would round or wrap as it goes
     count = (stop - start + step - 1) // step if step > 0 else (start - stop - step - 1) // -step
-    values = trace.arange(count if count > 0 else 0)
+    is_data = trace.is_data(count)
+    values = trace.arange(
+        as_size(ops.maximum(trace.number(count), 0)) if is_data else count if count > 0 else 0
+    )
     values = values if step == 1 else values * step
     return _new(trace, as_type(values if type(start) is int and not start else values + start, dtype))
 
@@ -130,7 +137,7 @@ def _linspace(
 ) -> Array:
     ends = [sample(each) for each in (start, stop)]
     is_plain = all(type(end) in (int, float, np.float64, np.int64) for end in ends)
-    if not is_plain or not _is_whole(num := as_parameter(num)) or not num > 1:
+    if not is_plain or trace.is_data(num := as_parameter(num)) or not _is_whole(num) or not num > 1:
         return NotImplemented
     if dtype is not None and np.dtype(dtype).kind != "f":
         return NotImplemented

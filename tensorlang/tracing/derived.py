@@ -12,9 +12,10 @@ from tensorlang.tracing.refusals import refusal
 class DerivedRef(ArrayRef):
     def __init__(self, trace: Any, node: Node, source: ArrayRef, what: str) -> None:
         super().__init__(trace, node)
-        self._source, self._seen, self.read_only = source, source.node, what
+        self._source, self._seen, self.read_only = source.owner, source.owner.version, what
 
     def _refresh(self) -> None:
-        if self._source.node is not self._seen:
+        self._trace.scope.unsure.add(self._source)
+        if self._source.version != self._seen or self._source in self._trace.sharing.stale:
             raise refusal(f"{self.read_only} is a view of an array that was written since. Make it again.")
         super()._refresh()

@@ -6,6 +6,8 @@ each other. What it needs for that are further outputs of the graph, after the f
 
 from __future__ import annotations
 
+import copy
+import re
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
@@ -17,6 +19,10 @@ from tensorlang.graph.node import Node
 from tensorlang.lang.quantized import QuantizedArray, stored_array
 from tensorlang.tracing.functionalization import ArrayRef, Certainty
 from tensorlang.tracing.trace import Trace
+from tensorlang.tracing.updates import updating
+
+_NAMES_A_LINE = "\nAt "
+_NAMES_A_KERNEL = re.compile(r" \(In kernel [^\n]*\.\)$")
 
 
 class Epilogue:
@@ -29,7 +35,6 @@ class Epilogue:
             trace.outputs.append(node)
             return len(trace.outputs) - 1
 
-        self._checks = [(position(check.ok), check.error, check.message) for check in trace.checks]
         self._lookups, self._needs_row_major = "\n".join(trace.lookups), trace.needs_row_major
         chains = {n: ref.chain() for n, ref in trace.returned.items()}
         sharers = Counter(chain[-1] for chain in chains.values())
@@ -37,7 +42,8 @@ class Epilogue:
         self.aliases = {n: chain[0] for n, chain in chains.items()}
         owners = dict.fromkeys(chain[-1] for chain in chains.values())
         returned = {ref: n for n, ref in self.aliases.items()}
-        self._inputs = {x: x.node for x in owners if x.argument is not None}
+        inputs = dict(zip(trace.arguments, trace.inputs, strict=True))
+        self._inputs = {x: inputs[x] for x in owners if x.argument is not None}
         self._outputs = {
             x: returned[x] if x in returned else position(x.node) for x in owners if x.argument is None
         }
@@ -47,10 +53,32 @@ class Epilogue:
             for ref in reversed(chain[:-1])
         }
         steps = [step for ref in self._views for step in ref.steps]
-        self._indices = {step: position(step.inputs[1]) for step in steps if step.op == "take"}
+        windows = [step for step in steps if step.op == "window"]
+        self._numbers = {x: [position(each) for each in x.inputs[1:]] for x in windows}
+        self._extents = {
+            x: [n if n is None else position(trace.number(n).node) for n in x.attributes["extents"]]
+            for x in windows
+        }
+        self.updates: dict[Node, int] = {}  # the output that each written argument becomes
+        for n, ref in enumerate(trace.arguments):
+            if ref is not None and (ref.version or ref in trace.sharing.stale):
+                commit = trace.add(
+                    Node("commit", ref.argument or "", ref.node.type, (ref.node,), {"argument": n})
+                ).node
+                self.updates[inputs[ref]] = place = returned[ref] if ref in returned else position(commit)
+                trace.outputs[place] = commit
+        self._checks = [(position(check.ok), check.error, check.message) for check in trace.defer_checks()]
+        self._may_fail = bool(trace.checks or trace.lookups)
+        self._raises, self._types = trace.raises, [node.type for node in trace.outputs]
 
-    def after(self, call: Callable[..., Any], inputs: Sequence[Hashable]) -> Callable[..., Any]:
+    def after(
+        self, call: Callable[..., Any], inputs: Sequence[Hashable], takes_out: bool
+    ) -> Callable[..., Any]:
         """Both take a value for each of `inputs`, and return one array or a tuple."""
+        if self.updates:
+            call = updating(
+                call, {inputs.index(node): n for node, n in self.updates.items()}, self._types, takes_out
+            )
         positions = {ref: inputs.index(node) for ref, node in self._inputs.items()}
 
         def finished(*leaves: Any) -> Any:
@@ -61,16 +89,33 @@ class Epilogue:
                 )
             try:
                 outputs = call(*leaves)
-            except BoundsError as error:
-                raise BoundsError(f"{error}\n{self._lookups}".rstrip()) from None
+            except (ArgumentError, BoundsError) as error:
+                raise self._with_line(error) from None
             outputs = outputs if type(outputs) is tuple else (outputs,)
             for position, kind, message in self._checks:
                 if not outputs[position]:
-                    raise kind(message)
+                    raise self._error(kind, message)
             results = self._shared(leaves, positions, outputs) if self.aliases else outputs[: self.count]
             return results[0] if self.count == 1 else results
 
-        return finished if self._checks or self.aliases or self._lookups or self._needs_row_major else call
+        has_work = self._may_fail or self.aliases or self._needs_row_major
+        return finished if has_work or self.updates else call
+
+    def _with_line(self, error: Exception) -> Exception:
+        """A line of the user's says more than the name of a kernel."""
+        message = _NAMES_A_KERNEL.sub("", str(error))
+        if _NAMES_A_LINE in message and type(error) in (ArgumentError, BoundsError):
+            return self._error(type(error), message)
+        is_lookup = isinstance(error, BoundsError) and self._lookups
+        return BoundsError(f"{message}\n{self._lookups}") if is_lookup else error
+
+    def _error(self, kind: type[Exception], message: str) -> Exception:
+        """The function's own, if a `raise` statement is behind that check."""
+        if message not in self._raises:
+            return kind(message)
+        error = copy.copy(self._raises[message])
+        error.__notes__ = [message.rpartition("\n")[2]]
+        return error
 
     def _shared(
         self, leaves: Sequence[Any], positions: dict[ArrayRef, int], outputs: Sequence[Any]
@@ -104,9 +149,22 @@ class Epilogue:
                 return np.broadcast_to(array, tuple(map(int, step.shape)))
             case "real" | "imag":
                 return getattr(array, step.op)
-            case "take":
-                return array[(slice(None),) * attributes["axis"] + (int(outputs[self._indices[step]]), ...)]
+            case "window":
+                numbers = (int(outputs[n]) for n in self._numbers[step])
+                key: list[Any] = [slice(None)] * array.ndim
+                for axis, extent in zip(attributes["axes"], self._extents[step], strict=True):
+                    key[axis] = (
+                        next(numbers)
+                        if extent is None
+                        else _span(next(numbers), next(numbers), int(outputs[extent]))
+                    )
+                return array[(*key, ...)]
         return np.einsum(attributes["subscripts"], array)
+
+
+def _span(start: int, step: int, extent: int) -> slice:
+    stop = start + step * extent
+    return slice(start, stop if stop >= 0 else None, step) if extent else slice(0)
 
 
 def _are_row_major(leaves: Sequence[Any]) -> bool:

@@ -6,6 +6,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from tensorlang.executor.model import Model
 from tensorlang.tracing.cache import VariantCache
 from tensorlang.tracing.canonical import CanonicalForm
 from tensorlang.tracing.state.guard import Guard
@@ -38,7 +39,11 @@ class Executable:
     def serves_other_sizes(self) -> bool:
         """Whether they need no trace of their own, since no size has reached the function's Python."""
         first = self._first
-        if first.trace.shows_sizes or self._best.results.epilogue.aliases:
+        if (
+            first.trace.shows_sizes
+            or self._best.results.epilogue.aliases
+            or self._best.results.epilogue.updates
+        ):
             return False
         if not self.variant.has_dims_for(first.call.shapes):
             return False
@@ -60,6 +65,8 @@ class Executable:
     def _runner(self) -> Callable[..., Any]:
         results, reads = self._best.results, self._first.reads
         model = self.variant.model.__call__ if self._best.trace.outputs else lambda *leaves: ()
+        takes_out = bool(results.epilogue.updates) and isinstance(self.variant.model, Model)
+        takes_out &= not self._best.trace.has_guessed  # or else the arguments wait for the end
         outside = {n: each.value for n, each in reads.captures.items()} if results.written else {}
         store = self._first.escaped.complete if results.stored else None
-        return results.runner(results.epilogue.after(model, self._inputs), outside, store)
+        return results.runner(results.epilogue.after(model, self._inputs, takes_out), outside, store)

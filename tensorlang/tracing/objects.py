@@ -19,6 +19,7 @@ from tensorlang.errors import ArgumentError
 from tensorlang.graph.value import GraphValue
 from tensorlang.lang.expression import Expr
 from tensorlang.lang.quantized import QuantizedArray
+from tensorlang.tracing.control import syntax
 from tensorlang.tracing.operands import is_numeric
 from tensorlang.tracing.pytree import is_static, rebuilt
 from tensorlang.tracing.refusals import refusal
@@ -194,7 +195,7 @@ def _on_twins(function: Any, module: str, held: Any, /, *given: Any, **named: An
     fields = closer.make((given, named))
     given, named = closer.closed(given), closer.closed(named)
     before = list(map(_attributes, twins := list(closer.objects.values())))
-    result = function(*given, **named)
+    result = syntax.call(function)(*given, **named)
     if any(list(map(id, _items(copy))) != list(map(id, items)) for _, copy, items in closer.copies):
         raise refusal("a jitted function cannot change a list or a dict of objects. Assign a new one.")
     opener = _Reopener(module, None)

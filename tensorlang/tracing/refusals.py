@@ -21,7 +21,7 @@ _final: ContextVar[list[str]] = ContextVar("final")
 def users_line(frames: Sequence[traceback.FrameSummary] | None = None) -> str:
     """The last of those frames, or of the running ones, that is neither ours nor NumPy's."""
     for frame in reversed(traceback.extract_stack() if frames is None else frames):
-        if not frame.filename.startswith(_LIBRARIES):
+        if not frame.filename.startswith((*_LIBRARIES, contextlib.__file__)):
             return f"At {Path(frame.filename).name}, line {frame.lineno}: {frame.line}".rstrip(": ")
     return ""
 

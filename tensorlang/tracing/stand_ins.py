@@ -25,7 +25,7 @@ _SUBSCRIPTED = (np.mgrid, np.ogrid, np.r_, np.c_)
 
 def for_frames_of(function: Any) -> Callable[[Any, FrameType, bool], Any]:
     """A library that the function calls keeps NumPy's arrays, since it may hand them to C."""
-    package = str(getattr(inspect.unwrap(getattr(function, "func", function)), "__module__", ""))
+    package = module_of(function)
 
     def replacement(value: Any, frame: FrameType, is_called: bool) -> Any:
         if value is not type and not is_users(frame.f_globals, package):
@@ -35,6 +35,12 @@ def for_frames_of(function: Any) -> Callable[[Any, FrameType, bool], Any]:
         return stand_in(value) if is_called else value
 
     return replacement
+
+
+def module_of(function: Any) -> str:
+    while hasattr(function := inspect.unwrap(function), "func"):
+        function = function.func
+    return str(getattr(function, "__module__", ""))
 
 
 def is_users(namespace: Mapping[str, Any], jitted_module: str) -> bool:

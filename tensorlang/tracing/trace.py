@@ -7,37 +7,46 @@ that breaks one is traced anew.
 from __future__ import annotations
 
 import contextlib
+import copy
 import functools
 import traceback
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from types import CodeType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tensorlang import ops
 from tensorlang.errors import ArgumentError, BoundsError, DefinitionError, TensorlangError
-from tensorlang.graph.control import dims_in
+from tensorlang.graph.control import CONTROLS, IN_ORDER, free_dims, without_dead_nodes
 from tensorlang.graph.graph import Graph
 from tensorlang.graph.node import Node, Type
 from tensorlang.graph.value import GraphValue
 from tensorlang.ir import expr as ir
 from tensorlang.ir import make
+from tensorlang.ir.linear import age
 from tensorlang.ir.traverse import walk
 from tensorlang.ir.types import BOOL, INDEX, INT64
 from tensorlang.lang.expression import Dim, Expr, array_tracer, public_size, tracing
 from tensorlang.lang.promotion import promote_types
 from tensorlang.lang.quantized import public_array
 from tensorlang.lang.tensor import Constant
-from tensorlang.ops.operator import Kind, Operator, Requirement
+from tensorlang.ops.operator import Kind, Operator, Requirement, frozen
+from tensorlang.ops.positions import item
 from tensorlang.ops.sizes import entries, size_node
 from tensorlang.reference.sizes import size_at
 from tensorlang.tracing import calls, selections
 from tensorlang.tracing.array import TracedArray
 from tensorlang.tracing.corrections import Corrections
+from tensorlang.tracing.extents import with_equal_sizes
 from tensorlang.tracing.functionalization import ArrayRef, Certainty
 from tensorlang.tracing.known import KnownValues, as_parameter
-from tensorlang.tracing.operands import COMPARISONS, as_traced
+from tensorlang.tracing.operands import COMPARISONS, as_traced, is_weak
 from tensorlang.tracing.refusals import check_array, refusals_kept, users_line
+from tensorlang.tracing.scopes import Scope
+from tensorlang.tracing.sharing import Sharing
+from tensorlang.tracing.state.read_set import ReadSet
+from tensorlang.tracing.subscripts import as_size
 from tensorlang.tracing.tracer import TracedScalar, Tracer
 
 
@@ -54,9 +63,23 @@ class Trace(Graph):
         super().__init__()
         self.example = example
         self.writes = 0
+        self.scope, self.sharing = Scope(self), Sharing()
+        self.nodes = self._outermost = self.scope.nodes
+        self.arguments: list[ArrayRef | None] = []  # for each input
+        self.recorded, self.has_control_flow = 0, False  # of the nodes so far, those of bodies too
+        self.is_users: Callable[[Mapping[str, Any]], bool] = lambda namespace: True  # of a module's globals
+        self.unrolls = False  # each loop whose steps Python can count
+        self.could_unroll = False  # one that has stayed a loop
+        self.unrolled: set[CodeType] = set()  # the bodies that have had to be
+        self.loop_states: dict[Hashable, dict[str, Any]] = {}
+        self.tables: dict[int, Node] = {}  # plain arrays and lists under subscripts that are data
+        self.raised: BaseException | None = None  # by the last `raise` statement
+        self.raises: dict[str, Exception] = {}  # those that depend on data, by the messages of their checks
+        self.reads: ReadSet
         self.bound: dict[ir.Var, Node] = {}
         self.known, self.selections = KnownValues(), selections.Selections(self)
         self.corrections = corrections or Corrections()
+        self.has_guessed = False  # so a call may have to start again
         self.is_open = True
         self.keeps_axis_order = True  # so far, so NumPy's results are row-major if the arguments are
         self.needs_row_major = ""  # the first line that relies on that
@@ -87,12 +110,63 @@ class Trace(Graph):
         """Add an input, and return what stands for an argument of that class."""
         value = self.add(node)
         if issubclass(kind, int | float | complex | np.generic):
+            self.arguments.append(None)
             return self.scalar_or_array(value)
         array = self.array(value)
+        self.arguments.append(array.ref)
         array.ref.argument = node.name
         array.ref.contiguous = Certainty.IF_ROW_MAJOR if array.ndim else Certainty.YES
         array.is_mapped = kind is np.memmap
         return array
+
+    def add(self, node: Node) -> Tracer:
+        """An array of constants belongs to no loop."""
+        is_fixed = node.op == "constant" and (node.type.sizes or node in self.fixed.values())
+        (self._outermost if is_fixed else self.nodes).append(node)
+        self.has_control_flow |= node.op in CONTROLS
+        self.recorded += 1
+        return self.value(node)
+
+    def apply(
+        self, operator: Operator, operands: Sequence[Any], attributes: dict[str, Any], name: str | None = None
+    ) -> Any:
+        """Equal arithmetic on Python numbers is one node, so that equal slices have one size."""
+        nodes = [x.node if isinstance(x, GraphValue) else x for x in operands]
+        if not all(x.type.weak if isinstance(x, Node) else is_weak(x) for x in nodes) or not nodes:
+            return super().apply(operator, operands, attributes, name)
+        key = (
+            operator,
+            *(x if isinstance(x, Node) else frozen(x) for x in nodes),
+            frozen(list(attributes.values())),
+        )
+        if key not in self.scope.memo:
+            self.scope.memo[key] = super().apply(operator, operands, attributes, name).node
+        return self.value(self.scope.memo[key])
+
+    def is_data(self, value: Any) -> bool:
+        """Whether only the kernels will know it."""
+        if isinstance(value, Expr):
+            return not value.node.variables <= self.example.keys()
+        return isinstance(value, GraphValue)
+
+    def number(self, value: Any, weak: bool = False) -> Any:
+        """A number, a size or an array of rank 0 as a traced scalar. With `weak` it is Python's own."""
+        if isinstance(value, np.generic) or (isinstance(value, Expr) and not value.weak):
+            value = self.constant(value)
+        if not isinstance(value, GraphValue) or (weak and not value.node.type.weak):
+            value = self.apply(item, [value], {"dtype": None})
+        return TracedScalar(self, value.node)
+
+    def saved(self) -> list[tuple[object, str, Any]]:
+        """What a run of a body may note that does not count if the run is dropped."""
+        own = ("checks", "lookups", "requirements", "printed_at", "could_unroll")
+        parts = (self, own), (self.sharing, ("stale", "heirs")), (self.reads, ("has_swallowed_error",))
+        return [(x, name, copy.copy(getattr(x, name))) for x, names in parts for name in names]
+
+    def restore(self, saved: Sequence[tuple[object, str, Any]]) -> None:
+        for holder, name, value in saved:
+            setattr(holder, name, value)
+        self.writes += 1
 
     def constant(self, value: Any, name: str | None = None) -> GraphValue:
         if isinstance(value, Constant):
@@ -107,7 +181,8 @@ class Trace(Graph):
         if buffer not in self.fixed:
             data = public_array(buffer.source.array, buffer.dtype)  # type: ignore[union-attr]
             node = Node("constant", self._fresh_name(buffer.name), Type.of(constant), (), {"value": data})
-            self.fixed[buffer] = self.add(node).node
+            self.fixed[buffer] = node
+            self.add(node)
         array = self.array(self.value(self.fixed[buffer]), is_contiguous=True)
         array.ref.read_only = "a tl.Constant"
         return array
@@ -141,25 +216,40 @@ class Trace(Graph):
 
     def require(self, ok: GraphValue, problem: str, error: type[TensorlangError] = ArgumentError) -> None:
         """A call in which `ok` comes out false raises, and names the line that is running now."""
-        self.checks.append(DataCheck(ok.node, error, f"{problem}\n{users_line()}"))
+        self.check(ok, f"{problem}\n{users_line()}", error)
+
+    def check(self, ok: GraphValue, message: str, error: type[TensorlangError] = ArgumentError) -> None:
+        if (key := ("check", ok.node)) not in self.scope.memo:
+            self.checks.append(DataCheck(ok.node, error, message))
+            attributes = {"error": error.__name__, "message": message}
+            self.scope.memo[key] = self.add(Node("check", "check", ok.node.type, (ok.node,), attributes))
+
+    def defer_checks(self) -> list[DataCheck]:
+        """If nothing else has to run in order, they leave the graph, and are for after the kernels."""
+        checks = [node for node in self.nodes if node.op == "check"]
+        others = self.with_nodes(
+            (x for x in self.nodes if x.op != "check"), [*self.outputs, *(x.inputs[0] for x in checks)]
+        )
+        if any(node.op in IN_ORDER for node in without_dead_nodes(others)):
+            return []
+        self.nodes[:] = others.nodes
+        return [check for check in self.checks if any(check.ok is node.inputs[0] for node in checks)]
 
     def size_of(self, count: GraphValue) -> Expr:
         """A Dim for a number that is data, and never negative."""
-        name = self._fresh_name("count")
-        self.bound[ir.Var.size(name)] = self.add(
-            Node("size", name, count.node.type, (count.node,), {"name": name})
-        ).node
-        return Dim(name)
+        if (key := ("size", count.node)) not in self.scope.memo:
+            name = self.scope.memo[key] = self._fresh_name("count")
+            node = Node("size", name, count.node.type, (count.node,), {"name": name})
+            self.bound[ir.Var.size(name)] = self.add(node).node
+        return Dim(self.scope.memo[key])
 
     def is_in_scope(self, node: Node) -> bool:
-        return node in self.nodes
+        return any(node in scope.nodes for scope in self.scope.outward())
 
     def needs(self, node: Node) -> list[Node]:
-        return (
-            [*node.inputs, *(self.bound[var] for var in dims_in(node) if var in self.bound)]
-            if self.bound
-            else node.inputs
-        )
+        """Its inputs, and then the nodes that bind its Dims."""
+        dims = sorted(free_dims(node) & self.bound.keys(), key=age) if self.bound else []
+        return [*node.inputs, *map(self.bound.__getitem__, dims)]
 
     def decide(self, condition: ir.Expr) -> bool:
         """The truth of a condition on sizes in this call, and so in every call that this graph serves."""
@@ -184,6 +274,8 @@ class Trace(Graph):
             )
         operands = [self._fixed(x) if isinstance(x, Constant) else x for x in operands]
         attributes = {name: as_parameter(value) for name, value in attributes.items()}
+        if "shape" in attributes:
+            attributes["shape"] = list(map(as_size, entries(attributes["shape"])))
         if operator.kind is Kind.ELEMENTWISE and operator.name not in ("divide", *COMPARISONS):
             operands = self._sizes_as_python_integers(operands)
         if operator.kind is not Kind.ELEMENTWISE:
@@ -197,11 +289,13 @@ class Trace(Graph):
         try:
             node = self.apply(operator, operands, attributes).node
         except DefinitionError:
-            if not self.example:
+            wanted = entries(attributes["shape"]) if operator is ops.broadcast_to else []
+            if any(map(self.is_data, (*wanted, *(n for x in operands for n in getattr(x, "shape", ()))))):
+                operands = with_equal_sizes(self, operator, operands, attributes)
+            elif self.example:
+                operands = self._with_unified_sizes(operands, wanted)
+            else:
                 raise
-            operands = self._with_unified_sizes(
-                operands, entries(attributes["shape"]) if operator is ops.broadcast_to else []
-            )
             node = self.apply(operator, operands, attributes).node
         if operator is ops.take:
             self._check_indices(node)
@@ -217,7 +311,7 @@ class Trace(Graph):
             axis = take.attributes["axis"]
             length = self.value(source).size if axis is None else source.shape[axis]
             for index in int(indices.array.min()), int(indices.array.max()):
-                if not length > max(index, -index - 1):
+                if not self.is_data(length) and not length > max(index, -index - 1):
                     raise BoundsError(f"index {index} is out of range for a size of {length}.")
 
     def _sizes_as_python_integers(self, operands: Sequence[Any]) -> list[Any]:
@@ -225,7 +319,9 @@ class Trace(Graph):
         strong = [x.node.type.element for x in operands if isinstance(x, GraphValue) and not x.node.type.weak]
         met = functools.reduce(promote_types, strong, BOOL)
 
-        def narrowed(size: Expr) -> Expr:
+        def narrowed(size: Expr) -> Any:
+            if self.is_data(size):
+                return self.number(size)
             fits = (size >= met.lowest) & (size <= min(met.highest, INDEX.highest))
             return size.astype(met) if self.decide(fits.node) else size
 

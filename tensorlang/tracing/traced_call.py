@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 import itertools
 import operator
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -20,12 +21,13 @@ from tensorlang.lang.expression import Expr
 from tensorlang.lang.quantized import QuantizedArray, stored_array
 from tensorlang.lang.tensor import Constant
 from tensorlang.ops.arguments import element_type
+from tensorlang.tracing.control.syntax import with_control_flow
 from tensorlang.tracing.corrections import Corrections
 from tensorlang.tracing.epilogue import Epilogue
 from tensorlang.tracing.pytree import each_int, flatten, is_data_int, is_static, parts, tree_map
 from tensorlang.tracing.refusals import users_line
 from tensorlang.tracing.results import ArgumentRef, Output, Results, as_it_is
-from tensorlang.tracing.stand_ins import for_frames_of
+from tensorlang.tracing.stand_ins import for_frames_of, is_users, module_of
 from tensorlang.tracing.state.call_patch import CallPatch
 from tensorlang.tracing.state.clone import Cloner
 from tensorlang.tracing.state.escapes import EscapedTracers
@@ -51,6 +53,7 @@ class Invocation:
     corrections: Corrections | None = None
     data_ints: frozenset[int] = frozenset()  # by their places among its ints
     keeps_identity: bool = False  # an array that is given twice has one tracer
+    unrolls: bool = False  # its short loops, since Python needs what they compute
 
     @property
     def name(self) -> str:
@@ -111,6 +114,10 @@ def bind(pattern: SymbolicShapes, shapes: Shapes) -> dict[Var, int] | None:
     return bound
 
 
+class _MayUnroll(Exception):
+    """A trace has failed, perhaps because a loop has made data of a number that Python needs."""
+
+
 class TracedCall:
     """The first run is the call itself: on its exact sizes, with the state as it is, and with its effects."""
 
@@ -122,23 +129,33 @@ class TracedCall:
         function = self._cloned(retrace) if retrace else call.function
         before = parts(arguments)
         contents = [_contents(part) for part in before]
-        self.reads = ReadSet(function, _classes(parts(call.arguments)))
+        self.reads = self.trace.reads = ReadSet(function, _classes(parts(call.arguments)))
+        self.trace.is_users = functools.partial(is_users, jitted_module=module_of(call.function))
+        self.trace.unrolls = call.unrolls
+        function = with_control_flow(self.trace, function)
         self._output_positions: set[int] = set()
         try:
             with self.trace.running():
                 with self.reads.watching(CallPatch(for_frames_of(call.function))):
                     returned = function(*arguments[:-1], **arguments[-1])
                 written = {n: part for n, part in enumerate(before) if _contents(part) != contents[n]}
-                results = self._results(returned, before, written, retrace)
+                self.results = Results(
+                    *self._results(returned, before, written, retrace), Epilogue(self.trace)
+                )
             if self.trace.printed_at and not self.reads.effect:  # so the text went to no screen or file
                 raise DefinitionError(
                     "a traced array has no value until the kernels run, so it cannot become text. Return it, "
                     f"and format it outside the jitted function.\n{self.trace.printed_at}"
                 )
             self._check_arguments_unchanged()
-            self.results = Results(*results, Epilogue(self.trace))
-        except BaseException:
+        except BaseException as error:
             self.escaped.undo()
+            if (
+                isinstance(error, DefinitionError | TypeError)
+                and self.trace.could_unroll
+                and not (retrace or self.effect)
+            ):
+                raise _MayUnroll from error
             raise
         if retrace:  # such as a size that it stores where the same int was
             self.escaped.undo()
@@ -146,7 +163,7 @@ class TracedCall:
     @staticmethod
     def of(call: Invocation) -> TracedCall:
         """Each array has a tracer of its own, unless the function could tell."""
-        first = TracedCall(call)
+        first = TracedCall.first(call)
         arrays = [id(part) for part in parts(call.arguments) if isinstance(part, np.ndarray)]
         is_outside = not first.reads.captures.keys().isdisjoint(arrays)
         if not first.reads.asks_identity or not (is_outside or len(set(arrays)) < len(arrays)):
@@ -157,12 +174,27 @@ class TracedCall:
                 f"{call.name} compares objects by identity{first.reads.asks_identity}, and gets one array "
                 "twice, in its arguments or from outside them. Pass it once, or pass a copy."
             )
-        return TracedCall(replace(call, keeps_identity=True))
+        return TracedCall(replace(first.call, keeps_identity=True))
+
+    @staticmethod
+    def first(call: Invocation) -> TracedCall:
+        try:
+            return TracedCall(call)
+        except _MayUnroll as failure:
+            error = cast(Exception, failure.__cause__)
+        with contextlib.suppress(Exception):
+            return TracedCall(replace(call, unrolls=True))
+        raise error
 
     def _check_arguments_unchanged(self) -> None:
         """The kernels run after the function, so they would read what it wrote, even at its last line."""
         given = list(map(stored_array, self.call.leaves))
         for found in (each for each in self.reads.captures.values() if each.checksum is not None):
+            if self.trace.has_control_flow and found in self.reads.changed:
+                raise DefinitionError(
+                    f"a write into {found.name}, an array from outside {self.call.name}, which has loops or "
+                    "branches that are traced only once. Pass it as an argument."
+                )
             if any(np.shares_memory(stored_array(found.value), x) for x in given) and found.has_changed():
                 raise DefinitionError(
                     f"a write into {found.name}, which shares memory with an argument of {self.call.name}. "
@@ -188,7 +220,7 @@ class TracedCall:
         for part in parts([self.results.returned, self.results.written]):
             if isinstance(part, Output):
                 node = self.trace.outputs[part.position]
-                summary.append((node.shape, node.dtype, part.finish))
+                summary.append((node.type.sizes, node.dtype, part.finish))
             elif isinstance(part, float | complex | np.generic):  # a retrace may compute it from an argument
                 finish = _as_scalar if isinstance(part, np.generic) else _as_python
                 summary.append(((), np.result_type(part), finish))

@@ -13,13 +13,13 @@ from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
 import numpy as np
 
 from tensorlang import ops
-from tensorlang.errors import DefinitionError
+from tensorlang.errors import ArgumentError, DefinitionError
 from tensorlang.graph.node import Node
 from tensorlang.graph.value import GraphValue
 from tensorlang.lang.expression import Expr
 from tensorlang.lang.quantized import QuantizedArray
 from tensorlang.ops.operator import Operator
-from tensorlang.ops.positions import item
+from tensorlang.ops.positions import item, stays_exact
 from tensorlang.tracing import calls
 from tensorlang.tracing.known import is_known, known
 from tensorlang.tracing.operands import as_traced, is_weak, on_samples, sample
@@ -31,6 +31,7 @@ _METHODS_IN_NUMPY = (
     *("cumprod", "choose", "compress", "put", "view"),
 )
 _OF_COMPLEX = (np.add, np.subtract, np.multiply, np.divide, np.power)
+_MAY_OVERFLOW = {np.add: "+", np.subtract: "-", np.multiply: "*", np.power: "**", np.left_shift: "<<"}
 _SAME_FOR_EVERY_VALUE = ("itemsize", "device", "__array_priority__")
 
 
@@ -80,6 +81,11 @@ def _both_ways(ufunc: np.ufunc) -> tuple[Callable[..., Any], Callable[..., Any]]
     return _operator(ufunc), _operator(ufunc, reflected=True)
 
 
+def _is_small(number: Any) -> bool:
+    """Counting by such steps would take years to overflow."""
+    return isinstance(number, Expr) or (type(number) is int and abs(number) < 1 << 20)
+
+
 def _between_python_numbers(trace: Any, ufunc: np.ufunc, given: Sequence[Any]) -> Any:
     """Python's own arithmetic, in which a bool is an int, and a division by zero is an error."""
 
@@ -96,9 +102,21 @@ def _between_python_numbers(trace: Any, ufunc: np.ufunc, given: Sequence[Any]) -
             ops.multiply(x, 1) if isinstance(x, GraphValue) and x.dtype == np.bool_ else x for x in operands
         ]
     result, last = implementation(ufunc)(*operands), operands[-1]
-    if ufunc in (np.divide, np.floor_divide, np.remainder):
-        if isinstance(last, GraphValue):
-            trace.require(ops.not_equal(last, 0), "a Python number is divided by zero.")
+    is_whole = result.dtype.kind == "i"
+    if (
+        is_whole
+        and ufunc in _MAY_OVERFLOW
+        and not (ufunc in (np.add, np.subtract) and any(map(_is_small, operands)))
+    ):
+        fits = trace.apply(
+            stays_exact, list(map(trace.number, operands)), {"operation": _MAY_OVERFLOW[ufunc]}
+        )
+        trace.require(fits, "a Python int does not fit 64 bits. Use NumPy's integers if it is meant to wrap.")
+    if is_whole and ufunc in (np.power, np.left_shift, np.right_shift) and trace.is_data(last):
+        trace.require(trace.number(last) >= 0, "a Python int is shifted by, or raised to, a negative number.")
+    elif ufunc in (np.divide, np.floor_divide, np.remainder):
+        if trace.is_data(last):
+            trace.require(ops.not_equal(trace.number(last), 0), "a Python number is divided by zero.")
         elif last == 0:
             raise DefinitionError("a Python number is divided by zero.")
     elif ufunc is np.power and not (type(last) is int and last >= 0):
@@ -124,6 +142,9 @@ class Tracer(GraphValue):
             if _is_asked_by_us() or name == "__deepcopy__":
                 return object.__getattribute__(self, name)
             return self._public(name)
+
+        def __getattr__(self, name):
+            return super().__getattr__(name) if _is_asked_by_us() else self._public(name)
 
         def __setattr__(self, name, value):
             if _is_asked_by_us():
@@ -306,8 +327,17 @@ class Tracer(GraphValue):
     __array__, __index__, __int__ = _if_known(np.asarray), _if_known(operator.index), _if_known(int)
     __float__, __complex__ = _if_known(float), _if_known(complex)
     __round__, __trunc__ = _if_known(round), _if_known(math.trunc)
-    item, tolist = _if_known(lambda x, *at: x.item(*at)), _if_known(lambda x: x.tolist())
+    tolist = _if_known(lambda x: x.tolist())
     __reduce_ex__ = _refuse_conversion
+
+    def item(self, *at: Any) -> Any:  # type: ignore[override]
+        if is_known(self) and not any(isinstance(each, GraphValue) for each in at):
+            return known(self).item(*at)
+        key = at[0] if len(at) == 1 and isinstance(at[0], tuple) else at
+        if not key and self.size != 1:
+            raise ArgumentError("only an array of one element converts to a Python number.")
+        element = self if not self.ndim else self[key] if len(key) > 1 else self.ravel()[key or 0]
+        return self.graph.number(element, weak=True)
 
 
 class TracedScalar(Tracer):

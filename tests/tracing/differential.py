@@ -11,6 +11,8 @@ from unittest import mock
 import numpy as np
 
 import tensorlang as tl
+from tensorlang.executor.model import Model
+from tensorlang.graph.control import runs_in_order
 from tensorlang.ir.expr import Var
 from tensorlang.reference.sizes import size_at
 from tests.graph.fuzz import Interpreter
@@ -81,7 +83,10 @@ def assert_alike(found, expected, least_tolerance=1e-9):
 
 
 def evaluating(is_on):
-    return mock.patch("tensorlang.tracing.variant.Model", Evaluated) if is_on else contextlib.nullcontext()
+    def built(graph, *options):
+        return (Model if runs_in_order(graph) else Evaluated)(graph, *options)
+
+    return mock.patch("tensorlang.tracing.variant.Model", built) if is_on else contextlib.nullcontext()
 
 
 def agree(function, *calls, compiles=False, may_copy=False):
@@ -94,11 +99,24 @@ def agree(function, *calls, compiles=False, may_copy=False):
         return [_agree(function, jitted, arguments, may_copy) for arguments in calls][-1]
 
 
+def _observed(function, arguments):
+    """Its results and then its array arguments, which of them share memory, and its error.
+
+    The arguments are left as they were.
+    """
+    arrays = [x.view() for x in leaves_of(arguments) if isinstance(x, np.ndarray) and x.flags.writeable]
+    before = [x.copy() for x in arrays]
+    results, error = outcome(function, arguments)
+    seen = [x.copy() if isinstance(x, np.ndarray) else x for x in (*(results or ()), *arrays)]
+    for array, old in zip(arrays, before, strict=True):
+        array[...] = old
+    return seen, _sharing([*(results or ()), *arguments]), error
+
+
 def _agree(function, jitted, arguments, may_copy):
-    found, ours = outcome(jitted, arguments)
-    if "a write into the argument" in str(ours):
-        raise Refused(ours)
-    expected, theirs = outcome(function, arguments)
+    (found, our_sharing, ours), (expected, their_sharing, theirs) = (
+        _observed(each, arguments) for each in (jitted, function)
+    )
     names_the_line = isinstance(ours, tl.TensorlangError) and "At program.py, line" in str(ours)
     if theirs is not None:
         assert ours is not None, f"NumPy raises {theirs!r}, and tl.jit gives {found}"
@@ -107,7 +125,7 @@ def _agree(function, jitted, arguments, may_copy):
     if ours is not None:
         raise Refused(ours) if names_the_line else ours
     assert_alike(found, expected)
-    shared = _sharing([*found, *arguments]), _sharing([*expected, *arguments])
+    shared = our_sharing, their_sharing
     is_right = shared[0] <= shared[1] if may_copy else shared[0] == shared[1]
     assert is_right, f"these share memory: {shared[0]}, and in NumPy: {shared[1]}"
     return False

@@ -19,7 +19,7 @@ REFUSALS = (
     "may or may not share memory",
     "strides",
     "only one array of indices",
-    "a write into the argument",
+    "setting .shape of an argument",
     "into an out= of",
     "from the same memory",
     "a subscript that holds an array",

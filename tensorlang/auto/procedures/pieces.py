@@ -31,9 +31,11 @@ from tensorlang.ir.stmt import (
     Block,
     Exchange,
     Fill,
+    For,
     Function,
     If,
     Let,
+    LoopKind,
     Nest,
     Prefetch,
     Stmt,
@@ -44,6 +46,7 @@ from tensorlang.ir.traverse import rewrite, substitute, walk
 from tensorlang.ir.types import INDEX, INT64
 from tensorlang.lang.tensor import Tensor
 from tensorlang.lowering.pipeline import lower_schedule
+from tensorlang.lowering.statements import statements_in
 from tensorlang.schedule.safety import in_range
 from tensorlang.schedule.schedule import Schedule
 from tensorlang.target import Target
@@ -173,7 +176,9 @@ class Pieces:
             hints = {var.name: max(value, 1) for var, value in place.usual.items() if var.is_size}
             choose_steps(schedule, hints, self.target)
         function = lower_schedule(schedule, inputs, outputs[0].name, False)
-        return dataclasses.replace(function, body=Nest(function.body)) if is_large else function
+        loops = (each for each in statements_in(function.body) if isinstance(each, For))
+        is_plain = not is_large and all(loop.kind is LoopKind.SERIAL for loop in loops)
+        return function if is_plain else dataclasses.replace(function, body=Nest(function.body))
 
 
 def _after(place: Place, statements: Iterable[Stmt]) -> Place:

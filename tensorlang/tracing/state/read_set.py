@@ -24,6 +24,7 @@ import numpy.random  # NumPy would import it in the middle of a line, unseen
 
 from tensorlang.errors import TensorlangError
 from tensorlang.lang.quantized import stored_array
+from tensorlang.tracing.rewrite.source import original_code
 from tensorlang.tracing.state import kinds
 from tensorlang.tracing.state.bytecode import ATTRIBUTE, REFLECTION, WHOLE, NameUse, Scope, names_by_line
 from tensorlang.tracing.state.call_patch import CallPatch, lock
@@ -143,7 +144,7 @@ class ReadSet:
         module = frame.f_globals.get("__name__")
         if kinds.is_pure_module(module):
             return None
-        code, caller = frame.f_code, frame.f_back
+        code, caller = original_code(frame.f_code), frame.f_back
         is_theirs = caller is not None and caller.f_trace == self._on_line
         if str(module).startswith("importlib._"):
             if is_theirs:
@@ -154,7 +155,7 @@ class ReadSet:
         if code not in self._running:
             self._running.add(code)
             self.may_catch_errors |= bool(code.co_exceptiontable)
-            self._inner.update(each for each in code.co_consts if isinstance(each, types.CodeType))
+            self._inner.update(each for each in frame.f_code.co_consts if isinstance(each, types.CodeType))
             self._name(code.co_name, WHOLE)  # an operator's method is called without being named
             self._settle()
             for function in list(self._functions.get(code, ())):
@@ -191,8 +192,8 @@ class ReadSet:
         if scope is Scope.ATTRIBUTE:
             self._name(name, key)
         elif scope is Scope.CLOSURE:
-            self._free_variables[frame.f_code].add((name, key))
-            for function in list(self._functions.get(frame.f_code, ())):
+            self._free_variables[code := original_code(frame.f_code)].add((name, key))
+            for function in list(self._functions.get(code, ())):
                 self._read_cell(function, name, key)
         elif scope is Scope.GLOBAL:
             namespace = self._root(frame.f_globals, "", is_namespace=True)

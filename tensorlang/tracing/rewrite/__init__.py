@@ -1,0 +1,1 @@
+"""A function's control flow as calls, which a trace can see."""
