@@ -66,6 +66,12 @@ def across_lanes(combine: Callable[..., Any], lanes: list[Any]) -> Any:
     return lanes[0]
 
 
+def dot(start: Any, a: Any, b: Any) -> Any:
+    """Each int32 lane of `start`, plus the products of the narrow lanes in a word of `a` and of `b`."""
+    x, y = (each.reshape(-1, 4 // each.itemsize).astype(np.int32) for each in (a, b))
+    return start + (x * y).sum(axis=1, dtype=np.int32)
+
+
 def load(array: npt.NDArray[Any], offsets: Any, mask: Any) -> Any:
     """A vector, with zeros in the lanes whose mask is false."""
     offsets, mask = np.broadcast_arrays(offsets, mask)

@@ -50,6 +50,12 @@ class Target:
         """Whether that reaches across all 64 bytes of a register, and not only within each 16."""
         return "avx512vbmi" in self.features
 
+    @property
+    def dots_bytes(self) -> bool:
+        """Whether one instruction adds four products of bytes to each 32-bit lane, with no saturation."""
+        on_x86 = "avx512vnni" if self.vector_bytes == 64 else "avxvnni"
+        return (on_x86 if self.is_x86 else "dotprod") in self.features
+
     def masks_natively(self, element_bytes: int) -> bool:
         """Whether one instruction loads or stores some lanes of a vector of such elements."""
         return self.vector_bytes == 64 or (self.vector_bytes == 32 and element_bytes >= 4)

@@ -89,6 +89,9 @@ class _Pricer:
     def __init__(self, summary: Summary, tile: Tile) -> None:
         self.summary, self.tile, self.target = summary, tile, summary.setting.target
         self.along = frozenset(tile.along)
+        # The steps of a dot-product instruction count as one.
+        self.dotted = summary.dotted if tile.along else None
+        self.unrolled = {axis: n for axis, n in tile.unrolled.items() if axis is not self.dotted}
         self.reducing = frozenset(reduction_loops(summary, tile))
         self.innermost = next(reversed(loop_order(summary, tile)), None)
         self.step, self.finish = _Slots(scalars=2), _Slots()
@@ -99,7 +102,7 @@ class _Pricer:
         return max(self.tile.lanes * lane_bytes / self.target.vector_bytes, 1)
 
     def copies(self, axes: frozenset[Var]) -> int:
-        return math.prod(n for axis, n in self.tile.unrolled.items() if axis in axes)
+        return math.prod(n for axis, n in self.unrolled.items() if axis in axes)
 
     def slots(self, axes: frozenset[Var]) -> _Slots:
         """Where the work that varies with these axes is done."""
@@ -230,19 +233,20 @@ class _Pricer:
         """A copy transposes each element once, and gathers would for each use."""
         if access.is_store or len(self.along) != 1 or not can_pack(self.summary, access, self.tile.along[0]):
             return False
-        if abs(access.strides.get(self.tile.along[0], 0)) <= 1:
+        stride = abs(access.strides.get(self.tile.along[0], 0))
+        if self._reads_words(access) if self.dotted in access.axes else stride <= 1:
             return False
         return access.buffer in self.summary.setting.constants or reuse(self.summary, access, self.tile) >= 3
 
     def _access(self, access: Access, is_packed: bool) -> None:
         tile, is_scatter = self.tile, access.is_store and bool(self.summary.body.targets)
         axes = access.axes | self.reducing if is_scatter else access.axes
-        slots, copies = self.slots(axes), access.copies(tile.unrolled)
+        slots, copies = self.slots(axes), access.copies(self.unrolled)
         if slots is self.hoisted:  # in a register, or else read again
             held = min(copies, self.target.vector_registers / 4)
             self.shared += held
             self.step.loads += copies - held
-        moves, shuffles = self._instructions(access, is_packed, copies)
+        moves, shuffles = self._instructions(access, is_packed)
         if access.buffer in self.summary.body.previous and self.innermost in tile.unrolled:
             copies = access.count  # the others are the values that it has just stored
         slots.shuffles += copies * shuffles
@@ -258,8 +262,28 @@ class _Pricer:
             else:
                 self.shared += 1
 
-    def _instructions(self, access: Access, is_packed: bool, copies: float) -> tuple[float, float]:
+    def _reads_words(self, access: Access) -> bool:
+        """Whether the factors of a dot product lie as its instruction takes them."""
+        assert self.dotted
+        is_even = access.irregular.union(access.uneven).isdisjoint({self.dotted, *self.along})
+        stride = access.strides.get(self.tile.along[-1], 0)
+        return (
+            is_even
+            and access.strides.get(self.dotted) == 1
+            and stride in (0, self.tile.unrolled[self.dotted])
+        )
+
+    def _instructions(self, access: Access, is_packed: bool) -> tuple[float, float]:
         """The loads or stores of one vector, and its shuffles."""
+        if self.dotted is None or self.dotted not in access.axes:
+            return self._for_one_step(access, is_packed)
+        registers = 1 if self.along.isdisjoint(access.axes) else self.registers(4)
+        if is_packed or self._reads_words(access):
+            return registers, 0
+        group, (moves, shuffles) = self.tile.unrolled[self.dotted], self._for_one_step(access, False)
+        return group * moves, group * shuffles + registers * (group - 1)
+
+    def _for_one_step(self, access: Access, is_packed: bool) -> tuple[float, float]:
         tile, itemsize = self.tile, access.itemsize
         if self.along.isdisjoint(access.axes):
             return 1, float(bool(self.along) and itemsize < 4 and not access.is_store)

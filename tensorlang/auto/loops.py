@@ -12,9 +12,13 @@ from tensorlang.auto.draft import RUNS, Draft, Loop
 from tensorlang.auto.summary import Role, Summary
 from tensorlang.auto.traffic import depths
 from tensorlang.ir.expr import Var
+from tensorlang.ir.types import FLOAT32
 
 _PRODUCT_RUNS = (128, 32)
-_EARLY_RUN = 4  # steps between two tests of whether a reduction is decided
+_EARLY_RUN, _EARLY_TERMS = (
+    4,
+    64,
+)  # the most steps and terms between two tests for an early end
 _MOST_PASSES = 512  # that are added up in a row
 
 
@@ -54,7 +58,10 @@ def shape_loops(draft: Draft, summary: Summary, tile: Tile, depth: int) -> Shape
     elements = [loop for axis in element_axes for loop in outer[axis]]
     reducing = [loop for axis in reduction_axes for loop in outer.get(axis, ())]
     if summary.body.ends_early and reducing and reducing[-1].steps > _EARLY_RUN:
-        reducing[-1:] = draft.split(reducing[-1], _EARLY_RUN, "test")
+        steps_apart = min(max(_EARLY_TERMS // tile.lanes, 1), _EARLY_RUN)
+        reducing[-1:] = draft.split(reducing[-1], steps_apart, "test")
+    elif summary.ragged.intersection(summary.reduced) and summary.body.buffers[0].dtype == FLOAT32:
+        pass  # such rows are mostly short, and lowering keeps a long one accurate
     elif not is_product and not summary.body.targets:  # a scatter adds in order
         reducing = draft.in_runs(reducing)
     elif is_product and tile.along and tile.along[-1] in summary.reduced:
@@ -62,7 +69,9 @@ def shape_loops(draft: Draft, summary: Summary, tile: Tile, depth: int) -> Shape
     swept = dict(summary.body.sweep)  # a step finishes its reduction before the next begins
     steps = [loop for axis in swept if reduction_axes for loop in unrolled.pop(axis, ())]
     written_out = sorted(unrolled, key=lambda axis: axis not in reduction_axes)
-    inner = [loop for axis in written_out for loop in unrolled[axis]]
+    inner = [loop for axis in written_out if axis is not summary.dotted for loop in unrolled[axis]]
+    if summary.dotted in unrolled:  # next to the lanes, where lowering makes one instruction of its steps
+        vector[-1:-1] = unrolled[summary.dotted]
     draft.arrange([*draft.fixed, *passes, *elements, *steps, *reducing, *inner, *vector])
     return Shaped(passes, elements, reducing)
 

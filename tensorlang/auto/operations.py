@@ -11,6 +11,7 @@ from tensorlang.arith.offsets import split_offset
 from tensorlang.auto.machine import ARITHMETIC, DIVISION, FORWARDING, LATENCY
 from tensorlang.ir.definition import Data, Input
 from tensorlang.ir.expr import (
+    TRUE,
     Binary,
     Buffer,
     Call,
@@ -30,6 +31,7 @@ from tensorlang.ir.expr import (
 from tensorlang.ir.node import IRNode
 from tensorlang.ir.traverse import postorder
 from tensorlang.ir.types import BOOL, INDEX, INT64, DType
+from tensorlang.lowering.dot_products import Product, as_product, terms_of
 from tensorlang.lowering.inline import combined
 from tensorlang.lowering.narrow_storage import is_storage_for
 from tensorlang.mathlib.cost import complex_cost, cost
@@ -129,6 +131,32 @@ def count_operations(body: Body, step: Sequence[Expr], target: Target) -> Operat
         frozenset(as_values),
         frozenset(guarded),
     )
+
+
+def dot_products(body: Body, target: Target) -> list[Product]:
+    """The terms of its sum, if they all suit the same dot-product instruction."""
+    reduction = body.reduction
+    if not reduction or reduction.combiner.name != "sum" or body.targets or reduction.condition is not TRUE:
+        return []
+    found = [as_product(term, target) for value in reduction.values for term in terms_of(value)]
+    products = [each for each in found if each]
+    return products if len(products) == len(found) and len({each.group for each in products}) == 1 else []
+
+
+def with_dot_products(
+    operations: Operations, products: Sequence[Product], axes: frozenset[Var]
+) -> Operations:
+    """For a whole group of steps. Each product with its addition has been counted as two instructions."""
+    counts = {moving: dict(each) for moving, each in operations.counts.items()}
+    innermost = max(counts, key=lambda moving: (len(moving & axes), counts[moving].get(4, 0)))
+    is_single = all(each.group == 4 for each in products)
+    for moving, each in counts.items():  # narrow lanes fill the same registers, since there are more
+        counts[moving] = {4: sum(each.values())}
+    counts[innermost] = {4: len(products) * (1 if is_single else 2)}
+    widened = {
+        buffer: (1.0, 4) for buffer in operations.conversions if buffer.dtype.bits * products[0].group < 32
+    }
+    return operations._replace(counts=counts, conversions=widened, carried=LATENCY, latency=LATENCY, widest=4)
 
 
 def instructions_of(body: Body) -> float:

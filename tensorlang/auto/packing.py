@@ -94,17 +94,30 @@ def _read_to_copy(stage: Stage, summary: Summary, buffer: Buffer, axis: Var) -> 
     return None
 
 
+def _dotted_dimension(reader: Summary, read: Load) -> int | None:
+    """The one along which a dot product takes neighbours, which the copy should put side by side."""
+    steps = {reader.dotted, *(axis for axis, part in reader.parts.items() if part.inner is reader.dotted)}
+    return next((n for n, index in enumerate(read.indices) if index.variables & steps), None)
+
+
 def _shape_copy(copy: Stage, reader: Summary, read: Load, axis: Var, width: int) -> None:
     """A `width` of 0 leaves the axis whole, and only makes it the last."""
     loops, setting = list(reader.axes), reader.setting
-    depths = [
-        max((loops.index(v) for v in index.variables if v in loops), default=-1) for index in read.indices
-    ]
+    places = {axis: n for n, axis in enumerate(loops)}
+    places |= {
+        whole: places[part.outer] for whole, part in reader.parts.items() if part.inner is reader.dotted
+    }
+    depths = [max((places.get(v, -1) for v in index.variables), default=-1) for index in read.indices]
     order = [copy.axes[n] for n in sorted(range(len(depths)), key=depths.__getitem__)]
     along = copy.axes[next(n for n, index in enumerate(read.indices) if axis in index.variables)]
     at = next(n for n, each in enumerate(order) if each.node is along.node)
     before, after = order[:at], order[at + 1 :]
-    copy.layout(*([*before, along // width, *after, along % width] if width else [*before, *after, along]))
+    dotted = _dotted_dimension(reader, read) if axis in reader.elements else None
+    word = [] if dotted is None or not after or after[-1].node is not copy.axes[dotted].node else after[-1:]
+    group = reader.axes[reader.dotted].count if reader.dotted else 1
+    rows = [*after[:-1], word[0] // group] if word else after
+    panel = [along // width, *rows, along % width] if width else [*rows, along]
+    copy.layout(*before, *panel, *(each % group for each in word))
     summary = summarize(inlined_body(copy), setting, only={})
     draft, itemsize = Draft(copy, summary), read.dtype.itemsize
     panels = draft.block(along.node, width or setting.target.vector_bytes // itemsize, "panel", "lane")
@@ -115,7 +128,10 @@ def _shape_copy(copy: Stage, reader: Summary, read: Load, axis: Var, width: int)
         a for a in draft.loops if a in summary.axes and all(abs(s.strides.get(a, 0)) == 1 for s in sources)
     ]
     inner: list[Loop] = panels
-    if beside and sources:  # neighbouring rows together make the gathers a transposition
+    if word and not beside:  # the rows of a word together make whole vectors
+        inner = draft.block(word[0].node, group, "tile") + draft.take([word[0].node])
+        copy.unroll(inner[-1].handle)
+    elif beside and sources:  # neighbouring rows together make the gathers a transposition
         inner = draft.block(beside[-1], max(16 // itemsize, 2), "tile") + draft.take(beside[-1:])
         copy.unroll(inner[-1].handle)
     outer = draft.take(draft.loops) + panels * (inner is not panels)

@@ -11,6 +11,7 @@ from tensorlang.auto.normalize import gather_scatters, inline_for_free
 from tensorlang.auto.setting import Choices, Setting
 from tensorlang.auto.siblings import join_reductions, join_siblings
 from tensorlang.auto.sweeps import long_sweeps, shape_part
+from tensorlang.auto.terms import lighten_terms
 from tensorlang.errors import user_facing
 from tensorlang.ir.definition import Data, Input
 from tensorlang.lang.tensor import Tensor
@@ -38,11 +39,12 @@ def choose_pipeline(
     schedule: Schedule, hints: Mapping[str, int], target: Target, choices: Choices
 ) -> Pipeline:
     """Decide what is inlined, and what shares a loop nest."""
+    sizes = usual_sizes(schedule.sizes(), schedule.tensors, hints)
     gather_scatters(schedule)
+    lighten_terms(schedule, sizes, target)
     join_siblings([stage for stage in schedule.all_stages() if stage.is_output])
     inline_for_free(schedule)
     join_reductions(schedule.all_stages())
-    sizes = usual_sizes(schedule.sizes(), schedule.tensors, hints)
     given = (buffer for buffer in schedule.tensors if isinstance(buffer.source, Input | Data))
     setting = Setting(
         target,

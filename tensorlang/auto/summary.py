@@ -18,7 +18,15 @@ from typing import NamedTuple
 from tensorlang.arith.facts import Facts
 from tensorlang.arith.simplify import Simplifier
 from tensorlang.auto.hints import usual_extent, usual_strides
-from tensorlang.auto.operations import Operations, count_operations, lane_bytes, loads_in, one_step
+from tensorlang.auto.operations import (
+    Operations,
+    count_operations,
+    dot_products,
+    lane_bytes,
+    loads_in,
+    one_step,
+    with_dot_products,
+)
 from tensorlang.auto.setting import Setting
 from tensorlang.auto.subscripts import IndexForm, Interior
 from tensorlang.ir import make
@@ -115,6 +123,7 @@ class Summary:
     accesses: list[Access]  # the stores first
     operations: Operations
     extents: dict[Var, Expr]
+    dotted: Var | None = None  # the few steps of its reduction that one dot-product instruction takes
     used_up: frozenset[Var] = frozenset()
 
     def with_role(self, *roles: Role) -> list[Var]:
@@ -185,7 +194,18 @@ def summarize(body: Body, setting: Setting, only: Mapping[Var, AxisSplit] | None
     axes = _axes(body, setting)
     interior = Interior({var: axis.count for var, axis in axes.items()}, setting.sizes)
     accesses = _accesses(narrowed, step, place, interior, setting)
-    if parts := (_parts(axes, interior.periods, accesses, body, setting) if only is None else dict(only)):
+    parts = _parts(axes, interior.periods, accesses, body, setting) if only is None else dict(only)
+    products, last, dotted = dot_products(narrowed, setting.target), next(reversed(axes), None), None
+    if products and last in body.reduce_axes and last not in parts and only is None:
+        is_plain = not any(each.reads_memory or last in each.variables for each in extents.values())
+        if (
+            is_plain
+            and axes[last].count >= products[0].group
+            and all(last in p.a.variables for p in products)
+        ):
+            parts[last] = AxisSplit(*setting.parts_of(last), products[0].group)
+            dotted = parts[last].inner
+    if parts:
         axes, extents = _divided(axes, extents, parts)
         known = Simplifier(functools.reduce(_inside, extents.items(), Facts()))
         values = {var: make.add(make.mul(p.period, p.outer), p.inner) for var, p in parts.items()}
@@ -193,9 +213,11 @@ def summarize(body: Body, setting: Setting, only: Mapping[Var, AxisSplit] | None
         interior = Interior({var: axis.count for var, axis in axes.items()}, setting.sizes)
         accesses = _accesses(narrowed, step, place, interior, setting)
     operations = count_operations(narrowed, step, setting.target)
+    if dotted:
+        operations = with_dot_products(operations, products, frozenset(axes))
     if not any(access.uneven or access.irregular for access in accesses) and not operations.as_values:
         operations = operations._replace(on_indices={})  # flattening undoes its divisions
-    return Summary(narrowed, setting, axes, parts, accesses, operations, extents)
+    return Summary(narrowed, setting, axes, parts, accesses, operations, extents, dotted)
 
 
 def _inside(facts: Facts, loop: tuple[Var, Expr]) -> Facts:

@@ -128,6 +128,8 @@ def _vector_axes(summary: Summary) -> Iterator[tuple[Var, ...]]:
             later = summary.points(a for a in axes[n + 1 :] if summary.axes[a].role is not Role.SWEPT)
             if summary.axes[axis].role not in roles or not (is_dense or later <= 16):
                 continue
+            if axis is summary.dotted:
+                continue
             if axis in summary.ragged and (axes is summary.elements or axis is not axes[-1]):
                 continue
             first = n
@@ -185,13 +187,13 @@ def _written_out(summary: Summary, along: tuple[Var, ...]) -> Iterator[dict[Var,
         if axis in along or not axes[axis].is_known or math.prod(window.values()) > LONGEST_WINDOW:
             break
         windows.append(window)
-    for window in reversed(windows):
+    for window in reversed(windows[bool(summary.dotted) :]):
         steps = math.prod(window.values())
         is_short = steps <= 4 * TINY or (len(window) == len(summary.reduced) and max(window.values()) <= 32)
         if is_short and steps * math.prod(tiny.values()) <= _MOST_COPIES:
             yield tiny | window
     if tiny:
-        yield {}
+        yield windows[bool(summary.dotted)]
 
 
 def _widths(summary: Summary, along: tuple[Var, ...]) -> list[int]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
-from tensorlang.codegen import arithmetic, byte_shuffles, memory, near_gathers, tables
+from tensorlang.codegen import arithmetic, byte_shuffles, dots, memory, near_gathers, tables
 from tensorlang.codegen.memory import Address
 from tensorlang.codegen.writer import Value, Writer, integers, memory_type, typed_constant
 from tensorlang.ir.definition import Input
@@ -19,6 +19,7 @@ from tensorlang.ir.expr import (
     Call,
     Cast,
     Checked,
+    Dot,
     Expr,
     Final,
     Float,
@@ -161,6 +162,8 @@ class Expressions:
             case Ramp(base, stride, steps):
                 start, step, counts = out.broadcast((yield base), (yield stride), integers(steps))
                 return out.op("add", start, out.op("mul", step, counts))
+            case Dot(start, a, b):
+                return dots.dot(out, (yield start), (yield a), (yield b), a.dtype)
             case Shuffle((Load(buffer, (index,), mask) as runs,), picks) if (
                 buffer.dtype != BOOL and mask is TRUE
             ):

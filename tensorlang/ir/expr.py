@@ -403,3 +403,21 @@ class Shuffle(Expr):
 
     def result_lanes(self) -> int:
         return len(self.picks)
+
+
+@node
+class Dot(Expr):
+    """Each int32 lane of `start`, plus the products of a 32-bit word's narrow lanes in `a` and `b`.
+
+    A factor of one word serves every lane.
+    """
+
+    start: Expr
+    a: Expr
+    b: Expr
+
+    def result_type(self) -> DType:
+        return self.start.dtype
+
+    def result_lanes(self) -> int:
+        return max(self.a.lanes, self.b.lanes) * self.a.dtype.bits // 32

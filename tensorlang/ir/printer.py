@@ -22,6 +22,7 @@ from tensorlang.ir.expr import (
     Cast,
     Checked,
     Complex,
+    Dot,
     Expr,
     Failure,
     Final,
@@ -326,6 +327,8 @@ class _Printer:
             case Ramp(base, stride, steps):
                 regular = steps == tuple(range(len(steps)))
                 return f"ramp({listed(base, stride)}, {len(steps) if regular else list(steps)})"
+            case Dot(start, a, b):
+                return f"dot({listed(start, a, b)})"
             case Shuffle(vectors, picks):
                 return f"shuffle({listed(*vectors)}, {list(picks)})"
         return f"{type(node).__name__}({listed(*node.children)})"

@@ -10,6 +10,7 @@ from tensorlang.ir.expr import (
     Call,
     Checked,
     Combiner,
+    Dot,
     Expr,
     Failure,
     Float,
@@ -82,7 +83,7 @@ def _check(node: IRNode, faults: Iterator[str]) -> None:
 def _faults(node: IRNode) -> Iterator[str]:
     """What is wrong with a node wherever it stands."""
     operands = [child for child in node.children if isinstance(child, Expr)]
-    if not isinstance(node, Shuffle) and len(widths := {each.lanes for each in operands} - {1}) > 1:
+    if not isinstance(node, Shuffle | Dot) and len(widths := {each.lanes for each in operands} - {1}) > 1:
         yield f"operands have {sorted(widths)} lanes"
     match node:
         case Int(value, dtype) if dtype.is_inexact or not dtype.lowest <= value <= dtype.highest:

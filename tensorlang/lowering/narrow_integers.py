@@ -66,9 +66,19 @@ def narrow_integers(body: Body, stored: Mapping[Buffer, Range]) -> Body:
     nodes = walk(*body.values, enter=lambda node: node.reads_memory)
     if not any(isinstance(node, Expr) and _is_wide(node.dtype) for node in nodes):
         return body
-    narrower = _Narrower(_ranges(body, stored), stored)
+    narrower = _Narrower(_ranges(body, stored), stored, _bits_kept(body))
     values = tuple(map(narrower.same, body.values))
     return body if values == body.values else body.with_values(values)
+
+
+def _bits_kept(body: Body) -> int:
+    """Of the result of its reduction, by the conversions that alone read it."""
+    if not body.reduction:
+        return 0
+    total = Reduced(body.reduction)
+    readers = [node for node in walk(*body.values) if total in node.children]
+    is_cut = total not in body.values and all(isinstance(each, Cast) and _is_data(each) for each in readers)
+    return max((cast(Cast, each).dtype.bits for each in readers), default=64) if is_cut else 64
 
 
 def _is_wide(dtype: DType) -> bool:
@@ -146,8 +156,8 @@ class _Demand(NamedTuple):
 class _Narrower:
     """The answer to a demand agrees with the node in that many bits. For all, it is the same number."""
 
-    def __init__(self, ranges: DataRanges, stored: Mapping[Buffer, Range]) -> None:
-        self.ranges, self.stored = ranges, stored
+    def __init__(self, ranges: DataRanges, stored: Mapping[Buffer, Range], bits_of_sum: int) -> None:
+        self.ranges, self.stored, self.bits_of_sum = ranges, stored, bits_of_sum
         self.answers: dict[_Demand, IRNode] = {}
         self.plans: dict[_Demand, tuple[DType | None, list[_Demand]]] = {}
 
@@ -185,6 +195,7 @@ class _Narrower:
                 return None, [_whole(inner) if is_exact else _Demand(inner, min(bits, inner.dtype.bits))]
             case Reduced(reduction) if _is_data(node) and reduction.combiner.name == "sum":
                 work = _fitting(self.ranges(node))
+                work = INT32 if self.bits_of_sum <= 32 < work.bits else work
                 if len(reduction.initial) == 1 and work.bits < node.dtype.bits:
                     return work, [
                         _Demand(each, work.bits) for each in (*reduction.values, *reduction.initial)

@@ -14,6 +14,8 @@ from tensorlang.ir.stmt import NOTHING, Function, LoopKind, Stmt
 from tensorlang.lowering.align import align_streams
 from tensorlang.lowering.assertions import hoist_checks
 from tensorlang.lowering.checks import size_checks
+from tensorlang.lowering.dot_products import form_dot_products, sum_unrolled_steps
+from tensorlang.lowering.first_true import as_least_place
 from tensorlang.lowering.flatten import flatten_accesses
 from tensorlang.lowering.in_place import checking_first, reading_first, safe_in_place
 from tensorlang.lowering.inline import inline_stages
@@ -69,7 +71,10 @@ def _for_vectors(bodies: Mapping[Stage, Body]) -> dict[Stage, Body]:
     """Scalar code gains nothing from narrow integers, so it keeps the types that its author wrote."""
     vectorized = {stage for stage in bodies if LoopKind.VECTORIZE in stage.loops.kinds.values()}
     stored = stored_ranges(bodies.values()) if vectorized else {}
-    return {s: narrow_integers(body, stored) if s in vectorized else body for s, body in bodies.items()}
+    return {
+        s: narrow_integers(as_least_place(body), stored) if s in vectorized else body
+        for s, body in bodies.items()
+    }
 
 
 def loosen_math(body: Stmt) -> Stmt:
@@ -82,11 +87,11 @@ PASSES: dict[str, Callable[[Stmt, Simplifier, Target], Stmt]] = {
     "checks": lambda body, known, target: hoist_checks(hoist_uniform_offsets(body, known)),
     "align": lambda body, known, target: align_streams(body, known),
     "partition": lambda body, known, target: partition_loops(body, known, target),
-    "unroll": lambda body, known, target: known.statement(unroll_loops(body)),
+    "unroll": lambda body, known, target: known.statement(unroll_loops(sum_unrolled_steps(body, target))),
     "math": lambda body, known, target: expand_math(body, target),
     "flatten": lambda body, known, target: flatten_accesses(body, known),
     "vectorize": lambda body, known, target: vectorize_loops(shorten_chains(body, target), known, target),
-    "shuffles": lambda body, known, target: shuffle_accesses(body, target),
+    "shuffles": lambda body, known, target: shuffle_accesses(form_dot_products(body, target), target),
     "memory": lambda body, known, target: plan_memory(body),
 }
 PASS_NAMES = ("setup", *PASSES)

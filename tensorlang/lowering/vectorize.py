@@ -19,6 +19,7 @@ from tensorlang.ir.expr import (
     TRUE,
     Binary,
     Buffer,
+    Call,
     Cast,
     Checked,
     Expr,
@@ -38,7 +39,7 @@ from tensorlang.ir.linear import Linear
 from tensorlang.ir.node import IRNode
 from tensorlang.ir.stmt import NOTHING, Allocate, Assert, Block, For, If, Let, LoopKind, Stmt, Store, block
 from tensorlang.ir.traverse import postorder, rewrite, substitute, walk
-from tensorlang.ir.types import FLOAT64, INDEX, INT16, INT32, INT64, DType
+from tensorlang.ir.types import BOOL, FLOAT64, INDEX, INT16, INT32, INT64, DType
 from tensorlang.lowering.rows import accesses_in
 from tensorlang.lowering.statements import map_nested, map_operands
 from tensorlang.target import Target
@@ -124,6 +125,12 @@ def _fold_lanes(node: IRNode, known: Simplifier) -> IRNode:
             if count == 1:
                 return substitute(values[position], {lane: make.ZERO})
             lanes = _Vectorizer(lane, count, known, set())
+            own = combiner.state[position], combiner.element[position]
+            for op, flip in ((Op.OR, lambda flag: flag), (Op.AND, make.negate)):
+                if own[0].dtype == BOOL and combiner.results[position] is Binary(op, *own):
+                    return flip(
+                        Shuffle((Call("any_lane", (flip(lanes.widen(values[position], TRUE)),)),), (0,))
+                    )
             return _halve([lanes.widen(value, TRUE) for value in values], count, combine)[position]
     return node
 

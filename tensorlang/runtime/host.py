@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import functools
 import os
 from pathlib import Path
@@ -20,6 +21,7 @@ _V3 = _V2 | {"avx", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe"}
 _V4 = _V3 | {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"}
 _AVX2 = Target(_X86, "x86-64-v3", _V3)
 _AVX512 = Target(_X86, "x86-64-v4", _V4, l2_bytes=1 << 20)
+_AARCH64 = Target("aarch64-unknown-linux-gnu", "generic", frozenset({"neon"}), 64 << 10, 1 << 20)
 _NAMED = {
     "x86-64": Target(_X86, "x86-64", _V1),
     "x86-64-v2": Target(_X86, "x86-64-v2", _V2),
@@ -27,7 +29,9 @@ _NAMED = {
     "avx2": _AVX2,
     "x86-64-v4": _AVX512,
     "avx512": _AVX512,
-    "aarch64": Target("aarch64-unknown-linux-gnu", "generic", frozenset({"neon"}), 64 << 10, 1 << 20),
+    "avx512-vnni": dataclasses.replace(_AVX512, features=_V4 | {"avx512vnni"}),
+    "aarch64": _AARCH64,
+    "aarch64-dotprod": dataclasses.replace(_AARCH64, features=_AARCH64.features | {"dotprod"}),
 }
 TARGET_NAMES = ("host", *_NAMED)
 
@@ -39,7 +43,7 @@ def host_target() -> Target:
     triple = llvm.get_process_triple()
     features = {name for name, present in llvm.get_host_cpu_features().items() if present}
     if not triple.startswith("x86_64"):
-        features = {"neon"}
+        features = {"neon", *features & {"dotprod"}}
     return Target(
         triple, llvm.get_host_cpu_name(), frozenset(features), **_cache_sizes(), cores=usable_cpus()
     )

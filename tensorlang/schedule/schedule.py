@@ -15,7 +15,7 @@ from tensorlang.ir.printer import label
 from tensorlang.lang.expression import Variable
 from tensorlang.lang.func import as_outputs
 from tensorlang.lang.tensor import Tensor, as_tensors
-from tensorlang.schedule import restructure
+from tensorlang.schedule import restructure, terms
 from tensorlang.schedule.arguments import result_buffers
 from tensorlang.schedule.body import Body
 from tensorlang.schedule.funcs import bound_funcs
@@ -177,6 +177,16 @@ class Schedule(StageGraph[Stage]):
         """A new tensor of partial results, one for each step of a reduction loop, which is its first axis."""
         stage = self[tensor]
         return Tensor(restructure.rfactor(stage, stage.loop(axis)))
+
+    @recorded
+    def precompute(self, tensor: Tensor | Stage, reader: Tensor | Stage) -> Tensor:
+        """A new tensor of what the terms of the reader's reduction make of one element of `tensor` alone."""
+        return Tensor(terms.precompute(self[reader], self.buffer(tensor)))
+
+    @recorded
+    def factor_offsets(self, tensor: Tensor | Stage, flip: Tensor | Stage | None = None) -> None:
+        """Take zero points out of a sum of integer products. The bytes of `flip` change their signedness."""
+        terms.factor_offsets(self[tensor], None if flip is None else self.buffer(flip))
 
     def constants(self) -> frozenset[Buffer]:
         """The tensors, outputs aside, that are known when the kernel is built."""

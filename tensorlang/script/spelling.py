@@ -22,6 +22,7 @@ from tensorlang.ir.expr import (
     Call,
     Cast,
     Complex,
+    Dot,
     Expr,
     Float,
     Int,
@@ -135,6 +136,8 @@ class Spelling:
                 )
                 lanes = lanes if stride is make.ONE else infix(operands[1], "*", lanes, Level.PRODUCT)
                 return lanes if node.base is make.ZERO else infix(operands[0], "+", lanes, Level.SUM)
+            case Dot():
+                return call(self.names.imported("dot"), *(each.typed for each in operands))
             case Shuffle(_, picks):
                 joined = ", ".join(each.typed.code for each in operands)
                 source = f"{self.np}.hstack([{joined}])"

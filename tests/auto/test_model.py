@@ -120,3 +120,24 @@ def test_a_small_batch_needs_no_version_of_its_own():
     assert "specialize" not in steps(Y, batch=1)
     for batch in (1, 5):
         assert_matches_evaluate(Y, [X], [np.random.default_rng(0).random((batch, 300, 200), np.float32)])
+
+
+@pytest.mark.parametrize("columns", [1, 300])
+def test_reductions_of_the_same_elements_share_a_pass(columns):
+    X = tl.Placeholder(("m", "n"))
+    k = along(X, 1)
+    spread = tl.Compute(X.shape[:1], lambda i: tl.max(X[i, k], k) - tl.min(X[i, k], k))
+    assert "compute_with" in steps(spread)
+    assert_matches_evaluate(spread, [X], [np.random.default_rng(0).random((5, columns), np.float32)])
+    with pytest.raises(tl.TensorlangError, match="has no value"):
+        tl.build(spread)(np.zeros((5, 0), np.float32))
+
+
+@pytest.mark.parametrize("find", [tl.argmax, tl.argmin])
+def test_the_first_true_place_is_found_wherever_it_is(find):
+    X = tl.Placeholder(("m", "n"))
+    k = along(X, 1)
+    first = tl.Compute(X.shape[:1], lambda i: find(X[i, k] > 0, k))
+    x = np.triu(np.ones((140, 131), np.float32))
+    for each in (x, 1 - x):
+        assert_matches_evaluate(first, [X], [each])

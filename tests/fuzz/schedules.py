@@ -1,11 +1,13 @@
 """Random schedules, as Python source. Each step is taken as it is written, so the next can build on it."""
 
 import tensorlang as tl
+from tensorlang.ir.expr import Load
 from tensorlang.ir.stmt import LoopKind
 from tensorlang.schedule.bands import reach_along
 from tensorlang.schedule.loops import Split
 from tensorlang.schedule.placement import step_loop
 from tensorlang.schedule.restructure import sums_earlier_steps
+from tensorlang.schedule.terms import factors_of, functions_of_one_read
 
 FACTORS = (1, 2, 2, 3, 3, 4, 4, 5, 8, 8, 16)
 LANES = (2, 3, 4, 4, 4, 5, 8, 8, 8, 16) * 3 + (1, 32, 64)
@@ -101,6 +103,12 @@ class Steps:
         if sums_earlier_steps(body) and self.step(stage, "split", body.sweep[0][0], rng.choice(FACTORS)):
             self.step(stage, "rfactor", self.named(stage), stage.loops.relations[-1].outer)
             return
+        if (factors := factors_of(body)) and self.chance(0.7):
+            flips = [self.tensor(each.value.buffer) for each in factors if isinstance(each.value, Load)]
+            self.step(stage, "factor_offsets", self.named(stage), *flips[: rng.randint(0, 1)])
+        if (parts := list(functions_of_one_read(stage.body))) and self.chance(0.3):
+            self.step(stage, "precompute", self.tensor(rng.choice(parts)[1].buffer), self.named(stage))
+        body = stage.body
         if body.reads and self.chance(0.13):
             readers = [f"[{self.named(stage)}]"] * self.chance(0.7)
             self.step(stage, "cache_read", self.tensor(rng.choice(body.reads)), *readers)
