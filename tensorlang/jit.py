@@ -27,6 +27,7 @@ from tensorlang.graph.graph import Graph
 from tensorlang.graph.numpy_step import steps_in
 from tensorlang.ir import plain
 from tensorlang.lang.expression import array_tracer
+from tensorlang.system.forks import freed_in_child
 from tensorlang.tracing.cache import VariantCache
 from tensorlang.tracing.corrections import Corrections
 from tensorlang.tracing.counters import Counters
@@ -57,7 +58,7 @@ class _SharedCode:
     is_strict: bool = False
     token: bytes = field(default_factory=lambda: os.urandom(16))
     caches: dict[Hashable, VariantCache] = field(default_factory=dict)
-    lock: threading.RLock = field(default_factory=threading.RLock)
+    lock: threading.RLock = field(default_factory=freed_in_child)
 
     def cache(self, call: Invocation, changing: frozenset[int]) -> VariantCache:
         """Calls that differ in ints which keep changing share code wherever their traces match."""

@@ -22,6 +22,10 @@ class Target:
         return self.triple.startswith("x86_64")
 
     @property
+    def system(self) -> str:
+        return "windows" if "windows" in self.triple else "macos" if "apple" in self.triple else "linux"
+
+    @property
     def vector_bytes(self) -> int:
         if "avx512bw" in self.features:
             return 64

@@ -7,13 +7,15 @@
 `context` holds the addresses of the loop nests, the constants and the prepared buffers, and `arguments`
 those of the inputs and the outputs. Each step of the setup fills some prepared buffers, before the first run.
 The check writes the shapes of the arguments to `extents`, end to end, and must pass before a run. Each
-returns 0 or the code of a failure, which is then in `report[0]` too, with its message's values after it.
+returns 0, or STOPPED if it was interrupted. Otherwise the code of a failure is in `report[0]`, with its
+message's values after it.
 
     int32 nest(int64 *report, void *buffer, ..., int64 size, ...)
 """
 
 from __future__ import annotations
 
+import sys
 from dataclasses import dataclass
 from typing import Literal
 
@@ -31,11 +33,17 @@ RESERVE = "tensorlang_reserve"
 RELEASE = "tensorlang_release"
 # int64 (starts, ends, inputs, given, count, in_place), for those who call the entry points
 OVERLAP = "tensorlang_overlap"
-RUNTIME_SYMBOLS = (PARALLEL, RESERVE, RELEASE)
+# int32 (void): whether this thread is to return STOPPED
+SHOULD_STOP = "tensorlang_should_stop"
+RUNTIME_SYMBOLS = (PARALLEL, RESERVE, RELEASE, SHOULD_STOP)
+STOPPED = -1
+# int32 (entry point, its four arguments, int64 stack_bytes), for those who call one with the GIL held
+ENTER = "tensorlang_enter"
 
 # What LLVM may call in the C library, where the CPU has no instruction.
 _MATH = ("ceil", "floor", "fma", "fmod", "rint", "trunc")
-LIBRARY_SYMBOLS = ("memcpy", "memmove", "memset", *_MATH, *(name + "f" for name in _MATH))
+_OF_SYSTEM = {"win32": ("__chkstk",), "darwin": ("bzero",)}.get(sys.platform, ())
+LIBRARY_SYMBOLS = ("memcpy", "memmove", "memset", *_MATH, *(name + "f" for name in _MATH), *_OF_SYSTEM)
 
 
 TO_STORE_LESS = "Compute it inside a loop of its reader, so that less of it is stored at once."

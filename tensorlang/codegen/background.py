@@ -8,6 +8,8 @@ from collections.abc import Callable
 from types import TracebackType
 from typing import Self
 
+from tensorlang.system.stacks import start_with_large_stack
+
 
 class Background:
     """Jobs run in order. Leaving its block waits for them all, and raises what the first to fail raised.
@@ -31,7 +33,7 @@ class Background:
         if self._waiting and not (self._worker and self._worker.is_alive()):
             worker = threading.Thread(target=self._work_apart, name="tensorlang-llvm")
             try:
-                worker.start()
+                start_with_large_stack(worker)
             except RuntimeError:  # the process can have no more threads
                 return
             self._worker = worker

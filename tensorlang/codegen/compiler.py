@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -13,17 +12,18 @@ from llvmlite.binding.newpassmanagers import NewPassManager
 
 from tensorlang.codegen.signals import signals_held
 from tensorlang.ir.float_mode import in_default_float_mode
+from tensorlang.system.forks import wait_for_at_fork
+from tensorlang.system.stacks import on_large_stack
 from tensorlang.target import Target
 
 # llvmlite takes this around each call into LLVM. A child forked in the middle of one would wait for ever.
 LLVM_LOCK = llvm.ffi.lib._lock._lock
-os.register_at_fork(
-    before=LLVM_LOCK.acquire, after_in_parent=LLVM_LOCK.release, after_in_child=LLVM_LOCK._at_fork_reinit
-)
+wait_for_at_fork(LLVM_LOCK)
 
 _X86_BASELINE = {"64bit", "cmov", "cx8", "fxsr", "mmx", "sse", "sse2"}
 
 
+@on_large_stack
 @signals_held()
 @in_default_float_mode  # LLVM folds some functions with the C library's
 def compile_object(text: str, target: Target, optimize: bool = True, is_scheduled: bool = True) -> bytes:
@@ -32,6 +32,7 @@ def compile_object(text: str, target: Target, optimize: bool = True, is_schedule
         return bytes(machine.emit_object(module))
 
 
+@on_large_stack
 @signals_held()
 @in_default_float_mode
 def compile_assembly(text: str, target: Target) -> str:

@@ -7,6 +7,7 @@ It holds no address, and spends too little time in its own code to be worth opti
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from tensorlang.codegen import abi
 from tensorlang.codegen.abi import Message, ObjectCode
 from tensorlang.codegen.compiler import compile_object
 from tensorlang.codegen.expressions import Name
+from tensorlang.codegen.pacing import CALL_WORK, FUEL
 from tensorlang.codegen.statements import REPORT, Frame, ModuleState, scratch_text
 from tensorlang.codegen.writer import ModuleWriter, Value, constant
 from tensorlang.ir import make
@@ -68,7 +70,7 @@ def compile_driver(
 class _EntryPoint(Frame):
     def __init__(self, shared: ModuleState, places: Mapping[object, tuple[Value, int]]) -> None:
         super().__init__(shared, self._fetch)
-        self._places = places
+        self._places, self._calls = places, itertools.count(1)
         self.out.store(constant(0), REPORT)
 
     def _fetch(self, name: Name | str) -> Value:
@@ -108,6 +110,8 @@ class _EntryPoint(Frame):
         match statement:
             case Invoke():
                 self._invoke(statement)
+                if next(self._calls) % (FUEL // CALL_WORK) == 0:
+                    self.ask_whether_to_stop()
             case Block(statements):
                 self._in_order(statements)
             case _:
@@ -119,15 +123,13 @@ class _EntryPoint(Frame):
                 self.statement(statement)
 
     def _invoke(self, invoke: Invoke) -> None:
-        """The one place where a run stops early: whoever writes a code into the report ends it here."""
         out, messages = self.out, self.shared.messages
         given = [*map(self.expressions.look_up, invoke.buffers), *map(self.expressions.value, invoke.sizes)]
-        out.do(f"call i32 {self._fetch(invoke.symbol).text}({', '.join(map(str, [REPORT, *given]))})")
+        call = f"call i32 {self._fetch(invoke.symbol).text}({', '.join(map(str, [REPORT, *given]))})"
+        code = out.value(call, "i32")
         self.expressions.forget(invoke.buffers)
-        code = out.load(REPORT, "i64")
         with out.when(out.compare("ne", code, 0), unlikely=True):
-            own_code = out.op("add", code, len(messages))
-            out.store(own_code, REPORT)
-            self.leave(out.resize(own_code, "i32"))
+            out.store(out.op("add", out.load(REPORT, "i64"), len(messages)), REPORT)
+            self.leave(code)
             out.begin(out.label("unreachable"))
         messages += [Message(failure.error, failure.text) for failure in invoke.failures]

@@ -46,8 +46,14 @@ _MAX_RARE_NESTING = 2  # branches cannot share values, so deeper ones could take
 
 
 class Expressions:
-    def __init__(self, out: Writer, outer: Callable[[Name], Value], check: Callable[[Stmt], None]) -> None:
-        self.out, self._check = out, check
+    def __init__(
+        self,
+        out: Writer,
+        outer: Callable[[Name], Value],
+        check: Callable[[Stmt], None],
+        pay: Callable[[int], None],
+    ) -> None:
+        self.out, self._check, self._pay = out, check, pay
         self.names: dict[Name, Value] = {}
         self.private: dict[Value, int] = {}  # the number of elements behind each pointer into this frame
         self.cells: dict[Name, Value] = {}  # where the pointer lies, of each buffer that is exchanged
@@ -241,6 +247,7 @@ class Expressions:
 
         go_on(starts)
         out.begin(step)
+        self._pay(loop.height)
         with self.region():
             self.names.update(zip(state, current(), strict=True))
             go_on((yield from _each(results)))

@@ -10,8 +10,9 @@ from contextlib import contextmanager
 from tensorlang.codegen import abi, memory
 from tensorlang.codegen.abi import Message
 from tensorlang.codegen.expressions import Expressions, Name
+from tensorlang.codegen.pacing import FUEL, Pace, Pacing
 from tensorlang.codegen.writer import ModuleWriter, Value, Writer, constant, memory_type
-from tensorlang.ir.expr import FALSE, Buffer, Call, Int, Var
+from tensorlang.ir.expr import FALSE, Buffer, Call, Int
 from tensorlang.ir.memory import written_by
 from tensorlang.ir.printer import label
 from tensorlang.ir.stmt import (
@@ -38,6 +39,7 @@ REPORT = Value("%report", "ptr")
 _SLOTS = Value("%slots", "ptr")
 # In a row. LLVM's time grows faster than a function does, so each of a longer row gets a function of its own.
 _MOST_LOOPS, _MOST_NESTS = 32, 8
+_UNSEEN = "memory(inaccessiblemem: readwrite)"
 
 
 def scratch_text(opening: str, buffer: Buffer) -> list[str]:
@@ -67,6 +69,7 @@ class ModuleState:
             inner = [self.stored[child] for child in node.children if isinstance(child, Stmt)]
             self.stored[node] = frozenset(written_by(node)).union(*inner)
             self.exchanged.update(written_by(node) if isinstance(node, Exchange) else ())
+        self.pacing = Pacing(bodies)
         self._codes: dict[Message, int] = {}
 
     def code_of(self, message: Message) -> int:
@@ -87,10 +90,12 @@ class Frame:
     def __init__(self, shared: ModuleState, outer: Callable[[Name], Value]) -> None:
         self.shared = shared
         self.out = Writer(shared.module)
-        self.expressions = Expressions(self.out, outer, self.statement)
+        self.expressions = Expressions(self.out, outer, self.statement, self._pay)
         self._exits: list[tuple[str, str]] = []  # each block that leaves, and its code
         self._failures: list[tuple[str, list[Value]]] = []  # each block that fails, and its report
         self._loop_depth = 0
+        self._fuel: Value | None = None
+        self._is_in_paying_loop = False
         self._streams = False
         self._slot_count = 0
         self._idle_slots: list[int] = []
@@ -124,10 +129,10 @@ class Frame:
                 self._block(statements)
             case Let() | Allocate():
                 self._block([statement])
-            case For(var, start, extent, LoopKind.SERIAL, body):
-                self.loop(var, value(start), out.op("add", value(start), value(extent)), body)
-            case For(var, start, extent, LoopKind.PARALLEL, body):
-                self._parallel(var, value(start), out.op("add", value(start), value(extent)), body)
+            case For(_, start, extent, LoopKind.SERIAL):
+                self.loop(statement, value(start), out.op("add", value(start), value(extent)))
+            case For(_, start, extent, LoopKind.PARALLEL):
+                self._parallel(statement, value(start), out.op("add", value(start), value(extent)))
             case Repeat():
                 self._repeat(statement)
             case Exchange(first, second):
@@ -218,21 +223,64 @@ class Frame:
         if not self._loop_depth:  # in a loop, the slot keeps its block for the next use
             self.out.call(abi.RELEASE, [self.out.offset(_SLOTS, "ptr", storage), constant(1)])
 
-    def loop(self, var: Var, begin: Value, end: Value, body: Stmt) -> None:
-        self.expressions.forget(self.shared.stored[body])
-        self._loop_depth += 1
+    def loop(self, loop: For, begin: Value, end: Value) -> None:
+        out, pacing = self.out, self.shared.pacing
+        pace, work = pacing.of(loop, self._is_in_paying_loop), pacing.work[loop.body]
+        self.expressions.forget(self.shared.stored[loop.body])
+        if pace is Pace.EACH_STRIP:
+            with out.loop(begin, end, FUEL // work) as first:
+                count = out.intrinsic("smin", out.op("sub", end, first), constant(FUEL // work))
+                self._steps(loop, first, out.op("add nsw", first, count), pace)
+                self._pay(out.op("mul", count, work))
+            return
+        self._steps(loop, begin, end, pace)
+        if pace is Pace.AT_END:
+            self._burn(out.op("mul", out.intrinsic("smax", out.op("sub", end, begin), constant(0)), work))
+
+    def _steps(self, loop: For, begin: Value, end: Value, pace: Pace) -> None:
         with self.out.loop(begin, end) as current, self.expressions.region():
-            previous = self.expressions.bind(var, current)
-            self.statement(body)
-            self.expressions.bind(var, previous)
-        self._loop_depth -= 1
+            self._step(loop, current, pays=pace is Pace.EACH_STEP)
+
+    def _step(self, loop: For | Repeat, current: Value, pays: bool) -> None:
+        previous, was_paying = self.expressions.bind(loop.var, current), self._is_in_paying_loop
+        self._loop_depth, self._is_in_paying_loop = self._loop_depth + 1, was_paying or pays
+        self.statement(loop.body)
+        self._loop_depth, self._is_in_paying_loop = self._loop_depth - 1, was_paying
+        self.expressions.bind(loop.var, previous)
+        if pays:
+            self._pay(self.shared.pacing.work[loop.body])
+
+    def _burn(self, work: Value | int) -> tuple[Value, Value]:
+        """The cell of the fuel, and what is left in it."""
+        out = self.out
+        if self._fuel is None:
+            self._fuel = out.alloca("i64")
+            out.entry.append(f"  store i64 {FUEL}, {self._fuel}")
+        out.store(left := out.op("sub", out.load(self._fuel, "i64"), work), self._fuel)
+        return self._fuel, left
+
+    def _pay(self, work: Value | int) -> None:
+        fuel, left = self._burn(work)
+        with self.out.when(self.out.compare("slt", left, 0), unlikely=True):
+            self.out.store(constant(FUEL), fuel)
+            self.ask_whether_to_stop()
+
+    def ask_whether_to_stop(self) -> None:
+        """Through a function that saves the integer registers itself, so that loops keep all of theirs."""
+        out, name = self.out, self.out.module.private("should_stop")
+        if name not in out.module.globals:
+            ask = Writer(out.module)
+            out.module.globals[abi.SHOULD_STOP] = f"declare i32 @{abi.SHOULD_STOP}() {_UNSEEN}"
+            ask.do(f"ret {ask.call(abi.SHOULD_STOP, [], 'i32')}")
+            ask.define(name, "internal preserve_mostcc i32", [], f"cold noinline {_UNSEEN}")
+        answer = out.value(f"call preserve_mostcc i32 @{name}()", "i32")
+        self._leave_if(out.compare("ne", answer, 0), constant(abi.STOPPED, "i32"))
 
     def _repeat(self, loop: Repeat) -> None:
         out, end = self.out, self.expressions.value(loop.extent)
         count = out.alloca("i64")
         test, step, after = out.label("while"), out.label("step"), out.label("after")
         self.expressions.forget(self.shared.stored[loop.body])
-        self._loop_depth += 1
         out.store(constant(0), count)
         out.jump(test)
         out.begin(test)
@@ -245,13 +293,10 @@ class Frame:
             )
             out.branch(has_more, step, after)
             out.begin(step)
-            previous = self.expressions.bind(loop.var, current)
-            self.statement(loop.body)
-            self.expressions.bind(loop.var, previous)
+            self._step(loop, current, pays=True)
             out.store(out.value(f"add nsw {current}, 1", "i64"), count)
             out.jump(test)
         out.begin(after)
-        self._loop_depth -= 1
 
     def _call_nest(self, invoke: Invoke) -> None:
         """It gets a report of its own, since its codes are not ours, and other tasks share ours."""
@@ -262,6 +307,7 @@ class Frame:
         out.store(constant(0), report)
         code = out.call(invoke.symbol, [report, *given], "i32")
         self.expressions.forget(invoke.buffers)
+        self._leave_if(out.compare("eq", code, abi.STOPPED), code)
         if invoke.failures:
             with self._failing(out.compare("ne", code, 0)) as words:
                 words += [out.load(out.offset(report, "i64", n), "i64") for n in range(length)]
@@ -292,12 +338,10 @@ class Frame:
         captured = self._outlined(name, 0, lambda frame, _: frame.statement(statement))
         self._after_call(self.out.call(name, captured, "i32"), statement)
 
-    def _parallel(self, var: Var, begin: Value, end: Value, body: Stmt) -> None:
+    def _parallel(self, loop: For, begin: Value, end: Value) -> None:
         out = self.out
         name = out.module.private(f"task{next(self.shared.function_numbers)}")
-        captured = self._outlined(
-            f"{name}.loop", 2, lambda task, ends: task.loop(var, ends[0], ends[1], body)
-        )
+        captured = self._outlined(f"{name}.loop", 2, lambda task, ends: task.loop(loop, *ends))
 
         layout = f"<{{{', '.join(value.type for value in captured)}}}>"
         closure = out.alloca(layout)
@@ -313,13 +357,16 @@ class Frame:
 
         self._fence()
         code = out.call(abi.PARALLEL, [Value(f"@{name}", "ptr"), closure, begin, end], "i32")
-        self._after_call(code, body)
+        self._after_call(code, loop.body)
 
     def _after_call(self, code: Value, body: Stmt) -> None:
-        out = self.out
         self.expressions.forget(self.shared.stored[body])
+        self._leave_if(self.out.compare("ne", code, 0), code)
+
+    def _leave_if(self, condition: Value, code: Value) -> None:
+        out = self.out
         failed, after = out.label("failed"), out.label("after")
-        out.branch(out.compare("ne", code, 0), failed, after, unlikely=True)
+        out.branch(condition, failed, after, unlikely=True)
         out.begin(failed)
         self.leave(code)
         out.begin(after)

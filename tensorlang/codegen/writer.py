@@ -90,7 +90,9 @@ class ModuleWriter:
 
     def text(self) -> str:
         # Without "no-builtins", a short copying loop becomes a call of memcpy.
-        attributes = 'nounwind "no-builtins" "probe-stack"="inline-asm"'
+        attributes = 'nounwind uwtable "no-builtins"'
+        if self.target.system != "windows":  # which has a function for it
+            attributes += ' "probe-stack"="inline-asm"'
         if self.target.is_x86:
             bits = 8 * self.target.vector_bytes
             attributes += f' "min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}"'
@@ -180,7 +182,7 @@ class Writer:
         self.begin(after)
 
     @contextmanager
-    def loop(self, begin: Value, end: Value) -> Iterator[Value]:
+    def loop(self, begin: Value, end: Value, step: int = 1) -> Iterator[Value]:
         before, head, latch, after = self.block, self.label("loop"), self.label("next"), self.label("after")
         following = self.fresh("i64")
         self.branch(self.compare("slt", begin, end), head, after)
@@ -189,7 +191,8 @@ class Writer:
         yield current
         self.jump(latch)
         self.begin(latch)
-        self.do(f"{following.text} = add nsw {current}, 1")
+        saturating = f"call i64 @llvm.sadd.sat.i64({current}, i64 {step})"
+        self.do(f"{following.text} = {f'add nsw {current}, 1' if step == 1 else saturating}")
         self.branch(self.compare("slt", following, end), head, after)
         self.begin(after)
 

@@ -19,6 +19,7 @@ from tensorlang.runtime.compiled import Compiled
 from tensorlang.runtime.host import require_runnable
 from tensorlang.runtime.kernel import LoadedKernel
 from tensorlang.schedule.schedule import Schedule
+from tensorlang.system.stacks import on_large_stack
 from tensorlang.target import Target
 
 
@@ -33,6 +34,7 @@ def compile_program(
     nameless = dataclasses.replace(program, name="")
     text, arrays = plain.dump(nameless)
 
+    @on_large_stack
     def compile_anew() -> Compiled:
         from tensorlang.compiler.link import link  # a process that only loads never pays for this
 

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
+from tensorlang import system
 from tensorlang.target import CACHE_LINE
 
 Array = npt.NDArray[Any]
@@ -36,7 +37,7 @@ def release_pages(array: Array) -> None:
     while isinstance(owner, np.ndarray | memoryview):
         owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
     if isinstance(owner, mmap.mmap) and memoryview(owner).readonly:
-        owner.madvise(mmap.MADV_DONTNEED)
+        system.drop_pages(owner)
 
 
 def frozen_copy(array: Array) -> Array:

@@ -10,9 +10,9 @@ import functools
 import sys
 from collections.abc import Callable
 
+from tensorlang import system
 from tensorlang.errors import Parameters, Result
 
-_FE_DFL_ENV = ctypes.c_void_p(-1)
 _ENVIRONMENT_BYTES = 64  # room for any fenv_t
 _LEAST_NORMAL, _EPSILON = sys.float_info.min, sys.float_info.epsilon
 
@@ -25,11 +25,11 @@ def in_default_float_mode(function: Callable[Parameters, Result]) -> Callable[Pa
         if keeps_subnormals and rounds_to_nearest:
             return function(*arguments, **named)
         saved = ctypes.create_string_buffer(_ENVIRONMENT_BYTES)
-        ctypes.pythonapi.fegetenv(saved)
+        system.function("fegetenv")(saved)
         try:
-            ctypes.pythonapi.fesetenv(_FE_DFL_ENV)
+            system.function("fesetenv")(system.default_float_environment())
             return function(*arguments, **named)
         finally:
-            ctypes.pythonapi.fesetenv(saved)
+            system.function("fesetenv")(saved)
 
     return call

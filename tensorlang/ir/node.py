@@ -8,12 +8,13 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import os
 import threading
 import weakref
 from _weakref import _remove_dead_weakref  # type: ignore[attr-defined]
 from collections.abc import Hashable, Iterable
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, dataclass_transform
+
+from tensorlang.system.forks import wait_for_at_fork
 
 _NodeClass = TypeVar("_NodeClass", bound=type["IRNode"])
 
@@ -27,9 +28,7 @@ class _Entry(weakref.ref["IRNode"]):
 
 _interned: dict[Hashable, _Entry] = {}
 _interning = threading.RLock()
-os.register_at_fork(
-    before=_interning.acquire, after_in_parent=_interning.release, after_in_child=_interning.release
-)
+wait_for_at_fork(_interning)
 
 
 def _forget(entry: _Entry, table: object = _interned, remove: Any = _remove_dead_weakref) -> None:

@@ -11,7 +11,6 @@ import functools
 import hashlib
 import math
 import os
-import stat
 import zlib
 from collections.abc import Callable
 from pathlib import Path
@@ -20,6 +19,7 @@ from typing import TypeVar, cast
 import llvmlite
 import platformdirs
 
+from tensorlang import system
 from tensorlang.errors import ArgumentError
 from tensorlang.ir import plain
 from tensorlang.runtime import sources
@@ -104,10 +104,7 @@ def read_entry(key: str) -> bytes | None:
     """An entry is code that will run, so one that another user could have written is passed over."""
     path = _path(key)
     try:
-        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
-            status = os.fstat(file.fileno())
-            is_private = status.st_uid == os.geteuid() and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
-            entry = file.read() if is_private and stat.S_ISREG(status.st_mode) else b""
+        entry = system.read_private(path)
     except OSError:
         return None
     body = entry[len(_seal("", b"")) :]
@@ -125,7 +122,7 @@ def write_entry(key: str, body: bytes) -> None:
         for folder in (path.parent.parent, path.parent):
             folder.mkdir(0o700, parents=True, exist_ok=True)
         try:
-            with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+            with open(draft, "xb", opener=functools.partial(os.open, mode=0o600)) as file:
                 file.write(_seal(key, body) + body)
             draft.replace(path)
         finally:
@@ -143,7 +140,7 @@ def _trim(folder: Path) -> None:
         with contextlib.suppress(FileNotFoundError):  # another process is trimming too
             if file.name.endswith(".tensorlang"):
                 status = file.stat()
-                entries.append((status.st_mtime_ns, max(status.st_size, status.st_blocks * 512), file.path))
+                entries.append((status.st_mtime_ns, max(status.st_size, _BLOCK_BYTES), file.path))
     room = DISK_BYTES // _FOLDERS
     for _, size, path in sorted(entries, reverse=True):
         room -= size

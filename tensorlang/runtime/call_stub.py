@@ -250,7 +250,9 @@ class _Stub(Writer):
         return whole
 
     def check_sizes(self, given: Value) -> None:
-        self.require(self.compare("eq", self.enter("check", self.extents), 0))
+        tables = f"{self.setting('context')}, {self.extents}, {self.sizes}, {self.report}"
+        code = self.value(f"call i32 {self.setting('check').text}({tables})", "i32")
+        self.require(self.compare("eq", code, 0))
         with self.each(self.field(self.argument(given), Argument, "first_axis")) as axis:
             self.require(self.compare("eq", self.get(self.extents, axis), self.get(self.shapes, axis)))
 
@@ -312,12 +314,12 @@ class _Stub(Writer):
         return self.call("PyArray_NewFromDescr", arguments, "ptr")
 
     def run(self) -> None:
-        thread = self.call("PyEval_SaveThread", [], "ptr")
-        code = self.enter("run", self.buffers)
-        self.call("PyEval_RestoreThread", [thread])
-
+        given = [self.setting("run"), self.setting("context"), self.buffers, self.sizes, self.report]
+        code = self.call(abi.ENTER, [*given, self.setting("stack_bytes")], "i32")
         with self.when(self.compare("ne", code, 0)):
             self.drop_outputs(self.arguments)
+            with self.when(self.compare("eq", code, abi.STOPPED)):
+                self.leave(_NULL)
             length = self.op("mul", self.setting("report_length"), 8)
             report = self.call("PyBytes_FromStringAndSize", [self.report, length], "ptr")
             with self.when(self.compare("ne", report, _NULL)):
@@ -361,10 +363,6 @@ class _Stub(Writer):
 
     def each(self, count: Value) -> AbstractContextManager[Value]:
         return self.loop(constant(0), count)
-
-    def enter(self, entry_point: str, table: Value) -> Value:
-        given = f"{self.setting('context')}, {table}, {self.sizes}, {self.report}"
-        return self.value(f"call i32 {self.setting(entry_point).text}({given})", "i32")
 
     def field(self, pointer: Value, layout: type[ctypes.Structure], name: str) -> Value:
         kind = next(field[1] for field in layout._fields_ if field[0] == name)

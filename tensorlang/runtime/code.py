@@ -17,13 +17,14 @@ from tensorlang.ir.expr import Buffer
 from tensorlang.ir.float_mode import in_default_float_mode
 from tensorlang.ir.printer import brief_label, label
 from tensorlang.reference.sizes import shape_at
+from tensorlang.runtime import symbols
 from tensorlang.runtime.call_stub import ALIGNED_FROM
 from tensorlang.runtime.compiled import Compiled
 from tensorlang.runtime.host import require_runnable
 from tensorlang.runtime.loader import Library, process_symbols
 from tensorlang.runtime.support import once, support
 
-_EntryPoint = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_void_p] * 4)
+_Enter = ctypes.PYFUNCTYPE(ctypes.c_int32, *[ctypes.c_void_p] * 5, ctypes.c_int64)
 _ERRORS = {"ArgumentError": ArgumentError, "BoundsError": BoundsError, "MemoryError": MemoryError}
 _loaded: weakref.WeakValueDictionary[tuple[bytes, ...], Library] = weakref.WeakValueDictionary()
 
@@ -41,11 +42,15 @@ class LoadedCode:
     def __init__(self, compiled: Compiled, arrays: Sequence[Array]) -> None:
         require_runnable(compiled.target)
         self.compiled = compiled
-        objects = tuple(each.code for each in (compiled.driver, *compiled.nests))
+        names = symbols.named_for(compiled.name, (nest.symbol for nest in compiled.nests))
+        objects = (compiled.driver.code, *(symbols.renamed(nest.code, names) for nest in compiled.nests))
         self.library = _loaded.get(objects) or _loaded.setdefault(objects, Library(objects, _imports()))
+        if symbols.wants_perf_map():
+            for code, symbol in zip(objects, (abi.RUN, *names.values()), strict=True):
+                symbols.tell_perf(code, symbol, self.library.address(symbol), compiled.name)
         self._arrays = [arrays[place] for place in compiled.constants]
         self._arrays += [new_array(each, shape_at(each, {}), "storage") for each in compiled.prepared]
-        addresses = [self.library.address(nest.symbol) for nest in compiled.nests]
+        addresses = list(map(self.library.address, names.values()))
         addresses += [array.ctypes.data for array in self._arrays]
         self.context = (ctypes.c_void_p * len(addresses))(*addresses)
         self._set_up(arrays)
@@ -65,7 +70,8 @@ class LoadedCode:
     def _enter(self, symbol: str, table: object, words: Sequence[int]) -> None:
         report = (ctypes.c_int64 * self.compiled.report_length)()
         given = (ctypes.c_int64 * len(words))(*words)
-        if _EntryPoint(self.library.address(symbol))(self.context, table, given, report):
+        enter, stack_bytes = _Enter(support().address(abi.ENTER)), self.compiled.most_stack_bytes
+        if enter(self.library.address(symbol), self.context, table, given, report, stack_bytes):
             self.fail(bytes(report))
 
     @user_facing

@@ -12,6 +12,9 @@ from tensorlang.ir.layout import Layouts
 from tensorlang.ir.plain import storable
 from tensorlang.target import Target
 
+_SPILLED_PER_CODE_BYTE = 5
+_BASIC_STACK_BYTES = 32 << 10  # for scratch, the runtime and the C library
+
 
 @storable
 @dataclass(frozen=True, eq=False, repr=False)
@@ -54,6 +57,12 @@ class Compiled:
     @property
     def report_length(self) -> int:
         return max([len(message.text) for message in self.driver.messages], default=1)
+
+    @property
+    def most_stack_bytes(self) -> int:
+        """A register that is spilled takes two instructions, so the length of the code bounds the spills."""
+        frames = sorted(len(each.code) * _SPILLED_PER_CODE_BYTE for each in self.nests)
+        return _BASIC_STACK_BYTES + len(self.driver.code) + sum(frames[-2:])  # a nest may call another
 
     def pair_flags(self, pairs: Iterable[tuple[int, int]]) -> bytes:
         """A byte for each two arguments, which is set for these pairs of an input and an output."""

@@ -41,7 +41,7 @@ class _MethodDef(ctypes.Structure):
 def _stub() -> _MethodDef:
     numpy_api = _capsule_table(_ARRAY_API, None)
     imports = {name: numpy_api[n] for name, n in NUMPY_FUNCTIONS.items()}
-    imports[abi.OVERLAP] = support().address(abi.OVERLAP)
+    imports |= {name: support().address(name) for name in (abi.OVERLAP, abi.ENTER)}
     library = load_source(f"call stub for objects of {object.__basicsize__} bytes", stub_text, imports)
     method = _MethodDef(b"kernel", library.address(ENTRY_POINT), _METH_VARARGS_KEYWORDS, None)
     # Never freed: a builtin reads its definition as it dies, which may be after this module has.
@@ -82,6 +82,7 @@ def native_call(
         sizes=len(positions),
         axes=axis_count,
         report_length=compiled.report_length,
+        stack_bytes=compiled.most_stack_bytes,
         can_fail=compiled.can_fail_midway,
         checks_overlap=checks_overlap,
         is_strided=bool(compiled.layouts),

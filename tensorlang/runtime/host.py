@@ -5,11 +5,10 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
-import os
-from pathlib import Path
 
 import llvmlite.binding as llvm
 
+from tensorlang import system
 from tensorlang.codegen.signals import signals_held
 from tensorlang.errors import ArgumentError
 from tensorlang.target import Target
@@ -40,41 +39,38 @@ TARGET_NAMES = ("host", *_NAMED)
 @signals_held()
 def host_target() -> Target:
     """This CPU, for sizing a schedule: see `vector_bytes`, `vector_registers` and `l2_bytes`."""
-    triple = llvm.get_process_triple()
+    triple = _loadable_triple()
     features = {name for name, present in llvm.get_host_cpu_features().items() if present}
     if not triple.startswith("x86_64"):
         features = {"neon", *features & {"dotprod"}}
-    return Target(
-        triple, llvm.get_host_cpu_name(), frozenset(features), **_cache_sizes(), cores=usable_cpus()
-    )
+    caches = {f"l{level}_bytes": size for level, size in system.cache_sizes().items() if 1 <= level <= 3}
+    return Target(triple, llvm.get_host_cpu_name(), frozenset(features), **caches, cores=system.usable_cpus())
 
 
-def usable_cpus() -> int:
-    return (len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()) or 1
+def _loadable_triple() -> str:
+    """LLVM's JIT aborts on the objects of Windows, but takes its calling convention in ELF."""
+    triple = str(llvm.get_process_triple())
+    return triple + "-elf" * ("windows" in triple)
 
 
-def _cache_sizes() -> dict[str, int]:
-    """Those that the system tells; Target has a default for the rest."""
-    sizes = {}
-    for cache in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"):
-        try:
-            level, kind, size = ((cache / name).read_text().strip() for name in ("level", "type", "size"))
-            if kind != "Instruction" and level in ("1", "2", "3") and (kib := int(size.removesuffix("K"))):
-                sizes[f"l{level}_bytes"] = kib << 10
-        except (OSError, ValueError):
-            continue
-    return sizes
+def _named(name: str) -> Target:
+    """For this system, if the CPU is of its kind, and otherwise for Linux."""
+    host = host_target()
+    target = _NAMED.get(name, host)
+    is_kin = target.is_x86 == host.is_x86 and target.system != host.system
+    return dataclasses.replace(target, triple=host.triple) if is_kin else target
 
 
 def resolve_target(target: Target | str | None) -> Target:
     """LLVM ends the process on a CPU that it does not know, so nothing unchecked may reach it."""
     if isinstance(target, Target):
-        kin = [known for known in (host_target(), *_NAMED.values()) if known.triple == target.triple]
+        named = (*map(_named, TARGET_NAMES), *_NAMED.values())
+        kin = [known for known in named if known.triple == target.triple]
         features = frozenset().union(*[known.features for known in kin])
         if target.cpu in [known.cpu for known in kin] and target.features <= features:
             return target
     elif target is None or (isinstance(target, str) and target in TARGET_NAMES):
-        return _NAMED.get(target or "host") or host_target()
+        return _named(target or "host")
     choices = ", ".join(map(repr, TARGET_NAMES))
     raise ArgumentError(f"target must be one of {choices}, found {target!r}.")
 
@@ -96,6 +92,8 @@ def require_runnable(target: Target) -> None:
     host = host_target()
     if target.is_x86 != host.is_x86:
         lack = f"is {host.triple.split('-')[0]}"
+    elif target.system != host.system:
+        lack = f"runs {host.system}"
     elif missing := target.features - host.features:
         lack = f"lacks {', '.join(sorted(missing))}"
     else:

@@ -10,14 +10,16 @@ from typing import Any, ClassVar
 
 import llvmlite.binding as llvm
 
+from tensorlang import system
 from tensorlang.codegen.compiler import target_machine
 from tensorlang.codegen.signals import signals_held
 from tensorlang.runtime.host import host_target
+from tensorlang.system.stacks import on_large_stack
 
 
 def process_symbols(names: Iterable[str]) -> dict[str, int]:
     """Functions of the C library and of Python. A missing one raises here; the JIT would call address 0."""
-    return {name: ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0 for name in names}
+    return {name: ctypes.cast(system.function(name), ctypes.c_void_p).value or 0 for name in names}
 
 
 class Library:
@@ -28,6 +30,7 @@ class Library:
     _engines: ClassVar[dict[weakref.ref[Library], Any]] = {}
     _dropped: ClassVar[list[weakref.ref[Library]]] = []
 
+    @on_large_stack
     @signals_held()
     def __init__(self, objects: Iterable[bytes], imports: Mapping[str, int]) -> None:
         with contextlib.suppress(IndexError):  # other threads may be emptying the list too

@@ -26,6 +26,7 @@ class CallPlan(ctypes.Structure):
         ("sizes", ctypes.c_int64),
         ("axes", ctypes.c_int64),
         ("report_length", ctypes.c_int64),
+        ("stack_bytes", ctypes.c_int64),
         ("can_fail", ctypes.c_int64),
         ("checks_overlap", ctypes.c_int64),
         ("is_strided", ctypes.c_int64),  # whether whoever calls has matched the strides to the code

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
+from tensorlang import system
 from tensorlang.codegen.signals import signals_held
 from tensorlang.errors import ArgumentError
 
@@ -68,9 +69,7 @@ def _open_draft(path: PathLike, moves: list[tuple[Path, Path]], cleanup: context
     cleanup.callback(draft.unlink, missing_ok=True)
     file = cleanup.enter_context(draft.open("xb"))
     if old:
-        with contextlib.suppress(PermissionError):  # only root may give a file away
-            os.chown(draft, -1, old.st_gid)
-            os.chown(draft, old.st_uid, -1)
+        system.copy_owner(old, draft)
         draft.chmod(stat.S_IMODE(old.st_mode))
     moves.append((draft, place))
     return file

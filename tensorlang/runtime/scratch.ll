@@ -9,16 +9,11 @@
 @spare = internal global ptr null
 @spare_lock = internal global [8 x i64] zeroinitializer, align 64
 
-declare void @free(ptr)
-declare i32 @madvise(ptr, i64, i32)
-declare i32 @posix_memalign(ptr, i64, i64)
-declare i64 @pthread_self()
-
 ; Call this before anything else, and again in the child of a fork, where the list may be half changed.
 define void @tensorlang_reset_scratch() nounwind {
   store ptr null, ptr @spare
   store i64 0, ptr @tensorlang_scratch_in_use
-  call i32 @pthread_mutex_init(ptr @spare_lock, ptr null)
+  call void @reset_lock(ptr @spare_lock)
   ret void
 }
 
@@ -69,9 +64,9 @@ refuse:
 ; A block at most a quarter too large: this thread's own if there is one, since that is in its cache.
 define internal ptr @take_spare(i64 %bytes) nounwind {
 start:
-  %self = call i64 @pthread_self()
+  %self = call i64 @this_thread()
   %slack = lshr i64 %bytes, 2
-  call i32 @pthread_mutex_lock(ptr @spare_lock)
+  call void @lock(ptr @spare_lock)
   br label %look
 look:
   %link = phi ptr [@spare, %start], [%block, %measure], [%block, %consider]
@@ -101,27 +96,25 @@ unlink:
   br label %done
 done:
   %result = phi ptr [null, %settle], [%chosen, %unlink]
-  call i32 @pthread_mutex_unlock(ptr @spare_lock)
+  call void @unlock(ptr @spare_lock)
   ret ptr %result
 }
 
 ; From 2 MiB on, a block starts on a huge page and asks for such pages.
 define internal ptr @new_block(i64 %bytes) nounwind {
-  %result = alloca ptr
   %is_large = icmp uge i64 %bytes, 2097152
   %alignment = select i1 %is_large, i64 2097152, i64 64
   %padded = add i64 %bytes, 127
   %total = and i64 %padded, -64
-  %error = call i32 @posix_memalign(ptr %result, i64 %alignment, i64 %total)
-  %failed = icmp ne i32 %error, 0
+  %block = call ptr @allocate(i64 %total, i64 %alignment)
+  %failed = icmp eq ptr %block, null
   br i1 %failed, label %refuse, label %label
 label:
-  %block = load ptr, ptr %result
   %field = getelementptr %Block, ptr %block, i32 0, i32 1
   store i64 %bytes, ptr %field
   br i1 %is_large, label %advise, label %done
 advise:
-  call i32 @madvise(ptr %block, i64 %total, i32 14)  ; MADV_HUGEPAGE
+  call void @prefer_huge_pages(ptr %block, i64 %total)
   br label %done
 done:
   ret ptr %block
@@ -156,10 +149,10 @@ start:
   %returned_field = getelementptr %Block, ptr %returned, i32 0, i32 1
   %returned_capacity = load i64, ptr %returned_field
   atomicrmw sub ptr @tensorlang_scratch_in_use, i64 %returned_capacity monotonic
-  %self = call i64 @pthread_self()
+  %self = call i64 @this_thread()
   %owner_field = getelementptr %Block, ptr %returned, i32 0, i32 2
   store i64 %self, ptr %owner_field
-  call i32 @pthread_mutex_lock(ptr @spare_lock)
+  call void @lock(ptr @spare_lock)
   %first = load ptr, ptr @spare
   store ptr %first, ptr %returned
   store ptr %returned, ptr @spare
@@ -180,9 +173,9 @@ measure:
 drop:
   %rest = load ptr, ptr %block
   store ptr %rest, ptr %link
-  call void @free(ptr %block)
+  call void @deallocate(ptr %block)
   br label %look
 done:
-  call i32 @pthread_mutex_unlock(ptr @spare_lock)
+  call void @unlock(ptr @spare_lock)
   ret void
 }

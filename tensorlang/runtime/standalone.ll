@@ -9,10 +9,14 @@ declare i32 @__sched_cpucount(i64, ptr)
 declare ptr @getenv(ptr)
 declare i32 @pthread_atfork(ptr, ptr, ptr)
 declare i32 @pthread_once(ptr, ptr)
-declare i32 @sched_getaffinity(i32, i64, ptr)
 declare i64 @strtoll(ptr, ptr, i32)
 declare i64 @sysconf(i32)
 declare i32 @vsnprintf(ptr, i64, ptr, ptr)
+
+; Signals are the business of the program.
+define internal i1 @is_interrupted() nounwind {
+  ret i1 false
+}
 
 define void @tensorlang_start() nounwind {
   call i32 @pthread_once(ptr @started, ptr @start_once)
@@ -52,7 +56,8 @@ obey:
   ret i64 %wanted
 count:
   store [16 x i64] zeroinitializer, ptr %cpus
-  call i32 @sched_getaffinity(i32 0, i64 128, ptr %cpus)
+  %process = call i32 @getpid()
+  call i32 @sched_getaffinity(i32 %process, i64 128, ptr %cpus)
   %usable = call i32 @__sched_cpucount(i64 128, ptr %cpus)
   %wide = zext i32 %usable to i64
   %some = call i64 @llvm.umax.i64(i64 %wide, i64 1)

@@ -6,18 +6,22 @@ import ctypes
 import functools
 import os
 import re
+import threading
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
 
+from tensorlang import system
+from tensorlang.codegen import abi
 from tensorlang.codegen.compiler import LLVM_LOCK, compile_object
 from tensorlang.codegen.signals import signals_held
 from tensorlang.errors import ArgumentError, user_facing
 from tensorlang.runtime.cache import cached
-from tensorlang.runtime.host import host_target, usable_cpus
+from tensorlang.runtime.host import host_target
 from tensorlang.runtime.loader import Library, process_symbols
+from tensorlang.system.stacks import on_large_stack
 from tensorlang.target import Target
 
 MAX_THREADS = 1024  # the length of @shares in threads.ll
@@ -29,13 +33,12 @@ def once(make: Callable[[], Made]) -> Callable[[], Made]:
     """`functools.cache` alone lets two threads each make one, and Ctrl-C leave one half made."""
     kept = functools.cache(make)
 
-    def get() -> Made:
-        if kept.cache_info().currsize:
-            return kept()
+    @on_large_stack
+    def make_alone() -> Made:
         with signals_held(), LLVM_LOCK:
             return kept()
 
-    return get
+    return lambda: kept() if kept.cache_info().currsize else make_alone()
 
 
 def load_source(description: str, write: Callable[[Target], str], given: Mapping[str, int]) -> Library:
@@ -47,29 +50,40 @@ def load_source(description: str, write: Callable[[Target], str], given: Mapping
         return tuple(declared), compile_object(text, host_target(), optimize=False)
 
     declared, code = cached(description, host_target(), compile_source)
-    return Library([code], process_symbols(name for name in declared if name not in given) | dict(given))
+    needed = (name for name in (*declared, *abi.LIBRARY_SYMBOLS) if name not in given)
+    return Library([code], process_symbols(needed) | dict(given))
 
 
-def support_text(target: Target, *more_files: str) -> str:
-    """The whole runtime of a kernel, which needs the C library and no Python."""
-    names = "x86.ll" if target.is_x86 else "aarch64.ll", "threads.ll", "scratch.ll", "overlap.ll", *more_files
-    return "".join(Path(__file__).with_name(name).read_text(encoding="utf-8") for name in names)
+def support_text(target: Target, host_file: str = "python.ll") -> str:
+    """The whole runtime of a kernel, with the file for the kind of program that calls it."""
+    cpu = "x86" if target.is_x86 else "aarch64"
+    systems = ["windows"] if target.system == "windows" else ["posix", target.system]
+    names = [*(f"{name}.ll" for name in (cpu, *systems, "threads", "scratch", "overlap")), host_file]
+    text = "".join(Path(__file__).with_name(name).read_text(encoding="utf-8") for name in names)
+    return text.replace(" nounwind {", " uwtable nounwind {")
 
 
 @once
 def support() -> Library:
     library = load_source("threads and scratch", support_text, {})
-    stop, *resets = (
+    prepare, stop, *resets = (
         ctypes.CFUNCTYPE(None)(library.address(f"tensorlang_{name}"))
-        for name in ("stop_threads", "reset_threads", "reset_scratch")
+        for name in ("prepare", "stop_threads", "reset_threads", "reset_scratch")
     )
     _variable(library, "threads").value = _default_threads()
     # A system that overcommits would grant more, and kill the process when it is used.
-    _variable(library, "scratch_limit").value = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    for reset in resets:
-        reset()
-        os.register_at_fork(after_in_child=reset)
-    os.register_at_fork(before=stop)  # Python warns of a fork while other threads exist
+    _variable(library, "scratch_limit").value = system.physical_memory()
+    _variable(library, "memory_error").value = id(MemoryError)
+    main_thread = _variable(library, "main_thread")
+
+    def start(main: int | None = None) -> None:
+        main_thread.value = main or threading.get_ident()
+        for reset in resets:
+            reset()
+
+    prepare()
+    start(threading.main_thread().ident)
+    system.at_fork(before=stop, after_in_child=start)  # Python warns of a fork while other threads exist
     return library
 
 
@@ -80,7 +94,7 @@ def _variable(library: Library, name: str) -> ctypes.c_int64:
 def _default_threads() -> int:
     if setting := os.environ.get("TENSORLANG_NUM_THREADS", "").strip():
         return _thread_count(int(setting) if setting.isdecimal() else setting, "TENSORLANG_NUM_THREADS")
-    return min(usable_cpus(), _share_of_a_worker(), MAX_THREADS)
+    return min(system.usable_cpus(), _share_of_a_worker(), MAX_THREADS)
 
 
 def _share_of_a_worker() -> int:

@@ -1,11 +1,11 @@
-; The thread pool. It needs pthreads and the functions of x86.ll or aarch64.ll.
+; The thread pool. It needs the files for its CPU and its system, and an @is_interrupted.
 ;
 ; The iterations of a parallel loop are cut into one share for each thread, so that a thread meets the same
 ; data in each call. A thread takes a quarter of what is left of its share at a time, and then of the others'.
 ; The caller works too, and waits only for workers that have joined, never for one that is still asleep.
 
 %Signal = type { i64, i64, [8 x i64], [8 x i64] }  ; value, sleepers, mutex, condition variable
-%Share = type { i64, i64, i64, [13 x i64] }  ; next, end, the worker's pthread_t, padding against false sharing
+%Share = type { i64, i64, i64, i64, [12 x i64] }  ; next, end, the worker's handle and identity, padding
 
 @tensorlang_threads = global i64 1  ; how many are wanted, the caller included: 1 to 1024
 
@@ -16,23 +16,10 @@
 @task = internal global ptr null
 @closure = internal global ptr null
 @callers_float_mode = internal global i64 0
-@failure = internal global i32 0
+@failure = internal global i32 0  ; the code of the first task to fail, until its loop is over
 @shares = internal global [1024 x %Share] zeroinitializer, align 128
 @news = internal global %Signal zeroinitializer, align 128  ; changes for each loop, and to dismiss workers
 @gate = internal global %Signal zeroinitializer, align 128  ; 1 while workers may join, plus 2 for each inside
-
-declare i32 @pthread_attr_destroy(ptr)
-declare i32 @pthread_attr_init(ptr)
-declare i32 @pthread_attr_setstacksize(ptr, i64)
-declare i32 @pthread_cond_broadcast(ptr)
-declare i32 @pthread_cond_init(ptr, ptr)
-declare i32 @pthread_cond_wait(ptr, ptr)
-declare i32 @pthread_create(ptr, ptr, ptr, i64)
-declare i32 @pthread_join(i64, ptr)
-declare i32 @pthread_mutex_init(ptr, ptr)
-declare i32 @pthread_mutex_lock(ptr)
-declare i32 @pthread_mutex_unlock(ptr)
-declare i32 @sched_yield()
 
 ; Call this before anything else, and again in the child of a fork.
 define void @tensorlang_reset_threads() nounwind {
@@ -40,6 +27,7 @@ define void @tensorlang_reset_threads() nounwind {
   store i64 1, ptr @hired_for
   store i64 1, ptr @crew
   store i64 0, ptr @quitting
+  store i32 0, ptr @failure
   call void @reset_signal(ptr @news)
   call void @reset_signal(ptr @gate)
   ret void
@@ -49,13 +37,14 @@ define internal void @reset_signal(ptr %signal) nounwind {
   store <2 x i64> zeroinitializer, ptr %signal
   %mutex = getelementptr %Signal, ptr %signal, i32 0, i32 2
   %condition = getelementptr %Signal, ptr %signal, i32 0, i32 3
-  call i32 @pthread_mutex_init(ptr %mutex, ptr null)
-  call i32 @pthread_cond_init(ptr %condition, ptr null)
+  call void @reset_lock(ptr %mutex)
+  call void @reset_condition(ptr %condition)
   ret void
 }
 
 ; Return the signal's value once it is not %old. Spin first, yielding often in case CPUs are scarce.
-define internal i64 @await_change(ptr %signal, i64 %old) nounwind {
+; One who is not %patient may get %old after a short sleep.
+define internal i64 @await_change(ptr %signal, i64 %old, i1 %patient) nounwind {
 start:
   br label %spin
 spin:
@@ -72,14 +61,14 @@ pause:
   %yields = icmp eq i64 %phase, 0
   br i1 %yields, label %yield, label %spin
 yield:
-  call i32 @sched_yield()
+  call void @yield_cpu()
   %tired = icmp uge i64 %next_round, 8192
   br i1 %tired, label %lie_down, label %spin
 lie_down:
   %sleepers = getelementptr %Signal, ptr %signal, i32 0, i32 1
   %mutex = getelementptr %Signal, ptr %signal, i32 0, i32 2
   %condition = getelementptr %Signal, ptr %signal, i32 0, i32 3
-  call i32 @pthread_mutex_lock(ptr %mutex)
+  call void @lock(ptr %mutex)
   atomicrmw add ptr %sleepers, i64 1 seq_cst
   br label %look
 look:
@@ -87,11 +76,16 @@ look:
   %same = icmp eq i64 %now, %old
   br i1 %same, label %sleep, label %get_up
 sleep:
-  call i32 @pthread_cond_wait(ptr %condition, ptr %mutex)
+  br i1 %patient, label %deeply, label %lightly
+deeply:
+  call void @sleep_on(ptr %condition, ptr %mutex)
   br label %look
+lightly:
+  call void @nap_on(ptr %condition, ptr %mutex)
+  br label %get_up
 get_up:
   atomicrmw sub ptr %sleepers, i64 1 seq_cst
-  call i32 @pthread_mutex_unlock(ptr %mutex)
+  call void @unlock(ptr %mutex)
   ret i64 %now
 }
 
@@ -105,9 +99,9 @@ wake:
   %mutex = getelementptr %Signal, ptr %signal, i32 0, i32 2
   %condition = getelementptr %Signal, ptr %signal, i32 0, i32 3
   ; Once the mutex has been free, every sleeper is either waiting or will see the new value.
-  call i32 @pthread_mutex_lock(ptr %mutex)
-  call i32 @pthread_mutex_unlock(ptr %mutex)
-  call i32 @pthread_cond_broadcast(ptr %condition)
+  call void @lock(ptr %mutex)
+  call void @unlock(ptr %mutex)
+  call void @wake_all(ptr %condition)
   br label %done
 done:
   ret void
@@ -146,7 +140,7 @@ run:
   %failed = icmp ne i32 %code, 0
   br i1 %failed, label %fail, label %look
 fail:
-  store atomic i32 %code, ptr @failure monotonic, align 4
+  cmpxchg ptr @failure, i32 0, i32 %code release monotonic
   ret void
 move_on:
   %following = add i64 %owner, 1
@@ -158,12 +152,17 @@ done:
   ret void
 }
 
-define internal ptr @worker(i64 %self) nounwind {
+define internal ptr @worker(ptr %number) nounwind {
 start:
+  %self = ptrtoint ptr %number to i64
+  %identity = call i64 @this_thread()
+  %identity_field = getelementptr %Share, ptr @shares, i64 %self, i32 3
+  store atomic i64 %identity, ptr %identity_field monotonic, align 8
+  call void @unpin_this_thread()
   br label %wait
 wait:
   %old = phi i64 [-1, %start], [%news, %knock], [%news, %help]
-  %news = call i64 @await_change(ptr @news, i64 %old)
+  %news = call i64 @await_change(ptr @news, i64 %old, i1 true)
   %quitting = load atomic i64, ptr @quitting seq_cst, align 8
   %quits = icmp ne i64 %quitting, 0
   br i1 %quits, label %quit, label %knock
@@ -189,7 +188,6 @@ quit:
 ; Replace the workers with %wanted - 1 new ones, or with as many as the system will start.
 define internal void @hire(i64 %wanted) nounwind {
 start:
-  %attributes = alloca [16 x i64]
   store atomic i64 1, ptr @quitting seq_cst, align 8
   call void @add_and_wake(ptr @news, i64 1)
   %old_crew = load i64, ptr @crew
@@ -201,13 +199,11 @@ dismiss:
 join:
   %old_field = getelementptr %Share, ptr @shares, i64 %leaver, i32 2
   %thread = load i64, ptr %old_field
-  call i32 @pthread_join(i64 %thread, ptr null)
+  call void @join_thread(i64 %thread)
   %next_leaver = add i64 %leaver, 1
   br label %dismiss
 prepare:
   store atomic i64 0, ptr @quitting seq_cst, align 8
-  call i32 @pthread_attr_init(ptr %attributes)
-  call i32 @pthread_attr_setstacksize(ptr %attributes, i64 8388608)
   br label %recruit
 recruit:
   %crew = phi i64 [1, %prepare], [%larger, %create]
@@ -215,12 +211,13 @@ recruit:
   br i1 %enough, label %done, label %create
 create:
   %new_field = getelementptr %Share, ptr @shares, i64 %crew, i32 2
-  %error = call i32 @pthread_create(ptr %new_field, ptr %attributes, ptr @worker, i64 %crew)
+  %identity_field = getelementptr %Share, ptr @shares, i64 %crew, i32 3
+  store atomic i64 0, ptr %identity_field monotonic, align 8
+  %number = inttoptr i64 %crew to ptr
+  %started = call i1 @start_thread(ptr %new_field, ptr @worker, ptr %number, i64 8388608)
   %larger = add i64 %crew, 1
-  %started = icmp eq i32 %error, 0
   br i1 %started, label %recruit, label %done
 done:
-  call i32 @pthread_attr_destroy(ptr %attributes)
   store i64 %crew, ptr @crew
   store i64 %wanted, ptr @hired_for
   ret void
@@ -266,11 +263,13 @@ staff:
   call void @hire(i64 %wanted)
   br label %describe
 describe:
+  %caller = call i64 @this_thread()
+  %caller_field = getelementptr %Share, ptr @shares, i64 0, i32 3
+  store atomic i64 %caller, ptr %caller_field monotonic, align 8
   store ptr %task, ptr @task
   store ptr %closure, ptr @closure
   %mode = call i64 @float_mode()
   store i64 %mode, ptr @callers_float_mode
-  store i32 0, ptr @failure
   %crew = load i64, ptr @crew
   %each = udiv i64 %count, %crew
   %extra = urem i64 %count, %crew
@@ -297,14 +296,51 @@ open:
   %closed = sub i64 %while_open, 1
   br label %drain
 drain:
-  %inside = phi i64 [%closed, %open], [%fewer, %wait]
+  %inside = phi i64 [%closed, %open], [%fewer, %wait], [%fewer, %listen], [%fewer, %stop]
   %is_empty = icmp eq i64 %inside, 0
   br i1 %is_empty, label %done, label %wait
 wait:
-  %fewer = call i64 @await_change(ptr @gate, i64 %inside)
+  %fewer = call i64 @await_change(ptr @gate, i64 %inside, i1 false)
+  %is_slow = icmp eq i64 %fewer, %inside
+  br i1 %is_slow, label %listen, label %drain
+listen:
+  %is_interrupted = call i1 @is_interrupted()
+  br i1 %is_interrupted, label %stop, label %drain
+stop:
+  cmpxchg ptr @failure, i32 0, i32 -1 release monotonic
   br label %drain
 done:
   %code = load i32, ptr @failure
+  store atomic i32 0, ptr @failure monotonic, align 4
   store atomic i64 0, ptr @busy release, align 8
   ret i32 %code
+}
+
+; Long loops ask now and then. A thread is to stop if it is interrupted, or works on a loop that has failed.
+define i32 @tensorlang_should_stop() nounwind {
+start:
+  %is_interrupted = call i1 @is_interrupted()
+  br i1 %is_interrupted, label %yes, label %ask_pool
+ask_pool:
+  %failure = load atomic i32, ptr @failure acquire, align 4
+  %has_failed = icmp ne i32 %failure, 0
+  br i1 %has_failed, label %roll_call, label %no
+roll_call:
+  %self = call i64 @this_thread()
+  %crew = load atomic i64, ptr @crew monotonic, align 8
+  br label %compare
+compare:
+  %member = phi i64 [0, %roll_call], [%following, %next]
+  %identity_field = getelementptr %Share, ptr @shares, i64 %member, i32 3
+  %identity = load atomic i64, ptr %identity_field monotonic, align 8
+  %is_self = icmp eq i64 %identity, %self
+  br i1 %is_self, label %yes, label %next
+next:
+  %following = add i64 %member, 1
+  %has_more = icmp slt i64 %following, %crew
+  br i1 %has_more, label %compare, label %no
+yes:
+  ret i32 1
+no:
+  ret i32 0
 }

@@ -112,8 +112,9 @@ def test_accumulators_stay_in_registers():
         *[store(c, at, load(tile, at)) for _, _, at in cells],
     )
     text = assembly(function([a, b], [c], body), "avx2")
-    assert text.count("vfmadd") == 12
-    assert not re.search(r"ymm.*\(%r[sb]p\)|\(%r[sb]p\).*ymm", text)
+    (inner_loop,) = [each for each in re.split(r"\n\.LBB\w+:", text) if "vfmadd" in each]
+    assert inner_loop.count("vfmadd") == 12
+    assert not re.search(r"\(%rsp\)|ymm.*\(%rbp\)|\(%rbp\).*ymm|call", inner_loop)
 
 
 @pytest.mark.parametrize("target", TARGETS)
@@ -135,7 +136,7 @@ def test_code_calls_only_what_the_loader_resolves(target):
     text = assembly(whole_vectors(formula, [FLOAT32, FLOAT64, UINT64], 2), target)
     called = set(re.findall(r"^\t(?:callq|bl)\t([a-z_]\w*)(?:@PLT)?$", text, re.MULTILINE))
     assert "fmodf" in called
-    assert called <= set(abi.LIBRARY_SYMBOLS)
+    assert called <= {*abi.LIBRARY_SYMBOLS, abi.SHOULD_STOP}
 
 
 @pytest.mark.parametrize("target", TARGETS)

@@ -136,7 +136,7 @@ def test_an_assert_reports_its_first_failing_lane(lanes):
     np.testing.assert_array_equal(checked(data), data)
     data[[11, 13]] = -5, -6
     for call in (lambda: checked(data), lambda: checked(A=data)):
-        with pytest.raises(BoundsError, match=r"^A\[11\] is \{-5\} of 16 %s$"):
+        with pytest.raises(BoundsError, match=r"^A\[11\] is \{-5\} of 16 %s \(In kernel f\.\)$"):
             call()
 
 

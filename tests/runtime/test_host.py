@@ -44,7 +44,8 @@ def test_another_architecture_is_refused():
 
 
 def test_missing_features_are_named(monkeypatch):
-    monkeypatch.setattr(host, "host_target", lambda: resolve_target("avx2"))
+    older = resolve_target("avx2")
+    monkeypatch.setattr(host, "host_target", lambda: older)
     require_runnable(resolve_target("x86-64-v2"))
     with pytest.raises(ArgumentError, match="this CPU lacks avx512bw"):
         require_runnable(resolve_target("avx512"))

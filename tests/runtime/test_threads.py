@@ -116,7 +116,7 @@ def test_a_failing_task_gives_one_whole_message_and_frees_scratch():
     good = np.arange(20_000)
     bad = np.where(good % 5000 == 4999, -good, good)
     for _ in range(300):
-        with pytest.raises(tl.BoundsError, match=r"^(\d*[49]999) -\1$"):
+        with pytest.raises(tl.BoundsError, match=r"^(\d*[49]999) -\1 \(In kernel f\.\)$"):
             checked(bad)
     assert scratch_in_use() == 0
     np.testing.assert_array_equal(checked(good), good)

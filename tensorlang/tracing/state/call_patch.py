@@ -16,7 +16,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tensorlang.system.forks import wait_for_at_fork
+
 lock = threading.RLock()  # two traces may have the same globals
+wait_for_at_fork(lock)
 
 _ABSENT = object()
 
