@@ -23,7 +23,7 @@ from tensorlang.lowering.in_place import start_from
 from tensorlang.lowering.inline import combined
 from tensorlang.lowering.nest import LoopHeader, Nest
 from tensorlang.lowering.ranking import rank
-from tensorlang.lowering.summation import Run, Total, plan_runs, roundings_of, summed_members
+from tensorlang.lowering.summation import PlainTotal, Run, Total, plan_runs, roundings_of, summed_members
 from tensorlang.schedule.body import with_identity
 from tensorlang.schedule.stage import Stage
 
@@ -258,7 +258,8 @@ class _ReductionEmitter:
             is_needed = make.minimum(make.sub(steps, run.steps), 1)  # a short sum's total takes no memory
             shape, indices = (is_needed, *shape), (make.ZERO, *indices)
         partials = [accumulator.read()[n] for n in self.summed]
-        return Total(run, partials, shape, indices, over_elements, self.body.buffers[0].name)
+        kind = PlainTotal if start == run.loop and run.is_strip_mined and not shape else Total
+        return kind(run, partials, shape, indices, over_elements, self.body.buffers[0].name)
 
     def _across_lanes(self, accumulator: _Accumulator, lanes: LoopHeader) -> tuple[Expr, ...]:
         lane = Var.fresh(lanes.var.name)

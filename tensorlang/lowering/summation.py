@@ -138,24 +138,21 @@ class Total:
         length = self.run.steps
         if not self.run.is_strip_mined:
             return loop.replace(body=block([*self._make_room(make.ONE), loop.body]))
-        strip = Var.fresh(f"{loop.var.name}_run")
-        done = make.mul(length, strip)
-        extent = make.minimum(length, make.sub(loop.extent, done))
-        body = substitute(loop.body, {loop.var: make.add(done, loop.var)})
-        inner = loop.replace(extent=extent, body=body, width=min(loop.width, length))
-        strips = make.ceildiv(loop.extent, length)
         room = self._make_room(make.minimum(length, loop.extent))  # the same for all, so none is peeled
-        return For(strip, make.ZERO, strips, LoopKind.SERIAL, block([*room, inner]))
+        runs = _in_runs(loop, length)
+        return runs.replace(body=block([*room, runs.body]))
 
-    def _make_room(self, steps: Expr) -> list[Stmt]:
-        move = self._each(
+    def _move(self) -> Stmt:
+        return self._each(
             lambda partial, total: [
                 _set(total, _sum(total, partial)),
                 _set(partial, make.const(0, partial.dtype)),
             ]
         )
+
+    def _make_room(self, steps: Expr) -> list[Stmt]:
         first = If(make.negate(self.flushed), block(map(_clear, self.totals)))
-        flush = block([first, move, _set(self.flushed, TRUE), _set(self.steps, make.ZERO)])
+        flush = block([first, self._move(), _set(self.flushed, TRUE), _set(self.steps, make.ZERO)])
         after = make.add(self.steps, steps)
         return [If(make.gt(after, self.run.steps), flush), _set(self.steps, after)]
 
@@ -164,6 +161,28 @@ class Total:
         return self.over_elements(
             block(each for partial, total in pairs for each in statements(partial, Load(total, self.indices)))
         )
+
+
+class PlainTotal(Total):
+    """Of one element whose outermost loop is cut in runs, which need no counting."""
+
+    def around(self, loops: Stmt) -> list[Stmt]:
+        return [loops]
+
+    def counted(self, loop: For) -> Stmt:
+        is_long, runs = make.gt(loop.extent, self.run.steps), _in_runs(loop, self.run.steps)
+        runs = runs.replace(body=block([runs.body, If(is_long, self._move())]))
+        gather = self._each(lambda partial, total: [_set(partial, make.cast(partial.dtype, total))])
+        return block([*map(Allocate, self.totals), *map(_clear, self.totals), runs, If(is_long, gather)])
+
+
+def _in_runs(loop: For, length: int) -> For:
+    run = Var.fresh(f"{loop.var.name}_run")
+    done = make.mul(length, run)
+    extent = make.minimum(length, make.sub(loop.extent, done))
+    body = substitute(loop.body, {loop.var: make.add(done, loop.var)})
+    inner = loop.replace(extent=extent, body=body, width=min(loop.width, length))
+    return For(run, make.ZERO, make.ceildiv(loop.extent, length), LoopKind.SERIAL, inner)
 
 
 def _clear(buffer: Buffer) -> Stmt:

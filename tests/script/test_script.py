@@ -200,3 +200,14 @@ def test_deep_expressions():
         return value
 
     assert len(agrees(tl.Schedule(tl.Compute((N,), chain)), v[:9]).splitlines()) < 6 * 400
+
+
+def test_a_plain_sum_of_any_length_needs_no_counter():
+    A, k = tl.Placeholder(("N",), name="A"), tl.ReduceAxis("N", name="k")
+    s = tl.Schedule(tl.Compute((), lambda: tl.sum(A[k], axis=k), name="S"))
+    source, kernel = tl.lower(s).script(), tl.build(s)
+    assert "_steps" not in source
+    exec(source, module := {})
+    for size in (0, 1, 512, 513, 5000):
+        module["S"](a := np.full(size, 0.1, np.float32), out := np.empty((), np.float32))
+        assert out == kernel(a) == pytest.approx(size / 10, rel=1e-5)
