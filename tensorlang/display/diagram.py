@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import math
 import re
 import unicodedata
@@ -11,7 +12,7 @@ from html import escape
 from typing import Any
 
 from tensorlang.display.code import Code
-from tensorlang.display.page import Note
+from tensorlang.display.page import Note, style_sheet
 from tensorlang.graph.graph import Graph
 from tensorlang.graph.node import Dataflow, Node
 from tensorlang.ir.printer import brief_label
@@ -20,8 +21,6 @@ _MOST_BOXES = 300
 _LONGEST_LINE = 44
 _LETTER, _LINE = 7.3, 15  # pixels, of a monospaced font at 12
 _INCH = 72
-# Some viewers drop style sheets, so what makes it legible is in attributes.
-_PLAIN = 'fill="none" stroke="#888" font-family="monospace" font-size="12" text-anchor="middle"'
 _TITLE = "fused"  # short, so that it stays clear of the arrows that enter its frame
 
 
@@ -54,7 +53,10 @@ class Diagram:
         whole = _Group()
         for box in _add(self.graph, {}, whole, opened=_count(self.graph) <= _MOST_BOXES):
             box.is_output = True
-        return _Drawing(whole).svg()
+        # An image, since viewers drop an <svg> element from a notebook that they do not trust.
+        source = base64.b64encode(_Drawing(whole).svg().encode()).decode()
+        image = f'<img alt="A diagram of the graph" src="data:image/svg+xml;base64,{source}"/>'
+        return f'<div class="tl-diagram">{image}</div>'
 
 
 def _count(graph: Dataflow) -> int:
@@ -144,9 +146,8 @@ class _Drawing:
         frame = f'width="{width + 8:.0f}" height="{height + 8:.0f}"'
         view = f"-4 {-height - 4:.0f} {width + 8:.0f} {height + 8:.0f}"
         shapes = "".join([*self._frames(), *self._arrows(), *self._titles(), *self._boxes()])
-        return (
-            f'<div class="tl-diagram"><svg {frame} viewBox="{view}" role="img" {_PLAIN}>{shapes}</svg></div>'
-        )
+        style = style_sheet("diagram.css")
+        return f'<svg xmlns="http://www.w3.org/2000/svg" {frame} viewBox="{view}">{style}{shapes}</svg>'
 
     def _frames(self) -> Iterator[str]:
         for cluster in self.clusters:
@@ -184,5 +185,4 @@ def _rectangle(kind: str, x: float, y: float, width: float, height: float) -> st
 
 
 def _text(kind: str, x: float, y: float, words: str) -> str:
-    ink = 'fill="currentColor" stroke="none"'
-    return f'<text class="{kind}" x="{x:.0f}" y="{y:.0f}" {ink}>{escape(words)}</text> '
+    return f'<text class="{kind}" x="{x:.0f}" y="{y:.0f}">{escape(words)}</text> '

@@ -55,9 +55,13 @@ class Page:
             if str(error.name).partition(".")[0] not in _EXTRA:
                 raise
             return None
-        style = " ".join(resources.files(__package__).joinpath("style.css").read_text("utf-8").split())
         # The second class keeps MathJax from taking the dollar signs in a name for mathematics.
-        return f'<div class="tl tex2jax_ignore mathjax_ignore"><style>{style}</style>{body}</div>'
+        return f'<div class="tl tex2jax_ignore mathjax_ignore">{style_sheet("style.css")}{body}</div>'
+
+
+def style_sheet(name: str) -> str:
+    rules = resources.files(__package__).joinpath(name).read_text("utf-8")
+    return f"<style>{' '.join(rules.split())}</style>"
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,22 @@
 """Read a view's HTML as a browser would."""
 
+import base64
+import re
 from html.parser import HTMLParser
+from xml.etree import ElementTree
 
 import tensorlang as tl
+
+
+def with_images_opened(html):
+    def opened(image):
+        svg = base64.b64decode(image[1]).decode()
+        assert (
+            ElementTree.fromstring(svg).tag == "{http://www.w3.org/2000/svg}svg"
+        )  # or a browser shows nothing
+        return svg
+
+    return re.sub(r'<img [^>]*src="data:image/svg\+xml;base64,(.*?)"/>', opened, html)
 
 
 class Parsed(HTMLParser):
@@ -11,7 +25,7 @@ class Parsed(HTMLParser):
     def __init__(self, html):
         super().__init__()
         self.elements, self.text, self.open = [], "", []
-        self.feed(html)
+        self.feed(with_images_opened(html))
         assert self.open == []
 
     def handle_starttag(self, tag, attributes):

@@ -9,7 +9,7 @@ from IPython.core.formatters import DisplayFormatter
 
 import tensorlang as tl
 from tensorlang.ir.printer import label
-from tests.display.pages import Parsed, parsed, two_stages
+from tests.display.pages import Parsed, parsed, two_stages, with_images_opened
 
 HOSTILE = '<img src=x>&lt;"\\N\n$é名'
 
@@ -112,7 +112,9 @@ def test_empty_and_large_graphs():
 
 def test_a_page_saves(tmp_path):
     tl.show(softmax_graph("é")).save(tmp_path / "graph.html")
-    assert ">é</text>" in (tmp_path / "graph.html").read_text(encoding="utf-8")
+    html = (tmp_path / "graph.html").read_text(encoding="utf-8")
+    assert ">é</text>" in with_images_opened(html)
+    assert "<svg" not in html  # which an untrusted notebook loses
 
 
 def test_without_the_extra_views_are_plain_text(subjects, monkeypatch, tmp_path):
@@ -121,7 +123,7 @@ def test_without_the_extra_views_are_plain_text(subjects, monkeypatch, tmp_path)
         monkeypatch.setitem(sys.modules, name, None)
     for kind in ("function", "graph"):
         assert subjects[kind]._repr_mimebundle_() == {"text/plain": str(tl.show(subjects[kind]))}
-    with pytest.raises(tl.ArgumentError, match=r"tensorlang\[notebook\]"):
+    with pytest.raises(tl.ArgumentError, match=r"pip install '\.\[notebook\]'"):
         tl.show(subjects["graph"]).save(tmp_path / "graph.html")
 
 
