@@ -206,12 +206,16 @@ def _saturate(out: Writer, a: Value, source: DType, dtype: DType) -> Value:
     top = source.numpy.type(dtype.highest)
     if int(top) > dtype.highest:
         top = np.nextafter(top, source.numpy.type(0))
-    number = out.select(out.compare("ord", a, a), a, a.like(0)) if dtype.is_signed else a
-    clamped = _pick(out, "olt", _pick(out, "ogt", number, a.like(dtype.lowest)), a.like(float(top)))
-    whole = _truncate(out, clamped, dtype)
+    whole = clamped_integer(out, a, dtype, dtype.lowest, float(top), 0)
     if int(top) == dtype.highest:
         return whole
     return out.select(out.compare("ogt", a, float(top)), whole.like(dtype.highest), whole)
+
+
+def clamped_integer(out: Writer, a: Value, dtype: DType, low: float, high: float, of_nan: int) -> Value:
+    """The whole part of `a` within two bounds, which its type and `dtype` both hold."""
+    whole = _truncate(out, _pick(out, "olt", _pick(out, "ogt", a, a.like(low)), a.like(high)), dtype)
+    return whole if of_nan == int(low) else out.select(out.compare("ord", a, a), whole, whole.like(of_nan))
 
 
 def _truncate(out: Writer, a: Value, dtype: DType) -> Value:

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import TypeVar
 
 from tensorlang.codegen import arithmetic, byte_shuffles, dots, memory, near_gathers, tables
+from tensorlang.codegen.clamps import as_clamped_float
 from tensorlang.codegen.memory import Address
 from tensorlang.codegen.writer import Value, Writer, integers, memory_type, typed_constant
 from tensorlang.ir.definition import Input
@@ -132,6 +133,8 @@ class Expressions:
                 return typed_constant(number, dtype)
             case Var():
                 return self.look_up(expr)
+            case Binary(Op.MIN | Op.MAX) | Cast() if out.target.is_x86 and (clamp := as_clamped_float(expr)):
+                return arithmetic.clamped_integer(out, (yield clamp[0]), expr.dtype, *clamp[1:])
             case Binary(op, a, b):
                 if op in COMPARISONS and (narrow := (yield from self._compare_ramp(op, a, b))):
                     return narrow

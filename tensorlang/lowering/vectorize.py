@@ -362,12 +362,14 @@ def _outside_loops(node: IRNode) -> Sequence[IRNode]:
 
 def _narrowed(offset: Expr, buffer: Buffer) -> Expr:
     """The sum of a gather's several vectors in 32 bits, if every offset fits. Wrapping then does no harm."""
-    offset = rewrite(offset, _clamped_in_32_bits, lambda node: cast(Expr, node).dtype == INDEX)
-    form = Linear.of(offset)
+    whole = rewrite(offset, _in_terms, lambda node: cast(Expr, node).dtype == INDEX)
+    form = Linear.of(whole)
     vectors = {atom: factor for atom, factor in form.terms.items() if atom.lanes > 1}
     size = math.prod(n.value if isinstance(n, Int) else math.inf for n in buffer.shape)
     if isinstance(offset, Ramp) or size > INT32.highest or buffer.strides or len(vectors) < 2:
-        return offset
+        return (
+            offset if whole is offset else make.add((form - Linear(vectors)).expr(), Linear(vectors).expr())
+        )
     total = make.cast(INT32, (form - Linear(vectors)).expr())
     for atom, factor in vectors.items():
         match atom:
@@ -381,7 +383,19 @@ def _narrowed(offset: Expr, buffer: Buffer) -> Expr:
     return Cast(INDEX, total)
 
 
-def _clamped_in_32_bits(node: IRNode) -> IRNode:
+def _in_terms(node: IRNode) -> IRNode:
+    """Data plus an index is an int64, which hides that its vectors are narrower and the rest is a scalar."""
+    if not (isinstance(node, Cast) and node.value.dtype == INT64 and node.lanes > 1 and node.height < 64):
+        return node
+    match node.value:
+        case Binary(Op.ADD | Op.SUB as op, a, b) if a.lanes != b.lanes:
+            return make.binary(op, *(cast(Expr, _in_terms(make.cast(INDEX, each))) for each in (a, b)))
+        case Cast(_, narrow) if narrow.dtype.is_integer and narrow.dtype.bits <= 32:
+            return Cast(INDEX, narrow)
+    return _clamped_in_32_bits(node)
+
+
+def _clamped_in_32_bits(node: Cast) -> Expr:
     """A size makes a clamp 64 bits wide, though what it clamps has 32."""
 
     def narrow(value: Expr) -> Expr | None:
@@ -395,8 +409,7 @@ def _clamped_in_32_bits(node: IRNode) -> IRNode:
                 return make.minimum(clamped, make.cast(INT32, fitted))
         return None
 
-    is_wide = isinstance(node, Cast) and node.value.dtype == INT64 and node.value.height < 64
-    return Cast(INDEX, index) if is_wide and (index := narrow(cast(Cast, node).value)) else node
+    return Cast(INDEX, index) if (index := narrow(node.value)) else node
 
 
 def _stride(form: Linear, var: Var, depth: int = 0) -> Expr | None:

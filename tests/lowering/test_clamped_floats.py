@@ -92,3 +92,20 @@ def test_random_conversions_lie_within_their_ranges():
         assert low <= min(values) and max(values) <= high, node
         bounded += high < node.dtype.highest
     assert bounded > 150
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "int32", "uint32", "int64"])
+def test_clamps_on_either_side_of_a_conversion_keep_their_meaning(dtype):
+    F, rng = tl.Placeholder((len(HOSTILE),), name="F"), random.Random(dtype)
+
+    def clamped(value, ends):
+        for _ in range(rng.randint(0, 3)):
+            value = rng.choice([tl.minimum, tl.maximum])(value, rng.choice(ends))
+        return value
+
+    def element(i):
+        before, after = [-200.5, -0.5, 0, 3.7, 300, 1e9, np.inf], [0, 2, 9, 100, *[-5] * (dtype[0] == "i")]
+        return tuple(clamped(clamped(F[i], before).astype(dtype), after) for _ in range(30))
+
+    outputs, f = tl.Compute(F.shape, element), np.float32(HOSTILE)
+    np.testing.assert_array_equal(tl.build(outputs)(f), tl.evaluate(outputs, {F: f}))
