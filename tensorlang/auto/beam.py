@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from tensorlang.auto import machine
 from tensorlang.auto.groups import Candidate, Group, Member, Region, member_of, own_region, region_needed
@@ -26,6 +26,7 @@ from tensorlang.schedule.stage import Stage
 _BUDGET = 36  # pipelines that are extended, in all
 _WIDEST = 4
 _MOST_MEMBERS = 16  # bounds inference takes longer with each
+_MOST_HOMES = 3  # groups that read a stage, of which each is tried as its only home
 _MOST_REPEATED = 48  # instructions for each element; inlining that repeats more is not even priced
 _HOPELESS = 1.5  # times the cheapest pipeline's cycles
 
@@ -37,6 +38,7 @@ class Pipeline(NamedTuple):
     readers: Mapping[Buffer, tuple[Stage, ...]]
     inlined: tuple[Stage, ...]
     watched: tuple[Watched, ...] = ()
+    repeated: tuple[tuple[Stage, tuple[Stage, ...]], ...] = ()  # each that stays, and is inlined in those too
 
     def with_groups(self, groups: Sequence[Group]) -> Pipeline:
         replaced = {group.root.stage: group for group in groups}
@@ -68,6 +70,9 @@ class _Searcher:
 
     def __init__(self, setting: Setting, bodies: Mapping[Stage, Body], apart: Collection[Stage]) -> None:
         self.setting, self.bodies, self.apart = setting, dict(bodies), apart
+        # A step that names a reader also names the reductions that were taken out of it.
+        stages = next(iter(bodies)).schedule.all_stages()
+        self.shared_with_parts = {buffer for each in stages if each.hoisted for buffer in each.body.reads}
         self.written: dict[Candidate, Body] = {}
         self.candidates: dict[tuple[Candidate | None, Stage], Candidate | None] = {}
         self.steps: dict[object, Steps] = {}
@@ -85,18 +90,36 @@ class _Searcher:
             added = sum(new.least_core - old.least_core for old, new in zip(groups, merged, strict=True))
             if added < self.setting.bytes(body.buffers[0]) / self.setting.target.vector_bytes * machine.STORE:
                 return  # any other choice would take longer just to store it
-        alone = self._candidate(None, stage)
-        assert alone
-        kept = pipeline.with_readers(body.reads, [stage])
-        may_join = not stage.is_output and body.buffers[0] not in self.setting.constants
-        is_apart = any(
-            each in self.apart or each.body.is_in_step for each in (stage, *(g.root.stage for g in groups))
-        )
-        if may_join and not is_apart and len(groups) == 1 and len(groups[0].members) < _MOST_MEMBERS:
-            joined = self._group((*(member.candidate for member in groups[0].members), alone))
+        yield from self._placed(pipeline.with_readers(body.reads, [stage]), stage, groups)
+        # One group may have it at hand, while others that need little of it, or lie far away, repeat it.
+        may_repeat = may_inline and not body.buffers[1:] and body.buffers[0] not in self.shared_with_parts
+        for home in groups if may_repeat and 1 < len(groups) <= _MOST_HOMES else ():
+            others = [group for group in groups if group is not home]
+            hosts = tuple(each for each in readers if pipeline.roots[each] is not home.root.stage)
+            if merged := self._inlined(others, hosts, stage):
+                repeated = pipeline._replace(repeated=(*pipeline.repeated, (stage, hosts))).with_groups(
+                    merged
+                )
+                yield from self._joined(repeated.with_readers(body.reads, [stage, *hosts]), stage, home)
+
+    def _placed(self, pipeline: Pipeline, stage: Stage, groups: Sequence[Group]) -> Iterator[Pipeline]:
+        if len(groups) == 1:
+            yield from self._joined(pipeline, stage, groups[0])
+        at_root = self._group((self._alone(stage),))
+        yield pipeline._replace(roots={**pipeline.roots, stage: stage}).with_groups([at_root])
+
+    def _joined(self, pipeline: Pipeline, stage: Stage, group: Group) -> Iterator[Pipeline]:
+        may_join = not stage.is_output and stage.body.buffers[0] not in self.setting.constants
+        is_apart = any(each in self.apart or each.body.is_in_step for each in (stage, group.root.stage))
+        if may_join and not is_apart and len(group.members) < _MOST_MEMBERS:
+            joined = self._group((*(member.candidate for member in group.members), self._alone(stage)))
             if math.isfinite(joined.cycles):
-                yield kept._replace(roots={**kept.roots, stage: joined.root.stage}).with_groups([joined])
-        yield kept._replace(roots={**kept.roots, stage: stage}).with_groups([self._group((alone,))])
+                yield pipeline._replace(roots={**pipeline.roots, stage: group.root.stage}).with_groups(
+                    [joined]
+                )
+
+    def _alone(self, stage: Stage) -> Candidate:
+        return cast(Candidate, self._candidate(None, stage))
 
     def _inlined(self, groups: Sequence[Group], readers: Sequence[Stage], stage: Stage) -> list[Group] | None:
         merged = []

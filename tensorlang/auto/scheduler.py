@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from tensorlang.auto.beam import Pipeline, search
 from tensorlang.auto.hints import small_sizes, usual_sizes
@@ -19,6 +19,7 @@ from tensorlang.lowering.narrow_integers import stored_ranges
 from tensorlang.reference.sizes import given_sizes
 from tensorlang.runtime.host import resolve_target
 from tensorlang.schedule.schedule import Schedule
+from tensorlang.schedule.stage import Stage
 from tensorlang.target import Target
 
 
@@ -62,6 +63,23 @@ def choose_pipeline(
     return choices.pick("pipeline", [(each.cycles, each) for each in found])._replace(watched=watched)
 
 
+def _repeat(schedule: Schedule, stage: Stage, hosts: Collection[Stage]) -> Stage:
+    """A duplicate, inlined in the hosts. So is each inlined stage on the way that others read too."""
+    ends: dict[Stage, set[Stage]] = {}  # the stages with loops that each ends up in
+    for each in reversed(schedule.all_stages()):
+        if not each.inlined:
+            ends[each] = {each}
+        for producer in schedule.producers(each):
+            ends.setdefault(producer, set()).update(ends[each])
+    readers = [each for each in schedule.all_stages() if stage in schedule.producers(each)]
+    chosen = [
+        each if ends[each].issubset(hosts) else _repeat(schedule, each, hosts)
+        for each in readers
+        if not ends[each].isdisjoint(hosts)
+    ]
+    return schedule[schedule.duplicate(stage, chosen)].inline()
+
+
 def choose_steps(
     schedule: Schedule, hints: Mapping[str, int], target: Target, choices: Choices | None = None
 ) -> Schedule:
@@ -69,6 +87,8 @@ def choose_steps(
     pipeline = choose_pipeline(schedule, hints, target, choices or Choices())
     for stage in pipeline.inlined:
         stage.inline()
+    for stage, hosts in pipeline.repeated:
+        _repeat(schedule, stage, hosts)
     stepped = {
         stage: each for each in pipeline.watched if each.clocks for stage in (each.recurrence, *each.clocks)
     }

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import cast
 
 from tensorlang.arith.facts import Facts
@@ -29,33 +29,61 @@ def _cache_of(buffer: Buffer) -> Buffer:
 
 
 def cache_read(schedule: StageGraph[Stage], source: Buffer, readers: list[Stage] | None) -> Buffer:
+    cache, producer = _cache_of(source), schedule.stages.get(source)
+    axes = tuple(Var.fresh(a.name) for a in producer.body.axes) if producer else fresh_axes(len(source.shape))
+    _redirect(_readers(schedule, source, readers, "cache"), {source: cache})
+    schedule.add(Stage(schedule, Body.copy(source, cache, axes)))
+    return cache
+
+
+def duplicate(stage: Stage, source: Buffer, readers: list[Stage]) -> Buffer:
+    schedule, body = stage.schedule, stage.body
+    if body.previous:
+        raise ScheduleError(
+            f"cannot duplicate {stage.name}: a recurrence and the parts of its step run once."
+        )
+    chosen = _readers(schedule, source, readers, "duplicate")
+    if stage.is_output or any(
+        source in each.body.reads for each in schedule.all_stages() if each not in chosen
+    ):
+        copies = {each: Buffer(f"{each.name}_again", each.dtype, each.shape) for each in body.buffers}
+        _redirect(chosen, copies)
+        schedule.add(Stage(schedule, dataclasses.replace(body, buffers=tuple(copies.values()))))
+        return copies[source]
+    raise ScheduleError(
+        f"cannot duplicate {stage.name} for all of its readers. Schedule {stage.name} itself."
+    )
+
+
+def _readers(
+    schedule: StageGraph[Stage], source: Buffer, named: list[Stage] | None, action: str
+) -> list[Stage]:
     def reading(stages: list[Stage]) -> list[Stage]:
         return [stage for stage in stages if source in stage.body.reads]
 
     chosen: list[Stage] = []
-    for reader in reading(schedule.all_stages()) if readers is None else readers:
+    for reader in reading(schedule.all_stages()) if named is None else named:
         family = [reader, *(schedule.stages[buffer] for buffer in reader.hoisted)]
         if not reading(family):  # it may read it through a pad, say
             family = list(postorder(family, lambda s: [p for p in schedule.producers(s) if p.inlined]))
         if not reading(family):
             raise ScheduleError(
-                f"cannot cache {label(source.name)} for {reader.name}, which does not read it. "
+                f"cannot {action} {label(source.name)} for {reader.name}, which does not read it. "
                 f"Its readers are: {listed(stage.name for stage in reading(schedule.all_stages()))}."
             )
         chosen += family
     if not chosen:
-        raise ScheduleError(f"cannot cache {label(source.name)}: no reader of it was named or found.")
-    cache = _cache_of(source)
-    producer = schedule.stages.get(source)
-    axes = tuple(Var.fresh(a.name) for a in producer.body.axes) if producer else fresh_axes(len(source.shape))
+        raise ScheduleError(f"cannot {action} {label(source.name)}: no reader of it was named or found.")
+    return list(dict.fromkeys(chosen))
 
+
+def _redirect(readers: Sequence[Stage], sources: Mapping[Buffer, Buffer]) -> None:
     def redirect(node: IRNode) -> IRNode:
-        return node.replace(buffer=cache) if isinstance(node, Load) and node.buffer is source else node
+        is_moved = isinstance(node, Load) and node.buffer in sources
+        return node.replace(buffer=sources[cast(Load, node).buffer]) if is_moved else node
 
-    for stage in dict.fromkeys(chosen):
+    for stage in readers:
         stage.body = stage.body.map(lambda value: rewrite(value, redirect, lambda node: node.reads_memory))
-    schedule.add(Stage(schedule, Body.copy(source, cache, axes)))
-    return cache
 
 
 def fresh_axes(rank: int) -> tuple[Var, ...]:

@@ -168,6 +168,12 @@ class Schedule(StageGraph[Stage]):
         return Tensor(restructure.cache_read(self, self.buffer(tensor), stages))
 
     @recorded
+    def duplicate(self, tensor: Tensor | Stage, readers: Tensor | Stage | Sequence[Tensor | Stage]) -> Tensor:
+        """A second tensor with the same formula, which those readers read instead."""
+        named = readers if isinstance(readers, Sequence) else [readers]
+        return Tensor(restructure.duplicate(self[tensor], self.buffer(tensor), [self[x] for x in named]))
+
+    @recorded
     def cache_write(self, tensor: Tensor | Stage) -> Tensor:
         """A new tensor that takes over the formula of `tensor`, which becomes a copy of it."""
         return Tensor(restructure.cache_write(self[tensor], self.buffer(tensor)))

@@ -141,3 +141,15 @@ def test_the_first_true_place_is_found_wherever_it_is(find):
     x = np.triu(np.ones((140, 131), np.float32))
     for each in (x, 1 - x):
         assert_matches_evaluate(first, [X], [each])
+
+
+def test_a_stage_is_kept_by_one_nest_and_repeated_in_another():
+    X = tl.Placeholder(("h", "w"))
+    P = tl.Compute((8, *X.shape), lambda k, y, x: tl.sqrt(X[y, x] + k), name="P")
+    h, w, level = X.shape[0] - 2, X.shape[1] - 2, tl.ReduceAxis(8)
+    taps = [(dy, dx) for dy in range(3) for dx in range(3)]
+    blur = tl.Compute((h, w), lambda y, x: tl.max(sum(P[level, y + dy, x + dx] for dy, dx in taps), level))
+    picked = tl.Compute(X.shape, lambda y, x: P[tl.clip((X[y, x] * 8).astype("int32"), 0, 7), y, x])
+    assert "duplicate(P" in steps([blur, picked], h=2000, w=2000)
+    x = np.random.default_rng(0).random((9, 40), np.float32)
+    assert_matches_evaluate([blur, picked], [X], [x], sizes={"h": 2000, "w": 2000})

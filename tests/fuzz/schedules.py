@@ -109,6 +109,9 @@ class Steps:
         if (parts := list(functions_of_one_read(stage.body))) and self.chance(0.3):
             self.step(stage, "precompute", self.tensor(rng.choice(parts)[1].buffer), self.named(stage))
         body = stage.body
+        if (producers := s.producers(stage)) and self.chance(0.15):
+            self.step(stage, "duplicate", self.named(rng.choice(producers)), self.named(stage))
+        body = stage.body
         if body.reads and self.chance(0.13):
             readers = [f"[{self.named(stage)}]"] * self.chance(0.7)
             self.step(stage, "cache_read", self.tensor(rng.choice(body.reads)), *readers)
