@@ -6,7 +6,7 @@ import functools
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from inspect import isfunction
-from typing import TYPE_CHECKING, Any, cast, overload
+from typing import TYPE_CHECKING, Any, overload
 
 from tensorlang.compiler.recipe import Tensors, lower_recipe, program_of, recipe_of
 from tensorlang.errors import ArgumentError, DefinitionError, Parameters, Result, user_facing
@@ -136,10 +136,10 @@ def build(
         program = program_of(recipe_of(what, inputs, name, fast_math, sizes))
         return Kernel(program, resolve_target(target), what if isinstance(what, Schedule) else None)
 
-    from tensorlang.executor.model import Model  # a program with no graph never pays for these
-    from tensorlang.executor.staged import StagedModel, hints_for, needs_stages
+    # A program with no graph never pays for these.
+    from tensorlang.executor.building import Settings, build_graph
     from tensorlang.graph.graph import Graph
-    from tensorlang.passes.manager import DEFAULT, FAST_MATH, run
+    from tensorlang.graph.imported import ImportedGraph
 
     if not isinstance(what, Graph):
         raise DefinitionError(
@@ -148,18 +148,9 @@ def build(
         )
     if inputs is not None:
         raise ArgumentError("a Graph has its inputs already, in the order of g.input. Leave the list out.")
-    fast_math = as_fast_math(fast_math)
-    what.verify()
-    usual = FAST_MATH if fast_math else DEFAULT
-    optimized = run(what, usual if passes is None else passes)
-    output_names = [node.name for node in what.outputs]  # before fusion joins them to others
-    own_name, machine = as_name(name, "graph"), resolve_target(target)
-    if not needs_stages(optimized):
-        return Model(optimized, own_name, output_names, fast_math, sizes, machine)
-    usual_sizes = {str(size): value for size, value in (sizes or {}).items()}
+    settings = Settings(as_name(name, "graph"), as_fast_math(fast_math), sizes, resolve_target(target))
+    if isinstance(what, ImportedGraph) and what.is_unchanged and passes is None:
+        from tensorlang.executor.networks import build_network
 
-    def native(part: Graph) -> Model:
-        names = [node.name for node in part.outputs]
-        return Model(part, own_name, names, fast_math, hints_for(part, usual_sizes), machine)
-
-    return cast(Model, StagedModel(optimized, own_name, native))
+        return build_network(what, settings)
+    return build_graph(what, settings, passes)

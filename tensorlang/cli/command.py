@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import os
+import re
 import sys
 import tokenize
 import types
@@ -11,8 +12,9 @@ import zipfile
 import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
+import ml_dtypes
 import numpy as np
 import numpy.typing as npt
 
@@ -22,6 +24,7 @@ from tensorlang.errors import ArgumentError, TensorlangError
 from tensorlang.graph.graph import Graph
 from tensorlang.ir.printer import label, show_shape
 from tensorlang.onnx import load
+from tensorlang.onnx.pointers import refuse_pointer
 from tensorlang.passes.manager import run as run_passes
 from tensorlang.runtime.saving import replacing, writing_to
 from tensorlang.runtime.support import set_num_threads
@@ -63,13 +66,11 @@ def _parser() -> argparse.ArgumentParser:
     show = commands.add_parser("show", help="print a model's optimized graph, or one of its kernels")
     for command, action in ((run, _run), (show, _show)):
         command.set_defaults(action=action)
-        command.add_argument("model", type=Path, help="an .onnx file")
+        command.add_argument("model", type=Path, help="an ONNX file: binary, text or JSON")
         command.add_argument(
             "--size", type=_size, action="append", default=[], metavar="NAME=N", help="fix a named size"
         )
-    run.add_argument(
-        "inputs", nargs="*", help="an .npz of named arrays, NAME=FILE.npy, or .npy files in order"
-    )
+    run.add_argument("inputs", nargs="*", help="an .npz, NAME=FILE.npy, or .npy files in order")
     run.add_argument("-o", "--output", type=Path, help="write the outputs to this .npz, or one to this .npy")
     run.add_argument("--profile", action="store_true", help="print the time of each kernel")
     run.add_argument("--threads", type=int, help="default: every CPU")
@@ -87,12 +88,12 @@ def _size(text: str) -> tuple[str, int]:
 
 
 def _run(graph: Graph, arguments: argparse.Namespace) -> None:
-    named, unnamed = _read_inputs(arguments.inputs)
+    named, unnamed = _read_inputs(arguments.inputs, [*(x.name for x in graph.inputs), *graph.fixed_inputs])
     if overridden := [name for name in graph.fixed_inputs if name in named]:
         graph = load(arguments.model, sizes=dict(arguments.size), inputs=overridden)
     inputs, names = _in_order(graph, named, unnamed), [node.name for node in graph.outputs]
     path = arguments.output
-    if path and path.suffix != ".npz" and (path.suffix != ".npy" or names[1:]):
+    if path and path.suffix.lower() != ".npz" and (path.suffix.lower() != ".npy" or names[1:]):
         raise ArgumentError(
             f"cannot write {', '.join(names)} to {path}. Use an .npz, or an .npy for one output."
         )
@@ -114,10 +115,10 @@ def _run(graph: Graph, arguments: argparse.Namespace) -> None:
 
 
 def _refuse_source(output: Path, arguments: argparse.Namespace) -> None:
-    from tensorlang.onnx.external import data_files  # by now, onnx is known to be installed
+    from tensorlang.onnx.files import data_files, parse_model  # by now, onnx is known to be installed
 
     inputs = [_name_and_path(text)[1] for text in arguments.inputs]
-    for source in (*inputs, arguments.model, *data_files(arguments.model)):
+    for source in (*inputs, arguments.model, *data_files(parse_model(arguments.model), arguments.model)):
         if os.path.exists(source) and output.samefile(source):
             raise ArgumentError(
                 f"-o {output} would overwrite {source}, which this run reads. Name another file."
@@ -126,7 +127,7 @@ def _refuse_source(output: Path, arguments: argparse.Namespace) -> None:
 
 def _write_outputs(path: Path, outputs: Mapping[str, _Array]) -> None:
     with writing_to(path), replacing(path) as [file]:
-        if path.suffix == ".npy":
+        if path.suffix.lower() == ".npy":
             (array,) = outputs.values()
             # Given a real file, NumPy writes through C, and may not notice that the last bytes failed.
             np.save(types.SimpleNamespace(write=file.write), array)
@@ -142,12 +143,13 @@ def _name_and_path(text: str) -> tuple[str, str]:
     return name, path
 
 
-def _read_inputs(listed: Sequence[str]) -> tuple[dict[str, _Array], list[_Array]]:
+def _read_inputs(listed: Sequence[str], wanted: Sequence[str]) -> tuple[dict[str, _Array], list[_Array]]:
     named: dict[str, _Array] = {}
     unnamed: list[_Array] = []
     for name, path in map(_name_and_path, listed):
         for own, array in _read_arrays(path):
-            if (key := name or own) in named:
+            is_unnamed = own not in wanted and re.fullmatch(r"arr_\d+", own)  # of `np.savez(path, a, b)`
+            if (key := name or ("" if is_unnamed else own)) in named:
                 raise ArgumentError(f"the input {key!r} is given twice.")
             named.update({key: array}) if key else unnamed.append(array)
     return named, unnamed
@@ -167,10 +169,18 @@ def _in_order(graph: Graph, named: dict[str, _Array], unnamed: Sequence[_Array])
     if missing := left[len(unnamed) :]:
         raise ArgumentError(f"the input {missing[0]!r} is missing. {usage}.")
     named |= zip(left, unnamed, strict=True)
-    return [named[name] for name in wanted]
+    return [_with_its_type(named[node.name], node.dtype) for node in graph.inputs]
+
+
+def _with_its_type(array: _Array, wanted: object) -> _Array:
+    """NumPy saves a type that it does not know as bare bytes."""
+    is_bare = array.dtype.kind == "V" and not array.dtype.names
+    fits = (wanted, array.itemsize) in ((ml_dtypes.bfloat16, 2), (np.uint8, 1))
+    return array.view(cast(np.dtype[Any], wanted)) if is_bare and fits else array
 
 
 def _read_arrays(path: str) -> list[tuple[str, _Array]]:
+    refuse_pointer(path, ArgumentError)
     try:
         with open(path, "rb") as file:
             found = np.load(file)

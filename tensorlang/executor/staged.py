@@ -6,18 +6,20 @@ them, so that the kernels between two steps are fused as any graph's are.
 
 from __future__ import annotations
 
+import dataclasses
 import importlib
 import math
 import re
 import textwrap
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from tensorlang.errors import DefinitionError
 from tensorlang.graph.control import (
     CONTROLS,
+    all_nodes,
     bound_dims,
     dims_in,
     free_dims,
@@ -33,17 +35,28 @@ from tensorlang.ir.types import BOOL
 from tensorlang.lang.expression import Expr
 from tensorlang.ops.operator import Kind
 from tensorlang.ops.sizes import size_node
-from tensorlang.passes.manager import run
+from tensorlang.passes.checked import Pass
+from tensorlang.passes.constants import static_count
+from tensorlang.passes.manager import DEFAULT, run
 from tensorlang.reference.sizes import size_at
 
 Builder = Callable[[Graph], Any]  # of a Model
 
+_MANY_WEIGHTS = 1 << 14
 _NUMPY_VIEWS = ("transpose", "reshape", "slice")
 
 
 def needs_stages(graph: Dataflow) -> bool:
     own = bound_dims(graph)
     return any(steps_in(graph)) or any(own & size.variables for x in graph.outputs for size in x.type.sizes)
+
+
+def holds_layers(node: Node) -> bool:
+    """Whether it is a loop or a branch that gains more by packed weights than by running natively."""
+    inner = list(all_nodes(node.body)) if node.op in CONTROLS and node.body else []
+    weights = (static_count(x) for x in (*node.inputs, *inner) if x.op == "constant")
+    has_products = any(x.kind is Kind.CONTRACTION for x in inner)
+    return has_products and sum(weights) >= _MANY_WEIGHTS and not any(x.op == "write" for x in inner)
 
 
 def hints_for(part: Dataflow, sizes: Mapping[str, int]) -> dict[str, int]:
@@ -55,12 +68,18 @@ def hints_for(part: Dataflow, sizes: Mapping[str, int]) -> dict[str, int]:
 class StagedModel:
     """It is called on its inputs, in order. `kernels` lists its regions, and `source` is the function."""
 
-    def __init__(self, graph: Graph, name: str, build: Builder) -> None:
+    def __init__(self, graph: Graph, name: str, build: Builder, network_passes: Sequence[Pass] = ()) -> None:
+        """With `network_passes`, each loop or branch stands alone, so that those can run on all the rest."""
         self.graph, self.name = graph.with_nodes(graph.nodes, graph.outputs), name
-        function = _Function(graph, build)
-        self.source, self._models = function.source(), function.models
-        exec(compile(self.source, f"<stages of {name}>", "exec"), function.scope)
-        self._run = function.scope["run"]
+        function = _Function(graph, build, network_passes)
+        self.source, self._models, self._scope = function.source(), function.models, function.scope
+        self._run = self.running(lambda model: model.__call__)
+
+    def running(self, call_of: Callable[[Any], Callable[..., Any]]) -> Callable[..., Any]:
+        """The function, with that way to call each part."""
+        scope = self._scope | {f"kernels_{n}": call_of(model) for n, model in enumerate(self._models)}
+        exec(compile(self.source, f"<stages of {self.name}>", "exec"), scope)
+        return cast(Callable[..., Any], scope["run"])
 
     def __call__(self, *inputs: Any) -> Any:
         return self._run(*inputs)
@@ -83,8 +102,8 @@ class StagedModel:
 class _Function:
     """The lines of that function, and the names that they use."""
 
-    def __init__(self, graph: Graph, build: Builder) -> None:
-        self.graph, self.build = graph, build
+    def __init__(self, graph: Graph, build: Builder, network_passes: Sequence[Pass]) -> None:
+        self.graph, self.build, self.network_passes = graph, build, network_passes
         self.models: list[Any] = []
         self.scope: dict[str, Any] = {"numpy": np, "inf": math.inf, "nan": math.nan}
         self._dims: dict[ir.Var, str] = {}
@@ -138,8 +157,14 @@ class _Block:
         for node in graph.nodes:
             if node.op == STEP:
                 self._step(node)
-            elif node.op in CONTROLS and node.body and any(steps_in(node.body)):
+            elif (node.op in CONTROLS and node.body and any(steps_in(node.body))) or (
+                function.network_passes and holds_layers(node)
+            ):
                 self._control(node)
+            elif function.network_passes and node.op in (*CONTROLS, "check"):
+                self._values(node.inputs)
+                self._waiting |= dict.fromkeys([node, *(x for x in self._users[node] if x.op == "result")])
+                self._call_kernels([node])
             elif node.op == "size":
                 (self._names[node],) = self._values(node.inputs)
                 dim = function.size(ir.Var.size(node.attributes["name"]))
@@ -223,11 +248,12 @@ class _Block:
             inputs[node] = part.add(node.reading(inputs)).node
         part.outputs = [inputs[x] for x in outputs]
         is_fused = not runs_in_order(self._function.graph)  # or else the passes have left it alone
-        self._function.models.append(model := self._function.build(part if is_fused else run(part)))
+        passes = self._function.network_passes or DEFAULT
+        self._function.models.append(self._function.build(part if is_fused else run(part, passes)))
         for node in nodes:
             if not _is_free(node):
                 self._waiting.pop(node)
-        kernels = self._function.named("kernels", model.__call__)
+        kernels = f"kernels_{len(self._function.models) - 1}"
         self._lines.append(f"{', '.join(map(self._define, outputs))} = {kernels}({', '.join(arguments)})")
 
     def _step(self, node: Node) -> None:
@@ -255,14 +281,14 @@ class _Block:
         self._names.setdefault(node, "None")
 
     def _control(self, node: Node) -> None:
-        assert node.body is not None
         function, carried = self._function, node.attributes["carried"]
-        limit, *given = self._values(node.inputs, with_checks=True)
+        node_body, operands = _with_own_constants(node)
+        limit, *given = self._values(operands, with_checks=True)
         state, step = [function.fresh() for _ in range(carried)], self._define(node)
         self._lines += [f"{name} = {value}" for name, value in zip(state, given, strict=False)]
         is_loop = node.op == "loop"
-        body = _Block(function, node.body, [step] * is_loop + state + given[carried:])
-        outputs = body.finish(node.body.outputs)
+        body = _Block(function, node_body, [step] * is_loop + state + given[carried:])
+        outputs = body.finish(node_body.outputs)
         goes_on = function.fresh()
         lines = body.lines_keeping(outputs)
         lines += [f"{', '.join([goes_on] * is_loop + state)}, = {', '.join(outputs)},"] * bool(outputs)
@@ -274,6 +300,18 @@ class _Block:
             head += f" and {step} < {limit}" * is_counted
             self._lines.append(f"{head}:\n{_indented([*lines, f'{step} += 1'])}")
         self._names |= {x: state[x.attributes["position"]] for x in self._users[node] if x.op == "result"}
+
+
+def _with_own_constants(control: Node) -> tuple[Dataflow, list[Node]]:
+    """Its body, where each constant that it reads can be packed, and the operands that are left."""
+    assert control.body is not None
+    first = 1 + control.attributes["carried"]
+    read = zip(reversed(control.body.inputs), reversed(control.inputs[first:]), strict=False)
+    copies = {inner: dataclasses.replace(outer) for inner, outer in read if outer.op == "constant"}
+    body = Dataflow()
+    body.nodes = [copies.setdefault(node, node.reading(copies)) for node in control.body.nodes]
+    body.outputs = [copies[node] for node in control.body.outputs]
+    return body, [x for n, x in enumerate(control.inputs) if n < first or x.op != "constant"]
 
 
 class _Checker:

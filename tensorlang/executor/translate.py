@@ -10,10 +10,12 @@ from tensorlang.graph.custom import bound_sizes
 from tensorlang.graph.definitions import Views, as_tensor
 from tensorlang.graph.graph import Graph
 from tensorlang.graph.node import Node
-from tensorlang.ir.expr import Buffer, Var
+from tensorlang.ir import make
+from tensorlang.ir.expr import Buffer, Load, Var
 from tensorlang.ir.program import Program, Recipe, Region
-from tensorlang.ir.stmt import Assert
+from tensorlang.ir.stmt import Assert, Fill, Procedure
 from tensorlang.lang.tensor import Tensor
+from tensorlang.ops.sizes import size_node
 from tensorlang.reference.sizes import size_at
 from tensorlang.schedule.schedule import Schedule
 
@@ -32,7 +34,7 @@ def graph_program(
         for node, own_name in zip(graph.outputs, output_names, strict=True)
     }
     views: Views = {}
-    regions = []
+    regions, kept = [], set[Node]()
     for node in graph.nodes:
         is_constant = node.op == "constant"
         operands[node] = node.as_constant(node.name) if is_constant else node.type.placeholder(node.name)
@@ -42,6 +44,10 @@ def graph_program(
             arrays[node] = operands[node].buffer
             continue
         result = arrays.setdefault(node, Buffer(node.name, node.type.element, node.type.sizes))
+        if node.op == "overwrite" and node.inputs[0].op == "input":
+            kept.add(node.inputs[0])
+            regions.append(_overwriting(node, arrays[owners[node.inputs[1]]], result, hints))
+            continue
         if node.op == "compute":
             regions.append(
                 _own_region(node, [arrays[owners[x]] for x in node.inputs], result, fast_math, usual)
@@ -53,7 +59,7 @@ def graph_program(
         regions.append(Region(recipe, tuple(arrays[owners[x]] for x in read), (result,), joinable=True))
     return Program(
         name,
-        tuple(arrays[node] for node in graph.inputs),
+        tuple(arrays[node] for node in graph.inputs if node not in kept),
         tuple(arrays[owners[node]] for node in graph.outputs),
         tuple(regions),
         tuple(Assert(*each) for each in graph.requirements),
@@ -69,6 +75,17 @@ def _procedure_program(
     region = Region(Recipe("", procedure, None, None, fast_math, hints), procedure.inputs, procedure.outputs)
     checks = (Assert(*each) for each in graph.requirements if each.ok.variables <= set(procedure.sizes))
     return Program(name, procedure.inputs, procedure.outputs, (region,), tuple(checks), hints)
+
+
+def _overwriting(node: Node, values: Buffer, result: Buffer, hints: tuple[tuple[str, int], ...]) -> Region:
+    """It writes a part of an output, and leaves the rest as the caller passed it."""
+    source, target = (Buffer("", x.type.element, x.type.sizes) for x in (node.inputs[1], node))
+    axes, start = tuple(Var.fresh("") for _ in source.shape), size_node(node.attributes["start"])
+    place = tuple(make.add(x, start) if n == node.attributes["axis"] else x for n, x in enumerate(axes))
+    sizes = {var for size in (start, *source.shape, *target.shape) for var in size.variables}
+    body = Fill(axes, source.shape, target, place, Load(source, axes))
+    procedure = Procedure("", (source,), (target,), (), tuple(sorted(sizes, key=lambda x: x.name)), body)
+    return Region(Recipe("", procedure, sizes=hints), (values,), (result,))
 
 
 def _own_region(

@@ -15,6 +15,7 @@ from typing import Any, cast
 import numpy as np
 
 from tensorlang.graph.graph import Graph
+from tensorlang.graph.imported import ImportedGraph
 from tensorlang.graph.inference import inferred_type
 from tensorlang.graph.node import Node, Type
 from tensorlang.ir import plain
@@ -25,6 +26,7 @@ from tensorlang.lang.expression import Dim, Expr
 from tensorlang.lang.promotion import Operand
 from tensorlang.lang.quantized import QuantizedArray
 from tensorlang.lang.tensor import Tensor
+from tensorlang.ops import advanced, blocks, imported, recurrent  # noqa: F401  # a stored node names its operator
 from tensorlang.ops.operator import OPERATORS, Kind, Requirement
 from tensorlang.schedule.schedule import Schedule
 from tensorlang.schedule.stage_graph import ScheduleStep
@@ -35,7 +37,8 @@ def load_graph(text: str, arrays: Sequence[Array]) -> Graph:
     return _restore(*plain.load(text, arrays))
 
 
-copyreg.pickle(Graph, lambda graph: (load_graph, (*plain.dump(_flatten(graph)),)))
+for _kind in (Graph, ImportedGraph):
+    copyreg.pickle(_kind, lambda graph: (load_graph, (*plain.dump(_flatten(graph)),)))
 
 
 def _flatten(graph: Graph) -> tuple[Any, ...]:

@@ -14,7 +14,8 @@ from tensorlang.errors import ArgumentError
 from tensorlang.graph.graph import Graph
 from tensorlang.onnx.importer import import_model
 from tensorlang.onnx.known import NeedsInputs
-from tensorlang.onnx.reader import read_model
+from tensorlang.onnx.narrow import from_storage, to_storage
+from tensorlang.onnx.reader import element_type, read_model
 from tensorlang.ops.operator import frozen
 
 
@@ -31,8 +32,10 @@ class Prepared(base.BackendRep):
     def run(self, inputs: Any, **_: Any) -> tuple[Any, ...]:
         given = self._by_name(inputs)
         model = self._model(given)
-        results = model(*(x for name, x in given.items() if name not in self._fixed))
-        return results if isinstance(results, tuple) else (results,)
+        results = model(*(to_storage(np.asarray(x)) for name, x in given.items() if name not in self._fixed))
+        codes = (each.type.tensor_type.elem_type for each in self._source.model.graph.output)
+        pairs = zip(results if isinstance(results, tuple) else (results,), codes, strict=True)
+        return tuple(from_storage(x, element_type(code)) if code else x for x, code in pairs)
 
     def _by_name(self, inputs: Any) -> dict[str, Any]:
         """In the model's order. A list holds every input, or only those that have no initializer."""

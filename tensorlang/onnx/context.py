@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import onnx
 
 from tensorlang import ops
 from tensorlang.errors import DefinitionError
@@ -33,6 +34,7 @@ class Context:
     opset: int
     outputs: int  # how many the node lists
     declared: Sequence[int | str] | None  # the shape of the first, if it is an output of the model
+    inline: Callable[[onnx.GraphProto, Sequence[Any]], list[Any]]  # imports a branch or a body
 
     def numbers(self, given: Any) -> list[Any]:
         """An attribute or an input that must be known by now. Its integers may be expressions of Dims."""

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 from collections import ChainMap, Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, MutableMapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,21 +16,34 @@ from tensorlang import ops
 from tensorlang.auto.hints import usual_model_shape
 from tensorlang.errors import ArgumentError, DefinitionError, TensorlangError
 from tensorlang.graph.graph import Graph
+from tensorlang.graph.imported import ImportedGraph
 from tensorlang.graph.value import GraphValue
 from tensorlang.ir.expr import Expr
 from tensorlang.ir.printer import show_shape
-from tensorlang.onnx.context import Context, cast, widened
+from tensorlang.onnx.context import Context, cast, require, widened
 from tensorlang.onnx.functions import bind_attributes
 from tensorlang.onnx.known import Known, NeedsInputs
+from tensorlang.onnx.narrow import Narrow, constant_of, marked, storage_type, type_of
 from tensorlang.onnx.operators import CONVERTERS
-from tensorlang.onnx.reader import Source, domain_of, element_type, opsets, read_tensor
+from tensorlang.onnx.reader import NONSTANDARD, Array, Source, domain_of, element_type, opsets, read_tensor
+from tensorlang.onnx.scaled import Scaled, fixed
 from tensorlang.onnx.sizes import NeedlessClamps, Sizes
 from tensorlang.ops.sizes import as_integer
 from tensorlang.passes.manager import FOR_NETWORKS, run
 
 NEWEST_OPSET = 29  # an operator that changes after it may mean something else
 
-_Scope = MutableMapping[str, GraphValue | None]  # None for what a refused node would have given
+_Scope = MutableMapping[str, Any]  # values and sequences, and None for what a refused node would have given
+
+# They give elements of their first input, so they can work on its codes.
+_MOVERS = {"DepthToSpace", "Expand", "Flatten", "Gather", "MaxPool", "Reshape", "Slice", "SpaceToDepth"}
+_MOVERS |= {"Split", "Squeeze", "Tile", "Unsqueeze"}
+_TAKING_NARROW = {"BitCast", "Cast", "CastLike", "DequantizeLinear", "GatherBlockQuantized", "Identity"}
+_TAKING_NARROW |= {"IsInf", "IsNaN", "QLinearMatMul", "QuantizeLinear", "Shape", "Size"}
+
+
+class _Refused(DefinitionError):
+    """Of a branch or a body, whose problems are noted already."""
 
 
 def import_model(
@@ -37,25 +51,31 @@ def import_model(
     sizes: Mapping[str, int],
     constants: Mapping[str, npt.ArrayLike],
     inputs: Collection[str] = (),
-) -> Graph:
-    """`inputs` names those that stay inputs although they have an initializer."""
+    sample: Mapping[str, int] | None = None,
+) -> ImportedGraph:
+    """`inputs` names those that stay inputs although they have an initializer.
+
+    Where a rank or a branch depends on sizes, the graph suits those in `sample`, or else the usual ones.
+    """
     names = [each.name for each in source.inputs]
     _check_names("constants", constants, names)
     if isinstance(inputs, str) or not isinstance(inputs, Collection):
         raise ArgumentError(f"inputs= takes a list of names, found {type(inputs).__name__}.")
     _check_names("inputs", dict.fromkeys(map(str, inputs)), names)
-    fixed = [name for name in names if name in source.weights and name not in (*inputs, *constants)]
-    given = [each for each in source.inputs if each.name not in fixed]
+    defaults = [name for name in names if name in source.weights and name not in (*inputs, *constants)]
+    given = [each for each in source.inputs if each.name not in defaults]
     _check_names("sizes", sizes, [n for each in given for n in _declared_shape(each) if isinstance(n, str)])
     margins: Sequence[Expr] = ()
     while True:
         try:
-            graph = _import(_Importer(source, margins), source, given, sizes, constants)
+            importer = _Importer(source, margins, sample)
+            graph = _import(importer, source, given, sizes, constants)
         except NeedlessClamps as found:
             margins = found.margins
         else:
-            graph.fixed_inputs = tuple(fixed)
-            return graph
+            graph.fixed_inputs = tuple(defaults)
+            again = functools.partial(import_model, source, sizes, constants, inputs)
+            return ImportedGraph(graph, importer.sizes.assumptions, again)
 
 
 def _import(
@@ -81,6 +101,10 @@ def _import(
         message = _refusal(importer.problems)
         raise NeedsInputs(message, importer.needed) if importer.needed else DefinitionError(message)
     importer.sizes.require_margins()
+    if others := [x.name for x in model.graph.output if not isinstance(scope[x.name], GraphValue)]:
+        raise DefinitionError(
+            f"the output {others[0]!r} is a sequence or is absent. Only tensors are supported."
+        )
     graph.output([scope[each.name] for each in model.graph.output])
     graph = run(graph, FOR_NETWORKS)
     # The passes keep no names, and one node may be several outputs.
@@ -93,11 +117,22 @@ def _import(
     return graph
 
 
-def _is_supported(name: str, opset: int = NEWEST_OPSET) -> bool:
+def _full_name(node: NodeProto) -> str:
+    is_bare = not domain_of(node) or (node.domain == NONSTANDARD and node.op_type in CONVERTERS)
+    return str(node.op_type) if is_bare else f"{node.domain}.{node.op_type}"
+
+
+def _schema(node: NodeProto, opset: int) -> Any:
+    domain = domain_of(node)
+    return defs.get_schema(node.op_type, opset, domain) if defs.has(node.op_type, opset, domain) else None
+
+
+def _is_supported(node: NodeProto, opset: int) -> bool:
     """Whether it has a converter, or else a definition by other operators."""
-    if not defs.has(name, opset) or (schema := defs.get_schema(name, opset)).since_version > NEWEST_OPSET:
-        return False
-    return name in CONVERTERS or name == "If" or bool(_function_versions(schema))
+    if (schema := _schema(node, opset)) is None:
+        return _full_name(node) in CONVERTERS
+    is_defined = _full_name(node) in CONVERTERS or bool(_function_versions(schema))
+    return is_defined and schema.since_version <= NEWEST_OPSET
 
 
 def _function_versions(schema: Any) -> list[int]:
@@ -106,8 +141,8 @@ def _function_versions(schema: Any) -> list[int]:
 
 def _unsupported(nodes: Iterable[NodeProto], opset: int) -> Iterator[str]:
     for node in nodes:
-        if domain_of(node) or not _is_supported(node.op_type, opset):
-            yield f"{node.domain}.{node.op_type}" if domain_of(node) else node.op_type
+        if not _is_supported(node, opset):
+            yield _full_name(node)
         for attribute in node.attribute:
             yield from _unsupported(attribute.g.node, opset)
 
@@ -135,17 +170,17 @@ def _declared_shape(declared: onnx.ValueInfoProto) -> list[int | str]:
 
 
 class _Importer:
-    def __init__(self, source: Source, margins: Sequence[Expr]) -> None:
+    def __init__(self, source: Source, margins: Sequence[Expr], sample: Mapping[str, int] | None) -> None:
         self.graph, self.origin = Graph(), source.origin
-        self.sizes = Sizes(self.graph, margins)
+        self.sizes = Sizes(self.graph, margins, sample)
         self.known = Known(self.sizes)
         self.output_shapes = {each.name: _declared_shape(each) for each in source.model.graph.output}
         self.problems: Counter[str] = Counter()
         self.needed: list[str] = []  # the inputs whose data decides a shape
 
-    def constant(self, array: npt.ArrayLike, name: str) -> GraphValue:
+    def constant(self, array: Array, name: str) -> GraphValue:
         try:
-            return self.graph.constant(array, name)
+            return constant_of(self.graph, array, name)
         except DefinitionError as error:
             raise DefinitionError(f"cannot import {name!r}: {error}") from None
 
@@ -178,12 +213,16 @@ class _Importer:
         for each, usual in zip(shape, usual_model_shape(len(shape)), strict=True):
             if isinstance(each, str):
                 self.graph.usual_sizes.setdefault(each, usual)
-        return self.graph.input(shape, dtype, name)
+        return marked(self.graph.input(shape, storage_type(dtype), name), dtype)
 
-    def _branch(self, graph: onnx.GraphProto, outer: _Scope, opset: int) -> list[GraphValue | None]:
+    def _inline(self, outer: _Scope, opset: int, graph: onnx.GraphProto, inputs: Sequence[Any]) -> list[Any]:
         own: _Scope = {x.name: self.constant(read_tensor(x, self.origin), x.name) for x in graph.initializer}
-        scope = ChainMap(own, outer)
+        own.update(zip((each.name for each in graph.input), inputs, strict=True))
+        scope, subject = ChainMap(own, outer), self.sizes.subject
         self.nodes(graph.node, scope, opset)
+        self.sizes.subject = subject
+        if any(scope[each.name] is None for each in graph.output):
+            raise _Refused
         return [scope[each.name] for each in graph.output]
 
     def nodes(self, nodes: Iterable[NodeProto], scope: _Scope, opset: int, within: str = "") -> None:
@@ -191,13 +230,15 @@ class _Importer:
         for node in nodes:
             self.sizes.subject = within or f"{node.op_type} {node.name or next(iter(node.output), '')!r}"
             first = len(self.graph.nodes)
-            results: Sequence[GraphValue | None] = []
+            results: Sequence[Any] = []
             if unsupported := list(_unsupported([node], opset)):
                 self.problems.update(unsupported)
             elif all(scope[name] is not None for name in node.input if name):
                 try:
-                    declared = None if within else self.output_shapes.get(node.output[0])
+                    declared = None if within else self.output_shapes.get(next(iter(node.output), ""))
                     results = self._convert(node, scope, opset, declared)
+                except _Refused:
+                    pass
                 except NeedsInputs as error:
                     self.problems[f"{node.op_type}: {error}"] += 1
                     self.needed += error.names
@@ -209,7 +250,7 @@ class _Importer:
             scope.update(dict.fromkeys(node.output))
             for name, result in zip(node.output, results, strict=False):
                 scope[name] = result
-                if name and result is not None and result.node in self.graph.nodes[first:]:
+                if name and isinstance(result, GraphValue) and result.node in self.graph.nodes[first:]:
                     result.name = name
 
     def _convert(
@@ -217,18 +258,13 @@ class _Importer:
     ) -> Sequence[GraphValue | None]:
         inputs = [scope[name] if name else None for name in node.input]
         count = max((n for n, name in enumerate(node.output, 1) if name), default=0)
-        context = Context(self.graph, self.known, self.sizes, opset, count, declared)
-        attributes = {each.name: self._attribute(each) for each in node.attribute}
-        if node.op_type == "If":
-            if not isinstance(holds := context.number(inputs[0]), int):
-                raise DefinitionError(
-                    "its condition depends on a named size. Fix that with load(..., sizes={name: number})."
-                )
-            return self._branch(attributes["then_branch" if holds else "else_branch"], scope, opset)
-        if node.op_type not in CONVERTERS:
+        inline = functools.partial(self._inline, scope, opset)
+        context = Context(self.graph, self.known, self.sizes, opset, count, declared, inline)
+        if (converter := CONVERTERS.get(_full_name(node))) is None:
             return self._expand_widened(node, inputs, opset)
-        made = CONVERTERS[node.op_type](context, *inputs, **attributes)
-        results = [made] if isinstance(made, GraphValue) else list(made)
+        restored = _on_codes(node.op_type, inputs, count)
+        made = converter(context, *inputs, **{each.name: self._attribute(each) for each in node.attribute})
+        results = list(map(restored, [made] if isinstance(made, GraphValue) else made))
         if len(results) < count:
             raise DefinitionError(f"it gives {len(results)} outputs, but the node lists {count}.")
         return results
@@ -238,18 +274,23 @@ class _Importer:
         if isinstance(value, onnx.TensorProto):
             element_type(value.data_type)
             return read_tensor(value, self.origin)
+        if attribute.type == AttributeProto.STRINGS:
+            return [each.decode() for each in value]
         return value.decode() if isinstance(value, bytes) else value
 
     def _expand_widened(
         self, node: NodeProto, inputs: Sequence[GraphValue | None], opset: int
     ) -> list[GraphValue | None]:
         """Narrow floats go through a definition as float32, so that no sum inside it overflows."""
-        schema = defs.get_schema(node.op_type, opset)
+        schema = _schema(node, opset)
         wide = [None if x is None else widened(x) for x in inputs]
         given = zip(schema.inputs, inputs, wide, strict=False)
         narrow = {
             formal.type_str: x.dtype for formal, x, widest in given if x is not None and x is not widest
         }
+        taken = {formal.type_str for formal, x in zip(schema.inputs, inputs, strict=False) if x is not None}
+        own = {formal.type_str for formal in schema.inputs} - taken  # as a state is that starts from nothing
+        narrow |= dict.fromkeys(own, next(iter(narrow.values()))) if narrow else {}
         return [
             cast(y, narrow[formal.type_str]) if y is not None and formal.type_str in narrow else y
             for formal, y in zip(schema.outputs, self._expand(node, wide, opset), strict=False)
@@ -259,7 +300,7 @@ class _Importer:
         self, node: NodeProto, inputs: Sequence[GraphValue | None], opset: int
     ) -> list[GraphValue | None]:
         """Import the function that ONNX gives as the operator's definition."""
-        schema: Any = defs.get_schema(node.op_type, opset)
+        schema = _schema(node, opset)
         versions = _function_versions(schema)
         version = max((each for each in versions if each <= opset), default=min(versions))
         if version in schema.function_opset_versions:
@@ -278,12 +319,34 @@ class _Importer:
         for each in function.node:
             each.input[:] = ["" if x in function.input and x not in scope else x for x in each.input]
         bind_attributes(function.node, passed)
-        self.nodes(function.node, scope, opsets(function).get("", version), self.sizes.subject)
+        self.nodes(
+            function.node,
+            scope,
+            opsets(function).get("", opset if domain_of(node) else version),
+            self.sizes.subject,
+        )
         return [scope.get(name) for name in function.output]
+
+
+def _on_codes(name: str, inputs: list[Any], outputs: int) -> Callable[[Any], Any]:
+    """Put the codes of the first input in its place, if they will do. Returns what turns a result back."""
+    first = inputs[0] if inputs else None
+    if isinstance(first, Narrow) and name in (*_MOVERS, "Transpose"):
+        inputs[0] = first.stored
+        return lambda result: Narrow(result, first.own_type)
+    for each in inputs:
+        if isinstance(each, Narrow):
+            require(name in _TAKING_NARROW, f"the element type {each.own_type}")
+    if isinstance(first, Scaled) and name in _MOVERS and (name != "MaxPool" or outputs == 1):
+        scale, is_level = fixed(first.scale), first.zero is None or not first.zero.ndim
+        if scale is not None and not scale.ndim and scale > 0 and is_level:
+            inputs[0] = first.steps
+            return lambda result: Scaled(result, first.scale, first.zero, first.dtype)
+    return lambda result: result
 
 
 def _type_proto(value: GraphValue | None) -> onnx.TypeProto:
     if value is None:
         return onnx.TypeProto()
-    code = helper.np_dtype_to_tensor_dtype(value.node.type.element.numpy)
+    code = helper.np_dtype_to_tensor_dtype(type_of(value))
     return helper.make_tensor_type_proto(code, [n if isinstance(n, int) else str(n) for n in value.shape])

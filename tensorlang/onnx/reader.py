@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import functools
 import math
 import mmap
 import os
@@ -17,22 +18,22 @@ import numpy.typing as npt
 import onnx
 import onnx.inliner
 import onnx.version_converter
-from google.protobuf.message import DecodeError
 from onnx import external_data_helper, helper, numpy_helper
 
 from tensorlang.errors import ArgumentError, DefinitionError, TensorlangError
 from tensorlang.ir.arrays import freeze
 from tensorlang.ir.types import ELEMENT_TYPES
+from tensorlang.onnx.files import parse_model, with_own_data
 from tensorlang.onnx.functions import all_nodes, specialize_functions
+from tensorlang.onnx.narrow import NARROW_TYPES
 from tensorlang.target import CACHE_LINE
 
 Array = npt.NDArray[Any]
 
-OLDEST_OPSET = 11  # ONNX's own converter brings an older model up to it
+OLDEST_OPSET = 7  # ONNX's own converter brings an older model up to it
 _MOST_KEPT = 64  # elements of an initializer that stays in the model, where that converter may need it
 _FEWEST_MAPPED = 1 << 16  # elements
-_NONSTANDARD = "nonstandard"  # a domain for operators that pass themselves off as ONNX's own
-_FIRST_BYTE = b"\x08"  # writers start with field 1, the IR version
+NONSTANDARD = "nonstandard"  # a domain for operators that pass themselves off as ONNX's own
 
 
 class Source(NamedTuple):
@@ -48,7 +49,7 @@ def read_model(given: object) -> Source:
     if isinstance(given, onnx.ModelProto):
         whole, origin, name = given, None, "the model"
     elif isinstance(given, str | os.PathLike):
-        whole, origin, name = _parse(Path(given)), Path(given), os.fspath(given)
+        whole, origin, name = parse_model(Path(given)), Path(given), os.fspath(given)
     else:
         raise ArgumentError(f"load takes a path or an onnx.ModelProto, found {type(given).__name__}.")
     try:
@@ -64,7 +65,7 @@ def read_model(given: object) -> Source:
             model = onnx.inliner.inline_local_functions(model, convert_version=True)
         if opsets(model).get("", OLDEST_OPSET) < OLDEST_OPSET:
             model = onnx.version_converter.convert_version(model, OLDEST_OPSET)
-            # It turns some attributes into initializers, as the `pads` of Pad.
+            # It may turn attributes into initializers.
             weights = {x.name: read_tensor(x, origin) for x in model.graph.initializer} | weights
     except (RuntimeError, onnx.version_converter.ConvertError, onnx.shape_inference.InferenceError) as error:
         raise DefinitionError(
@@ -85,7 +86,7 @@ def domain_of(owner: onnx.NodeProto | onnx.OperatorSetIdProto) -> str:
 def element_type(code: int) -> np.dtype[Any]:
     is_known = code in helper.get_all_tensor_dtypes()
     dtype = np.dtype(helper.tensor_dtype_to_np_dtype(code) if is_known else object)
-    if dtype.name in ELEMENT_TYPES and dtype.kind != "c":  # ONNX has no arithmetic for complex numbers
+    if dtype.name in ELEMENT_TYPES or dtype in NARROW_TYPES:
         return dtype
     name = onnx.TensorProto.DataType.Name(code).lower() if is_known else f"number {code}"
     raise DefinitionError(f"the element type {name} is not supported.")
@@ -95,7 +96,7 @@ def read_tensor(tensor: onnx.TensorProto, origin: Path | None) -> Array:
     """Frozen, so that a graph need not copy it."""
     try:
         if external_data_helper.uses_external_data(tensor):
-            tensor = _with_own_data(tensor, origin)
+            tensor = with_own_data(tensor, origin)
         array = numpy_helper.to_array(tensor)
     except TensorlangError:
         raise
@@ -104,28 +105,6 @@ def read_tensor(tensor: onnx.TensorProto, origin: Path | None) -> Array:
             f"the data of {tensor.name!r} does not fit its type and shape: {error}"
         ) from None
     return freeze(array)
-
-
-def _parse(path: Path) -> onnx.ModelProto:
-    try:
-        content = path.read_bytes()
-    except OSError as error:
-        raise ArgumentError(f"cannot read the model {path}: {error.strerror}.") from None
-    except ValueError as error:
-        raise ArgumentError(f"cannot read the model {str(path)!r}: {error}.") from None
-    try:
-        model = onnx.load_model_from_string(content)
-        if model.HasField("graph") and model.opset_import:
-            return model
-    except DecodeError:
-        pass
-    if content.startswith(_FIRST_BYTE):
-        raise DefinitionError(
-            f"{path} starts as an ONNX model does, but is truncated or damaged: it has {len(content):,} "
-            "bytes. Download or export it again."
-        )
-    found = f"it starts with {content[:24]!r}" if content else "it is empty"
-    raise DefinitionError(f"{path} is not an ONNX model: {found}.")
 
 
 def _without_weights(whole: onnx.ModelProto, origin: Path | None) -> tuple[onnx.ModelProto, dict[str, Array]]:
@@ -162,12 +141,26 @@ def _import_opsets_of_functions(model: onnx.ModelProto) -> None:
 
 
 def _set_nonstandard_apart(model: onnx.ModelProto) -> None:
-    """The checker would stop at the first of them, whereas the importer lists them all."""
-    standard = {schema.name for schema in onnx.defs.get_all_schemas()}
-    if nodes := [x for x in model.graph.node if not domain_of(x) and x.op_type not in standard]:
-        model.opset_import.append(helper.make_opsetid(_NONSTANDARD, 1))
-        for node in nodes:
-            node.domain = _NONSTANDARD
+    """The checker would stop at the first operator that its opset lacks or has deprecated.
+
+    The importer has converters for some of those, and lists all the others.
+    """
+    for owner in (model, *model.functions):
+        version = opsets(owner).get("", 0)
+        nodes = all_nodes(model.graph.node if isinstance(owner, onnx.ModelProto) else owner.node)
+        if odd := [x for x in nodes if not domain_of(x) and not _is_standard(x.op_type, version)]:
+            for each in (owner, model):
+                if NONSTANDARD not in opsets(each):
+                    each.opset_import.append(helper.make_opsetid(NONSTANDARD, 1))
+            for node in odd:
+                node.domain = NONSTANDARD
+
+
+@functools.cache
+def _is_standard(name: str, version: int) -> bool:
+    if not 0 < version < 2**31 or not isinstance(name, str):
+        return True  # for the checker to refuse
+    return onnx.defs.has(name, version) and not onnx.defs.get_schema(name, version).deprecated
 
 
 def _read_weights(tensors: Sequence[onnx.TensorProto], origin: Path | None) -> dict[str, Array]:
@@ -192,31 +185,3 @@ def _read_weights(tensors: Sequence[onnx.TensorProto], origin: Path | None) -> d
                 for name, (shape, dtype, at) in places.items()
             }
     return {x.name: weights[x.name] if x.name in weights else read_tensor(x, origin) for x in tensors}
-
-
-def _with_own_data(tensor: onnx.TensorProto, origin: Path | None) -> onnx.TensorProto:
-    place = {entry.key: entry.value for entry in tensor.external_data}
-    location = place.get("location", "")
-    subject = f"the external data of {tensor.name!r}, {location!r},"
-    if origin is None:
-        raise ArgumentError(f"{subject} has no folder to lie in. Pass the model's path instead.")
-    # A download cache makes both the model and its data links into one other folder.
-    path, homes = Path(os.path.realpath(origin.parent / location)), (origin.parent, origin.resolve().parent)
-    if os.path.isabs(location) or not any(path.is_relative_to(home.resolve()) for home in homes):
-        raise DefinitionError(f"{subject} leaves the model's folder. Put the file beside the model.")
-    if not os.path.isfile(path):
-        raise DefinitionError(
-            f"{subject} is missing. Put it in {origin.parent.absolute()}, beside the model."
-        )
-    held, start = path.stat().st_size, int(place.get("offset", 0))
-    itemsize = np.dtype(helper.tensor_dtype_to_np_dtype(tensor.data_type)).itemsize
-    length = int(place.get("length", math.prod(tensor.dims) * itemsize))  # other tensors may follow it
-    if not 0 <= start <= start + length <= held:
-        raise DefinitionError(f"{subject} is truncated: it needs {start + length} bytes, and has {held}.")
-    try:
-        with path.open("rb") as file:
-            file.seek(start)
-            data = file.read(length)
-    except OSError as error:
-        raise ArgumentError(f"{subject} cannot be read: {error.strerror}.") from None
-    return onnx.TensorProto(name=tensor.name, data_type=tensor.data_type, dims=tensor.dims, raw_data=data)

@@ -5,21 +5,24 @@ A size stays one expression that is right at every call. Whatever can be proved 
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from tensorlang import ops
 from tensorlang.errors import DefinitionError
 from tensorlang.graph.graph import Graph
+from tensorlang.graph.node import Node
 from tensorlang.graph.value import GraphValue
 from tensorlang.ir import make
-from tensorlang.ir.expr import FALSE, TRUE, Binary, Expr, Failure, Int, Op
+from tensorlang.ir.expr import FALSE, TRUE, Binary, Expr, Failure, Int, Op, Var
 from tensorlang.ir.linear import Linear
 from tensorlang.ir.polynomial import canonical
 from tensorlang.ir.traverse import walk
 from tensorlang.lang.expression import public_size
 from tensorlang.ops.operator import Requirement
 from tensorlang.ops.sizes import Size, is_never_negative, is_one, same_size, size, size_node
+from tensorlang.reference.sizes import size_at
 
 _MOST_CLAMPS = 6  # in one proof, which takes twice as long for each
 
@@ -36,8 +39,13 @@ class NeedlessClamps(Exception):
 
 
 class Sizes:
-    def __init__(self, graph: Graph, margins: Sequence[Expr] = ()) -> None:
-        self.graph = graph
+    def __init__(
+        self, graph: Graph, margins: Sequence[Expr] = (), sample: Mapping[str, int] | None = None
+    ) -> None:
+        """`sample` has the sizes of a call that the graph must suit."""
+        self.graph, self._sample, self._is_conditional = graph, sample, False
+        self.bound: set[Var] = set()  # the Dims that data gives
+        self.assumptions: tuple[Expr, ...] = ()  # what `decide` chose
         self.subject = "the model"  # of the errors of a call
         self._margins = list(margins)
         self._never_negative = dict.fromkeys([make.ZERO, *margins])
@@ -108,6 +116,50 @@ class Sizes:
             failure = Failure("ArgumentError", pieces, tuple(map(size_node, values)))
             self.graph.requirements[Requirement(ok, failure)] = None
 
+    def decide(self, condition: Expr, matter: str, usually: bool | None = None) -> bool:
+        """Choose a side for this graph. A call on the other side gets a graph of its own."""
+        if not condition.variables:
+            return bool(size_at(condition, {}))
+        is_data = self._is_conditional or condition.variables & self.bound
+        if (self._sample is None or is_data) and usually is not None:
+            holds = usually
+        else:
+            sizes = self._sample or {name: max(n, 2) for name, n in self.graph.usual_sizes.items()}
+            holds = bool(size_at(condition, {var: sizes.get(var.name, 2) for var in condition.variables}))
+        ok = condition if holds else make.negate(condition)
+        self.require(ok, f"{matter} depends on whether {condition}, and this build is for the other case.")
+        self.assumptions += () if is_data else (ok,)
+        return holds
+
+    def decide_equal(self, a: Size, b: Size, matter: str, usually: bool | None = None) -> bool:
+        if same_size(a, b) or self.is_at_most(a + 1, b) or self.is_at_most(b + 1, a):
+            return same_size(a, b)
+        return self.decide(make.eq(size_node(a), size_node(b)), matter, usually)
+
+    def can_decide(self, n: Size) -> bool:
+        variables = size_node(n).variables
+        return not variables or not (self._is_conditional or variables & self.bound)
+
+    def bind(self, count: GraphValue) -> Size:
+        """A new Dim, for an integer of rank 0 that is data and is never negative."""
+        name = f"found_{len(self.bound)}"
+        while name in self.graph.usual_sizes:
+            name += "_"
+        self.bound.add(Var.size(name))
+        source = count.astype("int64").node
+        self.graph.add(Node("size", name, source.type, (source,), {"name": name}))
+        return size(name)
+
+    @contextlib.contextmanager
+    def conditionally(self) -> Iterator[None]:
+        """What is learned from nodes that may not run holds nowhere else."""
+        before = self._never_negative.copy(), self._is_conditional
+        self._is_conditional = True
+        try:
+            yield
+        finally:
+            self._never_negative, self._is_conditional = before
+
     def require_at_most(self, a: Size, b: Size, text: str, *values: Size) -> None:
         if not self.is_at_most(a, b):
             self.require(make.le(size_node(a), size_node(b)), text, *values)
@@ -134,7 +186,7 @@ class Sizes:
     def _drop_clamps(self, equal: Sequence[tuple[Size, Size]]) -> None:
         cuts = [size_node(gap) for a, b in equal for gap in (a - b, b - a)]
         margins = [self._margin_of_cut[cut] for cut in cuts if cut in self._margin_of_cut]
-        if new := [margin for margin in margins if margin not in self._margins]:
+        if new := [x for x in margins if x not in self._margins and self.can_decide(public_size(x))]:
             raise NeedlessClamps([*self._margins, *new])
 
     def resized(self, x: GraphValue, sizes: Mapping[int, Size]) -> GraphValue:

@@ -14,6 +14,7 @@ from tensorlang.errors import DefinitionError
 from tensorlang.ir.printer import show_shape
 from tensorlang.ir.types import DType
 from tensorlang.lang import reductions
+from tensorlang.lang.dtypes import DTypeLike, as_dtype, public_dtype
 from tensorlang.lang.expression import Expr
 from tensorlang.lang.promotion import common_type
 from tensorlang.lang.reductions import ReduceAxis, working_type
@@ -38,14 +39,16 @@ def product_type(tensors: Sequence[Tensor]) -> DType:
 
 
 @operator(Kind.CONTRACTION, operands=2)
-def matmul(a: Tensor, b: Tensor) -> Definition:
-    """`a @ b`, with NumPy's rules for vectors and for stacks of matrices."""
+def matmul(a: Tensor, b: Tensor, dtype: DTypeLike | None = None) -> Definition:
+    """`a @ b`, with NumPy's rules for vectors and for stacks of matrices. It sums in any `dtype`."""
     if not a.ndim or not b.ndim:
         raise DefinitionError(
             f"matmul cannot multiply the shapes {show_shape(a.shape)} and {show_shape(b.shape)}: "
             "each needs at least one axis. Use * for a scalar."
         )
-    return _stacked("matmul", a, "ik"[-a.ndim :], b, "kj"[: b.ndim])
+    return _stacked(
+        "matmul", a, "ik"[-a.ndim :], b, "kj"[: b.ndim], None if dtype is None else as_dtype(dtype)
+    )
 
 
 @operator(Kind.CONTRACTION, operands=2)
@@ -70,7 +73,9 @@ def _conjugated(x: Tensor) -> Tensor:
     return Compute(x.shape, lambda *i: x[i].conj(), "conjugate") if x.buffer.dtype.is_complex else x
 
 
-def _stacked(name: str, a: Tensor, a_axes: str, b: Tensor, b_axes: str) -> Definition:
+def _stacked(
+    name: str, a: Tensor, a_axes: str, b: Tensor, b_axes: str, dtype: DType | None = None
+) -> Definition:
     """The sum over `k`. The letters name the last axes of each, and the axes before those broadcast."""
     problem = f"{name} cannot multiply the shapes {show_shape(a.shape)} and {show_shape(b.shape)}"
     if a.ndim < len(a_axes) or b.ndim < len(b_axes):
@@ -83,7 +88,8 @@ def _stacked(name: str, a: Tensor, a_axes: str, b: Tensor, b_axes: str) -> Defin
         raise DefinitionError(f"{problem}: their leading sizes must be equal, or 1.") from None
     factors = [_Factor(x, axis_labels("..." + axes, x.ndim)) for x, axes in ((a, a_axes), (b, b_axes))]
     kept: list[_Label] = [*range(-len(batch), 0), *a_axes[:-1], *b_axes[1:]]
-    return Definition(_contract(factors, kept, product_type([a, b]), name), {})
+    attributes = {} if dtype is None else {"dtype": public_dtype(dtype)}
+    return Definition(_contract(factors, kept, dtype or product_type([a, b]), name), attributes)
 
 
 @variadic(Kind.CONTRACTION, takes_list=False)

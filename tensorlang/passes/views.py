@@ -75,6 +75,10 @@ def _is_foldable(node: Node) -> bool:
     (source,) = node.inputs
     runs = matching_axes(source.shape, node.shape)
     may_split = is_pointwise(source) or source.kind in (Kind.VIEW, Kind.GATHER)
+    if source.op in ("broadcast_to", "stretch"):  # a division for each row costs less than storing repeats
+        runs = [
+            (old, new) for old, new in runs if len(new) > 1 or len(source.shape) - 1 in old or len(old) == 1
+        ]
     return all(len(old) == 1 and (len(new) == 1 or may_split) for old, new in runs)
 
 

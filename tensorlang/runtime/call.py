@@ -135,24 +135,7 @@ class Caller:
         return {size.name: bound[size] for size in compiled.sizes}, output_shapes
 
     def given_inputs(self, positional: Sequence[object], named: Mapping[str, object]) -> list[object]:
-        inputs = self.compiled.inputs
-        given = dict(enumerate(positional))
-        for name, value in named.items():
-            places = [n for n, buffer in enumerate(inputs) if buffer.name == name]
-            if len(places) > 1:
-                raise ArgumentError(f"{len(places)} inputs are named {label(name)}. Pass them by position.")
-            if not places:
-                raise ArgumentError(f"no input is named {label(name)}. {self.usage()}")
-            if places[0] in given:
-                raise ArgumentError(f"input {label(name)} is given both by position and by name.")
-            given[places[0]] = value
-        if missing := [label(buffer.name) for n, buffer in enumerate(inputs) if n not in given]:
-            subject = f"input {missing[0]} is" if len(missing) == 1 else f"inputs {', '.join(missing)} are"
-            is_packed = len(positional) == 1 and isinstance(positional[0], list | tuple | dict)
-            raise ArgumentError(
-                f"{subject} missing. {self.usage()}{' Pass each as its own argument.' * is_packed}"
-            )
-        return [given[n] for n in range(len(inputs))]
+        return in_order(self.compiled.inputs, positional, named, self.usage)
 
     def given_outputs(self, positional: Sequence[object], out: object) -> Sequence[object]:
         count = len(self.compiled.outputs)
@@ -197,6 +180,29 @@ class Caller:
                         f"outputs {earlier_name} and {name} overlap in memory, so one would overwrite the "
                         "other. Pass separate arrays."
                     )
+
+
+def in_order(
+    inputs: Sequence[Buffer],
+    positional: Sequence[object],
+    named: Mapping[str, object],
+    usage: Callable[[], str],
+) -> list[object]:
+    given = dict(enumerate(positional))
+    for name, value in named.items():
+        places = [n for n, buffer in enumerate(inputs) if buffer.name == name]
+        if len(places) > 1:
+            raise ArgumentError(f"{len(places)} inputs are named {label(name)}. Pass them by position.")
+        if not places:
+            raise ArgumentError(f"no input is named {label(name)}. {usage()}")
+        if places[0] in given:
+            raise ArgumentError(f"input {label(name)} is given both by position and by name.")
+        given[places[0]] = value
+    if missing := [label(buffer.name) for n, buffer in enumerate(inputs) if n not in given]:
+        subject = f"input {missing[0]} is" if len(missing) == 1 else f"inputs {', '.join(missing)} are"
+        is_packed = len(positional) == 1 and isinstance(positional[0], list | tuple | dict)
+        raise ArgumentError(f"{subject} missing. {usage()}{' Pass each as its own argument.' * is_packed}")
+    return [given[n] for n in range(len(inputs))]
 
 
 def _clashes(compiled: Compiled, position: int, inputs: Sequence[Array], outputs: Sequence[Array]) -> bool:

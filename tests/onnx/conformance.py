@@ -111,8 +111,8 @@ def table(cases, outcomes):
         "|---|---|---|",
     ]
     passing = [name for name, each in counts.items() if each["passed"] and onnx.defs.has(name)]
-    for name in sorted({*CONVERTERS, *passing}):
-        mark = "" if name in CONVERTERS or name == "If" else " †"
+    for name in sorted({*filter(onnx.defs.has, CONVERTERS), *passing}):
+        mark = "" if name in CONVERTERS else " †"
         lines.append(f"| {name}{mark} | {counts[name]['passed']} | {counts[name]['refused'] or ''} |")
     return "\n".join(lines) + "\n"
 

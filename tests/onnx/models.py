@@ -5,12 +5,16 @@ import onnx
 from onnx.reference import ReferenceEvaluator
 
 import tensorlang as tl
+from tensorlang.graph.control import runs_in_order
 from tensorlang.graph.definitions import as_tensors
 from tensorlang.reference.sizes import bind_sizes, size_at
 
+POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{64 * '0'}\nsize 400\n"
+
 
 def model(text, opset=17, **weights):
-    parsed = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : {opset}, "other": 1]> {text}')
+    domain = "com.microsoft" if "com.microsoft" in text else "other"
+    parsed = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : {opset}, "{domain}": 1]> {text}')
     parsed.graph.initializer.extend(onnx.numpy_helper.from_array(x, name) for name, x in weights.items())
     return parsed
 
@@ -25,6 +29,8 @@ def integers(**values):
 
 def evaluator(graph):
     """Stands in for `tl.build(graph)`, with the same checks of sizes and no wait for a compile."""
+    if runs_in_order(graph):  # a loop or a branch has no formula
+        return tl.build(graph)
     inputs = [node.type.placeholder(node.name) for node in graph.inputs]
     outputs = as_tensors(graph, inputs)
 

@@ -3,7 +3,7 @@ import onnx
 import pytest
 
 import tensorlang as tl
-from tests.onnx.models import assert_agrees, model, normal
+from tests.onnx.models import POINTER, assert_agrees, model, normal
 
 
 def scaled():
@@ -50,6 +50,34 @@ def test_links_of_a_download_cache(path, tmp_path):
     for file in path.parent.iterdir():
         (tmp_path / "snapshot" / file.name).symlink_to(file)
     assert tl.onnx.load(tmp_path / "snapshot" / path.name) == tl.onnx.load(scaled())
+
+
+def test_links_to_blobs_in_different_folders(path, tmp_path):
+    snapshot = tmp_path / "hub" / "models--m" / "snapshots" / "main"
+    snapshot.mkdir(parents=True)
+    for n, file in enumerate(sorted(path.parent.iterdir())):
+        (blobs := tmp_path / "hub" / "blobs" / str(n)).mkdir(parents=True)
+        (snapshot / file.name).symlink_to(file.rename(blobs / "blob"))
+    assert tl.onnx.load(snapshot / path.name) == tl.onnx.load(scaled())
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("form", ["json", "onnxtxt", "textproto"])
+def test_text_forms_under_any_name(path, form, encoding):
+    proto = model("m (float[2] x) => (float[2] y) <float[2] w = {1.5, 2}> { y = Mul(x, w) }")
+    text = onnx.serialization.registry.get(form).serialize_proto(proto).decode()
+    path.write_text(text, encoding, newline="\r\n")
+    assert tl.onnx.load(path) == tl.onnx.load(proto)
+    path.write_text(text[: len(text) // 2], encoding)
+    with pytest.raises(tl.DefinitionError, match="form does, but"):
+        tl.onnx.load(path)
+
+
+@pytest.mark.parametrize("name", ["m.onnx", "weights.bin"])
+def test_a_pointer_in_place_of_a_file(path, name):
+    path.with_name(name).write_text(POINTER)
+    with pytest.raises(tl.DefinitionError, match=f"{name}.* is a Git LFS pointer"):
+        tl.onnx.load(path)
 
 
 def test_missing_and_truncated_weights(path):
@@ -122,15 +150,15 @@ def test_options_of_the_wrong_kind(options):
 
 def test_one_error_lists_every_unsupported_operator():
     text = """m (float[2, 2] x, float[1, 1, 2, 2, 2] v) => (float[2, 2] y) {
-        a = Det(x)  b = Det(a)  c = NonZero(b)  d = other.Special(c)  y = Relu(d)
-        p = MaxPool<kernel_shape = [1, 1, 1]>(v)  s = Cast<to = 8>(x) }"""
+        a = Det(x)  b = Det(a)  c = StringNormalizer(b)  d = other.Special(c)  y = Relu(d)
+        p = LpNormalization<p = 3>(v)  s = Cast<to = 8>(x) }"""
     with pytest.raises(tl.DefinitionError) as caught:
         tl.onnx.load(model(text))
     assert str(caught.value).splitlines()[1:] == [
         "  Cast: the element type string is not supported.",
         "  Det (2 nodes)",
-        "  MaxPool: a window over 3 axes is not supported.",
-        "  NonZero",
+        "  LpNormalization: p=3 is not supported.",
+        "  StringNormalizer",
         "  other.Special",
     ]
 

@@ -1,14 +1,16 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import onnx
 import pytest
 
 from tensorlang.cli.command import main
 from tests.disk import contents, full_disk
-from tests.onnx.models import model, normal
+from tests.onnx.models import POINTER, model, normal
 
 A, B = normal(2, 3), normal(3)
 
@@ -106,3 +108,23 @@ def test_a_full_disk_leaves_the_old_output(output, tmp_path, capsys):
     assert "cannot write" in capsys.readouterr().err and contents(tmp_path) == before
     assert main(command) == 0
     np.testing.assert_array_equal(np.load(output) if output == "a.npy" else np.load(output)["y"], -B)
+
+
+def test_unnamed_arrays_and_a_suffix_in_capitals():
+    np.savez("plain.npz", A, B)
+    assert main(["run", "m.onnx", "plain.npz", "-o", "OUT.NPZ"]) == 0
+    with np.load("OUT.NPZ") as saved:
+        np.testing.assert_array_equal(saved["file"], A - B)
+
+
+def test_a_bfloat16_output_is_an_input_again():
+    onnx.save(model("m (bfloat16[3] x) => (bfloat16[3] y) { y = Add(x, x) }"), "twice.onnx")
+    np.save("0.npy", np.array([1, 2, 3], ml_dtypes.bfloat16))
+    assert [main(["run", "twice.onnx", f"{n}.npy", "-o", f"{n + 1}.npy"]) for n in range(2)] == [0, 0]
+    assert np.load("2.npy").view(ml_dtypes.bfloat16).tolist() == [4, 8, 12]
+
+
+def test_a_pointer_in_place_of_an_input(capsys):
+    Path("in.npz").write_text(POINTER)
+    assert main(["run", "m.onnx", "in.npz"]) != 0
+    assert "in.npz is a Git LFS pointer" in capsys.readouterr().err

@@ -39,20 +39,17 @@ def test_same_padding_at_each_length(auto_pad, window, stride):
         np.testing.assert_allclose(run(x)[0, 0], expected, atol=1e-6, strict=True)
 
 
-def test_squeeze_drops_a_named_size_that_the_result_has_no_room_for():
-    run = built("m (float[n, 3] x) => (float[3] y) { y = Squeeze(x) }")
-    np.testing.assert_array_equal(run(normal(1, 3)), normal(1, 3)[0], strict=True)
-    with pytest.raises(tl.ArgumentError, match="Squeeze"):
-        run(normal(2, 3))
+def test_a_rank_follows_the_sizes_of_each_call():
+    run = built("m (float[n, 1, 3] x) => (float[?, 3] y) { y = Squeeze(x) }")
+    for n in (2, 1, 5, 1):
+        np.testing.assert_array_equal(run(normal(n, 1, 3)), normal(n, 1, 3).squeeze(), strict=True)
 
 
-def test_squeeze_never_keeps_a_size_of_one():
-    proto = model("m (float[n, 1, 3] x) => (float[?, 3] y) { y = Squeeze(x) }")
-    run = tl.build(tl.onnx.load(proto))
-    assert run(normal(2, 1, 3)).shape == (2, 3)
-    with pytest.raises(tl.ArgumentError, match=r"would lose axis 0.*sizes="):
-        run(normal(1, 1, 3))
-    assert tl.build(tl.onnx.load(proto, sizes={"n": 1}))(normal(1, 1, 3)).shape == (3,)
+def test_a_branch_follows_the_sizes_of_each_call():
+    run = built("""m (float[n] x) => (float[n] y) <int64 two = {2}> { count = Size(x)  few = Less(count, two)
+        y = If(few) <then_branch = a () => (float[n] u) { u = Neg(x) },
+                     else_branch = b () => (float[n] v) { v = Abs(x) }> }""")
+    assert [run(np.ones(n, "f4")).sum() for n in (3, 1, 2, 1)] == [3, -1, 2, -1]
 
 
 def test_a_size_wraps_in_a_narrow_type():

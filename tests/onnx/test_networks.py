@@ -158,7 +158,7 @@ def test_sizes_and_constants_fix_what_a_shape_needs():
             tl.onnx.load(proto, **wrong)
 
 
-def test_half_and_quantized_weights_become_plain_constants():
+def test_quantized_weights_stay_narrow():
     text = """m (float[2, 4] x) => (float[2, 3] y) <float step = {0.05}, uint8 zero = {128}> {
         q = QuantizeLinear(x, step, zero)  real = DequantizeLinear(q, step, zero)
         w = DequantizeLinear<axis = 1>(codes, steps)  b = Cast<to = 1>(half)
@@ -167,7 +167,7 @@ def test_half_and_quantized_weights_become_plain_constants():
     codes = (normal(4, 3) * 40).astype(np.int8)
     proto = model(text, 21, codes=codes, steps=abs(normal(3)), half=normal(3, dtype=np.float16))
     graph = tl.onnx.load(proto)
-    assert not {"int8", "float16"} & {str(node.dtype) for node in graph.nodes}
+    assert [node.dtype for node in graph.nodes if node.shape == (4, 3)] == [np.int8]
     assert_agrees(tl.build(graph), proto, normal(2, 4) * 5, tolerance=1e-4)
 
 

@@ -115,3 +115,24 @@ def test_bfloat16_weights(raw):
 def test_an_attribute_that_a_later_opset_makes_an_input():
     proto = model("m (float[2] x) => (float[5] y) { y = Pad<pads = [1, 2]>(x) }", 10)
     assert_agrees(tl.build(tl.onnx.load(proto)), proto, normal(2))
+
+
+@pytest.mark.parametrize(
+    ("element", "dtype", "node", "expected"),
+    [
+        ("float16", "f2", "Clip<min = 0.0, max = 2.0>(x)", [0, 2]),
+        ("double", "f8", "Pad<pads = [1, 0], value = 7.0>(x)", [7, -1, 3]),
+    ],
+)
+def test_types_that_the_version_converter_refuses(element, dtype, node, expected):
+    found = run(
+        f"m ({element}[2] x) => ({element}[?] y) {{ y = {node} }}", np.array([-1, 3], dtype), opset=10
+    )
+    assert (found.dtype, found.tolist()) == (dtype, expected)
+
+
+def test_the_deprecated_group_norm_has_a_scale_for_each_group():
+    text = "m (float[1, 4, 1] x) => (float[1, 4, 1] y) { y = GroupNormalization<num_groups = 2>(x, s, b) }"
+    x = np.float32([0, 2, 9, 5]).reshape(1, 4, 1)
+    found = run(text, x, opset=18, s=np.float32([2, 3]), b=np.float32([0, 1]))
+    np.testing.assert_allclose(found.ravel(), [-2, 2, 4, -2], atol=1e-4)

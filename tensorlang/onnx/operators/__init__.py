@@ -1,9 +1,32 @@
-"""The converter of each ONNX operator. One that ONNX defines by a function needs none."""
+"""Each converter, by its operator's domain and name. One that ONNX defines by a function needs none."""
 
-from tensorlang.onnx.operators import elementwise, indexing, layers, reductions, shapes, windows
+from tensorlang.onnx.operators import (
+    attention,
+    control,
+    elementwise,
+    fused,
+    indexing,
+    layers,
+    quantized,
+    recurrent,
+    reductions,
+    resize,
+    sampling,
+    scatters,
+    selections,
+    sequences,
+    shapes,
+    signals,
+    windows,
+)
 
-CONVERTERS = {
-    name: converter
-    for module in (elementwise, indexing, layers, reductions, shapes, windows)
-    for name, converter in module.CONVERTERS.items()
+_STANDARD = (
+    *(control, elementwise, fused, indexing, layers, quantized, recurrent, reductions, resize, sampling),
+    *(scatters, selections, sequences, shapes, signals, windows),
+)
+
+CONVERTERS = {name: converter for module in _STANDARD for name, converter in module.CONVERTERS.items()} | {
+    f"com.microsoft.{name}": converter
+    for module in (attention, fused, quantized, recurrent)
+    for name, converter in module.MICROSOFT.items()
 }

@@ -12,7 +12,9 @@ import numpy as np
 from tensorlang import ops
 from tensorlang.graph.value import GraphValue
 from tensorlang.onnx.context import Context, Converter, cast, require, rounded_once, widened
+from tensorlang.onnx.narrow import NARROW_TYPES, decoded, encoded, marked, storage_type, type_of
 from tensorlang.onnx.reader import element_type
+from tensorlang.ops.imported import reinterpret
 
 
 def _direct(function: Callable[..., Any]) -> Converter:
@@ -60,11 +62,13 @@ def _is_constant_of(x: GraphValue, dtype: np.dtype[Any]) -> bool:
         return x.node.op == "constant" and bool(x.node.array.astype(dtype).tolist() == x.node.array.tolist())
 
 
-def _clip(c: Context, x: GraphValue, low: GraphValue | None = None, high: GraphValue | None = None) -> Any:
-    return ops.clip(x, *(None if each is None else c.sizes.fitted(each, x.shape) for each in (low, high)))
+def _clip(c: Context, x: GraphValue, min: Any = None, max: Any = None) -> Any:
+    with np.errstate(over="ignore"):  # the attributes of older opsets are float32, whatever the input is
+        bounds = [c.constant(each, x.dtype) if isinstance(each, float) else each for each in (min, max)]
+    return ops.clip(x, *(None if each is None else c.sizes.fitted(each, x.shape) for each in bounds))
 
 
-def _gelu(c: Context, x: GraphValue, *, approximate: str = "none") -> Any:
+def gelu(c: Context, x: GraphValue, *, approximate: str = "none") -> Any:
     if approximate == "none":
         return ops.gelu(x)
     require(approximate == "tanh", f"approximate={approximate!r}")
@@ -82,6 +86,7 @@ def _shrink(c: Context, x: GraphValue, *, bias: float = 0.0, lambd: float = 0.5)
 
 
 def _is_inf(c: Context, x: GraphValue, *, detect_negative: int = 1, detect_positive: int = 1) -> Any:
+    x = decoded(x)
     return ((x == -math.inf) & bool(detect_negative)) | ((x == math.inf) & bool(detect_positive))
 
 
@@ -95,18 +100,25 @@ def _dropout(
 ) -> Any:
     is_training = training_mode is not None and c.number(training_mode)
     require(not is_training or (ratio is not None and c.number(ratio) == 0), "training mode")
-    return x, ops.broadcast_to(c.constant(True, np.bool_), x.shape)
+    return x, ops.broadcast_to(c.constant(1, np.bool_ if c.opset >= 10 else x.dtype), x.shape)
 
 
-# `saturate` and `round_mode` apply only to 8-bit floats, which are refused.
-def _cast(c: Context, x: GraphValue, *, to: int, saturate: int = 1, round_mode: str = "up") -> GraphValue:
-    return cast(x, element_type(to))
+def _converted(x: GraphValue, dtype: Any, saturate: int = 1, round_mode: str = "up") -> GraphValue:
+    if dtype == type_of(x):
+        return x
+    return (
+        encoded(decoded(x), dtype, bool(saturate), round_mode)
+        if dtype in NARROW_TYPES
+        else cast(decoded(x), dtype)
+    )
 
 
-def _cast_like(
-    c: Context, x: GraphValue, like: GraphValue, *, saturate: int = 1, round_mode: str = "up"
-) -> GraphValue:
-    return cast(x, like.dtype)
+def _bit_cast(c: Context, x: GraphValue, *, to: int) -> Any:
+    dtype = element_type(to)
+    require(
+        all(t not in NARROW_TYPES or "float8" in t.name for t in (dtype, type_of(x))), "a type under 8 bits"
+    )
+    return marked(x != 0 if dtype == np.bool_ else reinterpret(x, storage_type(dtype)), dtype)
 
 
 _DIRECT: dict[str, Callable[..., Any]] = {
@@ -135,8 +147,7 @@ _DIRECT: dict[str, Callable[..., Any]] = {
     "Greater": ops.greater,
     "GreaterOrEqual": ops.greater_equal,
     "HardSwish": ops.hardswish,
-    "Identity": lambda x: x,
-    "IsNaN": ops.isnan,
+    "IsNaN": lambda x: ops.isnan(decoded(x)),
     "Less": ops.less,
     "LessOrEqual": ops.less_equal,
     "Log": ops.log,
@@ -171,15 +182,17 @@ _FORMULAS: dict[str, Any] = {
 CONVERTERS: dict[str, Converter] = {
     **{name: _direct(function) for name, function in _DIRECT.items()},
     **{name: _formula(function) for name, function in _FORMULAS.items()},
+    "BitCast": _bit_cast,
     "BitShift": _bit_shift,
-    "Cast": _cast,
-    "CastLike": _cast_like,
+    "Cast": lambda c, x, *, to, **rest: _converted(x, element_type(to), **rest),
+    "CastLike": lambda c, x, like, **rest: _converted(x, type_of(like), **rest),
     "Celu": rounded_once(lambda c, x, *, alpha=1.0: ops.where(x > 0, x, alpha * ops.expm1(x / alpha))),
     "Clip": _clip,
     "Dropout": _dropout,
     "Elu": lambda c, x, *, alpha=1.0: ops.elu(x, alpha),
-    "Gelu": rounded_once(_gelu),
+    "Gelu": rounded_once(gelu),
     "HardSigmoid": rounded_once(lambda c, x, *, alpha=0.2, beta=0.5: ops.clip(alpha * x + beta, 0, 1)),
+    "Identity": lambda c, x: (x,),
     "IsInf": _is_inf,
     "LeakyRelu": lambda c, x, *, alpha=0.01: ops.leaky_relu(x, alpha),
     "Max": _folding(ops.maximum),

@@ -53,7 +53,7 @@ def _checked(c: Context, indices: GraphValue, length: Size) -> Any:
     return ops.take(c.graph.arange(length), indices, 0)
 
 
-def _gather_elements(c: Context, x: GraphValue, indices: GraphValue, *, axis: int = 0) -> Any:
+def gather_elements(c: Context, x: GraphValue, indices: GraphValue, *, axis: int = 0) -> Any:
     flat: Any = 0
     for n, (length, count) in enumerate(zip(x.shape, indices.shape, strict=True)):
         is_chosen = n == as_axis(axis, x.ndim, "it")
@@ -96,21 +96,21 @@ def _trilu(c: Context, x: GraphValue, k: GraphValue | None = None, *, upper: int
     return ops.where(diagonal >= edge if upper else diagonal <= edge, x, c.constant(0, x.dtype))
 
 
-def _reverse_sequence(
+def reverse_sequence(
     c: Context, x: GraphValue, lengths: GraphValue, *, batch_axis: int = 1, time_axis: int = 0
 ) -> Any:
     steps = along(c.graph.arange(x.shape[time_axis]), time_axis, x.ndim)
     ends = along(c.sizes.resized(lengths, {0: x.shape[batch_axis]}), batch_axis, x.ndim)
     sources = ops.broadcast_to(ops.where(steps < ends, ends - 1 - steps, steps), x.shape)
-    return _gather_elements(c, x, sources, axis=time_axis)
+    return gather_elements(c, x, sources, axis=time_axis)
 
 
 CONVERTERS: dict[str, Converter] = {
     "Gather": lambda c, x, indices, *, axis=0: ops.take(x, indices, axis),
-    "GatherElements": _gather_elements,
+    "GatherElements": gather_elements,
     "GatherND": _gather_nd,
     "OneHot": _one_hot,
-    "ReverseSequence": _reverse_sequence,
+    "ReverseSequence": reverse_sequence,
     "Slice": _slice,
     "Trilu": _trilu,
 }

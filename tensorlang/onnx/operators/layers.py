@@ -1,27 +1,30 @@
-"""Matrix products, normalizations and quantization."""
+"""Matrix products and normalizations."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from typing import Any
 
-import numpy as np
-
 from tensorlang import ops
 from tensorlang.graph.value import GraphValue
 from tensorlang.onnx.context import Context, Converter, along, cast, require, rounded_once, widened
 from tensorlang.onnx.reader import element_type
+from tensorlang.onnx.scaled import Scaled, product_of, transposed, with_bias
 from tensorlang.onnx.sizes import common_size
 from tensorlang.ops.contractions import axis_labels
-from tensorlang.ops.sizes import Size, as_axes, as_axis, is_one, product
+from tensorlang.ops.sizes import Size, as_axes, as_axis, product
 
 
-def _matmul(c: Context, a: GraphValue, b: GraphValue) -> Any:
+def agreeing_matrices(c: Context, a: GraphValue, b: GraphValue) -> tuple[GraphValue, GraphValue]:
     rows = -min(b.ndim, 2)
     inner = common_size([a.shape[-1], b.shape[rows]])
     a, b = c.sizes.resized(a, {-1: inner}), c.sizes.resized(b, {rows: inner})
     stack = c.sizes.broadcast_shape(a.shape[:-2], b.shape[:-2])
-    return c.sizes.fitted(a, [*stack, *a.shape[-2:]]) @ c.sizes.fitted(b, [*stack, *b.shape[-2:]])
+    return c.sizes.fitted(a, [*stack, *a.shape[-2:]]), c.sizes.fitted(b, [*stack, *b.shape[-2:]])
+
+
+def matmul(c: Context, a: GraphValue, b: GraphValue) -> Any:
+    return product_of(c, *agreeing_matrices(c, a, b))
 
 
 def _einsum(c: Context, *inputs: GraphValue, equation: str) -> Any:
@@ -42,7 +45,7 @@ def _einsum(c: Context, *inputs: GraphValue, equation: str) -> Any:
     )
 
 
-def _gemm(
+def gemm(
     c: Context,
     a: GraphValue,
     b: GraphValue,
@@ -53,30 +56,14 @@ def _gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Any:
-    a = a.transpose([*range(a.ndim - 2), -1, -2]) if transA and a.ndim > 1 else a
-    result = _matmul(c, a, b.T if transB else b)
+    left = transposed(a, [*range(a.ndim - 2), -1, -2]) if transA and a.ndim > 1 else a
+    result = matmul(c, left if isinstance(left, Scaled) else widened(left), transposed(b) if transB else b)
     result = result if alpha == 1 else result * alpha
-    if addend is None or beta == 0:
-        return result
-    return result + c.sizes.fitted(addend if beta == 1 else addend * beta, result.shape)
-
-
-def _centered(c: Context, x: GraphValue, zero: GraphValue | None, axis: int) -> Any:
-    """Quantized integers less their zero point, which is one number or one for each place on an axis."""
-    if zero is None:
-        return cast(x, np.int32)
-    zero = along(zero, axis, x.ndim) if zero.ndim == 1 else zero
-    return cast(x, np.int32) - cast(c.sizes.fitted(zero, x.shape), np.int32)
-
-
-def _matmul_integer(
-    c: Context,
-    a: GraphValue,
-    b: GraphValue,
-    a_zero: GraphValue | None = None,
-    b_zero: GraphValue | None = None,
-) -> Any:
-    return _matmul(c, _centered(c, a, a_zero, -2), _centered(c, b, b_zero, -1))
+    if addend is not None and beta != 0:
+        result = with_bias(
+            result, c.sizes.fitted(addend if beta == 1 else widened(addend) * beta, result.shape)
+        )
+    return cast(result, a.dtype)
 
 
 def _by_channel(c: Context, x: GraphValue, *vectors: GraphValue) -> list[GraphValue]:
@@ -99,8 +86,11 @@ def _batch_norm(
     epsilon: float = 1e-5,
     momentum: float = 0.9,
     training_mode: int = 0,
+    spatial: int = 1,
 ) -> Any:
     require(not training_mode and c.outputs == 1, "training mode")
+    if not spatial:  # when each element of an image had its own statistics
+        return (x - mean) * (scale / ops.sqrt(variance + epsilon)) + bias
     x, scale, bias, mean, variance = _by_channel(c, x, scale, bias, mean, variance)
     return (x - mean) * (scale / ops.sqrt(variance + epsilon)) + bias
 
@@ -109,6 +99,19 @@ def _instance_norm(
     c: Context, x: GraphValue, scale: GraphValue, bias: GraphValue, *, epsilon: float = 1e-5
 ) -> Any:
     return ops.layer_norm(*_by_channel(c, x, scale, bias), range(2, x.ndim), epsilon)
+
+
+def group_norm(
+    c: Context, x: GraphValue, scale: GraphValue, bias: GraphValue, count: int, epsilon: float
+) -> Any:
+    """With a scale and a bias for each channel."""
+    x, scale, bias = _by_channel(c, x, scale, bias)
+    return _by_group(x, scale.reshape(count, -1, 1), bias.reshape(count, -1, 1), count, epsilon)
+
+
+def _by_group(x: GraphValue, scale: GraphValue, bias: GraphValue, count: int, epsilon: float) -> Any:
+    groups = x.reshape(x.shape[0], count, x.shape[1] // count, product(x.shape[2:]))
+    return ops.layer_norm(groups, scale, bias, (2, 3), epsilon).reshape(x.shape)
 
 
 def _group_norm(
@@ -122,13 +125,10 @@ def _group_norm(
     stash_type: int = 1,
 ) -> Any:
     """ONNX's own definition takes the variance as a difference of squares, which cancels."""
-    if c.opset < 21:  # when each group had one scale and one bias
-        scale, bias = (c.sizes.resized(each, {0: num_groups}).reshape(-1, 1, 1) for each in (scale, bias))
-    else:
-        x, scale, bias = _by_channel(c, x, scale, bias)
-        scale, bias = (each.reshape(num_groups, -1, 1) for each in (scale, bias))
-    groups = x.reshape(x.shape[0], num_groups, x.shape[1] // num_groups, product(x.shape[2:]))
-    return ops.layer_norm(groups, scale, bias, (2, 3), epsilon).reshape(x.shape)
+    if c.opset >= 21:
+        return group_norm(c, x, scale, bias, num_groups, epsilon)
+    scale, bias = (c.sizes.resized(each, {0: num_groups}).reshape(-1, 1, 1) for each in (scale, bias))
+    return _by_group(x, scale, bias, num_groups, epsilon)
 
 
 def _mean_variance_norm(c: Context, x: GraphValue, *, axes: Any = (0, 2, 3), epsilon: float = 1e-9) -> Any:
@@ -172,64 +172,15 @@ def _lrn(
     return x / (bias + alpha * means.reshape(x.shape)) ** beta
 
 
-def _spread(c: Context, parameter: GraphValue, x: GraphValue, axis: int, block_size: int) -> Any:
-    """A scale or a zero point, for each element of `x`."""
-    if block_size:
-        return c.sizes.fitted(ops.take(parameter, c.graph.arange(x.shape[axis]) // block_size, axis), x.shape)
-    if is_one(parameter.size) or not -x.ndim <= axis < x.ndim:
-        return parameter.reshape(())
-    return c.sizes.fitted(along(parameter, axis, x.ndim), x.shape)
-
-
-def _quantize(
-    c: Context,
-    x: GraphValue,
-    scale: GraphValue,
-    zero: GraphValue | None = None,
-    *,
-    axis: int = 1,
-    block_size: int = 0,
-    output_dtype: int = 0,
-    precision: int = 0,
-    saturate: int = 1,
-) -> Any:
-    dtype: Any = zero.dtype if zero is not None else element_type(output_dtype) if output_dtype else np.uint8
-    working = element_type(precision) if precision else scale.dtype
-    steps = widened(ops.rint(cast(x, working) / cast(_spread(c, scale, x, axis, block_size), working)))
-    if zero is not None:
-        steps += cast(_spread(c, zero, x, axis, block_size), steps.dtype)
-    return steps.astype(dtype)  # which saturates
-
-
-def _dequantize(
-    c: Context,
-    x: GraphValue,
-    scale: GraphValue,
-    zero: GraphValue | None = None,
-    *,
-    axis: int = 1,
-    block_size: int = 0,
-    output_dtype: int = 0,
-) -> GraphValue:
-    steps = cast(x, np.int32)
-    if zero is not None:
-        steps -= cast(_spread(c, zero, x, axis, block_size), np.int32)
-    real = steps.astype(np.float32) * _spread(c, scale, x, axis, block_size)
-    return cast(real, element_type(output_dtype) if output_dtype else scale.dtype)
-
-
 CONVERTERS: dict[str, Converter] = {
     "BatchNormalization": rounded_once(_batch_norm),
-    "DequantizeLinear": _dequantize,
     "Einsum": _einsum,
-    "Gemm": rounded_once(_gemm),
+    "Gemm": gemm,
     "GroupNormalization": _group_norm,
     "InstanceNormalization": _instance_norm,
     "LRN": rounded_once(_lrn),
     "LayerNormalization": _layer_norm,
     "LpNormalization": rounded_once(_lp_norm),
-    "MatMul": _matmul,
-    "MatMulInteger": _matmul_integer,
+    "MatMul": matmul,
     "MeanVarianceNormalization": rounded_once(_mean_variance_norm),
-    "QuantizeLinear": _quantize,
 }

@@ -12,6 +12,7 @@ from tensorlang import ops
 from tensorlang.graph.value import GraphValue
 from tensorlang.onnx.context import Context, Converter, along, cast, rounded_once, widened
 from tensorlang.onnx.operators.indexing import reversed_along
+from tensorlang.ops.imported import running_product
 from tensorlang.ops.sizes import as_axes, as_axis, product
 
 _Axes = tuple[int, ...]
@@ -69,14 +70,17 @@ def _position(function: Callable[..., Any]) -> Converter:
     return convert
 
 
-def _cumsum(c: Context, x: GraphValue, axis: GraphValue, *, exclusive: int = 0, reverse: int = 0) -> Any:
-    chosen = as_axis(c.number(axis), x.ndim, "it")
-    terms = widened(reversed_along(x, chosen) if reverse else x)
-    if exclusive:
-        shifted = ops.pad(terms, [(int(n == chosen), 0) for n in range(x.ndim)])
-        terms = ops.slice(shifted, [0], [x.shape[chosen]], axes=[chosen])
-    total = cast(ops.cumsum(terms, chosen, terms.dtype), x.dtype)
-    return reversed_along(total, chosen) if reverse else total
+def _running(function: Callable[[GraphValue, int], Any], identity: int) -> Converter:
+    def convert(c: Context, x: GraphValue, axis: GraphValue, *, exclusive: int = 0, reverse: int = 0) -> Any:
+        chosen = as_axis(c.number(axis), x.ndim, "it")
+        terms = widened(reversed_along(x, chosen) if reverse else x)
+        if exclusive:
+            shifted = ops.pad(terms, [(int(n == chosen), 0) for n in range(x.ndim)], "constant", identity)
+            terms = ops.slice(shifted, [0], [x.shape[chosen]], axes=[chosen])
+        total = cast(function(terms, chosen), x.dtype)
+        return reversed_along(total, chosen) if reverse else total
+
+    return convert
 
 
 def _by_rows(function: Callable[[Context, GraphValue, _Axes], Any]) -> Converter:
@@ -123,7 +127,8 @@ CONVERTERS: dict[str, Converter] = {
     **{name: _reducing(function) for name, function in _REDUCTIONS.items()},
     "ArgMax": _position(ops.argmax),
     "ArgMin": _position(ops.argmin),
-    "CumSum": _cumsum,
+    "CumProd": _running(running_product, 1),
+    "CumSum": _running(lambda x, axis: ops.cumsum(x, axis, x.dtype), 0),
     "Hardmax": rounded_once(_by_rows(_hardmax)),
     "LogSoftmax": rounded_once(_by_rows(_log_softmax)),
     "Softmax": _by_rows(lambda c, x, axes: ops.softmax(x, axes)),

@@ -14,7 +14,9 @@ from tensorlang.graph.value import GraphValue
 from tensorlang.ir import make
 from tensorlang.onnx.context import Context, Converter, cast, require, widened
 from tensorlang.onnx.known import is_whole
+from tensorlang.onnx.narrow import constant_of, marked, to_storage
 from tensorlang.onnx.reader import element_type
+from tensorlang.onnx.scaled import transposed
 from tensorlang.onnx.sizes import common_size
 from tensorlang.ops.sizes import as_axes, as_axis, as_integer, product, same_size, size, size_node
 
@@ -23,14 +25,16 @@ def _constant(c: Context, **attributes: Any) -> GraphValue:
     require(len(attributes) == 1, "a constant with several values")
     ((name, value),) = attributes.items()
     if name == "value":
-        return c.graph.constant(value)
+        return constant_of(c.graph, value)
     require(name.startswith(("value_float", "value_int")), name)
     return c.constant(value, np.float32 if name.startswith("value_float") else np.int64)
 
 
 def _constant_of_shape(c: Context, shape: GraphValue, *, value: Any = None) -> Any:
-    filler = c.graph.constant(np.float32(0) if value is None else value)
-    return ops.broadcast_to(filler.reshape(()), c.numbers(shape))
+    filler = np.zeros((), np.float32) if value is None else value
+    return marked(
+        ops.broadcast_to(c.graph.constant(to_storage(filler)).reshape(()), c.numbers(shape)), filler.dtype
+    )
 
 
 def _range(
@@ -63,12 +67,8 @@ def _reshape(c: Context, x: GraphValue, shape: GraphValue, *, allowzero: int = 0
     copied = [n for n, new in enumerate(wanted) if same_size(new, 0) and not allowzero]
     for axis, (own, new) in enumerate(zip(x.shape, wanted, strict=False)):
         if not (allowzero or isinstance(new, int) or c.sizes.is_at_most(own, new)):
-            c.sizes.require(
-                make.any_of([make.ne(size_node(new), 0), make.eq(size_node(own), 0)]),
-                f"the size {new} is 0, which here means that axis {axis} keeps its size, {{}}. "
-                "Fix its names with load(..., sizes=).",
-                own,
-            )
+            is_copied = make.all_of([make.eq(size_node(new), 0), make.ne(size_node(own), 0)])
+            copied += [axis] * c.sizes.decide(is_copied, f"whether axis {axis} keeps its size", False)
     return x.reshape([x.shape[n] if n in copied else new for n, new in enumerate(wanted)])
 
 
@@ -78,31 +78,28 @@ def _flatten(c: Context, x: GraphValue, *, axis: int = 1) -> GraphValue:
 
 
 def _squeeze(c: Context, x: GraphValue, axes: Any = None) -> GraphValue:
-    dropped = _axes_of_one(c, x) if axes is None else as_axes(c.numbers(axes), x.ndim, "it")
-    for axis, own in enumerate(x.shape):
-        if axis in dropped:
-            c.sizes.require_equal(own, 1)
-        elif axes is None:
-            c.sizes.require(
-                make.ne(size_node(own), 1),
-                f"the size {own} is 1, so the result would lose axis {axis}, but one build has one rank. "
-                "For such calls, fix that size with load(..., sizes=).",
-            )
+    if axes is None:
+        usual = _usual_axes_of_one(c, x)
+        sizes = enumerate(x.shape)
+        dropped = [n for n, own in sizes if c.sizes.decide_equal(own, 1, "the rank", usually=n in usual)]
+    else:
+        dropped = list(as_axes(c.numbers(axes), x.ndim, "it"))
+        for axis in dropped:
+            c.sizes.require_equal(x.shape[axis], 1)
     return x.reshape([own for n, own in enumerate(x.shape) if n not in dropped])
 
 
-def _axes_of_one(c: Context, x: GraphValue) -> list[int]:
+def _usual_axes_of_one(c: Context, x: GraphValue) -> list[int]:
     """A named size counts as 1 only where the declared shape of the result has no room for it."""
     ones = [n for n, each in enumerate(x.shape) if c.sizes.is_at_most(each, 1) and not same_size(each, 0)]
     named = [n for n, each in enumerate(x.shape) if n not in ones and not isinstance(each, int)]
-    if (declared := c.declared) is None or not 0 < (excess := x.ndim - len(ones) - len(declared)) <= len(
-        named
-    ):
+    excess = 0 if c.declared is None else x.ndim - len(ones) - len(c.declared)
+    if not 0 < excess <= len(named):
         return ones
-    return ones + sorted(named, key=lambda n: str(x.shape[n]) in declared)[:excess]
+    return ones + sorted(named, key=lambda n: str(x.shape[n]) in (c.declared or ()))[:excess]
 
 
-def _unsqueeze(c: Context, x: GraphValue, axes: Any) -> GraphValue:
+def unsqueeze(c: Context, x: GraphValue, axes: Any) -> GraphValue:
     listed, sizes = c.numbers(axes), iter(x.shape)
     added = as_axes(listed, x.ndim + len(listed), "it")
     return x.reshape([1 if n in added else next(sizes) for n in range(x.ndim + len(listed))])
@@ -122,14 +119,14 @@ def _tile(c: Context, x: GraphValue, repeats: GraphValue) -> Any:
     return ops.broadcast_to(spaced, [n for pair in pairs for n in pair]).reshape(list(map(product, pairs)))
 
 
-def _concat(c: Context, *parts: GraphValue, axis: int) -> Any:
+def concat(c: Context, *parts: GraphValue, axis: int) -> Any:
     rank = parts[0].ndim
     others = [n for n in range(rank) if n != as_axis(axis, rank, "it")]
     common = {n: common_size([x.shape[n] for x in parts]) for n in others}
     return ops.concatenate([c.sizes.resized(x, common) for x in parts], axis)
 
 
-def _split(
+def split(
     c: Context, x: GraphValue, split: Any = None, *, axis: int = 0, num_outputs: int | None = None
 ) -> Any:
     length, count = x.shape[as_axis(axis, x.ndim, "it")], num_outputs or c.outputs
@@ -146,8 +143,8 @@ def _split(
 def _pad(
     c: Context,
     x: GraphValue,
-    pads: GraphValue,
-    value: GraphValue | None = None,
+    pads: Any,
+    value: Any = None,
     axes: Any = None,
     *,
     mode: str = "constant",
@@ -166,6 +163,7 @@ def _pad(
 
     if mode != "constant":
         return ops.pad(cropped(x), widths, mode)
+    value = c.constant(value, x.dtype) if isinstance(value, float) else value
     if value is None or same_size(value.size, 0):
         return cropped(ops.pad(x, widths))
     if value.node.op == "constant":
@@ -192,7 +190,7 @@ def _space_to_depth(c: Context, x: GraphValue, *, blocksize: int, mode: str = "D
 
 
 CONVERTERS: dict[str, Converter] = {
-    "Concat": _concat,
+    "Concat": concat,
     "Constant": _constant,
     "ConstantOfShape": _constant_of_shape,
     "DepthToSpace": _depth_to_space,
@@ -205,9 +203,9 @@ CONVERTERS: dict[str, Converter] = {
     "Shape": lambda c, x, *, start=0, end=None: c.shape(x.shape[start:end]),
     "Size": lambda c, x: c.size(x.size),
     "SpaceToDepth": _space_to_depth,
-    "Split": _split,
+    "Split": split,
     "Squeeze": _squeeze,
     "Tile": _tile,
-    "Transpose": lambda c, x, *, perm=None: ops.transpose(x, perm),
-    "Unsqueeze": _unsqueeze,
+    "Transpose": lambda c, x, *, perm=None: transposed(x, perm),
+    "Unsqueeze": unsqueeze,
 }
