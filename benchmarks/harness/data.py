@@ -12,8 +12,6 @@ import numpy as np
 
 from benchmarks.formulas import formulas
 from benchmarks.harness.job import Array
-from benchmarks.models import inputs_of, model_path
-from benchmarks.models.runtimes import with_onnxruntime
 from benchmarks.programs import programs
 from benchmarks.workloads import (
     GELU_ABSOLUTE_BOUND,
@@ -47,8 +45,6 @@ def allocate(operand: Operand) -> Array:
 
 
 def make_inputs(workload: Workload) -> list[Array]:
-    if workload.op == "model":
-        return inputs_of(workload)
     rng = np.random.default_rng(0)
 
     def draw(operand: Operand) -> Array:
@@ -110,8 +106,6 @@ def _iir_blur(image: Array) -> Array:
 
 
 def reference(workload: Workload, inputs: list[Array]) -> Array:
-    if workload.op == "model":
-        return with_onnxruntime(model_path(workload.options["model"]), threads=1)(*inputs)
     if workload.reference:
         return np.asarray(pkgutil.resolve_name(workload.reference)(*inputs, **workload.options))
     from scipy.special import erf  # slow to import, and most workers have no use for it

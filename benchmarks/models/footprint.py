@@ -25,8 +25,7 @@ class Footprint(NamedTuple):
     """Imports are in none of these."""
 
     seconds: float
-    loading_bytes: int  # the peak
-    running_bytes: int
+    bytes: int  # the peak, while it loads and makes three calls
 
 
 def measure(library: str, path: Path, inputs: list[Array], threads: int, times: int = 1) -> list[Footprint]:
@@ -54,10 +53,10 @@ def _measure_here(library: str, path: str, saved: str, threads: str) -> Footprin
     _take_peak()
     imports, start = _take_peak(), time.perf_counter()
     run = RUNTIMES[library](Path(path), int(threads))
-    seconds, loading = time.perf_counter() - start, _take_peak()
+    seconds = time.perf_counter() - start
     for _ in range(3):
         run(*inputs)
-    return Footprint(seconds, loading - imports, _take_peak() - imports)
+    return Footprint(seconds, _take_peak() - imports)
 
 
 if __name__ == "__main__":
