@@ -32,14 +32,15 @@ class ModelKernel:
 
     recipe: Recipe
     target: Target
-
-    @property
-    def name(self) -> str:
-        return self.recipe.name
+    name: str
 
     @property
     def loops(self) -> Function:
-        return lower_recipe(self.recipe, self.target)
+        return dataclasses.replace(lower_recipe(self.recipe, self.target), name=self.name)
+
+    def script(self) -> str:
+        """Its loops as Python that runs."""
+        return self.loops.script()
 
     @functools.cached_property
     def kernel(self) -> Kernel:
@@ -80,7 +81,8 @@ class Model(Kernel):
         from tensorlang.auto.regions import join_regions
 
         target = self._compiled.target
-        return tuple(ModelKernel(each.recipe, target) for each in join_regions(self._program, target).regions)
+        recipes = (each.recipe for each in join_regions(self._program, target).regions)
+        return tuple(ModelKernel(each, target, each.name or self._program.name) for each in recipes)
 
     @user_facing
     def profile(self, *inputs: object, sizes: object = None, seconds: float = 0.5) -> StageTimes:

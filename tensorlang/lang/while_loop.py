@@ -30,7 +30,7 @@ def while_loop(
     array([0, 0, 1, 1, 2, 2, 2, 2, 3])
     """
     for function, role in ((condition, "condition"), (body, "body")):
-        parameter_names(function, 1, f"the {role} of while_loop must be a function of the state")
+        (name,) = parameter_names(function, 1, f"the {role} of while_loop must be a function of the state")
     is_tuple = isinstance(initial, tuple | list)
     starts = _members(initial)
     if not starts:
@@ -65,7 +65,9 @@ def while_loop(
         if (found := list(map(_next_type, starts, slots, results, places))) == types:
             break
         types = found
-        state = [ir.Var.fresh(f"s{n}", dtype) for n, (dtype, _) in enumerate(types)]
+        state = [
+            ir.Var.fresh(f"{name}{n}" if is_tuple else name, dtype) for n, (dtype, _) in enumerate(types)
+        ]
         slots = typed(state)
     # On the variables alone, since a start of -1 is a computed index and does not count from the end.
     goes_on = convert(operand(_traced(condition, packed(slots))), BOOL)

@@ -48,7 +48,7 @@ def _named(statement: Stmt, steps: dict[Var, float], outer: frozenset[Var]) -> S
         return statement.with_children(
             _named(x, steps, outer) if isinstance(x, Stmt) else x for x in children
         )
-    var, body, lets = statement.var, statement.body, []
+    var, body, lets, is_run = statement.var, statement.body, [], False
     for part, uses in _parts_of_fused(body, var).items():
         if uses > 1:
             lets.append(Let(Var.fresh(_part_name(part, var, body)), part))
@@ -58,10 +58,15 @@ def _named(statement: Stmt, steps: dict[Var, float], outer: frozenset[Var]) -> S
     while place := _commonest_place(body, steps, new, outer):
         finest = cast(Var, min(place.terms, key=lambda atom: abs(place.terms[atom])))
         name = stem(finest.name)
-        lets.append(Let(Var.fresh(f"{name}_index" if name == finest.name else name), place.expr()))
+        if name == finest.name and finest is var and _is_in_runs(place):
+            is_run = True  # the place gets the user's name, as the formula has it
+        elif name == finest.name:
+            name = f"{name}_index"
+        lets.append(Let(Var.fresh(name), place.expr()))
         body = _with_forms(body, _substituting(place, lets[-1].var), ())
     body = _named(body, steps, outer | new)
-    return statement.replace(body=Block((*lets, *statements_of(body))) if lets else body)
+    loop = statement.replace(body=Block((*lets, *statements_of(body))) if lets else body)
+    return replace_nodes(loop, {var: Var.fresh(f"{var.name}_in_run")}) if is_run else loop
 
 
 def _most(extent: Expr) -> float:
@@ -101,9 +106,15 @@ def _commonest_place(
         for place, count in counts.items()
         if len(place.terms) > 1 and not new.isdisjoint(place.terms) and _is_split(place, steps)
         if (outer | new).issuperset(place.terms)
-        if count > 1 or len(place.terms) > 2
+        if count > 1 or len(place.terms) > 2 or _is_in_runs(place)
     ]
     return min(places, key=lambda place: (len(place.terms), -counts[place], repr(place)), default=None)
+
+
+def _is_in_runs(place: Linear) -> bool:
+    """A long sum cuts a loop in runs, and leaves its name to the inner part."""
+    names = {cast(Var, loop).name for loop in place.terms}
+    return any(f"{name}_run" in names for name in names)
 
 
 def _place(form: Linear, steps: Mapping[Var, float]) -> Linear:

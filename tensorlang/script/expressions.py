@@ -12,10 +12,13 @@ from typing import cast
 from tensorlang.arith.facts import Facts
 from tensorlang.arith.simplify import Simplifier, simplify_indices
 from tensorlang.ir import make
+from tensorlang.ir.definition import buffers_read
 from tensorlang.ir.expr import (
     TRUE,
     AddressOf,
     Binary,
+    Buffer,
+    Call,
     Checked,
     Combiner,
     Expr,
@@ -58,6 +61,7 @@ class ExpressionWriter:
         self.named: Texts = {}  # in scope, and still true
         self.nonzero: list[Expr] = []  # the extents of the loops around
         self._states: dict[IRNode, list[str]] = {}
+        self._buffers_read: dict[IRNode, frozenset[Buffer]] = {}
         self._guards = 0
 
     @property
@@ -80,6 +84,11 @@ class ExpressionWriter:
 
     def forget_reads(self) -> None:
         self.named = {node: text for node, text in self.named.items() if not node.reads_memory}
+
+    def forget_reads_of(self, buffer: Buffer) -> None:
+        for node in self.named.keys() - self._buffers_read.keys():
+            self._buffers_read[node] = frozenset(buffers_read([node]))
+        self.named = {x: text for x, text in self.named.items() if buffer not in self._buffers_read[x]}
 
     def texts(
         self, roots: Sequence[Expr], taken: int, later: Sequence[Expr] = (), given: Mapping[IRNode, Text] = {}
@@ -116,7 +125,9 @@ class ExpressionWriter:
                 if node in sides
                 else self._fitted(node, parts[node], texts)
             )
-            if uses[node] > 1 and len(texts[node].code) > _LONGEST_REPEATED and node.children:
+            is_function = isinstance(node, Call) and texts[node].code.endswith(")") and node.dtype.is_inexact
+            is_long = len(texts[node].code) > _LONGEST_REPEATED and bool(node.children)
+            if uses[node] > 1 and (is_long or is_function):
                 self._name(node, texts)
         while taken + sum(len(texts[root].typed.code) + 2 for root in roots) - 2 > self.room:
             inner = [

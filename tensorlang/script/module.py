@@ -14,7 +14,7 @@ from tensorlang.ir.definition import Data
 from tensorlang.ir.expr import Buffer, Call, Complex, Expr, Float, Int, Var
 from tensorlang.ir.float_mode import in_default_float_mode
 from tensorlang.ir.node import IRNode
-from tensorlang.ir.stmt import NOTHING, For, Function, If, Stmt
+from tensorlang.ir.stmt import NOTHING, For, Function, If, Repeat, Stmt
 from tensorlang.ir.traverse import postorder, walk
 from tensorlang.script.coordinates import with_coordinates
 from tensorlang.script.names import Names, identifier
@@ -52,7 +52,7 @@ def as_script(function: Function, with_data: bool = True) -> str:
     part_names = (each for n in itertools.count(1) if (each := f"inner_loops_{n}") not in names.ever)
     header.body = [*opening, *outlined(writer.lines, part_names, bound)]
     after = [_constant(constant, writer, with_data) for constant in function.constants]
-    if name != function.name:
+    if name != function.name and with_data:
         pieces = textwrap.wrap(
             function.name, WIDTH // 4, drop_whitespace=False, expand_tabs=False, replace_whitespace=False
         )
@@ -71,7 +71,9 @@ def _depth(body: Stmt) -> int:
 
     depths: dict[IRNode, int] = {}
     for node in postorder([cast(IRNode, body)], inner):
-        depths[node] = max(map(depths.__getitem__, inner(node)), default=0) + isinstance(node, For | If)
+        depths[node] = max(map(depths.__getitem__, inner(node)), default=0) + isinstance(
+            node, For | If | Repeat
+        )
     return depths[body]
 
 
@@ -112,10 +114,14 @@ def _annotation(buffer: Buffer, writer: StatementWriter) -> str:
 def _constant(buffer: Buffer, writer: StatementWriter, with_data: bool) -> Line:
     names, array = writer.names, cast(Data, buffer.source).array
     name, dtype = names[buffer], names.type(buffer.dtype)
-    if array.size <= _MOST_LISTED:
-        literals = (cast(Int | Float | Complex, make.const(x, buffer.dtype)) for x in array.ravel().tolist())
-        values = [writer.spelling.literal(each).code for each in literals]
-        flat = f"{names.np}.array([{', '.join(values)}], {dtype})"
+
+    def literal(value: complex) -> str:
+        return writer.spelling.literal(cast(Int | Float | Complex, make.const(value, buffer.dtype))).code
+
+    if array.size > 1 and array.tobytes() == array.flat[0].tobytes() * array.size:
+        flat = f"{names.np}.full({array.size}, {literal(array.flat[0].item())}, {dtype})"
+    elif array.size <= _MOST_LISTED:
+        flat = f"{names.np}.array([{', '.join(map(literal, array.ravel().tolist()))}], {dtype})"
     elif with_data:
         decoded = f"{names.imported('b64decode', 'base64')}({' '.join(_encoded(array.tobytes()))})"
         flat = f"{names.np}.frombuffer({decoded}, {dtype})"

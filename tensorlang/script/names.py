@@ -46,6 +46,7 @@ class Names:
         self._next: dict[str, int] = {}  # no lesser number is free for that stem
         self._imports: dict[str, set[str]] = {}
         self.ever: dict[str, None] = {}  # all that have been given out
+        self.borrowing: set[Var] = set()  # those that go by the name of a scalar that may change later
         self.np = "np_" if function == "np" else "np"
 
     def __getitem__(self, named: Var | Buffer) -> str:
@@ -54,6 +55,10 @@ class Names:
     def declare(self, named: Var | Buffer, unlike: str = "") -> str:
         self._of[named] = self.fresh(named.name, is_numbered=identifier(named.name) == unlike)
         return self._of[named]
+
+    def share(self, named: Var, holder: Var | Buffer) -> None:
+        self._of[named] = self._of[holder]
+        self.borrowing.update([named] * isinstance(holder, Buffer))
 
     def fresh(self, wanted: str, is_numbered: bool = False) -> str:
         """With a number where it would hide another."""

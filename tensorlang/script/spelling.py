@@ -168,7 +168,7 @@ class Spelling:
             plain = Text(code, Level.SIGN if code[0] == "-" else Level.ATOM)
         if dtype in (BOOL, INDEX):
             return plain
-        fixed = call(self.names.type(dtype), "0" if code == "0.0" else code)
+        fixed = call(self.names.type(dtype), "0" if code in ("0.0", "0.0 + 0.0j") else code)
         return fixed if dtype == BFLOAT16 else plain._replace(fixed=fixed)
 
     def _real(self, value: float, dtype: DType) -> str:

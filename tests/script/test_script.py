@@ -9,6 +9,10 @@ import numpy as np
 import pytest
 
 import tensorlang as tl
+from tensorlang.ir import make
+from tensorlang.ir.expr import Buffer, Int, Load, Var
+from tensorlang.ir.stmt import Allocate, Block, Let, Procedure, Repeat, Store
+from tensorlang.ir.types import INT64
 from tensorlang.lowering.pipeline import PASS_NAMES
 from tensorlang.mathlib.table import NAMES
 
@@ -211,3 +215,85 @@ def test_a_plain_sum_of_any_length_needs_no_counter():
     for size in (0, 1, 512, 513, 5000):
         module["S"](a := np.full(size, 0.1, np.float32), out := np.empty((), np.float32))
         assert out == kernel(a) == pytest.approx(size / 10, rel=1e-5)
+
+
+def test_the_members_of_a_tuple_name_what_they_share():
+    A = tl.Placeholder(("N",), name="A")
+    members = tl.Compute(A.shape, lambda i: tuple(n * tl.sqrt(A[i] * A[i] + 1) for n in (2, 3, 4)))
+    assert tl.lower(tl.Schedule(members)).script().count("sqrt(") == 1
+
+
+def smoothed(x):
+    out, level = np.zeros_like(x), 0.0
+    for i in range(len(x)):
+        level = 0.1 * x[i] + 0.9 * level
+        out[i] = level
+    return out
+
+
+def relaxed(u):
+    steps, change = 0, 1.0
+    while change > 0.05:
+        new = (np.roll(u, 1) + u + np.roll(u, -1)) / 3
+        u, change, steps = new, np.abs(new - u).max(), steps + 1
+    return u, steps
+
+
+def sorted_until_large(x):
+    x = x.copy()
+    for i in range(1, len(x)):
+        if x[i] > 1:
+            break
+        j = i
+        while j > 0 and x[j - 1] > x[j]:
+            x[j], x[j - 1] = x[j - 1], x[j]
+            j -= 1
+    return x
+
+
+@pytest.mark.parametrize("function", [smoothed, relaxed, sorted_until_large])
+def test_jitted_loops(function):
+    x = np.random.default_rng(1).normal(size=150)
+    (region,) = tl.jit(function).build(x).kernels
+    source = region.script()
+    assert max(map(len, source.splitlines())) <= 100
+    expected = region.kernel(x)
+    expected = expected if isinstance(expected, tuple) else [expected]
+    exec(source, module := {})
+    module[function.__name__](x, *(found := [np.ones_like(each) for each in expected]))
+    np.testing.assert_equal(found, list(expected))
+
+
+def test_a_long_sum_and_a_while_loop_keep_the_users_names():
+    k = tl.ReduceAxis(N, "k")
+    assert "+= V[k]" in agrees(tl.Schedule(tl.Compute((), lambda: tl.sum(V[k], k))), v)
+    halved = tl.Compute((N,), lambda i: tl.while_loop(lambda x: x > 0.1, lambda x: x / 2, V[i]))
+    assert "x / 2.0" in agrees(tl.Schedule(halved), v)
+
+
+@pytest.mark.parametrize(
+    ("values", "text"), [([0.25] * 200, "np.full(200, 0.25"), ([0.0, -0.0], "[0.0, -0.0]")]
+)
+def test_a_constant_of_one_value_is_written_once(values, text):
+    table = tl.Constant(np.float32(values))
+    assert text in agrees(tl.Schedule(tl.Compute((N,), lambda i: V[i] * table[i % len(values)])), v)
+
+
+def test_a_loop_whose_condition_is_no_flag():
+    out, step = Buffer("out", INT64, (Int(5),)), Var.fresh("step")
+    mark = Store(out, (step,), Int(7, INT64))
+    loop = Repeat(step, Int(4), make.eq(Load(out, (step,)), Int(0, INT64)), mark)
+    exec(Procedure("f", (), (out,), (), (), loop).script(), module := {})
+    for given, expected in (([0, 0, 1, 0, 0], [7, 7, 1, 0, 0]), ([0] * 5, [7, 7, 7, 7, 0])):
+        module["f"](found := np.array(given))
+        assert found.tolist() == expected
+
+
+def test_a_copy_of_a_copy_outlives_a_write():
+    state, out = Buffer("state", INT64, ()), Buffer("out", INT64, ())
+    old, kept = Var.fresh("old", INT64), Var.fresh("kept", INT64)
+    one, two = (Store(state, (), Int(n, INT64)) for n in (1, 2))
+    body = Block((Allocate(state), one, Let(old, Load(state, ())), Let(kept, old), two, Store(out, (), kept)))
+    exec(Procedure("f", (), (out,), (), (), body).script(), module := {})
+    module["f"](found := np.zeros((), int))
+    assert found == 1
