@@ -165,12 +165,21 @@ class Jitted(Decorated):
         return self if instance is None else types.MethodType(self, instance)
 
     def graph(self, /, *given: Any, **named: Any) -> Graph:
-        """The optimized graph for these arguments. The state outside the function is fixed in it."""
+        """The optimized graph for these arguments. The state outside the function is fixed in it.
+
+        >>> [node.op for node in tl.jit(lambda x: 2 * x + 1).graph(np.ones(3)).nodes]
+        ['input', 'pointwise']
+        """
         graph = self._fixed(given, named).graph
         return graph.with_nodes(graph.nodes, graph.outputs)
 
     def build(self, /, *given: Any, **named: Any) -> Model | StagedModel:
-        """That graph, built. Its `.kernels` print as their loops."""
+        """That graph, built. Each of its `.kernels` has a `.script()`.
+
+        >>> (kernel,) = tl.jit(lambda x: 2 * x + 1).build(np.ones(3)).kernels
+        >>> "2.0 * x[" in kernel.script()
+        True
+        """
         with self._code.lock:
             return self._fixed(given, named).model
 
@@ -310,6 +319,12 @@ def jit(function: Callable[..., Any] | None = None, *, fast_math: bool = False, 
     is an int, until it has kept changing. What the function reads from outside is read at each call, except
     an array in `tl.Constant`.
     What kernels lack, such as `np.fft.fft`, runs in NumPy between them, unless `strict` refuses it.
+
+    >>> @tl.jit
+    ... def centred(x):
+    ...     return x - x.mean()
+    >>> centred(np.array([1.0, 2.0, 6.0]))
+    array([-2., -1.,  3.])
     """
     if function is None:
         return functools.partial(jit, fast_math=fast_math, strict=strict)

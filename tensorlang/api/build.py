@@ -129,6 +129,11 @@ def build(
 
     `sizes={"N": 1000}` tells the automatic schedule what sizes are usual. The result still takes any.
     A Graph first goes through `passes`, which are `tl.passes.DEFAULT` unless given.
+
+    >>> A = tl.Placeholder(("N",), name="A")
+    >>> kernel = tl.build(tl.Compute(A.shape, lambda i: A[i] * i), [A])
+    >>> kernel(np.float32([5, 5, 5]))
+    array([ 0.,  5., 10.], dtype=float32)
     """
     if isinstance(what, Schedule | Element | Sequence | Function):
         if passes is not None:

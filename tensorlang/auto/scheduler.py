@@ -30,7 +30,12 @@ def autoschedule(
     *,
     target: Target | str | None = None,
 ) -> Schedule:
-    """The schedule that the cost model finds fastest. `sizes` hints at the usual value of each Dim."""
+    """The schedule that the cost model finds fastest. `sizes` hints at the usual value of each Dim.
+
+    >>> A = tl.Placeholder(("N",), name="A")
+    >>> "vectorize" in str(tl.autoschedule(A * 2, sizes={"N": 10_000}))
+    True
+    """
     schedule = Schedule(outputs)
     hints = {size.name: value for size, value in given_sizes(sizes, schedule.sizes()).items()}
     return choose_steps(schedule, hints, resolve_target(target))

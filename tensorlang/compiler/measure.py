@@ -66,8 +66,12 @@ class Timing:
         return self.bytes / self.seconds / 1e9
 
     def __repr__(self) -> str:
-        rate = "" if self.gflops is None else f", {self.gflops:.1f} GFLOP/s"
-        return f"{show_seconds(self.seconds)}{rate}, {self.gbps:.1f} GB/s"
+        rate = "" if self.gflops is None else f", {_rate(self.gflops)} GFLOP/s"
+        return f"{show_seconds(self.seconds)}{rate}, {_rate(self.gbps)} GB/s"
+
+
+def _rate(value: float) -> str:
+    return f"{value:.1f}" if value >= 1 else f"{value:.2g}"
 
 
 @dataclass(frozen=True, repr=False)

@@ -40,7 +40,11 @@ def product_type(tensors: Sequence[Tensor]) -> DType:
 
 @operator(Kind.CONTRACTION, operands=2)
 def matmul(a: Tensor, b: Tensor, dtype: DTypeLike | None = None) -> Definition:
-    """`a @ b`, with NumPy's rules for vectors and for stacks of matrices. It sums in any `dtype`."""
+    """`a @ b`, with NumPy's rules for vectors and for stacks of matrices. It sums in any `dtype`.
+
+    >>> tl.ops.matmul(np.array([[1, 2], [3, 4]]), np.array([1, 10]))
+    array([21, 43])
+    """
     if not a.ndim or not b.ndim:
         raise DefinitionError(
             f"matmul cannot multiply the shapes {show_shape(a.shape)} and {show_shape(b.shape)}: "
@@ -53,19 +57,31 @@ def matmul(a: Tensor, b: Tensor, dtype: DTypeLike | None = None) -> Definition:
 
 @operator(Kind.CONTRACTION, operands=2)
 def vecdot(a: Tensor, b: Tensor) -> Definition:
-    """The dot products along the last axis, with `a` conjugated. The other axes broadcast."""
+    """The dot products along the last axis, with `a` conjugated. The other axes broadcast.
+
+    >>> tl.ops.vecdot(np.array([[1, 2], [3, 4]]), np.array([[1, 10], [1, 1]]))
+    array([21,  7])
+    """
     return _stacked("vecdot", _conjugated(a), "k", b, "k")
 
 
 @operator(Kind.CONTRACTION, operands=2)
 def matvec(a: Tensor, b: Tensor) -> Definition:
-    """A stack of matrices times a stack of vectors."""
+    """A stack of matrices times a stack of vectors.
+
+    >>> tl.ops.matvec(np.array([[1, 2], [3, 4]]), np.array([1, 10]))
+    array([21, 43])
+    """
     return _stacked("matvec", a, "ik", b, "k")
 
 
 @operator(Kind.CONTRACTION, operands=2)
 def vecmat(a: Tensor, b: Tensor) -> Definition:
-    """A stack of vectors, conjugated, times a stack of matrices."""
+    """A stack of vectors, conjugated, times a stack of matrices.
+
+    >>> tl.ops.vecmat(np.array([1, 10]), np.array([[1, 2], [3, 4]]))
+    array([31, 42])
+    """
     return _stacked("vecmat", _conjugated(a), "k", b, "kj")
 
 
@@ -94,7 +110,11 @@ def _stacked(
 
 @variadic(Kind.CONTRACTION, takes_list=False)
 def einsum(subscripts: str, *arrays: Tensor) -> Definition:
-    """As `np.einsum` with a string. Three or more arrays are contracted in pairs, the cheapest first."""
+    """As `np.einsum` with a string. Three or more arrays are contracted in pairs, the cheapest first.
+
+    >>> tl.ops.einsum("ij,ij->i", np.array([[1, 2], [3, 4]]), np.array([[1, 10], [1, 1]]))
+    array([21,  7])
+    """
     text = subscripts.replace(" ", "") if isinstance(subscripts, str) else "?"
     if not re.fullmatch(rf"{_TERM}(?:,{_TERM})*(?:->{_TERM})?", text):
         raise DefinitionError(f"einsum takes subscripts such as 'ij,jk->ik', found {subscripts!r}.")

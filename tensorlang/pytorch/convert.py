@@ -18,10 +18,10 @@ def to_torch(kernel: Kernel | Jitted) -> Callable[..., Any]:
 
     It takes CPU tensors and Python numbers by position, and gives a tensor or a tuple of them.
 
-    >>> import torch  # doctest: +SKIP
-    >>> cube = tl.to_torch(tl.jit(lambda x: x**3))  # doctest: +SKIP
-    >>> x = torch.tensor([1.0, 2.0], requires_grad=True)  # doctest: +SKIP
-    >>> torch.autograd.grad(cube(x).sum(), x)  # doctest: +SKIP
+    >>> import torch
+    >>> cube = tl.to_torch(tl.jit(lambda x: x**3))
+    >>> x = torch.tensor([1.0, 2.0], requires_grad=True)
+    >>> torch.autograd.grad(cube(x).sum(), x)
     (tensor([ 3., 12.]),)
     """
     if not isinstance(kernel, Kernel | Jitted):

@@ -38,7 +38,12 @@ TARGET_NAMES = ("host", *_NAMED)
 @functools.cache
 @signals_held()
 def host_target() -> Target:
-    """This CPU, for sizing a schedule: see `vector_bytes`, `vector_registers` and `l2_bytes`."""
+    """This CPU, for sizing a schedule: see `vector_bytes`, `vector_registers` and `l2_bytes`.
+
+    >>> lanes = tl.host_target().vector_bytes // 4  # of float32
+    >>> lanes in (4, 8, 16)
+    True
+    """
     triple = _loadable_triple()
     features = {name for name, present in llvm.get_host_cpu_features().items() if present}
     if not triple.startswith("x86_64"):

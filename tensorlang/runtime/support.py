@@ -115,7 +115,10 @@ def _thread_count(n: object, role: str) -> int:
 
 @user_facing
 def set_num_threads(n: int) -> None:
-    """Run parallel loops on `n` threads, the caller included."""
+    """Run parallel loops on `n` threads, the caller included.
+
+    >>> tl.set_num_threads(1)
+    """
     _variable(support(), "threads").value = _thread_count(n, "the number of threads")
 
 
