@@ -10,6 +10,7 @@ from tensorlang.ir.expr import Buffer, Cast, Expr, Load, Var
 from tensorlang.lang.tensor import Tensor
 from tensorlang.lowering.dot_products import factor_types
 from tensorlang.schedule.body import Body
+from tensorlang.schedule.running_maximum import rescaled_sums
 from tensorlang.schedule.schedule import Schedule
 from tensorlang.schedule.stage import Stage
 from tensorlang.schedule.terms import factors_of, functions_of_one_read
@@ -19,6 +20,9 @@ _MUCH_REUSE = 16  # uses of an element, beside which another pass over it is che
 
 
 def lighten_terms(schedule: Schedule, sizes: Mapping[Var, int], target: Target) -> None:
+    for stage in schedule.all_stages():
+        if rescaled_sums(stage.body):
+            schedule.factor_maximum(stage)
     stages = [each for each in schedule.all_stages() if each.body.reduction and not each.body.is_window]
     constants = schedule.constants() if stages else frozenset()
     for stage in stages:

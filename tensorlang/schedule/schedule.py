@@ -15,7 +15,7 @@ from tensorlang.ir.printer import label
 from tensorlang.lang.expression import Variable
 from tensorlang.lang.func import as_outputs
 from tensorlang.lang.tensor import Tensor, as_tensors
-from tensorlang.schedule import restructure, terms
+from tensorlang.schedule import restructure, running_maximum, terms
 from tensorlang.schedule.arguments import result_buffers
 from tensorlang.schedule.body import Body
 from tensorlang.schedule.funcs import bound_funcs
@@ -193,6 +193,22 @@ class Schedule(StageGraph[Stage]):
     def factor_offsets(self, tensor: Tensor | Stage, flip: Tensor | Stage | None = None) -> None:
         """Take zero points out of a sum of integer products. The bytes of `flip` change their signedness."""
         terms.factor_offsets(self[tensor], None if flip is None else self.buffer(flip))
+
+    @recorded
+    def factor_maximum(self, tensor: Tensor | Stage) -> None:
+        """Turn a reducer that rescales sums by a running maximum into that maximum and plain sums.
+
+        >>> def step(state, x):
+        ...     top = tl.maximum(state[0], x)
+        ...     return top, state[1] * tl.exp(state[0] - top) + tl.exp(x - top)
+        >>> X, k = tl.Placeholder((4, 8), "float64"), tl.ReduceAxis(8)
+        >>> total = tl.Compute((4,), lambda i: tl.reduce(step, X[i, k], k, (-1e9, 0.0))[1], name="total")
+        >>> s = tl.Schedule(total)
+        >>> s.factor_maximum(total)
+        >>> [T.name for T in s]
+        ['total_max', 'total_weights', 'total']
+        """
+        running_maximum.factor_maximum(self[tensor])
 
     def constants(self) -> frozenset[Buffer]:
         """The tensors, outputs aside, that are known when the kernel is built."""
