@@ -87,11 +87,12 @@ def _with_best_tile(group: Group) -> Group:
     """Among tiles that keep a core about as busy, the traffic decides."""
     root, region = group.root, group.members[0].region
     summary, (least, _) = root.summary, root.tiles[0]
-    # The best tile of each shape, since those that differ only in their width cause the same traffic.
+    # The best tile of each shape, since width alone changes the traffic only where rows share a panel.
     shapes: dict[object, int] = {}
     for n, (_, each) in enumerate(root.tiles):
         rows = frozenset(each.tile.unrolled).intersection(summary.elements)
-        shapes.setdefault((each.tile.along, rows, streams(summary, each.tile)), n)
+        panel = each.tile.lanes if summary.reduced and rows else 0
+        shapes.setdefault((each.tile.along, rows, panel, streams(summary, each.tile)), n)
     priced = [(group.cycles, root)]
     for n in sorted({*list(shapes.values())[: _RIVALS // 2], *range(_RIVALS)})[1 : len(root.tiles)]:
         rival = Candidate(root.stage, summary, root.tiles[n : n + 1])

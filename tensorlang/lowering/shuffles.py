@@ -28,6 +28,7 @@ Access = TypeVar("Access", Load, Store)
 
 _SHUFFLE_BYTES = 16  # shuffles that stay within this many bytes are the cheap ones
 _WIDEST_INTERLEAVE = 4
+_WIDEST_GAP = 12  # bytes from lane to lane, beyond which the vectors between cost more than single elements
 
 
 def shuffle_accesses(body: Stmt, target: Target) -> Stmt:
@@ -53,16 +54,16 @@ def _versioned(run: list[Stmt], target: Target) -> list[Stmt]:
     start = max((n + 1 for n, each in enumerate(run) if isinstance(each, Let)), default=0)
     fails, guessed = version_gathers(run[start:], target)
     if fails is FALSE:
-        return _straight_line(run[:start] + guessed)
-    plain, quick = (block(_straight_line(each)) for each in (run[start:], guessed))
-    return [*_straight_line(run[:start]), If(Call("unlikely", (fails,)), plain, quick)]
+        return _straight_line(run[:start] + guessed, target)
+    plain, quick = (block(_straight_line(each, target)) for each in (run[start:], guessed))
+    return [*_straight_line(run[:start], target), If(Call("unlikely", (fails,)), plain, quick)]
 
 
 def _accesses(run: list[Stmt]) -> tuple[list[Load], list[Store]]:
     return loads_of(*run), [each for each in run if isinstance(each, Store)]
 
 
-def _straight_line(run: list[Stmt]) -> list[Stmt]:
+def _straight_line(run: list[Stmt], target: Target) -> list[Stmt]:
     loads, stores = _accesses(run)
     if not any(map(_irregular, loads)) and not any(map(_irregular, stores)):
         return run
@@ -87,9 +88,11 @@ def _straight_line(run: list[Stmt]) -> list[Stmt]:
         replaced[max(neighbours, key=run.index)] += _store_together(neighbours, [let.var for let in lets])
 
     def single(node: IRNode) -> IRNode:
-        if isinstance(node, Load | Store) and (ramp := _irregular(node)):
-            return _load_alone(node, ramp) if isinstance(node, Load) else _store_alone(node, ramp)
-        return node
+        if not (isinstance(node, Load | Store) and (ramp := _irregular(node))):
+            return node
+        if isinstance(node, Load) and node.mask.lanes == 1:
+            return _load_alone(node, ramp)
+        return _as_dense(node, ramp, target)
 
     done: dict[IRNode, IRNode] = dict(grouped.items())
     return [rewrite(new, single, done=done) for old in run for new in replaced.get(old, [old])]
@@ -114,13 +117,6 @@ def _load_alone(load: Load, ramp: Ramp) -> Expr:
     if (offsets := _offsets(ramp)) is None:
         return load
     low, span = min(offsets), max(offsets) - min(offsets) + 1
-    if load.mask.lanes > 1:
-        if not span == len(offsets) == len(set(offsets)):
-            return load
-        mask = Shuffle((load.mask,), tuple(offsets.index(low + n) for n in range(span)))
-        return Shuffle(
-            (Load(load.buffer, _dense(ramp.base, low, span), mask),), tuple(n - low for n in offsets)
-        )
     width = min(load.lanes, 1 << (span.bit_length() - 1))
     if span > width * max(_WIDEST_INTERLEAVE, 8 // load.dtype.itemsize):
         return load
@@ -132,14 +128,29 @@ def _load_alone(load: Load, ramp: Ramp) -> Expr:
     )
 
 
-def _store_alone(store: Store, ramp: Ramp) -> Stmt:
-    offsets = _offsets(ramp) or [0, 0]
-    low = min(offsets)
-    if sorted(offsets) != list(range(low, low + len(offsets))):
-        return store
-    order = tuple(offsets.index(low + n) for n in range(len(offsets)))
-    value, mask = (part if part.lanes == 1 else Shuffle((part,), order) for part in (store.value, store.mask))
-    return store.replace(indices=_dense(ramp.base, low, len(order)), value=value, mask=mask)
+def _as_dense(access: Load | Store, ramp: Ramp, target: Target) -> IRNode:
+    """One access to all that it spans, with a mask over the gaps if the target has those."""
+    offsets, itemsize = _offsets(ramp) or [0, 0], access.buffer.dtype.itemsize
+    low, span = min(offsets), max(offsets) - min(offsets) + 1
+    lanes = {offset - low: lane for lane, offset in enumerate(offsets)}
+    if len(lanes) < len(offsets):
+        return access
+    if span > len(lanes):
+        is_fixed = not (access.mask.variables or access.mask.reads_memory)  # no CPU shuffles a mask's bits
+        if not (is_fixed and target.masks_natively(itemsize)) or span * itemsize > len(lanes) * _WIDEST_GAP:
+            return access
+        span += -span % min(target.vector_bytes // itemsize, 1 << (span - 1).bit_length())
+    order, dense = tuple(lanes.get(n, 0) for n in range(span)), _dense(ramp.base, low, span)
+    mask = _in_order(access.mask, order)
+    if span > len(lanes):
+        mask = make.all_of([mask, Shuffle((FALSE, TRUE), tuple(int(n in lanes) for n in range(span)))])
+    if isinstance(access, Load):
+        return Shuffle((Load(access.buffer, dense, mask),), tuple(offset - low for offset in offsets))
+    return access.replace(indices=dense, value=_in_order(access.value, order), mask=mask)
+
+
+def _in_order(value: Expr, order: tuple[int, ...]) -> Expr:
+    return value if value.lanes == 1 else Shuffle((value,), order)
 
 
 def _neighbours(accesses: Sequence[Access]) -> Iterator[list[Access]]:

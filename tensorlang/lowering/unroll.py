@@ -45,9 +45,15 @@ def unroll_loops(body: Stmt) -> Stmt:
         if isinstance(each, Allocate) and fits_registers(each.buffer)
     }
 
+    written_out = {
+        each.var
+        for each in statements_in(body)
+        if isinstance(each, For) and each.kind is LoopKind.UNROLL and isinstance(each.extent, Int)
+    }
+
     def is_plain_tail(loop: For) -> bool:
         loops = [each for each in statements_in(loop) if isinstance(each, For) and each.width]
-        if all(isinstance(each.extent, Int) for each in loops):
+        if all(each.extent.variables <= written_out and not each.extent.reads_memory for each in loops):
             return False
         accesses = (
             node for node in walk(loop.body) if isinstance(node, Load | Store) and node.buffer in tiles
