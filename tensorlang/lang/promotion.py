@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from tensorlang.errors import DefinitionError
 from tensorlang.ir import make
-from tensorlang.ir.expr import Binary, Call, Cast, Complex, Expr, Float, Int, Op
+from tensorlang.ir.expr import Binary, Call, Cast, Complex, Expr, Float, Int, Op, Var
 from tensorlang.ir.traverse import rewrite
 from tensorlang.ir.types import (
     BFLOAT16,
@@ -91,6 +92,18 @@ def require_real(action: str, *operands: Operand) -> None:
 def stored_type(operand: Operand) -> DType:
     """The type of a tensor whose elements are this operand."""
     return INT64 if operand.node.dtype == INDEX else operand.node.dtype
+
+
+def first_step(step: Callable[[list[Operand]], list[Operand]], starts: list[Operand]) -> list[Operand]:
+    """What a loop's body makes of its starts, for the types alone.
+
+    A literal takes the width of what it meets. But one that a `where` keeps from its use, as 0 in
+    `2 ** (n - 1)`, must not be refused, so then a variable stands for it.
+    """
+    try:
+        return step(starts)
+    except DefinitionError:
+        return step([Operand(Var.fresh("start", each.node.dtype), each.weak) for each in starts])
 
 
 def convert(operand: Operand, dtype: DType) -> Expr:

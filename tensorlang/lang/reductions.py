@@ -28,7 +28,7 @@ from tensorlang.lang.expression import (
     public_size,
     tracing,
 )
-from tensorlang.lang.promotion import Operand, cast, common_type, convert, require_real
+from tensorlang.lang.promotion import Operand, cast, common_type, convert, first_step, require_real
 from tensorlang.lang.tensor import parameter_names
 
 
@@ -292,7 +292,7 @@ def reduce(
         return element, _apply(combine, _packed(state, initial), _packed(element, values), len(state))
 
     # The state is promoted as it would be in a Python loop, until a step no longer changes its types.
-    state = list(map(_widened, starts, elements if associative else step(starts)[1]))
+    state = list(map(_widened, starts, elements if associative else first_step(lambda s: step(s)[1], starts)))
     while True:
         element, results = step(state)
         widened = list(map(_widened, state, results))

@@ -12,7 +12,7 @@ from tensorlang.ir.loops import last_state
 from tensorlang.ir.traverse import substitute
 from tensorlang.ir.types import BOOL, INDEX, INT64, DType
 from tensorlang.lang.expression import Expr, ExprLike, operand, tracing
-from tensorlang.lang.promotion import Operand, common_type, convert, stored_type
+from tensorlang.lang.promotion import Operand, common_type, convert, first_step, stored_type
 from tensorlang.lang.tensor import parameter_names
 
 
@@ -60,7 +60,7 @@ def while_loop(
     slots: Sequence[Operand] = starts
     types: list[tuple[DType, bool]] = []
     while True:
-        results = step(slots)
+        results = step(slots) if types else first_step(step, starts)
         places = (f"member {n} of the state" if is_tuple else "the state" for n in itertools.count())
         if (found := list(map(_next_type, starts, slots, results, places))) == types:
             break

@@ -257,3 +257,12 @@ def test_a_long_sum_inside_a_loop_keeps_its_accuracy(dtype):
 
     Y = tl.Compute(1, lambda _: tl.while_loop(lambda state: state[0] < 1, step, (0, X[0]))[1])
     np.testing.assert_allclose(tl.build(Y)(np.full(200_000, 0.1, dtype)), [2000], rtol=1e-6)
+
+
+def test_a_literal_start_is_not_refused_where_a_step_guards_it():
+    def step(state, *_):
+        return state[0] + 1, state[1] + tl.where(state[0] > 0, 2 ** (state[0] - 1), 0)
+
+    looped = tl.Compute((), lambda: tl.while_loop(lambda s: s[0] < 4, step, (0, 0))[1])
+    folded = tl.Compute((), lambda: tl.reduce(step, 0, tl.ReduceAxis(4), (0, 0))[1])
+    assert tl.build([looped, folded])() == (7, 7)
