@@ -17,6 +17,7 @@ from tensorlang.auto.setting import Setting
 from tensorlang.auto.steps import Steps, all_steps, can_factor
 from tensorlang.auto.summary import summarize
 from tensorlang.auto.sweeps import Watched
+from tensorlang.auto.traffic import capacities
 from tensorlang.ir.expr import Buffer
 from tensorlang.lowering.inline import inline_reads, inline_stages, written_out
 from tensorlang.schedule.body import Body
@@ -58,10 +59,9 @@ def search(schedule: Schedule, setting: Setting, apart: Collection[Stage]) -> li
     width = min(max(_BUDGET // len(bodies), 1), _WIDEST)
     beam = [Pipeline(0, {}, {}, {}, ())]
     for stage in reversed(list(bodies)):
-        options = sorted(
-            (new for old in beam for new in searcher.options(old, stage)), key=lambda p: p.cycles
-        )
-        beam = [each for each in options[:width] if each.cycles <= _HOPELESS * options[0].cycles]
+        priced = [(searcher.outlook(new, stage), new) for old in beam for new in searcher.options(old, stage)]
+        priced.sort(key=lambda pair: pair[0])
+        beam = [each for cycles, each in priced[:width] if cycles <= _HOPELESS * priced[0][0]]
     return beam
 
 
@@ -78,6 +78,17 @@ class _Searcher:
         self.steps: dict[object, Steps] = {}
         self.members: dict[tuple[Steps, Candidate, Region], Member] = {}
         self.groups: dict[tuple[Candidate, ...], Group] = {}
+
+    def outlook(self, pipeline: Pipeline, stage: Stage) -> float:
+        """With the stores to come: a producer that several groups read can stay in the steps of none."""
+        cycles, target = pipeline.cycles, self.setting.target
+        for buffer in self.bodies[stage].reads:
+            is_computed = buffer in stage.schedule.stages and buffer not in self.setting.constants
+            if is_computed and len({pipeline.roots[reader] for reader in pipeline.readers[buffer]}) > 1:
+                size = self.setting.bytes(buffer)
+                levels = zip(machine.LEVELS, capacities(target), strict=True)
+                cycles += 2 * size * sum(level.byte for level, held in levels if size > held) / target.cores
+        return cycles
 
     def options(self, pipeline: Pipeline, stage: Stage) -> Iterator[Pipeline]:
         body = self.bodies[stage]
