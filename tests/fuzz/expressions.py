@@ -269,7 +269,7 @@ class Expressions:
 
     def reduced(self, value, dtype, axes):
         kinds = ["sum"] * 8 + ["max", "min", "argmax", "argmin", "prod", "any", "all"]
-        kind = self.rng.choice([*kinds, "ordered", "associative", "pair"])
+        kind = self.rng.choice([*kinds, "ordered", "associative", "pair", "rescaled"])
         if kind[-3:] in ("max", "min") and 0 in self.samples[0].values():  # that is no valid definition
             kind = "sum"
         self.features.add(f"{kind} reduction")
@@ -284,6 +284,8 @@ class Expressions:
             "all": f"tl.all({value} < 50, {over})",
             "ordered": f"tl.reduce(lambda a, b: b - 2 * a, {value}, {over}, initial=1)",
             "associative": f"tl.reduce(exclusive_or, {integer}, {over}, initial=5, associative=True)",
+            "rescaled": f'tl.reduce(rescaling, (whole({value}, "float64"), whole({axes[0]}, "float64")), '
+            f"{over}, initial=(-2.0, 1.0), associative=True)[1]",
             "pair": f"tl.reduce(lowest_pair, ({integer}, -{axes[0]}), {over}, initial=(9, 9), "
             f"associative=True)[{self.rng.randint(0, 1)}]",
         }

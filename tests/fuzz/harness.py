@@ -63,6 +63,12 @@ def plus_zero(x):
     return x + 0.0
 
 
+def rescaling(a, b):
+    """An online softmax in base 2, which is exact on small whole numbers."""
+    top = tl.maximum(a[0], b[0])
+    return top, a[1] * tl.exp2(a[0] - top) + b[1] * tl.exp2(b[0] - top)
+
+
 def lowest_pair(a, b):
     """An associative combiner of two members that has no known identity."""
     first = (a[0] < b[0]) | ((a[0] == b[0]) & (a[1] < b[1]))
@@ -83,7 +89,8 @@ def autoschedule_for(outputs, target, hints, machine, ranks):
 
 
 def namespace(target):
-    known = {each.__name__: each for each in (whole, plus_zero, lowest_pair, exclusive_or, autoschedule_for)}
+    helpers = whole, plus_zero, rescaling, lowest_pair, exclusive_or, autoschedule_for
+    known = {each.__name__: each for each in helpers}
     return known | {"tl": tl, "np": np, "target": target, "refused": contextlib.suppress(tl.ScheduleError)}
 
 

@@ -7,6 +7,7 @@ from tensorlang.schedule.bands import reach_along
 from tensorlang.schedule.loops import Split
 from tensorlang.schedule.placement import step_loop
 from tensorlang.schedule.restructure import sums_earlier_steps
+from tensorlang.schedule.running_maximum import rescaled_sums
 from tensorlang.schedule.terms import factors_of, functions_of_one_read
 
 FACTORS = (1, 2, 2, 3, 3, 4, 4, 5, 8, 8, 16)
@@ -102,6 +103,8 @@ class Steps:
             return
         if sums_earlier_steps(body) and self.step(stage, "split", body.sweep[0][0], rng.choice(FACTORS)):
             self.step(stage, "rfactor", self.named(stage), stage.loops.relations[-1].outer)
+            return
+        if rescaled_sums(body) and self.chance(0.7) and self.step(stage, "factor_maximum", self.named(stage)):
             return
         if (factors := factors_of(body)) and self.chance(0.7):
             flips = [self.tensor(each.value.buffer) for each in factors if isinstance(each.value, Load)]
