@@ -78,6 +78,9 @@ def _straight_line(run: list[Stmt], target: Target) -> list[Stmt]:
     for neighbours in _neighbours(
         [store for store in stores if all(are_apart(store, load) for load in loads)]
     ):
+        ramp, is_interleaved = _leader(neighbours)
+        if not is_interleaved and _masks_gaps(neighbours[0], ramp, target):
+            continue
         if moves := _moved_in_pieces(
             neighbours, [grouped.get(s.value, s.value) for s in neighbours], written
         ):
@@ -128,6 +131,13 @@ def _load_alone(load: Load, ramp: Ramp) -> Expr:
     )
 
 
+def _masks_gaps(access: Load | Store, ramp: Ramp, target: Target) -> bool:
+    offsets, itemsize = _offsets(ramp), access.buffer.dtype.itemsize
+    is_fixed = not (access.mask.variables or access.mask.reads_memory)  # no CPU shuffles a mask's bits
+    is_near = offsets is not None and (max(offsets) - min(offsets)) * itemsize < ramp.lanes * _WIDEST_GAP
+    return is_fixed and is_near and target.masks_natively(itemsize)
+
+
 def _as_dense(access: Load | Store, ramp: Ramp, target: Target) -> IRNode:
     """One access to all that it spans, with a mask over the gaps if the target has those."""
     offsets, itemsize = _offsets(ramp) or [0, 0], access.buffer.dtype.itemsize
@@ -136,8 +146,7 @@ def _as_dense(access: Load | Store, ramp: Ramp, target: Target) -> IRNode:
     if len(lanes) < len(offsets):
         return access
     if span > len(lanes):
-        is_fixed = not (access.mask.variables or access.mask.reads_memory)  # no CPU shuffles a mask's bits
-        if not (is_fixed and target.masks_natively(itemsize)) or span * itemsize > len(lanes) * _WIDEST_GAP:
+        if not _masks_gaps(access, ramp, target):
             return access
         span += -span % min(target.vector_bytes // itemsize, 1 << (span - 1).bit_length())
     order, dense = tuple(lanes.get(n, 0) for n in range(span)), _dense(ramp.base, low, span)

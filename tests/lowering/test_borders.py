@@ -185,3 +185,18 @@ def test_a_fused_loop_over_two_rows_of_tiles_is_not_taken_for_a_periodic_border(
     yo, xo, _, _ = s[Y].tile(*s[Y].axes, 4, 250)
     s[Y].parallel(s[Y].fuse(yo, xo))
     assert str(tl.lower(s, after="partition")).count("Y[") == 1
+
+
+def test_phases_with_unequal_tails_are_written_out_and_stored_under_masks():
+    dtype = "uint8"
+    A = tl.Placeholder((4, 27, 3), dtype)
+    B = tl.Compute((4, 53, 3), lambda y, x, c: A[y, x // 2, c] + A[y, (x + 1) // 2, c])
+    s = tl.Schedule(B)
+    _, x, c = s[B].axes
+    period, phase = s[B].split(x, 2)
+    s[B].reorder(phase, c, period).unroll(phase).unroll(c).vectorize(period)
+    stores = nodes(tl.lower(s, after="memory", target="avx512").body, Store)
+    assert len(stores) == 6
+    assert all(store.indices[0].is_dense for store in stores)
+    a, columns = data(4, 27, 3, dtype=dtype), np.arange(53)
+    check(tl.build(s), [a], a[:, columns // 2] + a[:, (columns + 1) // 2])
