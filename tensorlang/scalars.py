@@ -25,7 +25,7 @@ from tensorlang.reference.arithmetic import cast
 
 def __getattr__(name: str) -> Callable[..., Any]:
     """`exp`, `muladd` and the rest. A Python number takes the type of the other arguments."""
-    if name not in TABLE and name not in PRIMITIVES:
+    if name not in TABLE and name not in PRIMITIVES and name != "rsqrt_estimate":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
     def function(*given: Any) -> Any:

@@ -60,6 +60,10 @@ class Target:
         on_x86 = "avx512vnni" if self.vector_bytes == 64 else "avxvnni"
         return (on_x86 if self.is_x86 else "dotprod") in self.features
 
+    def inverse_root_bits(self, element_bytes: int) -> int:
+        """The right bits in its estimate of a reciprocal square root, or 0 if it has none worth refining."""
+        return 14 if self.vector_bytes == 64 else 11 * (self.vector_bytes == 32 and element_bytes == 4)
+
     def masks_natively(self, element_bytes: int) -> bool:
         """Whether one instruction loads or stores some lanes of a vector of such elements."""
         return self.vector_bytes == 64 or (self.vector_bytes == 32 and element_bytes >= 4)

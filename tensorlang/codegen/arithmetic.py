@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -163,6 +163,8 @@ def call(out: Writer, name: str, dtype: DType, arguments: Sequence[Value]) -> Va
             return a
         case "any_lane":
             return out.splat(out.any_lane(a), a.lanes)
+        case "rsqrt_estimate":
+            return in_registers(out, a, _inverse_root_estimate)
         case "clock":
             return out.call("llvm.readcyclecounter", [], "i64")
         case "popcount":
@@ -170,6 +172,25 @@ def call(out: Writer, name: str, dtype: DType, arguments: Sequence[Value]) -> Va
         case "count_leading_zeros":
             return out.intrinsic("ctlz", a, constant(0, "i1"))
     raise AssertionError(f"{name} on {dtype} is not a primitive")
+
+
+def in_registers(out: Writer, a: Value, apply: Callable[..., Value], *others: Value) -> Value:
+    """`apply(out, a, *others)` on lanes of 32 or 64 bits, for an instruction that takes whole registers."""
+    count, size = a.lanes, 8 if a.element in ("i64", "double") else 4
+    width = min(max(1 << (count - 1).bit_length(), 16 // size), out.target.vector_bytes // size)
+    if count == width:
+        return apply(out, a, *others)
+    pieces = ([min(lane, count - 1) for lane in range(n, n + width)] for n in range(0, count, width))
+    registers = [apply(out, *(shuffle(out, [each], picks) for each in (a, *others))) for picks in pieces]
+    return shuffle(out, registers, range(count))
+
+
+def _inverse_root_estimate(out: Writer, a: Value) -> Value:
+    if out.target.vector_bytes < 64:
+        return out.call(f"llvm.x86.{'sse.rsqrt.ps' if a.lanes == 4 else 'avx.rsqrt.ps.256'}", [a], *a[1:3])
+    form = f"ps.{32 * a.lanes}" if a.element == "float" else f"pd.{64 * a.lanes}"
+    every_lane = constant(-1, f"i{max(a.lanes, 8)}")
+    return out.call(f"llvm.x86.avx512.rsqrt14.{form}", [a, a, every_lane], a.element, a.lanes)
 
 
 def cast(out: Writer, a: Value, source: DType, dtype: DType) -> Value:

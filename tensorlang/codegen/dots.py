@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from tensorlang.codegen.arithmetic import shuffle
+import functools
+
+from tensorlang.codegen.arithmetic import in_registers
 from tensorlang.codegen.writer import Value, Writer
 from tensorlang.ir.types import DType
 
@@ -12,15 +14,8 @@ _PAIRS = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}
 def dot(out: Writer, start: Value, a: Value, b: Value, first_type: DType) -> Value:
     """`first_type` is that of `a`. The target has an instruction for it and the type of `b`."""
     group = 32 // first_type.bits
-    words = out.broadcast(start, *(out.reinterpret(each, "i32", each.lanes // group) for each in (a, b)))
-    count = words[0].lanes
-    width = min(max(1 << (count - 1).bit_length(), 4), out.target.vector_bytes // 4)
-    registers = []
-    for begin in range(0, count, width):
-        picks = [min(lane, count - 1) for lane in range(begin, begin + width)]
-        total, x, y = words if count == width else (shuffle(out, [each], picks) for each in words)
-        registers.append(_one_register(out, total, x, y, first_type))
-    return registers[0] if count == width else shuffle(out, registers, range(count))
+    total, *words = out.broadcast(start, *(out.reinterpret(x, "i32", x.lanes // group) for x in (a, b)))
+    return in_registers(out, total, functools.partial(_one_register, first_type=first_type), *words)
 
 
 def _one_register(out: Writer, total: Value, a: Value, b: Value, first_type: DType) -> Value:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from tensorlang.arith.algebra import simplify_algebra
 from tensorlang.arith.contract import contract
 from tensorlang.arith.facts import Facts
+from tensorlang.arith.inverse_roots import use_inverse_roots
 from tensorlang.arith.simplify import Simplifier
 from tensorlang.ir.expr import Buffer, Var
 from tensorlang.ir.stmt import NOTHING, Function, LoopKind, Stmt
@@ -79,7 +80,7 @@ def _for_vectors(bodies: Mapping[Stage, Body]) -> dict[Stage, Body]:
 
 def loosen_math(body: Stmt) -> Stmt:
     """What `fast_math` allows."""
-    return contract(simplify_algebra(body))
+    return contract(use_inverse_roots(simplify_algebra(body)))
 
 
 # Each takes the body, what is known outside it, and the target.

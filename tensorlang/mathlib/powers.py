@@ -20,7 +20,14 @@ _HUGE = 2.0**70
 
 
 def rsqrt(context: MathContext, x: Lane) -> Lane:
-    return 1 / call("sqrt", x)
+    exact, bits = 1 / call("sqrt", x), context.target.inverse_root_bits(x.dtype.itemsize)
+    if context.is_narrow or not bits:
+        return exact
+    guess = call("rsqrt_estimate", x)
+    miss = muladd(-(x * guess), guess, 1)
+    terms = math.ceil((format_of(x).precision + 2) / (bits - 0.5)) - 1  # of the series for (1 - miss) ** -0.5
+    refined = muladd(guess * miss, polynomial(miss, (1 / 2, 3 / 8, 5 / 16, 35 / 128)[:terms]), guess)
+    return rarely(~(miss > -1), exact, refined)
 
 
 def hypot(context: MathContext, x: Lane, y: Lane) -> Lane:
