@@ -40,6 +40,15 @@ class Schedule(StageGraph[Stage]):
     """Plain loops for each tensor behind the outputs, each computed whole, until steps say otherwise.
 
     It prints as the Python that rebuilds it.
+
+    >>> B = tl.Compute((64,), lambda i: i * i, name="B")
+    >>> s = tl.Schedule(B)
+    >>> s[B].vectorize(s[B].axes[0], 8) is s[B]
+    True
+    >>> print(s)
+    s = tl.Schedule(B)
+    ...
+    s[B].vectorize(i, 8)
     """
 
     @user_facing
@@ -137,7 +146,12 @@ class Schedule(StageGraph[Stage]):
         return schedule
 
     def explain(self) -> str:
-        """Where each stage is computed, with the cost model's estimate for it and what bounds that."""
+        """Where each stage is computed, with the cost model's estimate for it and what bounds that.
+
+        >>> print(tl.autoschedule(tl.Compute((64,), lambda i: i * i, name="B")).explain())
+        stage...place...cycles...bound by
+        B...
+        """
         rows = [("stage", "place", "cycles", "bound by")]
         for stage in self.all_stages():
             reason = self.reasons.get(stage.body.buffers[0])
@@ -151,7 +165,12 @@ class Schedule(StageGraph[Stage]):
         return "\n".join(f"{row[0]:{a}}  {row[1]:{b}}  {row[2]:>{c}}  {row[3]}".rstrip() for row in rows)
 
     def tensor(self, name: str, which: int = 0) -> Tensor:
-        """The tensor of that name. `which` picks among several, producers first."""
+        """The tensor of that name. `which` picks among several, producers first.
+
+        >>> A = tl.Placeholder((4,), name="A")
+        >>> tl.Schedule(A + 1).tensor("A").shape
+        (4,)
+        """
         found = [buffer for buffer in self.tensors if buffer.name == name]
         if not 0 <= which < len(found):
             names = listed(dict.fromkeys(label(buffer.name) for buffer in self.tensors))
@@ -162,36 +181,81 @@ class Schedule(StageGraph[Stage]):
     def cache_read(
         self, tensor: Tensor | Stage, readers: Tensor | Stage | Sequence[Tensor | Stage] | None = None
     ) -> Tensor:
-        """A copy of a tensor, which the readers read instead. By default they are all that read it."""
+        """A copy of a tensor, which the readers read instead. By default they are all that read it.
+
+        >>> A, k = tl.Placeholder((8, 8), name="A"), tl.ReduceAxis(8, name="k")
+        >>> S = tl.Compute((8,), lambda i: tl.sum(A[i, k], axis=k), name="S")
+        >>> s = tl.Schedule(S)
+        >>> row = s.cache_read(A)
+        >>> stage = s[row].compute_at(S, s[S].axes[0])
+        >>> "A_cache = np.empty((1, 8), np.float32)" in tl.lower(s).script()
+        True
+        """
         named = [readers] if not isinstance(readers, Sequence | None) else readers
         stages = None if named is None else [self[reader] for reader in named]
         return Tensor(restructure.cache_read(self, self.buffer(tensor), stages))
 
     @recorded
     def duplicate(self, tensor: Tensor | Stage, readers: Tensor | Stage | Sequence[Tensor | Stage]) -> Tensor:
-        """A second tensor with the same formula, which those readers read instead."""
+        """A second tensor with the same formula, which those readers read instead.
+
+        >>> A = tl.Placeholder((8,)) * 2
+        >>> B, C = A + 1, A - 1
+        >>> s = tl.Schedule([B, C])
+        >>> stage = s[s.duplicate(A, C)].inline()  # B still reads the stored one
+        """
         named = readers if isinstance(readers, Sequence) else [readers]
         return Tensor(restructure.duplicate(self[tensor], self.buffer(tensor), [self[x] for x in named]))
 
     @recorded
     def cache_write(self, tensor: Tensor | Stage) -> Tensor:
-        """A new tensor that takes over the formula of `tensor`, which becomes a copy of it."""
+        """A new tensor that takes over the formula of `tensor`, which becomes a copy of it.
+
+        >>> A, k = tl.Placeholder((8, 8), name="A"), tl.ReduceAxis(8, name="k")
+        >>> S = tl.Compute((8,), lambda i: tl.sum(A[i, k], axis=k), name="S")
+        >>> s = tl.Schedule(S)
+        >>> s.cache_write(S).name
+        'S_cache'
+        """
         return Tensor(restructure.cache_write(self[tensor], self.buffer(tensor)))
 
     @recorded
     def rfactor(self, tensor: Tensor | Stage, axis: Variable) -> Tensor:
-        """A new tensor of partial results, one for each step of a reduction loop, which is its first axis."""
+        """A new tensor of partial results, one for each step of a reduction loop, which is its first axis.
+
+        >>> A, k = tl.Placeholder((8, 8), name="A"), tl.ReduceAxis(8, name="k")
+        >>> S = tl.Compute((8,), lambda i: tl.sum(A[i, k], axis=k), name="S")
+        >>> s = tl.Schedule(S)
+        >>> half, rest = s[S].split(k, 4)
+        >>> s.rfactor(S, half).shape
+        (2, 8)
+        """
         stage = self[tensor]
         return Tensor(restructure.rfactor(stage, stage.loop(axis)))
 
     @recorded
     def precompute(self, tensor: Tensor | Stage, reader: Tensor | Stage) -> Tensor:
-        """A new tensor of what the terms of the reader's reduction make of one element of `tensor` alone."""
+        """A new tensor of what the terms of the reader's reduction make of one element of `tensor` alone.
+
+        >>> A, k = tl.Placeholder((8,), name="A"), tl.ReduceAxis(8)
+        >>> S = tl.Compute((5,), lambda i: tl.sum(tl.exp(A[k]) * i, axis=k))
+        >>> tl.Schedule(S).precompute(A, S).shape  # 8 exponentials, and not 40
+        (8,)
+        """
         return Tensor(terms.precompute(self[reader], self.buffer(tensor)))
 
     @recorded
     def factor_offsets(self, tensor: Tensor | Stage, flip: Tensor | Stage | None = None) -> None:
-        """Take zero points out of a sum of integer products. The bytes of `flip` change their signedness."""
+        """Take zero points out of a sum of integer products. The bytes of `flip` change their signedness.
+
+        >>> A, B = tl.Placeholder((4, 8), "uint8"), tl.Placeholder((8, 4), "int8")
+        >>> k = tl.ReduceAxis(8)
+        >>> C = tl.Compute((4, 4), lambda i, j: tl.sum((A[i, k].astype("int32") - 128) * B[k, j], axis=k))
+        >>> s = tl.Schedule(C)
+        >>> _ = s.factor_offsets(C)
+        >>> len(list(s)) > 1  # the sums of B's columns are a stage now
+        True
+        """
         terms.factor_offsets(self[tensor], None if flip is None else self.buffer(flip))
 
     @recorded
