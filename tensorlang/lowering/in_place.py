@@ -111,7 +111,7 @@ def reading_first(function: Function) -> Function:
 
     def named(stores: Sequence[Store]) -> list[Stmt]:
         names = {
-            load: Var.fresh(f"old_{load.buffer.name}", load.dtype)
+            load: Var.fresh(f"{load.buffer.name}_here", load.dtype)
             for n, store in enumerate(stores)
             for load in walk(store.value, enter=lambda node: node.reads_memory)
             if isinstance(load, Load)
