@@ -90,8 +90,17 @@ OF_KERNEL = _table(
         "save export_library compile_to_file": "Pickle it, or write files for C with kernel.export(path).",
     }
 )
-
-
+OF_MODEL = OF_KERNEL | _table(
+    {"script lower loops": 'The loops are tl.show(model, "loops"), or model.kernels[0].script().'}
+)
+_OF_A_TRACE = 'Its loops depend on its arguments: write model = f.build(x), and tl.show(model, "loops").'
+OF_JITTED = _table(
+    {
+        "script lower compile trace kernels llvm_ir assembly inspect_types inspect_asm": _OF_A_TRACE,
+        "benchmark profile export": "Build it for some arguments first: f.build(x).{name}(...).",
+        "py_func": "The plain function is f.__wrapped__.",
+    }
+)
 OF_ELEMENT = _table(
     {
         "sum prod max min argmax argmin any all": (
@@ -136,6 +145,11 @@ OF_CALLS = _table(
         ),
         "maximum": "It takes two values. Over an axis, write tl.max(A[i, k], axis=k).",
         "minimum": "It takes two values. Over an axis, write tl.min(A[i, k], axis=k).",
+        "where": "It needs a value for both sides. To leave a term out of a sum, give 0 for the other.",
+        "jit": (
+            "Threads and the cache need no option. Bools, strings and None are static by themselves, "
+            "and strict=True refuses any step in NumPy."
+        ),
         "clip": "Give None for a bound that you do not want.",
         "choose": "The choices go in one list.",
         "uniform normal bits": (
@@ -154,6 +168,32 @@ OF_CALLS = _table(
         ),
     }
 )
+
+
+# For an object that is given where a definition is wanted, by the name of its class or of a base.
+_OF_OTHER_KINDS = _table(
+    {
+        "ndarray": "A definition holds Placeholders, and the arrays go to the kernel when it is called.",
+        "dict": "List the Placeholders alone. The arrays go to the kernel when it is called.",
+        "Expr": "Make the element a tensor: tl.Compute(shape, lambda i: ...).",
+        "Schedule": "Pass the schedule's output itself.",
+        "Stage": "Pass the whole schedule, or the stage's tensor.",
+        "Graph": "Build a graph with tl.build(g), whose .kernels have its loops.",
+        "GraphValue": "Name it with g.output, and pass the graph.",
+        "Function": "It is lowered already. Its .script() has its loops.",
+        "Kernel": "It is built already. tl.show(kernel) has its loops.",
+        "Model StagedModel": 'It is built already. tl.show(model, "loops") has its loops.',
+        "Jitted": f"A jitted function is built as it is called. {_OF_A_TRACE}",
+        "function": "For a function of NumPy arrays, use tl.jit. One of indices goes in a tl.Compute.",
+    }
+)
+
+
+def found_instead(value: object) -> str:
+    """The end of a message: what it is, and what to do with such a thing."""
+    kinds = [kind.__name__ for kind in type(value).__mro__]
+    advice = next((_OF_OTHER_KINDS[kind] for kind in kinds if kind in _OF_OTHER_KINDS), "")
+    return f"found {kinds[0]}. {advice}".rstrip()
 
 
 def for_attribute(name: str, advice: Mapping[str, str], known: Iterable[str]) -> str:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import functools
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from inspect import isfunction
 from typing import TYPE_CHECKING, Any, overload
 
+from tensorlang.advice import found_instead
 from tensorlang.compiler.recipe import Tensors, lower_recipe, program_of, recipe_of
 from tensorlang.errors import ArgumentError, DefinitionError, Parameters, Result, user_facing
 from tensorlang.ir.float_mode import in_default_float_mode
@@ -149,7 +149,7 @@ def build(
     if not isinstance(what, Graph):
         raise DefinitionError(
             f"build takes a tensor, a list of them, a Schedule, a lowered function or a Graph, "
-            f"found {type(what).__name__}.{' For a function of NumPy arrays, use tl.jit.' * isfunction(what)}"
+            f"{found_instead(what)}"
         )
     if inputs is not None:
         raise ArgumentError("a Graph has its inputs already, in the order of g.input. Leave the list out.")

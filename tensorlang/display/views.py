@@ -6,6 +6,7 @@ import dataclasses
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
+from tensorlang.advice import found_instead
 from tensorlang.auto.hints import usual_sizes
 from tensorlang.compiler.recipe import lower_recipe, recipe_of, schedule_of
 from tensorlang.display.code import Code, Difference
@@ -16,6 +17,7 @@ from tensorlang.display.overview import overview
 from tensorlang.display.page import Note, Page, Part, Section
 from tensorlang.errors import ArgumentError, ScheduleError
 from tensorlang.executor.model import Model, ModelKernel
+from tensorlang.executor.staged import StagedModel
 from tensorlang.graph.graph import Graph
 from tensorlang.ir.printer import brief_label
 from tensorlang.ir.program import Recipe
@@ -55,11 +57,9 @@ def _views(what: object, sizes: Any) -> Views:
             return {"formula": lambda: [Formulas.of(x.buffer for x in as_tensors(what, "what is shown"))]}
         case Schedule():
             return _Scheduled(recipe_of(what), what, host_target(), sizes).views()
-        case Model():
-            return {
-                "diagram": lambda: [Diagram(what.graph)],
-                "loops": lambda: _kernels(what),
-            } | _machine_views(what)
+        case Model() | StagedModel():
+            views: Views = {"diagram": lambda: [Diagram(what.graph)], "loops": lambda: _kernels(what)}
+            return views | (_machine_views(what) if isinstance(what, Model) else {})
         case Kernel():
             recipe, target = what._recipe, what._compiled.target
             if schedule := schedule_of(recipe, target):
@@ -76,8 +76,7 @@ def _views(what: object, sizes: Any) -> Views:
         case Graph():
             return {"diagram": lambda: [Diagram(what)], "passes": lambda: _changes(_graph_passes(what))}
     raise ArgumentError(
-        "show takes tensors, a schedule, a lowered function, a kernel or a graph, "
-        f"found {type(what).__name__}."
+        f"show takes tensors, a schedule, a lowered function, a kernel or a graph, {found_instead(what)}"
     )
 
 
@@ -149,7 +148,7 @@ def _graph_passes(graph: Graph) -> Iterator[tuple[str, Code]]:
         yield each.__name__, Code(repr(graph))
 
 
-def _kernels(model: Model) -> Iterator[Part]:
+def _kernels(model: Model | StagedModel) -> Iterator[Part]:
     for kernel in model.kernels:
         yield Section(brief_label(kernel.name), Code.of(kernel.loops), is_open=not model.kernels[1:])
 

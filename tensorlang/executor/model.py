@@ -7,6 +7,7 @@ import functools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from tensorlang.advice import OF_MODEL
 from tensorlang.compiler.recipe import lower_recipe, program_of
 from tensorlang.errors import DefinitionError, user_facing
 from tensorlang.executor.translate import graph_program
@@ -57,6 +58,8 @@ class Model(Kernel):
 
     `graph` is what the passes left. `kernels` lists the regions in order, and each prints as its loops.
     """
+
+    _advice = OF_MODEL
 
     def __init__(
         self,

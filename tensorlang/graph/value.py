@@ -148,7 +148,8 @@ class GraphValue(Recorded, ArrayMethods["GraphValue"]):
     def _refuse_conversion(self, *_: object, **__: object) -> NoReturn:
         raise DefinitionError(
             f"{self!r} has no value until the kernels run, so it cannot become a Python number or a NumPy "
-            "array, nor index one. Use operators on it as it is, and tl.ops.take for a table."
+            "array, nor index one. Use operators and NumPy's functions on it as it is, such as np.exp for "
+            "math.exp, and tl.ops.take for a table."
         )
 
     __array__ = __index__ = __int__ = __float__ = __complex__ = item = tolist = _refuse_conversion

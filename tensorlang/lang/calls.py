@@ -13,8 +13,9 @@ from tensorlang.errors import DefinitionError, Parameters, Result, TensorlangErr
 from tensorlang.ir.expr import Call, Op, Select
 from tensorlang.ir.types import BOOL, FLOAT32, INDEX, INT64
 from tensorlang.lang import operators, promotion
-from tensorlang.lang.expression import Element, Expr, ExprLike, WholeArray, operand, tracing
+from tensorlang.lang.expression import Element, Expr, ExprLike, WholeArray, operand
 from tensorlang.lang.promotion import Operand, cast, common_type, float_type, require_real
+from tensorlang.lang.traced import defining
 from tensorlang.mathlib import complex_numbers
 from tensorlang.mathlib.table import ElementFunction, TypeRule
 
@@ -30,7 +31,7 @@ def of_elements(function: Callable[Parameters, Result]) -> Callable[Parameters, 
             return plain(*given, **named)
         except TensorlangError:
             wholes: list[Any] = [x for x in (*given, *named.values()) if _is_whole(x)]
-            if not wholes or tracing.get():
+            if not wholes or defining.get():
                 raise
         found = type(wholes[0]).__name__
         raise DefinitionError(

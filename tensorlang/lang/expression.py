@@ -68,6 +68,9 @@ _OPERATOR_UFUNCS: dict[np.ufunc, str] = {
 _NUMPY_FUNCTIONS: dict[object, int] = {np.where: 3, np.clip: 3, np.angle: 1}
 
 
+_REDUCTIONS = {"add": "sum", "multiply": "prod", "maximum": "max", "minimum": "min"}  # by their ufuncs
+
+
 class WholeArray:
     """A value of a graph. Where one meets an expression, as in `N * x`, its own operators take over."""
 
@@ -112,6 +115,11 @@ class Element:
         is_whole, name = are_whole(inputs), function_of(ufunc)
         if name is None:
             raise DefinitionError(f"tensorlang has no function for the ufunc {ufunc.__name__}.")
+        if method == "reduce" and name in _REDUCTIONS and not is_whole:
+            raise DefinitionError(
+                f"np.{_REDUCTIONS[name]} takes arrays, and {_brief(self)} is one element. With "
+                f"k = tl.ReduceAxis(K), write tl.{_REDUCTIONS[name]}(A[i, k], axis=k)."
+            )
         if method != "__call__" or options or (ufunc.signature and not is_whole):
             call = ufunc.__name__ + f".{method}" * (method != "__call__")
             raise DefinitionError(
@@ -217,11 +225,27 @@ class Element:
             "cannot use it. Write tl.where(condition, a, b), &, |, ~, tl.minimum or tl.maximum."
         )
 
-    def _refuse_number(self, *_: object) -> NoReturn:
-        raise DefinitionError(
-            f"{_brief(self)} has no value until the kernel runs, so it is not a Python number. Use tl.sqrt "
-            "and its like for math, astype to convert, tl.Constant for a table and tl.ReduceAxis for a range."
+    def _refuse_number(self, advice: str = "") -> NoReturn:
+        if isinstance(self, Expr) and self.is_of_sizes and self.node.variables:
+            advice = advice or (
+                "For a range, use tl.ReduceAxis, and for math, tl.sqrt and its like. An array for a call "
+                "needs real sizes, which kernel.output_shapes gives."
+            )
+        advice = advice or (
+            "Use tl.sqrt and its like for math, astype to convert, tl.Constant for a table and "
+            "tl.ReduceAxis for a range."
         )
+        raise DefinitionError(
+            f"{_brief(self)} has no value until the kernel runs, so it is not a Python number. {advice}"
+        )
+
+    def __round__(self, digits: object = None) -> NoReturn:
+        self._refuse_number("Write tl.rint(x), or tl.rint(100 * x) / 100 for two decimals.")
+
+    def __format__(self, specification: str) -> str:
+        if specification[-1:].isalpha() and specification[-1] != "s":
+            self._refuse_number("To see values, give the tensor and its inputs to tl.evaluate.")
+        return format(str(self), specification)
 
     def _refuse_key(self) -> NoReturn:
         raise DefinitionError(
@@ -230,7 +254,7 @@ class Element:
             "functions, use tl.from_sympy(formula, {symbol: element})."
         )
 
-    __index__ = __int__ = __float__ = __complex__ = __round__ = __trunc__ = _refuse_number
+    __index__ = __int__ = __float__ = __complex__ = __trunc__ = _refuse_number
 
 
 class Expr(Element, Advising):

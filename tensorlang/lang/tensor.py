@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self
 import numpy as np
 import numpy.typing as npt
 
+from tensorlang.advice import found_instead
 from tensorlang.errors import ArgumentError, DefinitionError, user_facing
 from tensorlang.ir import expr as ir
 from tensorlang.ir import make, plain
@@ -46,13 +47,6 @@ MAX_RANK = 32
 _CALLED_TENSOR = re.compile(
     r"'(Tensor|Placeholder|Constant|Compute|Func|Recurrence|Scatter)' object is not callable"
 )
-_INSTEAD_OF_TENSORS = {
-    "ndarray": " A definition holds Placeholders, and the arrays go to the kernel when it is called.",
-    "Expr": " Make the element a tensor: tl.Compute(shape, lambda i: ...).",
-    "Schedule": " Pass the schedule's output itself.",
-    "Graph": " Build a graph with tl.build(g), whose .kernels have its loops.",
-    "Kernel": " It is built already. tl.show(kernel) has its loops.",
-}
 
 ShapeLike = Sequence[SizeLike] | int | str | Expr
 
@@ -429,9 +423,5 @@ def as_tensors(what: object, role: str) -> list[Tensor]:
     entries = list(map(as_tensor, what if isinstance(what, tuple | list) else [what]))
     for entry in entries:
         if not isinstance(entry, Tensor):
-            found = type(entry).__name__
-            raise DefinitionError(
-                f"{role} must be a tensor or a list of them, found "
-                f"{found}.{_INSTEAD_OF_TENSORS.get(found, '')}"
-            )
+            raise DefinitionError(f"{role} must be a tensor or a list of them, {found_instead(entry)}")
     return entries

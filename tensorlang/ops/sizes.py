@@ -23,7 +23,9 @@ def size_node(value: object, role: str = "a size") -> ir.Expr:
     """An integer, the name of a Dim or an expression of Dims. It may be negative."""
     node = ir.Var.size(value) if isinstance(value, str) else as_index(value, role)
     if not is_size(node):
-        raise DefinitionError(f"{role} may hold only integers and Dims, not {node}.")
+        moves = not all(var.is_size for var in node.variables)
+        hint = " For a window that moves, reduce A[i + k] over k = tl.ReduceAxis(width)." * moves
+        raise DefinitionError(f"{role} may hold only integers and Dims, not {node}.{hint}")
     return canonical(node)
 
 

@@ -150,3 +150,8 @@ def test_requests_that_make_no_sense(subjects):
 def test_saving_to_a_missing_folder(tmp_path):
     with pytest.raises(tl.ArgumentError, match=r"cannot write to .*page\.html"):
         tl.show(tl.Compute((2,), lambda i: i)).save(tmp_path / "none" / "page.html")
+
+
+def test_a_model_with_a_step_in_numpy_shows_its_kernels():
+    model = tl.jit(lambda x: np.fft.fft(x).real * 3).build(np.ones(4))
+    assert "* 3.0" in str(tl.show(model, "loops"))

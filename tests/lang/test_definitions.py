@@ -38,7 +38,7 @@ REFUSED = [
     (lambda: [1, 2][i], "tl.Constant"),
     (lambda: np.arange(256)[u], "tl.Constant"),
     (lambda: np.interp(x, [0, 1], [0, 2]), "NumPy cannot use it"),
-    (lambda: np.add.reduce(x), "np.add.reduce takes arrays.*tl.sum"),
+    (lambda: np.add.reduce(x), "np.sum takes arrays.*tl.sum"),
     (lambda: np.exp(x, dtype="f8"), "np.exp with dtype= takes arrays.*astype"),
     (lambda: np.matmul(x, x), "np.matmul takes arrays"),
     (lambda: np.ones(3) * x, "tl.Constant"),
