@@ -88,8 +88,8 @@ def main() -> int:
             ]
             for threads, have in saved.items()
         }
-        if suite == "generated":
-            measured = {threads: generated.measure(session, row, threads) for threads in thread_counts}
+        if not row.entries:
+            measured = {threads: SUITES[suite].measure(session, row, threads) for threads in thread_counts}
             labels = list(measured[thread_counts[0]])
         else:
             measured, labels = session.measure(row, wanted), [entry.label for entry in chosen]
@@ -104,7 +104,7 @@ def main() -> int:
     failed = False
     with Session(arguments.rounds) as session:
         for name in arguments.suites:
-            if name == "generated" and arguments.peers_only:
+            if hasattr(SUITES[name], "measure") and arguments.peers_only:
                 continue
             suite = SUITES[name]
             rows = [

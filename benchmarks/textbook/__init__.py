@@ -1,5 +1,6 @@
 """Programs from the textbooks, as people write them in NumPy and for Numba."""
 
-from benchmarks.textbook import scalars, slices
+from benchmarks.textbook import habits, scalars, slices
 
-PROGRAMS = slices.PROGRAMS | scalars.PROGRAMS
+GROUPS = {module.__name__.rpartition(".")[2]: module.PROGRAMS for module in (slices, scalars, habits)}
+PROGRAMS = {name: program for group in GROUPS.values() for name, program in group.items()}

@@ -17,15 +17,16 @@ class Program:
     make: Maker
     size: int  # at which it is timed
     small: int  # at which Python can check it
+    is_vectorized: bool  # so NumPy alone is worth timing
 
     def arguments(self, size: int) -> tuple[Any, ...]:
         return self.make(np.random.default_rng(0), size)
 
 
-def collecting(programs: dict[str, Program]) -> Callable[..., Any]:
-    def program(make: Maker, size: int, small: int = 30) -> Callable[..., Any]:
+def collecting(programs: dict[str, Program], whole_arrays: bool = False) -> Callable[..., Any]:
+    def program(make: Maker, size: int, small: int = 30, whole_arrays: bool = whole_arrays) -> Callable[..., Any]:
         def register(function: Callable[..., Any]) -> Callable[..., Any]:
-            programs[function.__name__] = Program(function, make, size, small)
+            programs[function.__name__] = Program(function, make, size, small, whole_arrays)
             return function
 
         return register

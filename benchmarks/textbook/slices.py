@@ -5,7 +5,7 @@ import numpy as np
 from benchmarks.textbook.program import Program, collecting, dominant, letters, sparse_graph
 
 PROGRAMS: dict[str, Program] = {}
-program = collecting(PROGRAMS)
+program = collecting(PROGRAMS, whole_arrays=True)
 
 
 @program(lambda rng, n: (rng.random((n, n)), 0.2, 50), 400)

@@ -15,7 +15,6 @@ from tensorlang.arith.indexing import as_condition, as_index, is_bounded
 from tensorlang.arith.simplify import Simplifier
 from tensorlang.errors import DefinitionError
 from tensorlang.executor.elements import Elements, is_simple, repeated_reads, zero_like
-from tensorlang.graph.control import bound_dims
 from tensorlang.graph.node import Dataflow, Node, describe
 from tensorlang.ir import make
 from tensorlang.ir.definition import Formula, tensors_behind
@@ -92,7 +91,8 @@ def graph_procedure(graph: Dataflow, output_names: Sequence[str]) -> Procedure:
     body = root.deliver(graph.outputs, outputs)
     shapes = [size for each in walk(body) if isinstance(each, Allocate) for size in each.buffer.shape]
     shapes += [size for each in (*inputs, *outputs) for size in each.shape]
-    sizes = {var for part in (body, *shapes) for var in part.variables if var.is_size} - bound_dims(graph)
+    sizes = {var for part in (body, *shapes) for var in part.variables if var.is_size}
+    sizes -= root.shared.dims.keys()
     in_place = frozenset(updated.items())
     return Procedure("", (*inputs,), (*outputs,), (), (*sorted(sizes, key=age),), body, in_place=in_place)
 
