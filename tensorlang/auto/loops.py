@@ -12,7 +12,7 @@ from tensorlang.auto.draft import RUNS, Draft, Loop
 from tensorlang.auto.summary import Role, Summary
 from tensorlang.auto.traffic import depths
 from tensorlang.ir.expr import Var
-from tensorlang.ir.types import FLOAT32
+from tensorlang.ir.types import FLOAT32, FLOAT64
 
 _PRODUCT_RUNS = (128, 32)
 _EARLY_RUN, _EARLY_TERMS = (
@@ -62,6 +62,8 @@ def shape_loops(draft: Draft, summary: Summary, tile: Tile, depth: int) -> Shape
         reducing[-1:] = draft.split(reducing[-1], steps_apart, "test")
     elif summary.ragged.intersection(summary.reduced) and summary.body.buffers[0].dtype == FLOAT32:
         pass  # such rows are mostly short, and lowering keeps a long one accurate
+    elif summary.ragged.intersection(summary.reduced) and summary.body.buffers[0].dtype == FLOAT64:
+        pass  # and even 10**7 terms in a row keep nine digits
     elif not is_product and not summary.body.targets:  # a scatter adds in order
         reducing = draft.in_runs(reducing)
     elif is_product and tile.along and tile.along[-1] in summary.reduced:

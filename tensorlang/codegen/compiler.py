@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -29,7 +29,22 @@ _X86_BASELINE = {"64bit", "cmov", "cx8", "fxsr", "mmx", "sse", "sse2"}
 def compile_object(text: str, target: Target, optimize: bool = True, is_scheduled: bool = True) -> bytes:
     """Position-independent code. `optimize=False` is for text that was written by hand."""
     with _prepared(text, target, optimize, is_scheduled) as (machine, module):
-        return bytes(machine.emit_object(module))
+        with _without_new_branches() if target.is_x86 and not is_scheduled else nullcontext():
+            return bytes(machine.emit_object(module))
+
+
+@contextmanager
+def _without_new_branches() -> Iterator[None]:
+    """LLVM makes a branch of a `max` that a loop carries, and data such as a score mispredicts it.
+
+    The option is the whole process's, so it holds only while no other user of llvmlite can compile.
+    """
+    with LLVM_LOCK:
+        llvm.set_option("", "-x86-cmov-converter=false")
+        try:
+            yield
+        finally:
+            llvm.set_option("", "-x86-cmov-converter=true")
 
 
 @on_large_stack

@@ -64,7 +64,7 @@ from tensorlang.schedule.safety import in_range
 _TALLEST = 96  # of an expression that is not stored
 _LARGEST_BOUND = 1 << 56  # of a range
 _PLAIN_VIEWS = ("slice", "window", "reshape", "transpose", "broadcast_to", "stretch", "arange")
-_PLAIN = (*_PLAIN_VIEWS, "slice_bound", "stays_exact")
+_PLAIN = (*_PLAIN_VIEWS, "stays_exact")
 
 
 def graph_procedure(graph: Dataflow, output_names: Sequence[str]) -> Procedure:
@@ -166,6 +166,8 @@ class _Scope:
                 )
             case "position":
                 return Elements.scalar(make.cast(INT64, self._position(node)))
+            case "slice_bound":
+                return Elements.scalar(make.cast(INT64, self._slice_bound(node)))
             case "stays_exact" if self._is_exact(node):
                 for each in node.inputs:
                     self._take(each)
@@ -198,11 +200,24 @@ class _Scope:
         self.shared.dims[dim] = index
         return make.cast(INT64, index)
 
-    def _position(self, node: Node) -> Expr:
+    def _subscript(self, node: Node) -> tuple[Expr, Expr]:
+        """With the length of its axis."""
         index, given = self._index(self._take_scalar(node.inputs[0])), node.attributes["length"]
-        length = Int(given) if isinstance(given, int) else self._sized(given.node)
-        failure = out_of_range(index, length, node.attributes["place"])
-        is_data = any(isinstance(each, Cast) for each in walk(index))
+        return index, Int(given) if isinstance(given, int) else self._sized(given.node)
+
+    def _slice_bound(self, node: Node) -> Expr:
+        (index, length), back = self._subscript(node), int(node.attributes["is_backward"])
+        found = make.select(make.lt(index, 0), make.add(index, length), index)
+        found = self.known(make.minimum(make.maximum(found, -back), make.sub(length, back)))
+        if not _is_data(found):
+            return found
+        self.statements.append(Let(named := Var.fresh("bound"), found))
+        self.known = self.known.assuming(in_range([make.add(named, back)], [make.add(length, 1)]))
+        return named
+
+    def _position(self, node: Node) -> Expr:
+        index, length = self._subscript(node)
+        failure, is_data = out_of_range(index, length, node.attributes["place"]), _is_data(index)
         found = self.known(Select(make.lt(index, 0), make.add(index, length), index, rare=is_data))
         self._require(in_range([found], [length]), failure)
         if not (is_data and isinstance(found, Select)):
@@ -421,14 +436,18 @@ class _Scope:
             node.inputs[1 + len(results) :],
         )
         limit = self._take_scalar(first)
+        # A branch reads its state before it writes it, so that needs no copy.
+        twins = {} if is_loop else {x: carried.index(x) for x in read if x in carried and x.type.sizes}
+        for each in (x for x in read if x in twins):
+            self._take(each)
         pairs = list(zip(body.inputs[is_loop:], body.outputs[is_loop:], strict=False))
         state = [
             self._state(*each, *pair)
             for each, pair in zip(zip(carried, results, strict=True), pairs, strict=True)
         ]
-        for each in read:
+        for each in (x for x in read if x not in twins):
             self.values[each] = self._shareable(self.values[each], each.name)
-        others = list(map(self._take, read))
+        others = [self._stored(state[twins[x]]) if x in twins else self._take(x) for x in read]
         step, going, steps = Var.fresh(body.inputs[0].name if is_loop else ""), None, None
         if not is_loop:
             condition = self.known(make.cast(BOOL, limit))
@@ -540,6 +559,10 @@ class _Scope:
                 self.statements.append(self.storing(output, value))
         kept = (x for x in self.statements if not (isinstance(x, Allocate) and x.buffer in adopted))
         return on_buffers(block(kept), adopted)
+
+
+def _is_data(index: Expr) -> bool:
+    return any(isinstance(each, Cast) for each in walk(index))
 
 
 def _is_true(node: Node) -> bool:

@@ -105,8 +105,11 @@ def _span(trace: Any, entry: slice, length: Size) -> tuple[Any, Any, Size]:
     def bound(given: Any, default: Any) -> Any:
         if given is None:
             return trace.number(default)
-        attributes = {"length": length, "is_backward": is_backward}
-        return trace.apply(slice_bound, [integer(trace, given, "a bound of a slice")], attributes)
+        given = integer(trace, given, "a bound of a slice")
+        if (key := ("bound", given.node, size_node(length), is_backward)) not in trace.scope.memo:
+            attributes = {"length": length, "is_backward": is_backward}
+            trace.scope.memo[key] = trace.apply(slice_bound, [given], attributes)
+        return trace.scope.memo[key]
 
     start = bound(entry.start, length - 1 if is_backward else 0)
     stop = bound(entry.stop, -1 if is_backward else length)

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
+import math
 from collections.abc import Iterable, Sequence
 from typing import cast
 
@@ -52,6 +53,7 @@ from tensorlang.schedule.schedule import Schedule
 from tensorlang.target import Target
 
 LEAST_SCHEDULED = 24  # steps; fewer do not pay for a call and the tail of a vector
+LEAST_THREADED = 20_000  # operations
 
 
 class Pieces:
@@ -151,7 +153,8 @@ class Pieces:
 
     def applied(self, statement: Apply, place: Place) -> Stmt:
         tensor, placeholders, arrays, result = statement.fields
-        function = self.lowered([tensor], placeholders, place, place.work(statement) >= 16 * LEAST_SCHEDULED)
+        work = place.work(statement)
+        function = self.lowered([tensor], placeholders, place, work >= 16 * LEAST_SCHEDULED, work)
         is_safe = all((n, 0) in function.in_place for n, each in enumerate(arrays) if each is result)
         target = result if is_safe else Buffer(f"new_{result.name}", result.dtype, result.shape)
         moved = dict(zip((*function.inputs, *function.outputs), (*arrays, target), strict=True))
@@ -168,13 +171,15 @@ class Pieces:
         )
 
     def lowered(
-        self, outputs: Sequence[Buffer], inputs: Sequence[Buffer], place: Place, is_large: bool
+        self, outputs: Sequence[Buffer], inputs: Sequence[Buffer], place: Place, is_large: bool, work: float
     ) -> Function:
         """A small one keeps plain loops, and is a part of the code around it."""
         schedule = Schedule(list(map(Tensor, outputs)))
         if is_large:
             hints = {var.name: max(value, 1) for var, value in place.usual.items() if var.is_size}
-            choose_steps(schedule, hints, self.target)
+            # The model takes each array to be cold, and threads to hide that. A short step finds it warm.
+            is_alone = place.is_parallel or work < LEAST_THREADED
+            choose_steps(schedule, hints, dataclasses.replace(self.target, cores=1) if is_alone else self.target)
         function = lower_schedule(schedule, inputs, outputs[0].name, False)
         loops = (each for each in statements_in(function.body) if isinstance(each, For))
         is_plain = not is_large and all(loop.kind is LoopKind.SERIAL for loop in loops)
@@ -252,19 +257,22 @@ class _Piece:
         """None if its loops would replace an element that they have yet to read."""
         axes, extents, outer = self.fills[0].axes, self.fills[0].extents, self.place
         has_points = outer.known(make.all_of(make.gt(extent, 0) for extent in extents))
-        is_large = max(map(self._steps, self.fills)) >= LEAST_SCHEDULED
+        is_large = not outer.is_rare and max(map(self._steps, self.fills)) >= LEAST_SCHEDULED
         self.place = outer.assuming(has_points)
         shape = tuple(self._size(extent, "extent") for extent in extents)
-        olds = {x: Buffer(x.buffer.name, x.buffer.dtype, shape, Input()) for x in self.fills}
+        olds = {
+            x: Buffer(x.buffer.name, x.buffer.dtype, shape, Input(), strides=self._strides(x) * is_large)
+            for x in self.fills
+        }
         group = Var.fresh("group") if self.fills[1:] else None
         values = self._closed([self._reading(each.value, olds) for each in self.fills])
         outputs = [
-            Buffer(fill.buffer.name, fill.buffer.dtype, shape, Formula(axes, value, group=group))
-            for fill, value in zip(self.fills, values, strict=True)
+            Buffer(old.name, old.dtype, shape, Formula(axes, value, group=group), strides=old.strides)
+            for old, value in zip(olds.values(), values, strict=True)
         ]
         places = [self._target(each) for each in self.fills]
         inputs = [*olds.values(), *self.placeholders.values()]
-        function = self.pieces.lowered(outputs, inputs, self.place, is_large)
+        function = self.pieces.lowered(outputs, inputs, self.place, is_large, sum(map(outer.work, self.fills)))
         read = {node.buffer for node in walk(*values) if isinstance(node, Load)}
         if any(old in read and (n, n) not in function.in_place for n, old in enumerate(olds.values())):
             return None
@@ -297,6 +305,18 @@ class _Piece:
 
         loops = on_buffers(rewrite(block([function.checks, function.body]), placed), arrays)
         return If(has_points, Block((*self.ahead, loops)))
+
+    def _strides(self, fill: Fill) -> tuple[Expr | None, ...]:
+        """Of the elements that it writes, for the cost model alone. So they need only be the usual ones."""
+        rows = [math.prod(map(self.place.steps, fill.buffer.shape[n + 1 :])) for n in range(len(fill.indices))]
+        strides: list[Expr | None] = []
+        following = 1
+        for axis, extent in reversed(box_of(fill)):
+            slopes = (Linear.of(index).slope(axis) for index in fill.indices)
+            stride = sum(row * (2 if slope is None else slope) for row, slope in zip(rows, slopes, strict=True))
+            strides.insert(0, None if stride == following else Int(stride or 1))
+            following = stride * self.place.steps(extent)
+        return tuple(strides) if any(strides) else ()
 
     def _steps(self, fill: Fill) -> float:
         longest = (

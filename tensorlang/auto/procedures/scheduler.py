@@ -9,7 +9,9 @@ from tensorlang.arith.facts import Facts
 from tensorlang.arith.simplify import Simplifier
 from tensorlang.auto.hints import usual_sizes
 from tensorlang.auto.procedures.accesses import box_of, has_independent_steps, within
-from tensorlang.auto.procedures.pieces import LEAST_SCHEDULED, Pieces
+from tensorlang.auto.procedures.carrying import with_carried_elements
+from tensorlang.auto.procedures.clamps import unclamped
+from tensorlang.auto.procedures.pieces import LEAST_SCHEDULED, LEAST_THREADED, Pieces
 from tensorlang.auto.procedures.raising import Raiser
 from tensorlang.auto.procedures.usual import Place
 from tensorlang.errors import DefinitionError, ScheduleError
@@ -40,8 +42,6 @@ from tensorlang.lowering.statements import statements_in
 from tensorlang.schedule.safety import in_range
 from tensorlang.target import Target
 
-_LEAST_THREADED = 20_000  # operations
-
 
 def schedule_procedure(
     procedure: Procedure, hints: Mapping[str, int], target: Target, fast_math: bool
@@ -68,16 +68,23 @@ class _Scheduler:
             case If(condition, then):
                 return statement.replace(then=self.statement(then, place.assuming(condition)))
             case Fill():
-                return _tidied(self._pieces.fills([statement], place), place)
+                return self._fill(statement, place)
             case Apply():
                 return _tidied(self._pieces.applied(statement, place), place)
             case For():
-                return (place.raises_loops and self._raised(statement, place)) or self._in_order(
+                return (not place.is_rare and self._raised(statement, place)) or self._in_order(
                     statement, place
                 )
             case Repeat(var, extent, _, body):
                 return statement.replace(body=self.statement(body, place.inside(var, extent)))
         return statement
+
+    def _fill(self, fill: Fill, place: Place) -> Stmt:
+        fits, plain = unclamped(fill, place.known)
+        usual = _tidied(self._pieces.fills([plain], place.assuming(fits)), place.assuming(fits))
+        if fits is TRUE:
+            return usual
+        return If(fits, usual, self._pieces.fills([fill], dataclasses.replace(place, is_rare=True)))
 
     def _raised(self, loop: For, place: Place) -> Stmt | None:
         effects = self._raiser.loop(loop, place.known)
@@ -92,21 +99,22 @@ class _Scheduler:
             return None
         if is_inside is TRUE:
             return raised
-        return If(is_inside, raised, self.statement(loop, dataclasses.replace(place, raises_loops=False)))
+        return If(is_inside, raised, self.statement(loop, dataclasses.replace(place, is_rare=True)))
 
     def _in_order(self, loop: For, place: Place) -> Stmt:
         is_parallel = (
-            place.raises_loops
+            not place.is_rare
             and not place.is_parallel
             and place.steps(loop.extent) > 1
-            and place.work(loop) >= _LEAST_THREADED
+            and place.work(loop) >= LEAST_THREADED
             and has_independent_steps(loop, place.known)
         )
         inside = dataclasses.replace(
             place.inside(loop.var, loop.extent), is_parallel=place.is_parallel or is_parallel
         )
         kind = LoopKind.PARALLEL if is_parallel else LoopKind.SERIAL
-        return loop.replace(kind=kind, body=self.statement(loop.body, inside))
+        loop = loop.replace(kind=kind, body=self.statement(loop.body, inside))
+        return loop if is_parallel else with_carried_elements(loop, place.known)
 
 
 def _pays(fills: Sequence[Fill], place: Place) -> bool:

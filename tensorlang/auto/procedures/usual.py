@@ -21,6 +21,7 @@ from tensorlang.ir.types import INDEX
 
 _FUNCTION = 12  # operations in an element function, and in a step of a scatter or a recurrence
 _WHILE_STEPS = 16
+_LONGEST_BOUND = 1 << 30  # one beyond it comes of a type, and of no array
 
 
 @dataclass(frozen=True)
@@ -28,8 +29,9 @@ class Place:
     known: Simplifier
     usual: Mapping[Var, int]  # of the sizes, and of the indices that follow from them
     varying: frozenset[Var] = frozenset()  # what changes from step to step of the loops around it
+    guessed: frozenset[Var] = frozenset()  # those of `usual` that data decides
     is_parallel: bool = False
-    raises_loops: bool = True
+    is_rare: bool = False  # so its code stays plain
 
     def after(self, statement: Stmt) -> Place:
         known = known_after(statement, self.known)
@@ -37,9 +39,12 @@ class Place:
             return self if known is self.known else dataclasses.replace(self, known=known)
         var, value = statement.var, statement.value
         usual = {**self.usual, var: self.steps(value)} if var.dtype == INDEX else self.usual
-        return dataclasses.replace(
-            self, known=known, usual=usual, varying=self.varying and self.varying | {var}
-        )
+        is_guess = not var.is_size and (value.reads_memory or self._unknown(value))
+        varying, guessed = self.varying and self.varying | {var}, self.guessed.union([var] if is_guess else [])
+        return dataclasses.replace(self, known=known, usual=usual, varying=varying, guessed=guessed)
+
+    def _unknown(self, expr: Expr) -> set[Var]:
+        return {var for var in expr.variables if var in self.guessed or var not in self.usual}
 
     def inside(self, var: Var, extent: Expr) -> Place:
         known, usual = self.known.inside(var, make.ZERO, extent), {**self.usual, var: self.steps(extent) // 2}
@@ -50,10 +55,14 @@ class Place:
 
     def steps(self, extent: Expr) -> int:
         """Its usual value."""
-        if is_index_arithmetic(extent) and extent.variables <= self.usual.keys():
+        unknown = len(self._unknown(extent))  # a[k:] is likely long, and a[k:m] short
+        if is_index_arithmetic(extent) and extent.variables <= self.usual.keys() and unknown <= 1:
             return max(int(value_at(extent, self.usual)), 0)
+        most = self.known.facts.greatest(Linear.of(extent))
+        if most <= _LONGEST_BOUND and unknown == 1:
+            return int(max(most // 2 if most > _WHILE_STEPS else most, 0))
         guess = usual_steps(varies=not extent.variables.isdisjoint(self.varying))
-        return int(max(min(guess, self.known.facts.greatest(Linear.of(extent))), 0))
+        return int(max(min(guess, most), 0))
 
     def work(self, root: IRNode) -> float:
         """Roughly how many operations it takes."""
