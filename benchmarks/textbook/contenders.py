@@ -81,7 +81,9 @@ def take_turn(label: str) -> list[float]:
 def first_call(label: str, name: str) -> float:
     """In a process that has imported the library and compiled nothing, with no cache."""
     program = PROGRAMS[name]
-    function = _with_tensorlang(program.function) if label == OURS else _with_numba(program.function, False, False)
+    function = (
+        _with_tensorlang(program.function) if label == OURS else _with_numba(program.function, False, False)
+    )
     arguments = program.arguments(program.size)
     began = time.perf_counter()
     function(*arguments)

@@ -24,7 +24,9 @@ class Program:
 
 
 def collecting(programs: dict[str, Program], whole_arrays: bool = False) -> Callable[..., Any]:
-    def program(make: Maker, size: int, small: int = 30, whole_arrays: bool = whole_arrays) -> Callable[..., Any]:
+    def program(
+        make: Maker, size: int, small: int = 30, whole_arrays: bool = whole_arrays
+    ) -> Callable[..., Any]:
         def register(function: Callable[..., Any]) -> Callable[..., Any]:
             programs[function.__name__] = Program(function, make, size, small, whole_arrays)
             return function

@@ -28,9 +28,9 @@ _X86_BASELINE = {"64bit", "cmov", "cx8", "fxsr", "mmx", "sse", "sse2"}
 @in_default_float_mode  # LLVM folds some functions with the C library's
 def compile_object(text: str, target: Target, optimize: bool = True, is_scheduled: bool = True) -> bytes:
     """Position-independent code. `optimize=False` is for text that was written by hand."""
-    with _prepared(text, target, optimize, is_scheduled) as (machine, module):
-        with _without_new_branches() if target.is_x86 and not is_scheduled else nullcontext():
-            return bytes(machine.emit_object(module))
+    options = _without_new_branches() if target.is_x86 and not is_scheduled else nullcontext()
+    with _prepared(text, target, optimize, is_scheduled) as (machine, module), options:
+        return bytes(machine.emit_object(module))
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from collections.abc import Sequence
 
 from tensorlang.ir.expr import Binary, Cast, Expr, Int, Load, Op, Ramp, Var
 from tensorlang.ir.node import IRNode
-from tensorlang.ir.stmt import Block, For, If, Invoke, LoopKind, Repeat, Stmt, Store
+from tensorlang.ir.stmt import FOREVER, Block, For, If, Invoke, LoopKind, Repeat, Stmt, Store
 from tensorlang.ir.traverse import walk
 
 FUEL = 1 << 20  # about a millisecond
@@ -56,6 +56,11 @@ class Pacing:
             return Pace.EACH_STEP
         return Pace.AT_END if is_nested and _passes_along_memory(loop) else Pace.EACH_STRIP
 
+    def of_repeat(self, loop: Repeat, is_nested: bool) -> Pace:
+        is_short = loop.body not in self._paying and self.work[loop.body] < _LONG_STEP
+        is_pass = loop.extent is not FOREVER and _passes_along_memory(loop)
+        return Pace.AT_END if is_nested and is_short and is_pass else Pace.EACH_STEP
+
 
 def _most(extent: Expr) -> float:
     if isinstance(extent, Int):
@@ -67,7 +72,7 @@ def _most(extent: Expr) -> float:
     return math.inf
 
 
-def _passes_along_memory(loop: For) -> bool:
+def _passes_along_memory(loop: For | Repeat) -> bool:
     """Then it has no more steps than an array has elements."""
     accesses = walk(loop.body, enter=lambda node: loop.var in node.variables)
     return any(_moves_with(x.indices[0], loop.var) for x in accesses if isinstance(x, Load | Store))

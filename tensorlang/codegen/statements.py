@@ -244,11 +244,11 @@ class Frame:
     def _step(self, loop: For | Repeat, current: Value, pays: bool) -> None:
         previous, was_paying = self.expressions.bind(loop.var, current), self._is_in_paying_loop
         self._loop_depth, self._is_in_paying_loop = self._loop_depth + 1, was_paying or pays
+        if pays:  # first, so that nothing comes between a while loop's test and its jump
+            self._pay(self.shared.pacing.work[loop.body])
         self.statement(loop.body)
         self._loop_depth, self._is_in_paying_loop = self._loop_depth - 1, was_paying
         self.expressions.bind(loop.var, previous)
-        if pays:
-            self._pay(self.shared.pacing.work[loop.body])
 
     def _burn(self, work: Value | int) -> tuple[Value, Value]:
         """The cell of the fuel, and what is left in it."""
@@ -278,7 +278,7 @@ class Frame:
 
     def _repeat(self, loop: Repeat) -> None:
         out, end = self.out, self.expressions.value(loop.extent)
-        count = out.alloca("i64")
+        count, pace = out.alloca("i64"), self.shared.pacing.of_repeat(loop, self._is_in_paying_loop)
         test, step, after = out.label("while"), out.label("step"), out.label("after")
         self.expressions.forget(self.shared.stored[loop.body])
         out.store(constant(0), count)
@@ -293,10 +293,12 @@ class Frame:
             )
             out.branch(has_more, step, after)
             out.begin(step)
-            self._step(loop, current, pays=True)
+            self._step(loop, current, pays=pace is Pace.EACH_STEP)
             out.store(out.value(f"add nsw {current}, 1", "i64"), count)
             out.jump(test)
         out.begin(after)
+        if pace is Pace.AT_END:
+            self._burn(out.op("mul", out.load(count, "i64"), self.shared.pacing.work[loop.body]))
 
     def _call_nest(self, invoke: Invoke) -> None:
         """It gets a report of its own, since its codes are not ours, and other tasks share ours."""

@@ -6,19 +6,22 @@ the memory that it reads. So `a[i] += x` is one store, and `u[1:-1] = f(v)` is o
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import cast
+from typing import NamedTuple, cast
 
 from tensorlang.arith.facts import Facts
 from tensorlang.arith.indexing import as_condition, as_index, is_bounded
 from tensorlang.arith.simplify import Simplifier
 from tensorlang.errors import DefinitionError
+from tensorlang.executor.counting import increment_of, most_steps
 from tensorlang.executor.elements import Elements, is_simple, repeated_reads, zero_like
 from tensorlang.graph.node import Dataflow, Node, describe
 from tensorlang.ir import make
 from tensorlang.ir.definition import Formula, tensors_behind
 from tensorlang.ir.expr import (
+    FALSE,
     TRUE,
     AddressOf,
     Binary,
@@ -57,6 +60,7 @@ from tensorlang.ir.stmt import (
 )
 from tensorlang.ir.traverse import postorder, rewrite, substitute, walk
 from tensorlang.ir.types import BOOL, INT64, MAX_SIZE, DType
+from tensorlang.lowering.statements import statements_in
 from tensorlang.ops.operator import OPERATORS, Kind
 from tensorlang.ops.positions import as_int64, out_of_range
 from tensorlang.schedule.safety import in_range
@@ -97,11 +101,22 @@ def graph_procedure(graph: Dataflow, output_names: Sequence[str]) -> Procedure:
     return Procedure("", (*inputs,), (*outputs,), (), (*sorted(sizes, key=age),), body, in_place=in_place)
 
 
+class _Control(NamedTuple):
+    """The parts of a loop or a branch."""
+
+    body: Dataflow
+    pairs: dict[Node, Node]  # each part of its state, at the start of the body and at its end
+    starts: Sequence[Expr]  # of those that are scalars
+    state: Sequence[Buffer]
+    others: Sequence[Elements]  # what it only reads
+
+
 class _Shared:
     def __init__(self) -> None:
         self.dims: dict[Var, Expr] = {}  # the value of each Dim that a node binds
         self.scratch: set[Buffer] = set()
         self.exchanged: set[Buffer] = set()
+        self.implied: dict[Expr, Expr] = {}  # what holds wherever some truths do
 
 
 class _Scope:
@@ -168,10 +183,10 @@ class _Scope:
                 return Elements.scalar(make.cast(INT64, self._position(node)))
             case "slice_bound":
                 return Elements.scalar(make.cast(INT64, self._slice_bound(node)))
-            case "stays_exact" if self._is_exact(node):
+            case "stays_exact" if fits := self._quick_test_of_exactness(node):
                 for each in node.inputs:
                     self._take(each)
-                return Elements.scalar(TRUE)
+                return Elements.scalar(fits)
         if node.op not in OPERATORS:
             raise DefinitionError(f"{label(node.name)} cannot be in a graph with loops, branches or writes.")
         return self._operator(node)
@@ -226,6 +241,15 @@ class _Scope:
         self.statements.append(Let(named, found))
         self.known = self.known.assuming(in_range([named], [length]))
         return named
+
+    def _quick_test_of_exactness(self, node: Node) -> Expr | None:
+        if self._is_exact(node):
+            return TRUE
+        for factor, other in itertools.permutations(self.values[each].element for each in node.inputs):
+            if node.attributes["operation"] == "*" and isinstance(factor, Int) and factor.value:
+                most = INT64.highest // abs(factor.value)
+                return make.all_of([make.ge(other, -most), make.le(other, most)])
+        return None
 
     def _is_exact(self, node: Node) -> bool:
         a, b = (self.values[each].element for each in node.inputs)
@@ -430,54 +454,90 @@ class _Scope:
     def _control(self, node: Node, results: Sequence[Node | None]) -> None:
         assert node.body is not None
         is_loop, body = node.op == "loop", node.body
-        first, carried, read = (
-            node.inputs[0],
-            node.inputs[1 : 1 + len(results)],
-            node.inputs[1 + len(results) :],
-        )
-        limit = self._take_scalar(first)
+        carried, read = node.inputs[1 : 1 + len(results)], node.inputs[1 + len(results) :]
+        limit = self._take_scalar(node.inputs[0])
         # A branch reads its state before it writes it, so that needs no copy.
         twins = {} if is_loop else {x: carried.index(x) for x in read if x in carried and x.type.sizes}
         for each in (x for x in read if x in twins):
             self._take(each)
-        pairs = list(zip(body.inputs[is_loop:], body.outputs[is_loop:], strict=False))
-        state = [
-            self._state(*each, *pair)
-            for each, pair in zip(zip(carried, results, strict=True), pairs, strict=True)
-        ]
+        pairs = dict(zip(body.inputs[is_loop:], body.outputs[is_loop:], strict=False))
+        for each in (x for x in carried if not x.type.sizes):
+            self.values[each] = self._kept(self.values[each], each.name)
+        starts = [self.values[each].element for each in carried]
+        state = [self._state(x, y, *pair) for x, y, pair in zip(carried, results, pairs.items(), strict=True)]
         for each in (x for x in read if x not in twins):
             self.values[each] = self._shareable(self.values[each], each.name)
         others = [self._stored(state[twins[x]]) if x in twins else self._take(x) for x in read]
-        step, going, steps = Var.fresh(body.inputs[0].name if is_loop else ""), None, None
-        if not is_loop:
-            condition = self.known(make.cast(BOOL, limit))
-            inner = _Scope(self.known.assuming(condition), self.shared)
-        else:
-            extent = FOREVER if limit.dtype == BOOL else self._count(limit)
-            if limit.dtype == BOOL or not _is_true(body.outputs[0]):
-                going = self._copy(Elements.scalar(limit if limit.dtype == BOOL else TRUE), "going").memory
-            if self._uses[node]:
-                steps = self._copy(Elements.scalar(Int(0, INT64)), "steps").memory
-            inner = _Scope(self.known.inside(step, make.ZERO, extent), self.shared)
-        inner.owned.update(state)
-        counter = [Elements.scalar(Cast(INT64, step))] * is_loop
-        inner.run(body, [*counter, *map(inner._current, state), *others], dict(pairs))
-        if going:
-            inner.statements.append(Store(going, (), inner._take_scalar(body.outputs[0])))
-        if steps:
-            inner.statements.append(Store(steps, (), Cast(INT64, make.add(step, 1))))
-        inner._carry(body.outputs[is_loop:], state)
-        statements = Block(tuple(inner.statements))
-        if not is_loop:
-            self.statements.append(If(condition, statements))
-        elif going:
-            self.statements.append(Repeat(step, extent, Load(going, ()), statements))
-        else:
-            self.statements.append(For(step, make.ZERO, extent, LoopKind.SERIAL, statements))
-        self._define(node, self._current(steps) if steps else Elements.scalar(limit))
-        for result, buffer in zip(results, state, strict=True):
+        parts = _Control(body, pairs, starts, state, others)
+        taken = self._loop(parts, limit, bool(self._uses[node])) if is_loop else self._branch(parts, limit)
+        self._define(node, taken)
+        for result, start, buffer in zip(results, starts, state, strict=True):
             if result is not None:
                 self.values[result] = self._current(buffer)
+                if not is_loop and start is FALSE and not buffer.shape:  # as in `a and b`
+                    self.shared.implied[self.values[result].element] = limit
+
+    def _branch(self, parts: _Control, test: Expr) -> Elements:
+        condition = self.known(make.cast(BOOL, test))
+        inner = _Scope(self.known.assuming(condition), self.shared)
+        inner.owned.update(parts.state)
+        inner.run(parts.body, [*map(inner._current, parts.state), *parts.others], parts.pairs)
+        inner._carry(parts.body.outputs, parts.state)
+        self.statements.append(If(condition, Block(tuple(inner.statements))))
+        return Elements.scalar(test)
+
+    def _loop(self, parts: _Control, limit: Expr, is_counted: bool) -> Elements:
+        """Returns its number of steps, if that `is_counted`."""
+        step = Var.fresh(parts.body.inputs[0].name)
+        first, extent = (limit, FOREVER) if limit.dtype == BOOL else (TRUE, self._count(limit))
+        inner, goes_on = self._step(parts, step, extent)
+        if extent is FOREVER:
+            named = {x.var for each in inner.statements for x in statements_in(each) if isinstance(x, Let)}
+            entered = self.known.assuming(make.all_of(self._implied_by(first)))
+            tests = inner._implied_by(goes_on)
+            if found := most_steps(
+                tests, step, frozenset().union(*(x.variables for x in tests)) - named, entered
+            ):
+                extent, test = self.known(found[0]), found[1]
+                known_before = inner.known
+                if known_before(goes_on) is test and self.known.assuming(make.gt(extent, 0)).proves(first):
+                    first = TRUE
+                inner, goes_on = self._step(parts, step, extent)
+                goes_on = make.all_of(x for x in make.conjuncts(goes_on) if known_before(x) is not test)
+        going = steps = None
+        if extent is FOREVER or first is not TRUE or goes_on is not TRUE:
+            going = cast(Buffer, self._copy(Elements.scalar(first), "going").memory)
+            inner.statements.append(Store(going, (), goes_on))
+        if is_counted:
+            steps = cast(Buffer, self._copy(Elements.scalar(Int(0, INT64)), "steps").memory)
+            inner.statements.append(Store(steps, (), Cast(INT64, make.add(step, 1))))
+        inner._carry(parts.body.outputs[1:], parts.state)
+        body = Block(tuple(inner.statements))
+        self.statements.append(
+            Repeat(step, extent, Load(going, ()), body)
+            if going
+            else For(step, make.ZERO, extent, LoopKind.SERIAL, body)
+        )
+        return self._current(steps) if steps else Elements.scalar(limit)
+
+    def _step(self, parts: _Control, step: Var, extent: Expr) -> tuple[_Scope, Expr]:
+        """All but its end, and whether another follows."""
+        inner = _Scope(self.known.inside(step, make.ZERO, extent), self.shared)
+        inner.owned.update(parts.state)
+        inputs = [Elements.scalar(Cast(INT64, step))]
+        for pair, start, buffer in zip(parts.pairs.items(), parts.starts, parts.state, strict=True):
+            if (amount := increment_of(*pair)) and is_bounded(index := self._index(start), self.known.facts):
+                inputs.append(Elements.scalar(Cast(INT64, make.add(index, make.mul(amount, step)))))
+            else:
+                inputs.append(inner._current(buffer))
+        inner.run(parts.body, [*inputs, *parts.others], parts.pairs)
+        return inner, inner._take_scalar(parts.body.outputs[0])
+
+    def _implied_by(self, condition: Expr) -> list[Expr]:
+        found = list(make.conjuncts(condition))
+        for each in found:
+            found += make.conjuncts(self.shared.implied.get(each, TRUE))
+        return list(map(self.known, found))
 
     def _current(self, buffer: Buffer) -> Elements:
         return self._stored(buffer) if buffer.shape else self._kept(self._stored(buffer), buffer.name)
@@ -563,11 +623,6 @@ class _Scope:
 
 def _is_data(index: Expr) -> bool:
     return any(isinstance(each, Cast) for each in walk(index))
-
-
-def _is_true(node: Node) -> bool:
-    source = node.operands[0] if node.op == "item" else node
-    return source is True or (isinstance(source, Node) and source.op == "constant" and bool(source.array))
 
 
 def _is_scatter(node: Node) -> bool:

@@ -31,7 +31,9 @@ def with_carried_elements(loop: For, known: Simplifier) -> Stmt:
     for buffer in [each.buffer for each in statements_of(loop.body) if isinstance(each, Store)]:
         if (store := _only_store(loop, buffer)) is None:
             continue
-        previous = Load(buffer, tuple(substitute(x, {loop.var: make.sub(loop.var, 1)}) for x in store.indices))
+        previous = Load(
+            buffer, tuple(substitute(x, {loop.var: make.sub(loop.var, 1)}) for x in store.indices)
+        )
         first = known(substitute(previous, {loop.var: loop.start}))
         cell = Buffer(f"last_{buffer.name}", buffer.dtype, ())
         if body := _carrying(loop.body, previous, cell):

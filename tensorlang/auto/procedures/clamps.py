@@ -1,6 +1,6 @@
 """A Fill without the clamps that only broadcasting needs, where a size that is data may be 1.
 
-    B[i] = A[min(i, n - 1)] for i < m    is    B[i] = A[i] for i < m    if m <= n
+B[i] = A[min(i, n - 1)] for i < m    is    B[i] = A[i] for i < m    if m <= n
 """
 
 from __future__ import annotations
@@ -15,7 +15,10 @@ from tensorlang.ir.traverse import rewrite, walk
 
 def unclamped(fill: Fill, known: Simplifier) -> tuple[Expr, Fill]:
     """With the condition under which it does the same."""
-    loops = [fill, *(node for node in walk(fill.value) if isinstance(node, Reduction))]
+    loops: list[Fill | Reduction] = [
+        fill,
+        *(node for node in walk(fill.value) if isinstance(node, Reduction)),
+    ]
     pairs = [pair for loop in loops for pair in zip(loop.axes, loop.extents, strict=True)]
     free, conditions = fill.variables.difference(fill.axes), list[Expr]()
 

@@ -179,7 +179,9 @@ class Pieces:
             hints = {var.name: max(value, 1) for var, value in place.usual.items() if var.is_size}
             # The model takes each array to be cold, and threads to hide that. A short step finds it warm.
             is_alone = place.is_parallel or work < LEAST_THREADED
-            choose_steps(schedule, hints, dataclasses.replace(self.target, cores=1) if is_alone else self.target)
+            choose_steps(
+                schedule, hints, dataclasses.replace(self.target, cores=1) if is_alone else self.target
+            )
         function = lower_schedule(schedule, inputs, outputs[0].name, False)
         loops = (each for each in statements_in(function.body) if isinstance(each, For))
         is_plain = not is_large and all(loop.kind is LoopKind.SERIAL for loop in loops)
@@ -272,7 +274,9 @@ class _Piece:
         ]
         places = [self._target(each) for each in self.fills]
         inputs = [*olds.values(), *self.placeholders.values()]
-        function = self.pieces.lowered(outputs, inputs, self.place, is_large, sum(map(outer.work, self.fills)))
+        function = self.pieces.lowered(
+            outputs, inputs, self.place, is_large, sum(map(outer.work, self.fills))
+        )
         read = {node.buffer for node in walk(*values) if isinstance(node, Load)}
         if any(old in read and (n, n) not in function.in_place for n, old in enumerate(olds.values())):
             return None
@@ -308,12 +312,16 @@ class _Piece:
 
     def _strides(self, fill: Fill) -> tuple[Expr | None, ...]:
         """Of the elements that it writes, for the cost model alone. So they need only be the usual ones."""
-        rows = [math.prod(map(self.place.steps, fill.buffer.shape[n + 1 :])) for n in range(len(fill.indices))]
+        rows = [
+            math.prod(map(self.place.steps, fill.buffer.shape[n + 1 :])) for n in range(len(fill.indices))
+        ]
         strides: list[Expr | None] = []
         following = 1
         for axis, extent in reversed(box_of(fill)):
             slopes = (Linear.of(index).slope(axis) for index in fill.indices)
-            stride = sum(row * (2 if slope is None else slope) for row, slope in zip(rows, slopes, strict=True))
+            stride = sum(
+                row * (2 if slope is None else slope) for row, slope in zip(rows, slopes, strict=True)
+            )
             strides.insert(0, None if stride == following else Int(stride or 1))
             following = stride * self.place.steps(extent)
         return tuple(strides) if any(strides) else ()

@@ -123,7 +123,7 @@ def _pays(fills: Sequence[Fill], place: Place) -> bool:
     for fill in fills:
         points = place.work(fill.replace(value=make.ZERO))
         loops = [node for node in walk(fill.value) if isinstance(node, Reduction | While)]
-        is_ordered = any(isinstance(each, While) or not each.combiner.associative for each in loops)
+        is_ordered = any(isinstance(each, Reduction) and not each.combiner.associative for each in loops)
         if is_ordered and points < LEAST_SCHEDULED:
             return False
         longest = max(
@@ -134,6 +134,8 @@ def _pays(fills: Sequence[Fill], place: Place) -> bool:
             ),
             default=1,
         )
+        if points * longest < LEAST_SCHEDULED and any(isinstance(each, While) for each in loops):
+            return False
         has_gain |= points * longest >= LEAST_SCHEDULED
     return has_gain
 

@@ -40,7 +40,10 @@ class Place:
         var, value = statement.var, statement.value
         usual = {**self.usual, var: self.steps(value)} if var.dtype == INDEX else self.usual
         is_guess = not var.is_size and (value.reads_memory or self._unknown(value))
-        varying, guessed = self.varying and self.varying | {var}, self.guessed.union([var] if is_guess else [])
+        varying, guessed = (
+            self.varying and self.varying | {var},
+            self.guessed.union([var] if is_guess else []),
+        )
         return dataclasses.replace(self, known=known, usual=usual, varying=varying, guessed=guessed)
 
     def _unknown(self, expr: Expr) -> set[Var]:

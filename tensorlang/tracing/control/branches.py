@@ -27,7 +27,9 @@ _CHEAP = {
     *("add", "subtract", "multiply", "negative", "positive", "abs", "minimum", "maximum", "where", "item"),
     *("less", "less_equal", "greater", "greater_equal", "equal", "not_equal", "astype", "constant"),
     *("bitwise_and", "bitwise_or", "bitwise_xor", "bitwise_not", "logical_not", "left_shift", "right_shift"),
+    *("stays_exact", "check", "logical_or"),
 }
+_DIVISIONS = ("floor_divide", "remainder")
 
 
 @dataclass
@@ -36,6 +38,7 @@ class _Arm:
     condition: Any
     changes: dict[Place, Any]
     nodes: dict[int, Node] = field(default_factory=dict)  # of each array that it assigns, by its identity
+    ends: list[Node | None] = field(default_factory=list)  # of each choice, if it assigns one
 
 
 @dataclass(eq=False)
@@ -165,9 +168,15 @@ def _record(trace: Trace, arms: Sequence[_Arm], choices: Sequence[_Choice]) -> N
     ]
     for n, arm in enumerate(arms):
         with arm.scope.recording():
-            ends = [_end(trace, arm, each, each.sides[n]) for each in choices]
-            ends += [sharing.identity(trace, each.sides[n].ref).node for each in swapped]
-        values = _after(trace, arm, [*choices, *tags], values, ends)
+            arm.ends = [_end(trace, arm, each, each.sides[n]) for each in choices]
+            arm.ends += [sharing.identity(trace, each.sides[n].ref).node for each in swapped]
+    ordered = sorted(arms, key=lambda arm: not _is_cheap(arm))
+    if ordered[1:] and _is_cheap(ordered[0]):  # its values stand, unless the other arm replaces them
+        values = [
+            None if all(ends) else old for old, *ends in zip(values, *(x.ends for x in arms), strict=True)
+        ]
+    for arm in ordered:
+        values = _after(trace, arm, [*choices, *tags], values)
     for choice, node in zip(choices, values, strict=False):
         assert node is not None
         choice.result = TracedArray(trace, node) if choice in arrays else TracedScalar(trace, node)
@@ -203,18 +212,36 @@ def _end(trace: Trace, arm: _Arm, choice: _Choice, side: Any) -> Node | None:
     return arm.nodes.get(id(side)) or as_node(trace, side, choice.type)
 
 
+def _is_cheap(arm: _Arm) -> bool:
+    """Whether it may as well run in any case."""
+
+    def is_harmless(node: Node) -> bool:
+        is_by_constant = node.op in _DIVISIONS and type(node.operands[1]) is int
+        return not node.type.sizes and (
+            node.op in _CHEAP or (is_by_constant and node.type.element.is_integer)
+        )
+
+    nodes = arm.scope.nodes
+    return (
+        sum(node.op not in ("constant", "item") for node in nodes) <= _MOST_COMPUTED_ANYWAY
+        and all(map(is_harmless, nodes))
+        and not arm.scope.loans
+        and not any(end and end.type.sizes for end in arm.ends)
+    )
+
+
 def _after(
-    trace: Trace,
-    arm: _Arm,
-    choices: Sequence[_Choice],
-    values: Sequence[Node | None],
-    ends: Sequence[Node | None],
+    trace: Trace, arm: _Arm, choices: Sequence[_Choice], values: Sequence[Node | None]
 ) -> list[Node | None]:
-    scope = arm.scope
-    is_cheap = sum(node.op not in ("constant", "item") for node in scope.nodes) <= _MOST_COMPUTED_ANYWAY
-    is_cheap &= all(node.op in _CHEAP and not node.type.sizes for node in scope.nodes)
-    if is_cheap and not scope.loans and not any(end and end.type.sizes for end in ends):
-        trace.nodes += scope.nodes
+    scope, ends = arm.scope, arm.ends
+    if _is_cheap(arm):
+        for node in scope.nodes:
+            if node.op != "check":
+                trace.nodes.append(node)
+                continue
+            own = next(each for each in trace.checks if each.ok is node.inputs[0])
+            ok = ops.logical_or(ops.logical_not(arm.condition), TracedScalar(trace, own.ok))
+            trace.check(ok, node.attributes["message"], own.error)
         return [
             _where(trace, arm.condition, end, old) if end and old else end or old
             for end, old in zip(ends, values, strict=True)
