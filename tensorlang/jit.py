@@ -38,6 +38,7 @@ from tensorlang.tracing.pickling import PicklableFunction
 from tensorlang.tracing.pytree import BeingTraced, HasObjects, each_int, flatten, without_sizes
 from tensorlang.tracing.state.guard import STALE
 from tensorlang.tracing.state.read_set import Decorated
+from tensorlang.tracing.stored import StoredCall, keep_attributes, recall_attributes
 from tensorlang.tracing.traced_call import Invocation, TracedCall
 from tensorlang.tracing.updates import SharedMemory
 from tensorlang.tracing.variant import Variant
@@ -46,6 +47,7 @@ _MOST_REMEMBERED = 1 << 12  # calls, by their exact shapes
 _MOST_STATES = 4  # for each of those
 _MOST_CACHES = 256
 _MOST_CORRECTIONS = 8  # in one call
+_MOST_STORED = 8  # of a function's traces. Those that come later are seldom the same in the next process.
 
 _being_traced = array_tracer.get
 
@@ -85,13 +87,14 @@ class Jitted(Decorated):
         self._used_attributes: set[str] | None = set()  # of the objects among its arguments
         self._by_held_objects: dict[Hashable, Jitted] = {}
         self._snapshots: dict[str, bytes] = {}
-        self._runs_with_effects = 0
+        self._runs_with_effects = self._misses = 0
 
     def __call__(self, /, *given: Any, **named: Any) -> Any:
         try:
             if not _being_traced():  # or else the outer function's guard has to cover this one's state
                 try:
-                    result = self._run_guarded(given, named)
+                    if (result := self._run_guarded(given, named)) is STALE:
+                        result = self._run_stored(given, named)
                     return self._trace_and_run(given, named) if result is STALE else result
                 except HasObjects:
                     pass
@@ -126,6 +129,27 @@ class Jitted(Decorated):
                 raise
         return STALE
 
+    def _run_stored(
+        self, given: tuple[Any, ...], named: dict[str, Any], opened: OpenedCall | None = None
+    ) -> Any:
+        """STALE, unless the compile cache has a trace that serves this call."""
+        with self._code.lock:
+            self._misses += 1
+            call = self._invocation(given, named)
+            stored = self._stored(call)
+            if not stored or self._counters.changing(call.arguments):
+                return STALE
+            if not (guarded := stored.guarded(self._snapshots, opened)):
+                return STALE
+            _remember(self._guarded, call.key, guarded)
+            self._code.cache(call, self._counters.static).note(call.shapes)
+        return self._run_guarded(given, named)
+
+    def _stored(self, call: Invocation) -> StoredCall | None:
+        if self._misses > _MOST_STORED or self._counters.data:
+            return None
+        return StoredCall(call, (self._code.fast_math, self._code.is_strict))
+
     def _learns_from(self, error: ArgumentError) -> bool:
         """Whether the call's data has shown a guess of its trace to be wrong."""
         if is_wrong := self._corrections.learn(error):
@@ -139,6 +163,12 @@ class Jitted(Decorated):
         inner = self._by_held_objects.get(call.held)
         if inner and (result := inner._run_guarded(call.given, call.named)) is not STALE:
             return call.finished(result)
+        if self._used_attributes is not None:
+            names = self._used_attributes or recall_attributes(self.__wrapped__)
+            call = OpenedCall(self.__wrapped__, (*given, named), names)
+            if (result := self._inner(call)._run_stored(call.given, call.named, call)) is not STALE:
+                self._used_attributes = names
+                return call.finished(result)
         with self._code.lock:
             call, first = OpenedCall(self.__wrapped__, (*given, named), None), None
             if self._used_attributes is not None:
@@ -146,7 +176,10 @@ class Jitted(Decorated):
                 with first.escaped.undone_on_error():
                     used = call.used_by(first)
                 if not first.effect:
-                    self._used_attributes = None if used is None else self._used_attributes | used
+                    known = self._used_attributes
+                    self._used_attributes = None if used is None else known | used
+                    if self._used_attributes and self._used_attributes != known:
+                        keep_attributes(self.__wrapped__, self._used_attributes)
                     call, first = OpenedCall(self.__wrapped__, (*given, named), self._used_attributes), None
             inner = self._inner(call)
         return call.finished(inner._trace_and_run(call.given, call.named, first))
@@ -216,6 +249,8 @@ class Jitted(Decorated):
             if key not in self._guarded and executable.serves_other_sizes():
                 _remember(self._for_any_size, without_sizes(key), (executable.variant, guarded))
             _remember(self._guarded, key, guarded)
+            if stored := self._stored(first.call):
+                stored.keep(executable)
         return executable.run
 
     def _with_data_ints(self, static: TracedCall) -> TracedCall:

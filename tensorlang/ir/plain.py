@@ -19,7 +19,7 @@ import numpy as np
 
 from tensorlang.errors import DefinitionError
 from tensorlang.ir import expr, stmt
-from tensorlang.ir.arrays import frozen_copy
+from tensorlang.ir.arrays import frozen_copy, is_frozen
 from tensorlang.ir.definition import Data, Formula, Input
 from tensorlang.ir.expr import Buffer, Var
 from tensorlang.ir.float_mode import in_default_float_mode
@@ -168,7 +168,7 @@ def load(text: str, attachments: Sequence[Any] = ()) -> Any:
 
 
 def _read(document: dict[str, Any], attachments: Sequence[Any]) -> Any:
-    attached = [frozen_copy(each) if isinstance(each, np.ndarray) else each for each in attachments]
+    attached = [frozen_copy(x) if isinstance(x, np.ndarray) and not is_frozen(x) else x for x in attachments]
     serials = [0, *(Var.fresh("").serial for _ in range(document["variables"]))]
     rows: list[object] = []
     tags: dict[str, Callable[[Any], object]] = {

@@ -49,14 +49,14 @@ def cached(description: str, target: Target, make: Callable[[], Made]) -> Made:
 
 
 def recall(description: str, target: Target) -> object | None:
-    if _is_on() and (body := _memory.pop(key := _key(description, target), None) or read_entry(key)):
+    if is_on() and (body := _memory.pop(key := _key(description, target), None) or read_entry(key)):
         _remember(key, body)
         return cast(object, plain.load(zlib.decompress(body).decode()))
     return None
 
 
 def keep(description: str, target: Target, made: object) -> None:
-    if _is_on():
+    if is_on():
         key, body = _key(description, target), zlib.compress(plain.dump(made).text.encode(), 1)
         _remember(key, body)
         if sources.are_unchanged():
@@ -68,7 +68,7 @@ def _key(description: str, target: Target) -> str:
     return hashlib.sha256("\n".join(parts).encode()).hexdigest()
 
 
-def _is_on() -> bool:
+def is_on() -> bool:
     setting = os.environ.get("TENSORLANG_CACHE", "").strip().lower() or "on"
     if setting not in ("on", "off"):
         raise ArgumentError(f"TENSORLANG_CACHE must be 'on' or 'off', found {setting!r}.")

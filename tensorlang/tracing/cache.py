@@ -41,12 +41,16 @@ class VariantCache:
             nearest = nearest or match
         selected = Selected(*nearest) if nearest else self._new(exact, wanted, again)
         self._variants = [*self._variants[1 - _MOST_VARIANTS :], selected.variant]
+        self.note(shapes, afresh=bool(selected.mismatch))
+        return selected
+
+    def note(self, shapes: Shapes, afresh: bool = False) -> None:
+        """`afresh` forgets the others, so that one axis that cannot be a Dim does not hold back the rest."""
         for shape, axes in zip(shapes, self._seen, strict=True):
             for size, seen in zip(shape, axes, strict=True):
-                if selected.mismatch:  # one axis that cannot be a Dim must not hold back the others
+                if afresh:
                     seen.clear()
                 seen.add(size)
-        return selected
 
     def _new(
         self, exact: TracedCall, wanted: CanonicalForm, again: Callable[[SymbolicShapes], TracedCall] | None

@@ -7,10 +7,11 @@ each other. What it needs for that are further outputs of the graph, after the f
 from __future__ import annotations
 
 import copy
+import itertools
 import re
-from collections import Counter
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,8 +26,21 @@ _NAMES_A_LINE = "\nAt "
 _NAMES_A_KERNEL = re.compile(r" \(In kernel [^\n]*\.\)$")
 
 
+class _Step(NamedTuple):
+    op: str
+    attributes: dict[str, Any]
+    shape: tuple[Any, ...] = ()
+
+
+class _View(NamedTuple):
+    base: int
+    is_ravel: bool
+    steps: list[_Step]
+    shares: Certainty
+
+
 class Epilogue:
-    """Only that of a trace with exact sizes ever runs."""
+    """Only that of a trace with exact sizes ever runs. It holds none of the trace's nodes."""
 
     def __init__(self, trace: Trace) -> None:
         self.count = len(trace.outputs)  # of the function's own results
@@ -39,47 +53,55 @@ class Epilogue:
         chains = {n: ref.chain() for n, ref in trace.returned.items()}
         sharers = Counter(chain[-1] for chain in chains.values())
         chains = {n: x for n, x in chains.items() if sharers[x[-1]] > 1 or x[-1].argument is not None}
-        self.aliases = {n: chain[0] for n, chain in chains.items()}
         owners = dict.fromkeys(chain[-1] for chain in chains.values())
-        returned = {ref: n for n, ref in self.aliases.items()}
-        inputs = dict(zip(trace.arguments, trace.inputs, strict=True))
-        self._inputs = {x: inputs[x] for x in owners if x.argument is not None}
+        returned = {chain[0]: n for n, chain in chains.items()}
+        inputs = {ref: n for n, ref in enumerate(trace.arguments)}
+        number: defaultdict[ArrayRef | None, int] = defaultdict(itertools.count().__next__)  # of each array
+        self.aliases = {n: number[chain[0]] for n, chain in chains.items()}
+        self._inputs = {number[x]: inputs[x] for x in owners if x.argument is not None}
         self._outputs = {
-            x: returned[x] if x in returned else position(x.node) for x in owners if x.argument is None
+            number[x]: returned[x] if x in returned else position(x.node)
+            for x in owners
+            if x.argument is None
         }
-        self._views = {  # an argument's strides are the real ones, so NumPy can decide for itself
+        views = {  # an argument's strides are the real ones, so NumPy can decide for itself
             ref: ref.shares if chain[-1].argument is None else Certainty.YES
             for chain in chains.values()
             for ref in reversed(chain[:-1])
         }
-        steps = [step for ref in self._views for step in ref.steps]
-        windows = [step for step in steps if step.op == "window"]
-        self._numbers = {x: [position(each) for each in x.inputs[1:]] for x in windows}
-        self._extents = {
-            x: [n if n is None else position(trace.number(n).node) for n in x.attributes["extents"]]
-            for x in windows
+
+        def step(node: Node) -> _Step:
+            if node.op != "window":
+                return _Step(node.op, node.attributes, _known_shape(node))
+            numbers, extents = list(map(position, node.inputs[1:])), node.attributes["extents"]
+            extents = [n if n is None else position(trace.number(n).node) for n in extents]
+            return _Step("window", {"axes": node.attributes["axes"], "numbers": numbers, "extents": extents})
+
+        self._views = {
+            number[ref]: _View(number[ref.base], ref.is_ravel, list(map(step, ref.steps)), shares)
+            for ref, shares in views.items()
         }
-        self.updates: dict[Node, int] = {}  # the output that each written argument becomes
+        self.updates: dict[int, int] = {}  # the output that each written input becomes
         for n, ref in enumerate(trace.arguments):
             if ref is not None and (ref.version or ref in trace.sharing.stale):
                 commit = trace.add(
                     Node("commit", ref.argument or "", ref.node.type, (ref.node,), {"argument": n})
                 ).node
-                self.updates[inputs[ref]] = place = returned[ref] if ref in returned else position(commit)
+                self.updates[n] = place = returned[ref] if ref in returned else position(commit)
                 trace.outputs[place] = commit
         self._checks = [(position(check.ok), check.error, check.message) for check in trace.defer_checks()]
         self._may_fail = bool(trace.checks or trace.lookups)
-        self._raises, self._types = trace.raises, [node.type for node in trace.outputs]
+        self._raises, self._types = trace.raises, [(_known_shape(x), x.type.element) for x in trace.outputs]
 
     def after(
-        self, call: Callable[..., Any], inputs: Sequence[Hashable], takes_out: bool
+        self, call: Callable[..., Any], inputs: Sequence[int | None], takes_out: bool
     ) -> Callable[..., Any]:
-        """Both take a value for each of `inputs`, and return one array or a tuple."""
+        """Both take a value for each of those inputs of the trace, and return one array or a tuple."""
         if self.updates:
             call = updating(
-                call, {inputs.index(node): n for node, n in self.updates.items()}, self._types, takes_out
+                call, {inputs.index(x): n for x, n in self.updates.items()}, self._types, takes_out
             )
-        positions = {ref: inputs.index(node) for ref, node in self._inputs.items()}
+        positions = {array: inputs.index(x) for array, x in self._inputs.items()}
 
         def finished(*leaves: Any) -> Any:
             if self._needs_row_major and not _are_row_major(leaves):
@@ -118,21 +140,21 @@ class Epilogue:
         return error
 
     def _shared(
-        self, leaves: Sequence[Any], positions: dict[ArrayRef, int], outputs: Sequence[Any]
+        self, leaves: Sequence[Any], positions: dict[int, int], outputs: Sequence[Any]
     ) -> tuple[Any, ...]:
-        arrays: dict[ArrayRef | None, Any] = {ref: leaves[n] for ref, n in positions.items()}
-        arrays |= {ref: outputs[n] for ref, n in self._outputs.items()}
-        for ref, shares in self._views.items():
-            base = arrays[ref.base]
-            array = np.ravel(stored_array(base)) if ref.is_ravel else stored_array(base).view()
-            for step in ref.steps:
+        arrays = {x: leaves[n] for x, n in positions.items()}
+        arrays |= {x: outputs[n] for x, n in self._outputs.items()}
+        for n, view in self._views.items():
+            base, shares = arrays[view.base], view.shares
+            array = np.ravel(stored_array(base)) if view.is_ravel else stored_array(base).view()
+            for step in view.steps:
                 array = self._replay(step, array, outputs)
             if shares is Certainty.NO or (shares is Certainty.IF_ROW_MAJOR and not _are_row_major(leaves)):
                 array = array.copy()
-            arrays[ref] = QuantizedArray(array, base.dtype) if isinstance(base, QuantizedArray) else array
+            arrays[n] = QuantizedArray(array, base.dtype) if isinstance(base, QuantizedArray) else array
         return tuple(arrays[self.aliases[n]] if n in self.aliases else outputs[n] for n in range(self.count))
 
-    def _replay(self, step: Node, array: Any, outputs: Sequence[Any]) -> Any:
+    def _replay(self, step: _Step, array: Any, outputs: Sequence[Any]) -> Any:
         """Take one step of a view on a real array."""
         attributes = step.attributes
         match step.op:
@@ -146,13 +168,13 @@ class Epilogue:
             case "reshape":
                 return array.reshape(step.shape)
             case "broadcast_to":
-                return np.broadcast_to(array, tuple(map(int, step.shape)))
+                return np.broadcast_to(array, step.shape)
             case "real" | "imag":
                 return getattr(array, step.op)
             case "window":
-                numbers = (int(outputs[n]) for n in self._numbers[step])
+                numbers = (int(outputs[n]) for n in attributes["numbers"])
                 key: list[Any] = [slice(None)] * array.ndim
-                for axis, extent in zip(attributes["axes"], self._extents[step], strict=True):
+                for axis, extent in zip(attributes["axes"], attributes["extents"], strict=True):
                     key[axis] = (
                         next(numbers)
                         if extent is None
@@ -160,6 +182,11 @@ class Epilogue:
                     )
                 return array[(*key, ...)]
         return np.einsum(attributes["subscripts"], array)
+
+
+def _known_shape(node: Node) -> tuple[int, ...]:
+    """With -1 for a size that is data."""
+    return tuple(size if type(size) is int else -1 for size in node.shape)
 
 
 def _span(start: int, step: int, extent: int) -> slice:

@@ -3,38 +3,55 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from tensorlang.executor.model import Model
 from tensorlang.tracing.cache import VariantCache
-from tensorlang.tracing.canonical import CanonicalForm
+from tensorlang.tracing.canonical import CanonicalForm, Site
+from tensorlang.tracing.results import Results
 from tensorlang.tracing.state.guard import Guard
 from tensorlang.tracing.state.read_set import Capture
 from tensorlang.tracing.traced_call import Retrace, SymbolicShapes, TracedCall
+
+
+class Runner(NamedTuple):
+    """All of a call but its kernels. It holds nothing of the trace, so it can be stored."""
+
+    results: Results
+    inputs: Sequence[int | None]  # for each that the kernels take, its place among the trace's
+    takes_out: bool
+
+    def around(
+        self, model: Any, captures: Mapping[int, Capture], store: Callable[[Any], None] | None = None
+    ) -> Callable[..., Any]:
+        results, call = self.results, model.__call__ if model else lambda *leaves: ()
+        outside = {n: each.value for n, each in captures.items()} if results.written else {}
+        return results.runner(results.epilogue.after(call, self.inputs, self.takes_out), outside, store)
 
 
 class Executable:
     """`first` is the call's own run, and `best` is that or a retrace with hidden arguments."""
 
     def __init__(self, first: TracedCall, best: TracedCall, cache: VariantCache) -> None:
-        self._first, self._best, self._lifted = first, best, list(best.outside.values())
+        self._first, self._best, self.lifted = first, best, list(best.outside.values())
+        self.reads, self.has_outputs = first.reads, bool(best.trace.outputs)
         count = len(first.call.leaves)
         wanted = CanonicalForm(best.trace, count, {})
         self.variant, sites, self.mismatch = cache.select(best, wanted, None if first.effect else self._again)
         self._inputs = [*best.trace.inputs[:count], *sites]
-        self._passed = [best.outside[x] if x in best.outside else wanted.literals[x].value for x in sites]
+        self.passed = [best.outside[x] if x in best.outside else wanted.literals[x].value for x in sites]
 
     def run(self) -> Any:
-        call, values = self._first.call, [x.value if isinstance(x, Capture) else x for x in self._passed]
-        return self._runner(*[call.arguments] * self._best.results.takes_arguments, *call.leaves, *values)
+        call, values = self._first.call, [x.value if isinstance(x, Capture) else x for x in self.passed]
+        return self._run(*[call.arguments] * self._best.results.takes_arguments, *call.leaves, *values)
 
     def guarded(self, snapshots: dict[str, bytes]) -> Callable[..., Any]:
         """For later calls with the same shapes."""
-        guard = Guard(self._first.reads, set(self._lifted), snapshots)
-        if self._first.reads.asks_identity:
+        guard = Guard(self.reads, set(self.lifted), snapshots)
+        if self.reads.asks_identity:
             guard.check_identities(self._first.call.leaves)
-        return guard.around(self._runner, self._passed, self._best.results.takes_arguments)
+        return guard.around(self._run, self.passed, self._best.results.takes_arguments)
 
     def serves_other_sizes(self) -> bool:
         """Whether they need no trace of their own, since no size has reached the function's Python."""
@@ -59,14 +76,19 @@ class Executable:
         )
 
     def _again(self, pattern: SymbolicShapes) -> TracedCall:
-        return TracedCall(self._first.call, Retrace(self._first, self._lifted, pattern, self._best))
+        return TracedCall(self._first.call, Retrace(self._first, self.lifted, pattern, self._best))
 
     @functools.cached_property
-    def _runner(self) -> Callable[..., Any]:
-        results, reads = self._best.results, self._first.reads
-        model = self.variant.model.__call__ if self._best.trace.outputs else lambda *leaves: ()
+    def runner(self) -> Runner:
+        trace, results = self._best.trace, self._best.results
         takes_out = bool(results.epilogue.updates) and isinstance(self.variant.model, Model)
-        takes_out &= not self._best.trace.has_guessed  # or else the arguments wait for the end
-        outside = {n: each.value for n, each in reads.captures.items()} if results.written else {}
-        store = self._first.escaped.complete if results.stored else None
-        return results.runner(results.epilogue.after(model, self._inputs, takes_out), outside, store)
+        takes_out &= not trace.has_guessed  # or else the arguments wait for the end
+        places: dict[Site, int] = {node: n for n, node in enumerate(trace.inputs)}
+        return Runner(results, [places.get(each) for each in self._inputs], takes_out)
+
+    @functools.cached_property
+    def _run(self) -> Callable[..., Any]:
+        store = self._first.escaped.complete if self.runner.results.stored else None
+        return self.runner.around(
+            self.variant.model if self.has_outputs else None, self.reads.captures, store
+        )

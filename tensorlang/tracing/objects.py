@@ -145,7 +145,12 @@ class OpenedCall:
         self._function, self._module = function, str(getattr(function, "__module__", ""))
         self._opener = opener = _Opener(self._module, names)
         self.given, self.named = opener.opened(arguments[:-1]), opener.opened(arguments[-1])
-        self._before = [dict(each) for each in opener.fields]
+        self._names, self._before = names, [dict(each) for each in opener.fields]
+
+    def suits(self, used: Iterable[str], state: Collection[int]) -> bool:
+        """Whether a trace can serve it that used those attributes, and read those objects from outside."""
+        has_all = self._names is None or all(name in self._names for name in used)
+        return has_all and not any(id(each) in state for each in self._opener.objects)
 
     @property
     def held(self) -> Hashable:

@@ -8,8 +8,7 @@ from typing import Any, cast
 import numpy as np
 
 from tensorlang.errors import ArgumentError
-from tensorlang.graph.node import Type
-from tensorlang.ir.expr import Int
+from tensorlang.ir.types import DType
 from tensorlang.lang.quantized import public_array, stored_array
 
 _MOST_WORK = 10_000  # in deciding whether two arrays share an element
@@ -20,11 +19,10 @@ class SharedMemory(Exception):
 
 
 def updating(
-    call: Callable[..., Any], updates: Mapping[int, int], types: Sequence[Type], takes_out: bool
+    call: Callable[..., Any], updates: Mapping[int, int], types: Sequence[tuple[Any, DType]], takes_out: bool
 ) -> Callable[..., Any]:
-    """`updates` has the output that replaces each of some inputs."""
+    """`updates` has the output that replaces each of some inputs. A type is a shape and an element."""
     sources = {output: source for source, output in updates.items()}
-    shapes = [tuple(cast(Int, size).value for size in each.sizes) for each in types] if takes_out else []
 
     def run(*leaves: Any) -> Any:
         arrays = [stored_array(x) if hasattr(x, "ndim") else None for x in leaves]
@@ -38,10 +36,8 @@ def updating(
                 raise SharedMemory
         if takes_out:
             out = [
-                leaves[sources[n]]
-                if n in sources
-                else public_array(np.empty(shape, each.element.numpy), each.element)
-                for n, (shape, each) in enumerate(zip(shapes, types, strict=True))
+                leaves[sources[n]] if n in sources else public_array(np.empty(shape, element.numpy), element)
+                for n, (shape, element) in enumerate(types)
             ]
             return call(*leaves, out=tuple(out))
         outputs = call(*leaves)

@@ -99,12 +99,12 @@ class Variant:
 
     @functools.cached_property
     def model(self) -> Model | StagedModel:
-        if needs_stages(self.graph):
-            return StagedModel(self.graph, self.name, self._native)
-        return self._native(self.graph)
+        return built(self.graph, self.name, self.fast_math, self.size_hints)
 
-    def _native(self, graph: Graph) -> Model:
-        names = [node.name for node in graph.outputs]
-        return Model(
-            graph, self.name, names, self.fast_math, hints_for(graph, self.size_hints), host_target()
-        )
+
+def built(graph: Graph, name: str, fast_math: bool, size_hints: Mapping[str, int]) -> Model | StagedModel:
+    def native(part: Graph) -> Model:
+        names = [node.name for node in part.outputs]
+        return Model(part, name, names, fast_math, hints_for(part, size_hints), host_target())
+
+    return StagedModel(graph, name, native) if needs_stages(graph) else native(graph)

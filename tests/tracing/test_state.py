@@ -336,7 +336,8 @@ class Scaler:
 
 
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda x: pickle.loads(cloudpickle.dumps(x))])
-def test_copies_have_their_own_state_and_share_code(duplicate, counts):
+def test_copies_have_their_own_state_and_share_code(duplicate, counts, monkeypatch):
+    monkeypatch.setenv("TENSORLANG_CACHE", "off")
     original, x = Scaler(), normal(3, seed=1)
     original.f(x)
     a, b, function = duplicate(original), duplicate(original), duplicate(original.f)

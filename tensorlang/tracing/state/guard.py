@@ -11,12 +11,12 @@ import functools
 import operator
 from collections.abc import Callable, Collection, Sequence
 from types import CodeType
-from typing import Any
+from typing import Any, Protocol
 
 from tensorlang.lang.quantized import QuantizedArray
 from tensorlang.ops.operator import frozen
 from tensorlang.tracing.state import kinds
-from tensorlang.tracing.state.read_set import MISSING, Capture, ReadSet, attribute, elements, is_table
+from tensorlang.tracing.state.read_set import MISSING, Capture, attribute, elements, is_table
 
 STALE = object()  # what a guarded call returns in place of running
 _BY_CONTENTS = (dict, list, tuple, *kinds.ARRAYS)
@@ -43,10 +43,15 @@ def _compiled(source: str) -> CodeType:
     return compile(source, "<guard>", "exec")
 
 
+class Reads(Protocol):
+    captures: dict[int, Capture]
+    roots: list[Capture]
+
+
 class Guard:
     """`passed` are the arrays and floats whose values do not matter, since the kernels take them."""
 
-    def __init__(self, reads: ReadSet, passed: Collection[Capture], snapshots: dict[str, bytes]) -> None:
+    def __init__(self, reads: Reads, passed: Collection[Capture], snapshots: dict[str, bytes]) -> None:
         self._reads, self._passed, self._snapshots = reads, passed, snapshots
         self._lines: list[str] = []
         self._scope: dict[str, Any] = {"__name__": __name__, "STALE": STALE, "MISSING": MISSING}

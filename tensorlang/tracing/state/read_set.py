@@ -31,8 +31,17 @@ from tensorlang.tracing.state.call_patch import CallPatch, lock
 
 MISSING = object()
 _MOST_NAMED = 16  # numbers in one container; more are compared all at once
-# NumPy and the tracer call these, where no line of the user's names them.
-_IMPLICIT = ("__call__", "__array__", "__index__", "__float__", "__iter__", "__getitem__", "__len__")
+# Python, NumPy and the tracer call these, where no line of the user's names them.
+_IMPLICIT = (
+    "__call__",
+    "__new__",
+    "__array__",
+    "__index__",
+    "__float__",
+    "__iter__",
+    "__getitem__",
+    "__len__",
+)
 
 
 class Decorated:
@@ -100,7 +109,7 @@ class ReadSet:
         self._namespaces: dict[Capture, Capture] = {}  # of each instance, class, module and function
         self._functions: dict[types.CodeType, list[Capture]] = collections.defaultdict(list)
         self._free_variables: dict[types.CodeType, set[tuple[str, Hashable]]] = collections.defaultdict(set)
-        self._running: set[types.CodeType] = set()
+        self.running: set[types.CodeType] = set()
         self._inner: set[types.CodeType] = set()  # of the functions that this run may define
         self._lines: set[tuple[types.CodeType, int, int]] = set()
         self._is_reflective = False
@@ -152,8 +161,8 @@ class ReadSet:
             return None
         if not (is_theirs or code in self._functions or code in self._inner or _is_callback(frame)):
             return None
-        if code not in self._running:
-            self._running.add(code)
+        if code not in self.running:
+            self.running.add(code)
             self.may_catch_errors |= bool(code.co_exceptiontable)
             self._inner.update(each for each in frame.f_code.co_consts if isinstance(each, types.CodeType))
             self._name(code.co_name, WHOLE)  # an operator's method is called without being named
@@ -290,7 +299,7 @@ class ReadSet:
                 self._reflect()
         elif kind is types.FunctionType and not kinds.is_pure_module(kinds.module_of(value)):
             self._functions[value.__code__].append(found)
-            if value.__code__ in self._running:
+            if value.__code__ in self.running:
                 self._enter(found)
             self._open(found, vars(value))
         elif issubclass(kind, type) and (kinds.is_transparent(value) or issubclass(value, BaseException)):
