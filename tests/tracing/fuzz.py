@@ -7,17 +7,17 @@ import argparse
 import collections
 import sys
 
-from tests.tracing import fuzz_arrays, fuzz_history
+from tests.tracing import fuzz_arrays, fuzz_history, fuzz_loops
 
-KINDS = {"arrays": fuzz_arrays.check, "history": fuzz_history.check}
+KINDS = {"arrays": fuzz_arrays.check, "history": fuzz_history.check, "loops": fuzz_loops.check}
 
 
 def main():
     parser = argparse.ArgumentParser("python -m tests.tracing.fuzz", description=__doc__)
-    parser.add_argument("--kind", choices=KINDS, help="both by default")
+    parser.add_argument("--kind", choices=KINDS, help="all by default")
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--count", type=int, default=500)
-    parser.add_argument("--compile-every", type=int, default=50, metavar="N", help="the others are evaluated")
+    parser.add_argument("--compile-every", type=int, default=50, metavar="N", help="loops always are")
     arguments, failures = parser.parse_args(), 0
     for kind in [arguments.kind] if arguments.kind else KINDS:
         endings = collections.Counter()

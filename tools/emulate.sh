@@ -1,0 +1,56 @@
+#!/usr/bin/env bash
+# Run the tests on another platform's Python, from x86-64 Linux. Further arguments go to pytest.
+#   tools/emulate.sh windows    needs Wine; MinGW's gcc links the exported objects
+#   tools/emulate.sh aarch64    needs qemu-user and the AArch64 C library
+# That Python comes from conda-forge, through micromamba, and lives in .venv-windows or .venv-aarch64.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+platform=${1:-}
+home=$PWD/.venv-$platform
+version=3.12
+
+need() {
+  command -v "$1" >/dev/null || { echo "$0 needs $1. $2" >&2 && exit 1; }
+}
+
+# install CONDA_PLATFORM SITE_PACKAGES WHEEL_PLATFORM...
+install() {
+  [ "$home/installed" -nt setup.cfg ] && return
+  need micromamba "See https://mamba.readthedocs.io."
+  echo "Installing Python $version for $platform into $home"
+  [ -d "$home/conda-meta" ] ||
+    micromamba create --quiet --yes --prefix "$home" --platform "$1" --channel conda-forge "python=$version"
+  local target=$home/$2 wheels=("${@:3}")
+  sed -n '/^install_requires/,/^$/s/^ \+//p' setup.cfg |
+    "${PYTHON:-python3}" -m pip install --quiet --disable-pip-version-check --upgrade --no-compile \
+      --target "$target" --python-version $version "${wheels[@]/#/--platform=}" --only-binary :all: \
+      --requirement /dev/stdin cloudpickle colorama hypothesis onnx pillow pygments pytest scipy
+  touch "$home/installed"
+}
+
+case $platform in
+windows)
+  need wine "On Debian: apt-get install wine wine64 gcc-mingw-w64-x86-64-win32"
+  install win-64 Lib/site-packages win_amd64
+  # Wine has no WMI, which Python asks for the system's version, and its C library lacks complex functions.
+  echo 'import sys; sys.modules["_wmi"] = None' >"$home/Lib/site-packages/wine.pth"
+  export WINEPREFIX=$home/wine WINEDEBUG=-all WINEDLLOVERRIDES='mscoree=;mshtml=;ucrtbase=n,b'
+  # Python cannot start on standard streams that Wine has made of files.
+  wine "$home/python.exe" -m pytest --quiet "${@:2}" < <(:) 2>&1 | cat
+  ;;
+aarch64)
+  need qemu-aarch64 "On Debian: apt-get install qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross"
+  install linux-aarch64 lib/python$version/site-packages manylinux{_2_28,_2_27,2014}_aarch64
+  # It is sys.executable too, so that the processes which tests start are emulated.
+  cat >"$home/bin/emulated" <<'END'
+#!/bin/sh
+exec qemu-aarch64 -cpu neoverse-n1 -L /usr/aarch64-linux-gnu -0 "$0" "${0%/*}/python3" "$@"
+END
+  chmod +x "$home/bin/emulated"
+  exec "$home/bin/emulated" -m pytest --quiet "${@:2}"
+  ;;
+*)
+  echo "Usage: $0 windows|aarch64 [arguments of pytest]" >&2
+  exit 2
+  ;;
+esac
