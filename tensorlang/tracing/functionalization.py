@@ -150,6 +150,7 @@ class ArrayRef:
             steps[:0] = ref.steps
         # Other writes stay formulas, which fuse with what reads them.
         is_in_place = trace.scope.parent or ref.argument is not None or trace.has_control_flow
+        is_in_place = is_in_place and (steps or not trace.selections.is_selected(ref.held))  # `x[m] += 1`
         if is_in_place or any(step.op == "window" for step in steps):
             ref.replace(_written_in_place(ref.held, steps, value))
             return

@@ -109,6 +109,9 @@ class Selections:
     def note(self, node: Node, dense: Dense) -> None:
         self._dense[node] = dense
 
+    def is_selected(self, node: Node) -> bool:
+        return node in self._dense
+
     def dense(self, value: Array) -> Dense | None:
         counts = {each.selection.positions.type.sizes[0] for each in self._dense.values()}
 

@@ -88,3 +88,12 @@ def test_compiled_scatters_keep_the_last_of_equal_indices():
 
     calls = [[np.zeros((9, 9)), *DATA.integers(-9, 9, (2, 500)), DATA.normal(size=500)] for _ in range(2)]
     agree(function, *calls, compiles=True)
+
+
+def test_an_update_under_a_mask_in_a_loop_needs_no_positions():
+    def decay(a):
+        for i in range(9):
+            a[a > 0] -= 0.25 * i
+
+    agree(decay, [np.linspace(-1, 9, 7)])
+    assert "cumsum" not in str(tl.jit(decay).graph(np.ones(7)))
