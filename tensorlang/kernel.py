@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import dataclasses
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from tensorlang.advice import OF_KERNEL
 from tensorlang.compiler.compile import compile_program
@@ -18,6 +18,7 @@ from tensorlang.ir.arrays import Array
 from tensorlang.ir.expr import Int
 from tensorlang.ir.program import Program, Recipe
 from tensorlang.lang.tensor import Tensor
+from tensorlang.runtime.fast_call import native_call
 from tensorlang.runtime.host import (
     host_target,
     portable_target,
@@ -114,6 +115,11 @@ def host_kernel(
 ) -> Kernel:
     """For an operator that runs at once."""
     return Kernel(program_of(recipe_of(output, inputs, name)), host_target())
+
+
+def ahead_of(kernel: Kernel, general: Callable[..., Any]) -> Callable[..., Any]:
+    """A builtin that serves a kernel's plain calls, with no output by position, and hands on the rest."""
+    return native_call(kernel._caller.code, general, outputs_by_position=False)
 
 
 def load_kernel(text: str, arrays: Sequence[Array]) -> Kernel:

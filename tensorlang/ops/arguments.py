@@ -41,7 +41,7 @@ class Slot(NamedTuple):
 
 
 FLAT = ("size",)  # arrays of one shape are walked as one axis, whatever their rank
-_WEAK_FLOAT = Slot(FLOAT64.numpy, is_weak=True)
+WEAK_FLOAT = Slot(FLOAT64.numpy, is_weak=True)
 _PYTHON_SCALARS = (float, int, complex, type(None))
 
 
@@ -100,7 +100,7 @@ def _pass_scalar(value: Any, beside: Iterable[DType], arguments: list[Any]) -> S
     """Add a Python scalar to the arguments, as NumPy would promote it beside arrays of those types."""
     if isinstance(value, float):
         arguments.append(value)
-        return _WEAK_FLOAT
+        return WEAK_FLOAT
     if isinstance(value, complex):
         arguments.append(value)
         return Slot(COMPLEX128.numpy, is_weak=True)
@@ -108,7 +108,7 @@ def _pass_scalar(value: Any, beside: Iterable[DType], arguments: list[Any]) -> S
         meets = functools.reduce(promote_types, beside, BOOL)
         if meets.is_inexact and value.bit_length() < 1024:
             arguments.append(float(value))
-            return _WEAK_FLOAT
+            return WEAK_FLOAT
         if meets.is_integer and meets.lowest <= value <= meets.highest:
             arguments.append(value)
             return Slot(meets.numpy)

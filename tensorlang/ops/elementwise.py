@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
@@ -12,7 +13,7 @@ import numpy as np
 from tensorlang.errors import ArgumentError, DefinitionError
 from tensorlang.ir.expr import Call
 from tensorlang.ir.types import UINT8, DType
-from tensorlang.kernel import host_kernel
+from tensorlang.kernel import ahead_of, host_kernel
 from tensorlang.lang.dtypes import DTypeLike, as_dtype
 from tensorlang.lang.expression import Element, Expr, WholeArray, operand
 from tensorlang.lang.functions import element_function
@@ -20,7 +21,7 @@ from tensorlang.lang.promotion import Operand, require_real
 from tensorlang.lang.quantized import QuantizedArray, is_representable, public_array
 from tensorlang.lang.tensor import Compute, Tensor
 from tensorlang.mathlib.table import NAMES, PAIRS, TABLE
-from tensorlang.ops.arguments import FLAT, Inputs, Slot, check_output, sort_operands
+from tensorlang.ops.arguments import FLAT, WEAK_FLOAT, Inputs, Slot, check_output, sort_operands
 from tensorlang.ops.broadcast import broadcast_read, broadcast_shapes
 from tensorlang.ops.operator import Operator
 
@@ -33,34 +34,43 @@ class _Built(NamedTuple):
 class Elementwise(Operator):
     """A quantized operand is its real value as a float32. `dtype=` or `out=` quantizes the result."""
 
+    # As a slot, `__call__` can become native code, which takes flat arrays with no Python frame.
+    __slots__ = ("__call__",)
+    __call__: Callable[..., Any]
+
     def __init__(self, function: Callable[..., Expr]) -> None:
         super().__init__(function, attributes=["dtype"])
+        self.__call__ = self._call
+        self.__signature__ = inspect.signature(self._call)
         self._built: dict[Hashable, _Built] = {}
         self._flat: dict[
             Hashable, Callable[..., Any]
-        ] = {}  # the kernels of flat arrays alone, by their dtypes
+        ] = {}  # the kernels of flat arrays and floats, by their dtypes
 
-    def __call__(self, x: Any, *others: Any, dtype: DTypeLike = None, out: Any = None, **named: Any) -> Any:
+    def _call(self, x: Any, *others: Any, dtype: DTypeLike = None, out: Any = None, **named: Any) -> Any:
         # The commonest calls skip all the rest, which costs several times as much as a small kernel.
         if type(x) is np.ndarray and dtype is None and not named and x.flags.c_contiguous:
             kernel = self._flat.get(x.dtype) if not others else self._flat_kernel(x, others)
             if kernel and out is None:
                 if x.ndim == 1:
                     return kernel(x, *others)
-                return kernel(x.ravel(), *[each.ravel() for each in others]).reshape(x.shape)
+                return kernel(x.ravel(), *map(_flattened, others)).reshape(x.shape)
             if kernel and type(out) is np.ndarray and out.shape == x.shape and out.flags.c_contiguous:
                 if x.ndim == 1:
                     return kernel(x, *others, out)
-                kernel(x.ravel(), *[each.ravel() for each in others], out.ravel())
+                kernel(x.ravel(), *map(_flattened, others), out.ravel())
                 return out
         return self.apply((x, *others), named, out, dtype=None if dtype is None else self._as_dtype(dtype))
 
     def _flat_kernel(self, x: Any, others: Sequence[Any]) -> Callable[..., Any] | None:
         dtypes = [x.dtype]
         for each in others:
-            if type(each) is not np.ndarray or each.shape != x.shape or not each.flags.c_contiguous:
+            if type(each) is np.ndarray and each.shape == x.shape and each.flags.c_contiguous:
+                dtypes.append(each.dtype)
+            elif type(each) is float and not self.literals((x, *others)):
+                dtypes.append(WEAK_FLOAT)
+            else:
                 return None
-            dtypes.append(each.dtype)
         return self._flat.get(tuple(dtypes))
 
     def element(self, elements: Sequence[Any], dtype: DType | None) -> Expr:
@@ -146,8 +156,15 @@ class Elementwise(Operator):
         if uses_table:
             result = Compute(x.shape, lambda i: table[x[i].view(UINT8)], name=self.name)
         kernel = host_kernel(result, inputs.placeholders, name=self.name)
-        if dtype is None and all(slot == Slot(slot.stored, FLAT) for slot in slots):
-            self._flat[tuple(slot.stored for slot in slots) if others else first.stored] = kernel
+        kinds = [x.stored if x == Slot(x.stored, FLAT) else x for x in slots]
+        if (
+            dtype is None
+            and first.shape == FLAT
+            and all(x is WEAK_FLOAT or type(x) is not Slot for x in kinds)
+        ):
+            self._flat[tuple(kinds) if others else first.stored] = kernel
+            if all(slot == first for slot in others):  # each that comes first delays the rest a little
+                self.__call__ = ahead_of(kernel, self.__call__)
         return _Built(kernel, None if inputs.quantizes_result else result.buffer.dtype)
 
     def _as_dtype(self, spelled: DTypeLike) -> DType:
@@ -193,13 +210,13 @@ class Choice(Selection):
 
     def literals(self, operands: Sequence[Any]) -> Sequence[int]:
         is_bool = getattr(operands[0], "dtype", None) == np.bool_
-        return () if is_bool else [n for n in (1, 2) if type(operands[n]) is int]
+        return () if is_bool else [n for n, x in enumerate(operands) if n and type(x) is int]
 
 
 class Conversion(Elementwise):
     """`convert(x, dtype)`, whose `dtype` may be any type."""
 
-    def __call__(self, x: Any, dtype: DTypeLike, *, out: Any = None) -> Any:  # type: ignore[override]
+    def _call(self, x: Any, dtype: DTypeLike, *, out: Any = None) -> Any:  # type: ignore[override]
         return self.apply((x,), {}, out, dtype=self._as_dtype(dtype))
 
     def element(self, elements: Sequence[Any], dtype: DType | None) -> Expr:
@@ -261,6 +278,10 @@ class Pair(Elementwise):
         first, second = (part.define(operands) for part in self.parts)
         results: Any = Compute(first.shape, lambda *i: (first[i], second[i]), self.name)
         return host_kernel(results, inputs.placeholders, name=self.name), [x.buffer.dtype for x in results]
+
+
+def _flattened(value: Any) -> Any:
+    return value if type(value) is float else value.ravel()
 
 
 def _quantization(value: object) -> DType | None:

@@ -59,6 +59,7 @@ def native_call(
     versions: Mapping[bytes, Callable[..., Any] | None] | None = None,
     most_copied: int = 0,
     checks_overlap: bool = True,
+    outputs_by_position: bool = True,
 ) -> Callable[..., Any]:
     """A function that serves the plain calls of `code`, which it keeps alive, and hands on the rest."""
     compiled = code.compiled
@@ -77,7 +78,7 @@ def native_call(
         run=code.library.address(abi.RUN),
         context=ctypes.addressof(code.context),
         inputs=inputs,
-        most_by_position=len(arguments) if compiled.outputs_by_position else inputs,
+        most_by_position=len(arguments) if outputs_by_position and compiled.outputs_by_position else inputs,
         arguments=len(arguments),
         sizes=len(positions),
         axes=axis_count,

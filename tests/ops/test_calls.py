@@ -2,6 +2,7 @@
 
 import pickle
 import re
+import sys
 import tracemalloc
 
 import numpy as np
@@ -199,3 +200,19 @@ REFUSED = [
 def test_bad_input_names_the_operator_and_the_cause(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def test_later_calls_on_flat_arrays_enter_no_python_and_keep_the_rules():
+    x, y, frames = sample(16), sample(16), []
+    for _ in range(2):
+        np.testing.assert_array_equal(tl.ops.add(x, x), x + x)
+        np.testing.assert_array_equal(tl.ops.add(x, x[:1]), x + x[:1])
+        np.testing.assert_array_equal(tl.ops.add(x.reshape(4, 4), 0.1), x.reshape(4, 4) + 0.1, strict=True)
+        np.testing.assert_array_equal(tl.ops.add(x, np.array(0.1)), x + np.array(0.1), strict=True)
+        with pytest.raises(tl.ArgumentError, match="goes as out="):
+            tl.ops.add(x, x, y)
+    add = tl.ops.add
+    sys.setprofile(lambda frame, event, _: frames.extend([frame] * (event == "call")))
+    result = add(x, x, out=y)
+    sys.setprofile(None)
+    assert result is y and not frames
