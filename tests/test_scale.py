@@ -7,12 +7,14 @@ import itertools
 import pstats
 import re
 import sys
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import tensorlang as tl
 from benchmarks.scale import PROGRAMS
+from tensorlang.lowering import inline
 from tests.samples import N, data
 
 
@@ -94,3 +96,26 @@ def test_a_long_row_of_loops_makes_no_large_function(slides):
     np.testing.assert_array_equal(kernel(x, x[::-1]), tl.evaluate(out, {X: x, places: x[::-1]}))
     with pytest.raises(tl.BoundsError, match="index 300"):
         kernel(x, x + 1)
+
+
+def test_a_long_chain_of_stencils_is_refused_before_it_is_written_out(monkeypatch):
+    def stage(T, _):
+        shape = (T.shape[0] - 2, T.shape[1] - 2)
+        return tl.Compute(shape, lambda y, x: T[y, x + 1] + T[y + 2, x + 1] + T[y + 1, x] + T[y + 1, x + 2])
+
+    s = tl.Schedule(functools.reduce(stage, range(70), tl.Placeholder((150, 150))))
+    for producer in s.all_stages()[:-1]:
+        producer.inline()
+    monkeypatch.setattr(inline, "_instance", instances := mock.Mock(wraps=inline._instance))
+    with pytest.raises(tl.ScheduleError, match="more than 200,000 operations"):
+        tl.lower(s)
+    assert instances.call_count <= 2000
+
+
+@pytest.mark.parametrize(("steps", "copies"), [(4, 4), (256, 1)])
+def test_a_loop_of_too_much_math_stays_a_loop(steps, copies):
+    A = tl.Placeholder(steps)
+    B = tl.Compute(steps, lambda i: tl.sin(A[i]) ** A[i], name="B")
+    s = tl.Schedule(B)
+    s[B].unroll(*s[B].axes)
+    assert str(tl.lower(s, after="unroll")).count("sin(") == copies

@@ -8,7 +8,9 @@ elements rather than doubling them at each stage.
 
 from __future__ import annotations
 
+import functools
 import itertools
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import cast
 
@@ -33,13 +35,14 @@ from tensorlang.ir.linear import normal_form
 from tensorlang.ir.loops import only_if
 from tensorlang.ir.node import IRNode
 from tensorlang.ir.printer import label
-from tensorlang.ir.traverse import postorder, replace_nodes, rewrite, substitute
+from tensorlang.ir.traverse import postorder, replace_nodes, rewrite, substitute, walk
 from tensorlang.schedule.body import Body
 from tensorlang.schedule.safety import in_range
 from tensorlang.schedule.schedule import Schedule
 from tensorlang.schedule.stage import Stage
 
 MOST_NODES = 200_000  # in one stage
+_MANY_READS = 2_000  # inlined so far, at which it pays to look ahead
 
 
 def inline_stages(schedule: Schedule) -> dict[Stage, Body]:
@@ -65,6 +68,8 @@ def inline_reads(body: Body, formula_of: Callable[[Buffer], Body | None]) -> tup
     def parts(node: IRNode) -> Sequence[IRNode]:
         if isinstance(node, Load) and (producer := formula_of(node.buffer)):
             instances[node] = _instance(written_out(producer), node)
+            if len(instances) == _MANY_READS:
+                _check_size(body, _foreseen_size(body, formula_of))
             return (instances[node],)
         return node.children if node.reads_memory else ()
 
@@ -76,12 +81,49 @@ def inline_reads(body: Body, formula_of: Callable[[Buffer], Body | None]) -> tup
             results[node] = (
                 node.with_children(map(results.__getitem__, node.children)) if node.reads_memory else node
             )
-        if len(results) > MOST_NODES:
-            raise ScheduleError(
-                f"with its producers inlined, {label(body.buffers[0].name)} has more than {MOST_NODES:,} "
-                "operations. Give some of them a place with compute_root or compute_at."
-            )
+        _check_size(body, len(results))
     return body.map(lambda value: cast(Expr, results[value])), list(instances)
+
+
+def _check_size(body: Body, count: int) -> None:
+    if count > MOST_NODES:
+        raise ScheduleError(
+            f"with its producers inlined, {label(body.buffers[0].name)} has more than {MOST_NODES:,} "
+            "operations. Give some of them a place with compute_root or compute_at."
+        )
+
+
+def _foreseen_size(body: Body, formula_of: Callable[[Buffer], Body | None]) -> int:
+    """The operations of its chains of stencils, counted on offsets alone, which is many times quicker."""
+
+    @functools.cache
+    def stencil(buffer: Buffer) -> tuple[int, list[tuple[Buffer, list[int]]]]:
+        if not (producer := formula_of(buffer)):
+            return 0, []
+        producer = written_out(producer)
+        nodes = [x for x in walk(producer.values[producer.buffers.index(buffer)]) if x.reads_memory]
+        reads = [x for x in nodes if isinstance(x, Load) and len(x.indices) == len(producer.axes)]
+        shifts = (
+            (x.buffer, [normal_form(make.sub(*pair)) for pair in zip(x.indices, producer.axes, strict=True)])
+            for x in reads
+        )
+        own = sum(not isinstance(x, Load) and x.variables >= set(producer.axes) for x in nodes)
+        return 1 + own, [
+            (read, [cast(Int, n).value for n in shift])
+            for read, shift in shifts
+            if all(isinstance(n, Int) for n in shift)
+        ]
+
+    pending = [(buffer, (0,) * len(buffer.shape)) for buffer in body.reads]
+    seen, count = set(pending), 0
+    while pending and count <= MOST_NODES:
+        buffer, offset = pending.pop()
+        size, reads = stencil(buffer)
+        found = {(read, tuple(map(operator.add, offset, shift))) for read, shift in reads} - seen
+        seen |= found
+        pending += found
+        count += size
+    return count
 
 
 def written_out(body: Body) -> Body:

@@ -3,22 +3,25 @@
     unroll for (i, 0, 2) { B[i] = A[i] }    becomes    B[0] = A[0]; B[1] = A[1]
 
 A tail of unknown length stays a loop, unless it indexes a tile of scratch that should stay in registers.
-Then each copy gets a guard.
+Then each copy gets a guard. A loop whose element functions would become too much code stays a loop too.
 """
 
 from __future__ import annotations
 
 from tensorlang.errors import ScheduleError
 from tensorlang.ir import make
-from tensorlang.ir.expr import Int, Load
+from tensorlang.ir.expr import Call, Int, Load
 from tensorlang.ir.node import IRNode
 from tensorlang.ir.stmt import Allocate, For, If, LoopKind, Stmt, Store, block
 from tensorlang.ir.traverse import rewrite, substitute, walk
 from tensorlang.lowering.memory import fits_registers
 from tensorlang.lowering.statements import statements_in, unrolled_size
+from tensorlang.mathlib.cost import code_size
 
 MOST_OPERATIONS = 50_000  # in one loop, once it is written out
 MOST_ELEMENTS = 16_384  # its copies times their lanes; LLVM's time grows with the square of that
+_MOST_EXPANDED = 8_000  # operations that its element functions become
+_FEW_CALLS = 16
 
 
 def check_unrolled_size(body: Stmt) -> None:
@@ -36,6 +39,13 @@ def check_unrolled_size(body: Stmt) -> None:
                         f"unrolling loop {each.var} would write out about {size:,} {unit}; "
                         f"the limit is {limit:,}. Unroll fewer loops, or by smaller factors."
                     )
+
+
+def _expands_too_far(loop: For) -> bool:
+    """LLVM would take many seconds, for code that no instruction cache holds."""
+    calls = [x for x in walk(loop.body) if isinstance(x, Call) and x.args]
+    sizes = (code_size(each.name, each.args[0].dtype) for each in calls)
+    return len(calls) * loop.width > _FEW_CALLS and sum(sizes) * loop.width > _MOST_EXPANDED
 
 
 def unroll_loops(body: Stmt) -> Stmt:
@@ -62,7 +72,7 @@ def unroll_loops(body: Stmt) -> Stmt:
 
     def unroll(node: IRNode) -> IRNode:
         match node:
-            case For(kind=LoopKind.UNROLL) if is_plain_tail(node):
+            case For(kind=LoopKind.UNROLL) if is_plain_tail(node) or _expands_too_far(node):
                 return node.replace(kind=LoopKind.SERIAL, width=0)
             case For(var, start, extent, LoopKind.UNROLL, inner, width):
                 steps = (substitute(inner, {var: make.add(start, n)}) for n in range(width))

@@ -6,7 +6,7 @@ import functools
 
 from tensorlang.ir.expr import Binary, Call, Cast, Expr, Float, Op, Select, Var
 from tensorlang.ir.node import IRNode
-from tensorlang.ir.traverse import postorder
+from tensorlang.ir.traverse import postorder, walk
 from tensorlang.ir.types import DType
 from tensorlang.mathlib.complex_numbers import expand_complex
 from tensorlang.mathlib.expand import expand_node
@@ -45,6 +45,15 @@ def cost(name: str, dtype: DType, last: Float | None = None) -> float:
 def complex_cost(op: Op, dtype: DType) -> float:
     """Likewise for an operator on complex numbers."""
     return _expanded_cost(Binary(op, Var.fresh("z", dtype), Var.fresh("w", dtype)), dtype)
+
+
+@functools.lru_cache(1024)
+def code_size(name: str, dtype: DType) -> int:
+    """The operations that one Call becomes, with those for rare inputs."""
+    if name not in TABLE or not dtype.is_inexact or not callable(TABLE[name].expansion):
+        return 1
+    call = Call(name, tuple(Var.fresh(each, dtype) for each in TABLE[name].parameters))
+    return sum(bool(x.children) for x in walk(expand_node(expand_complex(call, _TYPICAL), _TYPICAL)))
 
 
 def _expanded_cost(node: Expr, dtype: DType) -> float:
