@@ -10,6 +10,7 @@ import pytest
 
 import tensorlang as tl
 from tensorlang.ir.stmt import Store
+from tests.platforms import on_posix
 from tests.samples import M, N, blur, check, data, final, matmul, nodes, numpy_blur, scratch, vectorized
 
 
@@ -188,6 +189,7 @@ def parallel_blur():
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
+@on_posix
 def test_a_parallel_kernel_runs_after_a_fork(parallel_blur):
     assert parallel_blur(200)
     child = multiprocessing.get_context("fork").Process(target=lambda: sys.exit(not parallel_blur(201)))

@@ -14,6 +14,7 @@ import pytest
 import tensorlang as tl
 from tensorlang.ir import plain
 from tensorlang.runtime import host
+from tests.platforms import on_posix
 from tests.stored.programs import (
     assert_same_bits,
     assorted,
@@ -169,7 +170,7 @@ def test_a_kernel_from_a_later_release_is_refused():
         pickle.loads(stored.replace(b'{"version":%d' % plain.VERSION, b'{"version":9'))
 
 
-@pytest.mark.parametrize("method", ["fork", "spawn"])
+@pytest.mark.parametrize("method", [pytest.param("fork", marks=on_posix), "spawn"])
 def test_a_process_pool_runs_a_parallel_kernel(method):
     kernel = tl.build(packed_layer(WEIGHTS).s)
     batches = [whole_numbers(300, 5, seed=seed) for seed in range(6)]
@@ -181,7 +182,7 @@ def test_a_process_pool_runs_a_parallel_kernel(method):
 
 
 def test_a_kernel_that_is_built_in_another_process_comes_back():
-    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+    with ProcessPoolExecutor(1, multiprocessing.get_context()) as pool:
         kernel = pool.submit(tl.build, packed_layer(WEIGHTS).s).result(120)
         with pytest.raises(tl.ArgumentError, match="must have dtype float32"):
             pool.submit(operator.call, kernel, ROWS.astype("f8")).result(120)

@@ -30,13 +30,18 @@ install() {
 
 case $platform in
 windows)
-  need wine "On Debian: apt-get install wine wine64 gcc-mingw-w64-x86-64-win32"
+  need wine "On Debian: apt-get install wine wine64"
+  need x86_64-w64-mingw32-gcc "On Debian: apt-get install gcc-mingw-w64-x86-64-win32"
   install win-64 Lib/site-packages win_amd64
   # Wine has no WMI, which Python asks for the system's version, and its C library lacks complex functions.
   echo 'import sys; sys.modules["_wmi"] = None' >"$home/Lib/site-packages/wine.pth"
   export WINEPREFIX=$home/wine WINEDEBUG=-all WINEDLLOVERRIDES='mscoree=;mshtml=;ucrtbase=n,b'
-  # Python cannot start on standard streams that Wine has made of files.
-  wine "$home/python.exe" -m pytest --quiet "${@:2}" < <(:) 2>&1 | cat
+  piped() { wine "$@" < <(:) 2>&1 | cat; } # Python cannot start on streams that Wine has made of files
+  piped "$home/python.exe" -m tests.compiler.linked.export build/windows
+  x86_64-w64-mingw32-gcc -Wall -Werror -Ibuild/windows tests/compiler/linked/main.c build/windows/*.o \
+    -o build/windows/main.exe
+  piped build/windows/main.exe
+  piped "$home/python.exe" -m pytest --quiet "${@:2}"
   ;;
 aarch64)
   need qemu-aarch64 "On Debian: apt-get install qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross"

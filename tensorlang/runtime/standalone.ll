@@ -1,16 +1,12 @@
-; What `support.py` does for the pool and for scratch, and the last error, for Linux programs with no Python.
+; What `support.py` does for the pool and for scratch, and the last error, for programs with no Python.
+; standalone_linux.ll or standalone_windows.ll has the rest.
 
-@started = internal global i32 0  ; a pthread_once_t
 @threads_variable = internal constant [23 x i8] c"TENSORLANG_NUM_THREADS\00"
 @bad_thread_count = internal constant [63 x i8] c"the number of threads must lie between 1 and 1024, found %lld.\00"
 @message = internal thread_local global [1024 x i8] zeroinitializer
 
-declare i32 @__sched_cpucount(i64, ptr)
 declare ptr @getenv(ptr)
-declare i32 @pthread_atfork(ptr, ptr, ptr)
-declare i32 @pthread_once(ptr, ptr)
 declare i64 @strtoll(ptr, ptr, i32)
-declare i64 @sysconf(i32)
 declare i32 @vsnprintf(ptr, i64, ptr, ptr)
 
 ; Signals are the business of the program.
@@ -18,20 +14,13 @@ define internal i1 @is_interrupted() nounwind {
   ret i1 false
 }
 
-define void @tensorlang_start() nounwind {
-  call i32 @pthread_once(ptr @started, ptr @start_once)
-  ret void
-}
-
 define internal void @start_once() nounwind {
   %threads = call i64 @default_threads()
   store i64 %threads, ptr @tensorlang_threads
-  %pages = call i64 @sysconf(i32 85)  ; _SC_PHYS_PAGES
-  %page = call i64 @sysconf(i32 30)  ; _SC_PAGESIZE
-  %memory = mul i64 %pages, %page
+  %memory = call i64 @physical_memory()
   store i64 %memory, ptr @tensorlang_scratch_limit
   call void @reset()
-  call i32 @pthread_atfork(ptr null, ptr null, ptr @reset)
+  call void @after_fork(ptr @reset)
   ret void
 }
 
@@ -44,7 +33,6 @@ define internal void @reset() nounwind {
 ; The environment's number if it is a valid one, or else the CPUs that the process may use.
 define internal i64 @default_threads() nounwind {
 start:
-  %cpus = alloca [16 x i64]
   %setting = call ptr @getenv(ptr @threads_variable)
   %is_unset = icmp eq ptr %setting, null
   br i1 %is_unset, label %count, label %parse
@@ -55,12 +43,8 @@ parse:
 obey:
   ret i64 %wanted
 count:
-  store [16 x i64] zeroinitializer, ptr %cpus
-  %process = call i32 @getpid()
-  call i32 @sched_getaffinity(i32 %process, i64 128, ptr %cpus)
-  %usable = call i32 @__sched_cpucount(i64 128, ptr %cpus)
-  %wide = zext i32 %usable to i64
-  %some = call i64 @llvm.umax.i64(i64 %wide, i64 1)
+  %usable = call i64 @usable_cpus()
+  %some = call i64 @llvm.umax.i64(i64 %usable, i64 1)
   ret i64 %some
 }
 
@@ -86,7 +70,8 @@ define void @tensorlang_set_error(ptr %format, ...) nounwind {
   %values = alloca [4 x i64]  ; a va_list
   call void @llvm.va_start.p0(ptr %values)
   %text = call ptr @tensorlang_last_error()
-  call i32 @vsnprintf(ptr %text, i64 1024, ptr %format, ptr %values)
+  %list = call ptr @as_argument(ptr %values)
+  call i32 @vsnprintf(ptr %text, i64 1024, ptr %format, ptr %list)
   call void @llvm.va_end.p0(ptr %values)
   ret void
 }

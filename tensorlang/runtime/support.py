@@ -54,11 +54,11 @@ def load_source(description: str, write: Callable[[Target], str], given: Mapping
     return Library([code], process_symbols(needed) | dict(given))
 
 
-def support_text(target: Target, host_file: str = "python.ll") -> str:
-    """The whole runtime of a kernel, with the file for the kind of program that calls it."""
+def support_text(target: Target, hosts: tuple[str, ...] = ("python",)) -> str:
+    """The whole runtime of a kernel, with the files for the kind of program that calls it."""
     cpu = "x86" if target.is_x86 else "aarch64"
     systems = ["windows"] if target.system == "windows" else ["posix", target.system]
-    names = [*(f"{name}.ll" for name in (cpu, *systems, "threads", "scratch", "overlap")), host_file]
+    names = [f"{name}.ll" for name in (cpu, *systems, "threads", "scratch", "overlap", *hosts)]
     text = "".join(Path(__file__).with_name(name).read_text(encoding="utf-8") for name in names)
     return text.replace(" nounwind {", " uwtable nounwind {")
 

@@ -1,6 +1,5 @@
 """Low-level functions written by hand."""
 
-import ctypes
 import mmap
 
 import numpy as np
@@ -14,6 +13,7 @@ from tensorlang.ir.expr import FALSE, TRUE, Buffer, Int, Load, Ramp, Var
 from tensorlang.ir.stmt import Block, For, Function, LoopKind, Store
 from tensorlang.ir.types import FLOAT32
 from tensorlang.runtime.host import require_runnable, resolve_target
+from tests.platforms import between_fences
 
 N = Var.size("N")
 
@@ -88,9 +88,7 @@ def fenced(array, side):
     """A copy whose "start" or "end" touches a page that allows no access."""
     page = mmap.PAGESIZE
     inner = -(-max(array.nbytes, 1) // page) * page
-    memory = np.frombuffer(mmap.mmap(-1, inner + 2 * page), np.uint8)
-    for offset in (0, page + inner):
-        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + offset), page, 0) == 0
+    memory = between_fences(inner)
     copy = np.ndarray(array.shape, array.dtype, memory, page + (inner - array.nbytes) * (side == "end"))
     copy[...] = array
     return copy

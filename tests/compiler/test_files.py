@@ -11,7 +11,10 @@ import pytest
 import tensorlang as tl
 from tests.stored.programs import network, network_in_numpy, packed_layer, whole_numbers
 
-pytestmark = pytest.mark.skipif(platform.system() != "Linux", reason="objects are exported for Linux")
+pytestmark = pytest.mark.skipif(
+    platform.system() != "Linux",
+    reason="its C programs are for Linux",
+)
 
 WEIGHTS = whole_numbers(5, 11)
 STRICT = ["-Wall", "-Wextra", "-Werror", "-pedantic"]

@@ -18,6 +18,7 @@ from tensorlang.runtime.host import host_target, resolve_target
 from tests.fuzz import harness
 from tests.fuzz.pipelines import Pipeline
 from tests.fuzz.schedules import Steps
+from tests.platforms import IS_WINDOWS
 
 DEEP_SHARE = 0.04  # of programs with more stages, axes and steps, which take three times as long
 STRIDED_SHARE = 0.04  # of programs that are also called on strided arrays, which takes two more compiles
@@ -116,7 +117,7 @@ def _gist(refusal):
 
 
 class Worker:
-    """Call it with a seed or a Case. It is forked, so it sees whatever a test has patched."""
+    """Call it with a seed or a Case. Where it is forked, it sees whatever a test has patched."""
 
     def __init__(
         self, deep_share=DEEP_SHARE, hinted=False, strided_share=STRIDED_SHARE, script_share=SCRIPT_SHARE
@@ -134,7 +135,7 @@ class Worker:
 
     def __call__(self, job):
         if not self.process:
-            context = multiprocessing.get_context("fork")
+            context = multiprocessing.get_context("spawn" if IS_WINDOWS else "fork")
             self.connection, theirs = context.Pipe()
             self.process = context.Process(target=_serve, args=(theirs, *self.options), daemon=True)
             self.process.start()

@@ -4,7 +4,6 @@ This file imports nothing from the fuzzer, because a failure's script is this te
 """
 
 import contextlib
-import ctypes
 import dataclasses
 import functools
 import inspect
@@ -37,6 +36,7 @@ from tensorlang.lowering.signature import with_free_names
 from tensorlang.lowering.statements import operands
 from tensorlang.runtime import versions
 from tensorlang.runtime.host import resolve_target
+from tests.platforms import between_fences
 
 
 class Case(NamedTuple):
@@ -316,17 +316,11 @@ def _data(tensor, dims):
         return values.astype(dtype)
 
 
-_protect = ctypes.CDLL(None).mprotect
-_protect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
-
-
 def fenced(array, at_end):
     """A copy between two pages that allow no access, right against one of them."""
     page = mmap.PAGESIZE
     room = -(-array.nbytes // page) * page
-    memory = np.frombuffer(mmap.mmap(-1, room + 2 * page, mmap.MAP_PRIVATE), np.uint8)
-    for offset in (0, page + room):
-        assert _protect(memory.ctypes.data + offset, page, 0) == 0
+    memory = between_fences(room)
     copy = np.ndarray(array.shape, array.dtype, memory, page + (room - array.nbytes) * at_end)
     copy[...] = array
     return copy

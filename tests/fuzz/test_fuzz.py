@@ -15,6 +15,7 @@ from tensorlang.schedule.stage import Stage
 from tests.fuzz.__main__ import main
 from tests.fuzz.campaign import Report, Worker
 from tests.fuzz.harness import Case
+from tests.platforms import on_posix
 
 PRIMITIVES = {name for cls in (Stage, tl.Schedule) for name, f in vars(cls).items() if hasattr(f, "is_step")}
 
@@ -83,11 +84,13 @@ def first_seed_with(kind):
         ("flatten", leave_accumulators_unset, "mismatch"),
     ],
 )
+@on_posix
 def test_a_broken_pass_is_caught(monkeypatch, name, rule, kind):
     break_pass(monkeypatch, name, rule)
     assert first_seed_with(kind) is not None
 
 
+@on_posix
 def test_a_missing_error_is_caught(monkeypatch):
     break_pass(monkeypatch, "checks", drop_checks)
     source = """I = tl.Placeholder((40,), "int32", name="I")
@@ -98,12 +101,14 @@ s = tl.Schedule(T)"""
         assert worker(Case(source.replace("37", "36"), ({},))).kind is None
 
 
+@on_posix
 def test_scratch_that_is_one_element_short_is_caught(monkeypatch):
     sound = regions.AxisBounds
     monkeypatch.setattr(regions, "AxisBounds", lambda low, high, size: sound(low, high, make.sub(size, 1)))
     assert first_seed_with("scratch out of bounds") is not None
 
 
+@on_posix
 def test_a_failure_shrinks_to_a_script_that_reproduces_it(monkeypatch, tmp_path):
     break_pass(monkeypatch, "partition", skip_last_step)
     seed = first_seed_with("mismatch")

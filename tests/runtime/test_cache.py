@@ -16,6 +16,7 @@ from tensorlang.compiler import link
 from tensorlang.ir import plain
 from tensorlang.runtime import cache, sources
 from tensorlang.runtime.host import host_target
+from tests.platforms import on_posix
 from tests.stored.programs import packed_layer, whole_numbers
 
 WEIGHTS, ROWS = whole_numbers(5, 11), whole_numbers(7, 5, seed=1)
@@ -101,6 +102,7 @@ def test_it_can_be_turned_off(folder, compiles, monkeypatch):
         tl.build(packed_layer(WEIGHTS).s)
 
 
+@on_posix
 def test_entries_are_private(folder):
     assert [is_hit(), is_hit()] == [False, True]
     (entry,) = entries(folder)
@@ -121,17 +123,24 @@ DAMAGE = {
 }
 
 
-@pytest.mark.parametrize("damage", DAMAGE)
+@pytest.mark.parametrize(
+    "damage", [*list(DAMAGE)[:-2], *(pytest.param(x, marks=on_posix) for x in list(DAMAGE)[-2:])]
+)
 def test_a_doubtful_entry_is_replaced(folder, damage):
     is_hit()
     DAMAGE[damage](*entries(folder))
     assert [is_hit(), is_hit()] == [False, True]
 
 
-def test_an_entry_of_another_key_or_user_is_passed_over(folder, monkeypatch):
+def test_an_entry_of_another_key_is_passed_over(folder):
     is_hit("a"), is_hit("b")
     shutil.copyfile(*entries(folder))
     assert sorted([is_hit("a"), is_hit("b")]) == [False, True]
+
+
+@on_posix
+def test_an_entry_of_another_user_is_passed_over(monkeypatch):
+    is_hit("a")
     monkeypatch.setattr(os, "geteuid", lambda: os.getuid() + 1)
     assert not is_hit("a")
 
@@ -233,6 +242,7 @@ def test_a_second_process_compiles_nothing_until_the_compiler_changes(installed,
     assert compiled_anything(start(installed))
 
 
+@on_posix
 def test_a_full_disk_a_kill_in_mid_write_and_eight_processes_at_once(installed, folder):
     assert compiled_anything(start(installed, LIMIT_FILES))
     assert entries(folder) == []

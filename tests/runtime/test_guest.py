@@ -14,9 +14,9 @@ import pytest
 import tensorlang as tl
 from tensorlang.runtime.support import get_num_threads, scratch_in_use
 from tensorlang.system.cgroups import cpu_quota
+from tests.platforms import on_linux
 from tests.runtime.test_process import run_python
 
-on_linux = pytest.mark.skipif(sys.platform != "linux", reason="it needs what only Linux has")
 AGES = 1 << 40  # steps
 
 

@@ -19,6 +19,7 @@ from tensorlang.ir.types import INT64
 from tensorlang.runtime.host import resolve_target
 from tensorlang.runtime.support import get_num_threads
 from tests.codegen.handmade import elementwise, llvm_ir
+from tests.platforms import on_posix
 
 on_x86_linux = pytest.mark.skipif(
     (platform.system(), platform.machine()) != ("Linux", "x86_64"), reason="it knows x86's registers"
@@ -75,6 +76,7 @@ def test_ctrl_c_anywhere_in_llvmlite_arrives_afterwards():
     assert int(run_python(INTERRUPT_EVERYWHERE)) > 500
 
 
+@on_posix
 def test_other_signals_are_held_too():
     events = []
     previous = signal.signal(signal.SIGUSR1, lambda *_: events.append("handled"))

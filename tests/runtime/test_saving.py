@@ -8,6 +8,7 @@ import pytest
 
 import tensorlang as tl
 from tests.disk import contents, full_disk
+from tests.platforms import on_posix
 
 A = tl.Placeholder("N")
 DOUBLED, HALVED = tl.Compute("N", lambda i: A[i] * 2), tl.Compute("N", lambda i: A[i] / 2, name="halved")
@@ -39,6 +40,7 @@ def test_an_object_and_its_header_change_together(name, tmp_path, monkeypatch):
     assert contents(tmp_path) == before
 
 
+@on_posix
 def test_links_and_permissions_are_kept(tmp_path):
     code, header = tl.build(DOUBLED).export(tmp_path / "m")
     (tmp_path / "plain").touch()

@@ -29,6 +29,7 @@ from tensorlang.runtime.saving import refuse_foreign, replacing, writing_to
 from tensorlang.runtime.support import support_text
 from tensorlang.target import Target
 
+_OBJECT_MAGIC = (b"\x7fELF", b"\x64\x86")  # the second is COFF for x86-64
 _UNNAMED = ("compute", "recurrence", "scatter", "graph", "<lambda>")  # two such would clash in one program
 
 
@@ -37,14 +38,15 @@ def export_files(
 ) -> tuple[Path, Path]:
     if not isinstance(path, str | os.PathLike) or Path(path).name in ("", ".."):
         raise ArgumentError(f"export needs the name of a file, such as 'build/blur', found {path!r}.")
-    if "linux" not in target.triple:
-        raise ArgumentError(f"export writes objects for Linux, not {target.triple}. Name such a target.")
+    if target.system == "macos":
+        raise ArgumentError(f"export writes objects for Linux and Windows, not {target.triple}.")
     stem = re.sub(r"\.[oh]$", "", str(Path(path)))
     object_file, header = Path(f"{stem}.o"), Path(f"{stem}.h")
     name = as_name(name, header.stem if program.name in _UNNAMED else program.name)
     program = dataclasses.replace(program, name=name, layouts=_layouts(program, strided))
     compiled, arrays = compile_program(program, target)
-    code = compile_object(_program_text(compiled, arrays), target)
+    linked = dataclasses.replace(target, triple=target.triple.removesuffix("-elf"))  # as linkers there expect
+    code = compile_object(_program_text(compiled, arrays), linked)
     declarations = header_text(compiled).encode()
     with writing_to(path):
         refuse_foreign(object_file, _is_our_object)
@@ -82,17 +84,25 @@ def _layouts(program: Program, strided: object) -> Layouts:
 
 def _is_our_object(content: bytes) -> bool:
     """By a symbol of the runtime that no header declares, so that a caller's object does not hold it."""
-    return content.startswith(b"\x7fELF") and b"tensorlang_reset_scratch\0" in content
+    return content.startswith(_OBJECT_MAGIC) and b"tensorlang_reset_scratch\0" in content
 
 
 def _program_text(compiled: Compiled, arrays: Sequence[Array]) -> str:
     target = compiled.target
     kernel = re.sub(r"^define (?!internal)", "define internal ", compiled.llvm_ir, flags=re.MULTILINE)
-    runtime = support_text(target, "standalone.ll")
-    runtime = re.sub(r"^(define|@\w+ =) (?!internal)", r"\1 weak ", runtime, flags=re.MULTILINE)
+    runtime = support_text(target, ("standalone", f"standalone_{target.system}"))
     # The copy that the linker keeps may serve a kernel for a lesser CPU.
     cpu, features = ("x86-64", "+sse2") if target.is_x86 else ("generic", "+neon")
     runtime = runtime.replace(
         " nounwind {", f' nounwind "target-cpu"="{cpu}" "target-features"="{features}" {{'
     )
-    return merged_modules([kernel, runtime, wrapper_text(compiled, arrays)])
+    return merged_modules([kernel, _shared(runtime, target), wrapper_text(compiled, arrays)])
+
+
+def _shared(runtime: str, target: Target) -> str:
+    """The linker keeps one copy of each public symbol. In COFF that takes a section for each, a comdat."""
+    runtime = re.sub(r"^(define|@\w+ =) (?!internal)", r"\1 weak ", runtime, flags=re.MULTILINE)
+    if target.system != "windows":
+        return runtime
+    runtime = re.sub(r"^(define weak .*?@(\w+)\(.*) {", r"$\2 = comdat any\n\1 comdat {", runtime, flags=re.M)
+    return re.sub(r"^(@(\w+) = weak [^;\n]*)", r"$\2 = comdat any\n\1, comdat", runtime, flags=re.M)

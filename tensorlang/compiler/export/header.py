@@ -70,7 +70,7 @@ def header_text(compiled: Compiled) -> str:
     rank = sum(len(buffer.shape) for buffer in compiled.outputs)
     lines = [
         f"// {label(compiled.name)}, exported by tensorlang for {target.cpu} on {target.triple}.",
-        "// Link its object file with -pthread -lm.",
+        *["// Link its object file with -pthread -lm."] * (target.system == "linux"),
         f"#ifndef TENSORLANG_HEADER_{name}",
         f"#define TENSORLANG_HEADER_{name}",
         "",

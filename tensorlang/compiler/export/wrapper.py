@@ -218,7 +218,7 @@ class _Call(_EntryWriter):
             return self.compare("eq", self.word(self.report, 0), 0)
 
         with self.when(is_pending(), unlikely=True):
-            self.call("pthread_mutex_lock", [mutex], "i32")
+            self.call("lock", [mutex])
             with self.when(is_pending()):
                 callers_mode = self.call("float_mode", [], "i64")  # it must not show in later calls
                 self.call("set_float_mode", [constant(0)])
@@ -227,5 +227,5 @@ class _Call(_EntryWriter):
                     self.attempt(abi.SETUP, _NULL, self.table([step]))
                 self.call("set_float_mode", [callers_mode])
                 self.do(f"store atomic {self.resize(has_succeeded(), 'i64')}, {is_ready} release, align 8")
-            self.call("pthread_mutex_unlock", [mutex], "i32")
+            self.call("unlock", [mutex])
             self.require(self.word(self.report, 0))
