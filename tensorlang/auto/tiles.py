@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tensorlang.auto import machine
-from tensorlang.auto.core import Price, Tile, can_pack, loop_order, price, reduction_loops
+from tensorlang.auto.core import Price, Tile, loop_order, price, reduction_loops
 from tensorlang.auto.summary import TINY, Role, Summary
 from tensorlang.ir.expr import Var
 from tensorlang.ir.traverse import walk
@@ -24,8 +24,8 @@ _MOST_LANES = 128
 _MOST_INSTRUCTIONS = 1500  # in a tile that could have been smaller; LLVM's time grows faster than that
 _MOST_COPIES = 256
 _GROWTH = 6
+_CORNERS = 16  # steps of a scatter that are written out, since they share the work on their indices
 _SCREENED = 32
-_LONG_REDUCTION = 64  # terms
 TRANSPOSED_COPY = 0.6  # cycles for each element that packing transposes
 
 
@@ -103,8 +103,7 @@ def ranked_tiles(summary: Summary) -> list[tuple[float, Price]]:
             widths = _widths(summary, along)
             least = consider(Tile(along, widths[0], written_out), not written_out)
             best = min(best, least)
-            waits = summary.reduced and ranked and ranked[-1][1].bound == "latency"
-            if least > (16 if waits else 4) * best and not summary.body.sweep:  # no tile would make up for it
+            if least > 4 * best and not summary.body.sweep:  # no tile would make up for it
                 continue
             for tile in _larger_tiles(summary, Tile(along, widths[0], written_out), widths):
                 best = min(best, consider(tile, False))
@@ -128,11 +127,9 @@ def _vector_axes(summary: Summary) -> Iterator[tuple[Var, ...]]:
             axis = axes[n]
             is_dense = any(abs(access.strides.get(axis, 0)) == 1 for access in summary.accesses)
             later = summary.points(a for a in axes[n + 1 :] if summary.axes[a].role is not Role.SWEPT)
-            if summary.axes[axis].role not in roles:
+            if summary.axes[axis].role not in roles or not (is_dense or later <= 16):
                 continue
-            if not (is_dense or later <= 16 or _is_dense_once_packed(summary, axis)):
-                continue
-            if axis is summary.dotted:
+            if axis is summary.dotted or _parts_bins(summary, axis):
                 continue
             if axis in summary.ragged and (axes is summary.elements or axis is not axes[-1]):
                 continue
@@ -144,14 +141,10 @@ def _vector_axes(summary: Summary) -> Iterator[tuple[Var, ...]]:
     yield ()
 
 
-def _is_dense_once_packed(summary: Summary, axis: Var) -> bool:
-    """Whether copies would serve its reads, and a long reduction hides that its stores lie apart."""
-    reads = [
-        access for access in summary.accesses if axis in access.axes and access.axes & set(summary.reduced)
-    ]
-    is_long = summary.points(summary.reduced) >= _LONG_REDUCTION and axis in summary.elements
-    fills = summary.axes[axis].count >= _native_lanes(summary, (axis,))
-    return is_long and fills and len(reads) == 1 and can_pack(summary, reads[0], axis)
+def _parts_bins(summary: Summary, axis: Var) -> bool:
+    """Whether each of its steps has bins of its own in a scatter, so far away that their addresses alias."""
+    store = summary.accesses[0]
+    return bool(summary.body.targets) and store.strides.get(axis, 0) * store.itemsize >= 16 * machine.PAGE
 
 
 def _continues(summary: Summary, outer: Var, inner: tuple[Var, ...]) -> bool:
@@ -195,8 +188,10 @@ def _written_out(summary: Summary, along: tuple[Var, ...]) -> Iterator[dict[Var,
     tiny = {a: axes[a].count for a in (after or summary.elements[-1:]) if a in is_tiny - summary.ragged}
     if summary.body.sweep or summary.body.targets:
         tiny = {axis: count for axis, count in tiny.items() if axes[axis].role is Role.FREE}
+        tiny = {axis: count for axis, count in tiny.items() if not _parts_bins(summary, axis)}
     windows: list[dict[Var, int]] = [{}]
-    for axis in reversed(summary.reduced if not summary.body.targets else []):
+    few = [axis for axis in summary.reduced[-1:] if summary.axes[axis].count <= _CORNERS]
+    for axis in reversed(few if summary.body.targets else summary.reduced):
         window = windows[-1] | {axis: axes[axis].count}
         if axis in along or not axes[axis].is_known or math.prod(window.values()) > LONGEST_WINDOW:
             break
@@ -269,7 +264,7 @@ def _row_axes(summary: Summary, least: Tile) -> list[Var]:
         axis
         for axis in reversed(summary.elements)
         if axis not in least.along and axis not in least.unrolled and axis not in summary.ragged
-        if summary.axes[axis].role is Role.FREE
+        if (summary.axes[axis].role is Role.FREE and not _parts_bins(summary, axis))
         or (axis is summary.elements[-1] and sweeps_last and least.along)
     ]
     long = [axis for axis in axes if summary.axes[axis].count > 2] or axes

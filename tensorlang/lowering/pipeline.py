@@ -28,6 +28,7 @@ from tensorlang.lowering.partition import partition_loops
 from tensorlang.lowering.produce import Marker
 from tensorlang.lowering.realize import Wrapper, realize
 from tensorlang.lowering.scans import shorten_chains
+from tensorlang.lowering.scatters import stage_scatters
 from tensorlang.lowering.setup import split_setup
 from tensorlang.lowering.shuffles import shuffle_accesses
 from tensorlang.lowering.signature import with_free_names
@@ -91,7 +92,9 @@ PASSES: dict[str, Callable[[Stmt, Simplifier, Target], Stmt]] = {
     "unroll": lambda body, known, target: known.statement(unroll_loops(sum_unrolled_steps(body, target))),
     "math": lambda body, known, target: expand_math(body, target),
     "flatten": lambda body, known, target: flatten_accesses(body, known),
-    "vectorize": lambda body, known, target: vectorize_loops(shorten_chains(body, target), known, target),
+    "vectorize": lambda body, known, target: vectorize_loops(
+        stage_scatters(shorten_chains(body, target), target), known, target
+    ),
     "shuffles": lambda body, known, target: shuffle_accesses(form_dot_products(body, target), target),
     "memory": lambda body, known, target: plan_memory(body),
 }

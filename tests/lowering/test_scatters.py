@@ -1,0 +1,20 @@
+"""A scatter computes its indices and terms in vectors, and still adds them in order."""
+
+import numpy as np
+import pytest
+
+import tensorlang as tl
+
+
+@pytest.mark.parametrize("size", [48, "N"])
+def test_it_gives_the_bits_of_add_at(size):
+    X = tl.Placeholder((size,), name="X")
+    k = tl.ReduceAxis(X.shape[0])
+    place = tl.clip(tl.floor(X[k] * 3 + 4).astype("int32"), 0, 7)
+    s = tl.Schedule(tl.Scatter((8,), place, X[k] / (2 + tl.abs(X[k])), k, name="bins"))
+    assert "bins_early" in str(tl.lower(s, after="vectorize"))
+    kernel = tl.build(s)
+    for count in [48] if size == 48 else [0, 5, 16, 1001]:
+        x, expected = np.random.default_rng(0).normal(size=count).astype("f4"), np.zeros(8, "f4")
+        np.add.at(expected, np.clip(np.floor(x * 3 + 4).astype(int), 0, 7), x / (2 + np.abs(x)))
+        np.testing.assert_array_equal(kernel(x), expected)
