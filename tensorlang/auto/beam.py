@@ -10,6 +10,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple, cast
 
 from tensorlang.auto import machine
+from tensorlang.auto.checkpoints import Rewound
 from tensorlang.auto.groups import Candidate, Group, Member, Region, member_of, own_region, region_needed
 from tensorlang.auto.normalize import LARGEST_STAGE, size_of
 from tensorlang.auto.operations import instructions_of
@@ -39,6 +40,7 @@ class Pipeline(NamedTuple):
     readers: Mapping[Buffer, tuple[Stage, ...]]
     inlined: tuple[Stage, ...]
     watched: tuple[Watched, ...] = ()
+    rewound: Rewound | None = None
     repeated: tuple[tuple[Stage, tuple[Stage, ...]], ...] = ()  # each that stays, and is inlined in those too
 
     def with_groups(self, groups: Sequence[Group]) -> Pipeline:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from tensorlang.auto.hints import usual_extent
 from tensorlang.ir.expr import TRUE, Buffer, Expr, Int, Load, Var
@@ -70,6 +70,23 @@ def inline_for_free(schedule: Schedule) -> None:
             sizes[stage] = size_of(body)
             for load in body.loads:
                 reads[load.buffer][stage, _normal(load)] = None
+
+
+def duplicate_for(schedule: Schedule, stage: Stage, hosts: Collection[Stage]) -> Stage:
+    """A duplicate that only the hosts read. Each inlined stage on the way that others read gets one too."""
+    ends: dict[Stage, set[Stage]] = {}  # the stages with loops that each ends up in
+    for each in reversed(schedule.all_stages()):
+        if not each.inlined:
+            ends[each] = {each}
+        for producer in schedule.producers(each):
+            ends.setdefault(producer, set()).update(ends[each])
+    readers = [each for each in schedule.all_stages() if stage in schedule.producers(each)]
+    chosen = [
+        each if ends[each].issubset(hosts) else duplicate_for(schedule, each, hosts).inline()
+        for each in readers
+        if not ends[each].isdisjoint(hosts)
+    ]
+    return schedule[schedule.duplicate(stage, chosen)]
 
 
 def _normal(load: Load) -> Load:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from tensorlang.auto.beam import Pipeline, search
+from tensorlang.auto.checkpoints import rewound_sweeps
 from tensorlang.auto.hints import small_sizes, usual_sizes
 from tensorlang.auto.nests import shape_group
-from tensorlang.auto.normalize import gather_scatters, inline_for_free
+from tensorlang.auto.normalize import duplicate_for, gather_scatters, inline_for_free
 from tensorlang.auto.setting import Choices, Setting
 from tensorlang.auto.siblings import join_reductions, join_siblings
 from tensorlang.auto.sweeps import long_sweeps, shape_part
@@ -19,7 +20,6 @@ from tensorlang.lowering.narrow_integers import stored_ranges
 from tensorlang.reference.sizes import given_sizes
 from tensorlang.runtime.host import resolve_target
 from tensorlang.schedule.schedule import Schedule
-from tensorlang.schedule.stage import Stage
 from tensorlang.target import Target
 
 
@@ -61,28 +61,11 @@ def choose_pipeline(
         (*given, *schedule.results),
         choices,
     )
-    watched = long_sweeps(schedule, setting)
-    found = search(
-        schedule, setting, {stage for each in watched for stage in (each.recurrence, *each.clocks)}
-    )
-    return choices.pick("pipeline", [(each.cycles, each) for each in found])._replace(watched=watched)
-
-
-def _repeat(schedule: Schedule, stage: Stage, hosts: Collection[Stage]) -> Stage:
-    """A duplicate, inlined in the hosts. So is each inlined stage on the way that others read too."""
-    ends: dict[Stage, set[Stage]] = {}  # the stages with loops that each ends up in
-    for each in reversed(schedule.all_stages()):
-        if not each.inlined:
-            ends[each] = {each}
-        for producer in schedule.producers(each):
-            ends.setdefault(producer, set()).update(ends[each])
-    readers = [each for each in schedule.all_stages() if stage in schedule.producers(each)]
-    chosen = [
-        each if ends[each].issubset(hosts) else _repeat(schedule, each, hosts)
-        for each in readers
-        if not ends[each].isdisjoint(hosts)
-    ]
-    return schedule[schedule.duplicate(stage, chosen)].inline()
+    rewound = rewound_sweeps(schedule, setting)
+    watched = long_sweeps(schedule, setting, rewound.apart)
+    apart = rewound.apart | {stage for each in watched for stage in (each.recurrence, *each.clocks)}
+    best = choices.pick("pipeline", [(each.cycles, each) for each in search(schedule, setting, apart)])
+    return best._replace(watched=watched, rewound=rewound)
 
 
 def choose_steps(
@@ -93,12 +76,14 @@ def choose_steps(
     for stage in pipeline.inlined:
         stage.inline()
     for stage, hosts in pipeline.repeated:
-        _repeat(schedule, stage, hosts)
+        duplicate_for(schedule, stage, hosts).inline()
     stepped = {
         stage: each for each in pipeline.watched if each.clocks for stage in (each.recurrence, *each.clocks)
     }
     for stage, group in pipeline.groups.items():
-        if stage in stepped:
+        if pipeline.rewound and stage in pipeline.rewound.clocks:
+            pipeline.rewound.shape(stage, group.root.summary.setting)
+        elif stage in stepped:
             stepped[stage].shape(stage, group.root.summary)
         elif stage.body.is_in_step:
             shape_part(stage, group.root.summary)

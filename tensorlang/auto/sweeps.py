@@ -72,15 +72,19 @@ class Watched:
         return usual(body.extents[body.sweep[0][0]]) // reads
 
 
-def long_sweeps(schedule: Schedule, setting: Setting) -> tuple[Watched, ...]:
+def dwarfs_arguments(stage: Stage, setting: Setting) -> bool:
+    size = sum(map(setting.bytes, stage.body.buffers))
+    return not stage.is_output and size > max(_DWARFING * setting.argument_bytes, setting.target.l1_bytes)
+
+
+def long_sweeps(schedule: Schedule, setting: Setting, taken: Collection[Stage]) -> tuple[Watched, ...]:
     """Those that need keep only a few steps. Whatever is as large and lies on their way out is inlined."""
 
     def is_large(stage: Stage) -> bool:
-        size = sum(map(setting.bytes, stage.body.buffers))
-        return not stage.is_output and size > max(_DWARFING * setting.argument_bytes, setting.target.l1_bytes)
+        return stage not in taken and dwarfs_arguments(stage, setting)
 
     found: list[Watched] = []
-    stepped: set[Stage] = set()  # the loops of each already follow one recurrence
+    stepped = set(taken)  # the loops of each already follow one recurrence
     for stage in reversed(schedule.all_stages()):
         if not (stage.body.sweep and is_large(stage) and lookback_of(stage.body)):
             continue
@@ -116,7 +120,7 @@ def _watch(recurrence: Stage, readers: Mapping[Stage, Body], setting: Setting) -
     for reader, body in readers.items():
         places = [load.indices[own.axes.index(time)] for load in reads[reader]]
         axes = frozenset(var for place in places for var in place.variables if not var.is_size)
-        if any(place.reads_memory for place in places) or (axes and not _can_lead(body, axes)):
+        if any(place.reads_memory for place in places) or (axes and not can_lead(body, axes)):
             return None
         if axes:
             (clocks[reader],) = axes
@@ -135,7 +139,7 @@ def _watch(recurrence: Stage, readers: Mapping[Stage, Body], setting: Setting) -
     return Watched(recurrence, clocks, None, 0)
 
 
-def _can_lead(reader: Body, axes: frozenset[Var]) -> bool:
+def can_lead(reader: Body, axes: frozenset[Var]) -> bool:
     """Whether they are one axis, whose loop may be the reader's outermost."""
     if (
         reader.is_in_step

@@ -71,10 +71,10 @@ def _cases(part: Contribution, conditions: Guard, choice: Expr) -> Iterator[tupl
             inside = known.assuming(make.all_of(way))
             indices = [replace_nodes(index, {written: side}) for index in part.indices]
             indices = [inside(index) if choice_in(index) else index for index in indices]
-            yield _narrowed(replace(part, indices=tuple(indices)), (*conditions, *way))
+            yield narrowed(replace(part, indices=tuple(indices)), (*conditions, *way))
 
 
-def _narrowed(part: Contribution, conditions: Guard) -> tuple[Contribution, Guard]:
+def narrowed(part: Contribution, conditions: Guard) -> tuple[Contribution, Guard]:
     """With a few steps for each loop that the conditions keep near one end."""
     for n in range(len(conditions)):
         for position in range(len(inequalities(conditions[n]) or ())):

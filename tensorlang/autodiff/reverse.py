@@ -8,10 +8,13 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple, cast
 
 from tensorlang.arith.dependence import Domain
+from tensorlang.arith.numeric import is_index_arithmetic
 from tensorlang.autodiff.activity import mark_active
 from tensorlang.autodiff.chain import Chain, Flow
 from tensorlang.autodiff.funcs import box_of, hull, is_safe_throughout
 from tensorlang.autodiff.gathers import Gatherer
+from tensorlang.autodiff.pieces import narrowed
+from tensorlang.autodiff.shifts import follow, is_peak, shift_of
 from tensorlang.autodiff.stages import Stager, own_reduction
 from tensorlang.autodiff.terms import (
     Contribution,
@@ -19,8 +22,11 @@ from tensorlang.autodiff.terms import (
     Zeros,
     added,
     adjoint_type,
+    boxed,
     converted,
+    guarded,
     new_tensors,
+    reads_a_step,
     redirected,
     with_own_axes,
 )
@@ -43,6 +49,10 @@ def pull_back(cotangents: Sequence[tuple[Buffer, Adjoint]], wrt: Sequence[Buffer
     """The gradients of the sum of each output times its cotangent, in the types that `adjoint_type` gives."""
     order = tensors_behind(output for output, _ in cotangents)
     sweep = _ReverseSweep(wrt)
+    outputs = {output for output, _ in cotangents}
+    for n, tensor in enumerate(order):
+        if is_peak(tensor) and follow(order[n + 1 :], shifts := {tensor: shift_of(tensor)}):
+            sweep.idle |= {tensor} if outputs.isdisjoint(shifts) else set()
     mark_active(order, sweep.active)
     for output, (cotangent, zeros) in cotangents:
         place, dtype = place_of(output), adjoint_type(output.dtype)
@@ -64,13 +74,14 @@ def place_of(buffer: Buffer) -> Domain:
 class _ReverseSweep:
     def __init__(self, wrt: Sequence[Buffer]) -> None:
         self.wanted, self.active = set(wrt), set(wrt)
+        self.idle: set[Buffer] = set()  # those whose adjoints are known to be 0
         self.pending: dict[Buffer, list[Contribution]] = defaultdict(list)
         self.gradients: dict[Buffer, Adjoint] = {}
         self.gatherer = Gatherer()
 
     def send(self, parts: Iterable[Contribution]) -> None:
         for part in parts:
-            if part.buffer in self.active:
+            if part.buffer in self.active and part.buffer not in self.idle:
                 self.pending[part.buffer].append(part)
 
     def visit(self, tensors: Sequence[Buffer]) -> None:
@@ -182,6 +193,8 @@ class _ReverseSweep:
         name, shape, states = family[0].name, family[0].shape, dict(formula.states)
         domain = tuple(zip(formula.axes, shape, strict=True))
         tensors = _members(family, formula)
+        for tensor in (each for each in tensors.values() if each in self.pending):
+            self.pending[tensor] = list(map(_apart, self.pending[tensor]))
         outside = {state: self._adjoint(x, formula.axes) for state, x in tensors.items() if x in self.pending}
 
         def read_by(state: Buffer) -> list[Buffer]:
@@ -212,7 +225,8 @@ class _ReverseSweep:
                 values.append(redirected(added(terms, adjoint.dtype), tensors))
             backward = tuple((axes[formula.axes.index(axis)], -step) for axis, step in formula.sweep)
             finished = tensors | _recurrence_of(list(adjoints.values()), values, axes, backward)
-            return [_finished(part, finished) for part in parts if part.buffer not in states]
+            others = (part for part in parts if part.buffer not in states)
+            return [_finished(_against(formula, part), finished) for part in others]
 
         values = map(states.__getitem__, adjoints)
         terms = (Term(Load(adjoint, formula.axes), (), zeros) for adjoint in adjoints.values())
@@ -236,6 +250,29 @@ def _as_read(
     return {
         each: read for each in (staged, reduced and own_reduction(staged)) if each and axes <= each.variables
     }
+
+
+def _apart(part: Contribution) -> Contribution:
+    """What comes to a few elements of a recurrence is a tensor, so its adjoint reads no step out of turn."""
+    value, guard, zeros = part.term
+    is_everywhere = set(part.indices) <= dict(part.domain).keys()
+    box = boxed(part.domain, (value := guarded(guard, value)).variables)
+    if is_everywhere or not value.reads_memory or not box or box[1] or reads_a_step(value):
+        return part
+    (tensor,) = new_tensors(f"d_{part.buffer.name}_read", box[0], [value])
+    term = Term(Load(tensor, tuple(dict(box[0]))), (), Zeros.UNTAKEN if guard else zeros)
+    return dataclasses.replace(part, term=term)
+
+
+def _against(formula: Formula, part: Contribution) -> Contribution:
+    """A sum over the steps takes them in the adjoint's order. A guard may leave it only a few."""
+    part, bounds = narrowed(part, tuple(filter(is_index_arithmetic, part.term.guard)))
+    part = dataclasses.replace(part, term=part.term._replace(guard=(*bounds, *part.term.guard)))
+    for time, step in formula.sweep[:1]:
+        is_summed = all(time not in each.variables for each in (*part.indices, *dict(part.domain).values()))
+        if is_summed and step > 0 and time is not formula.axes[-1] and time in dict(part.domain):
+            part = part.substituted({time: make.sub(make.sub(dict(part.domain)[time], 1), time)})
+    return part
 
 
 def _members(family: Sequence[Buffer], formula: Formula) -> dict[Buffer, Buffer]:

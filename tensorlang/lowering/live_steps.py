@@ -67,6 +67,7 @@ class StepPlanner:
     def __init__(self, regions: BoundsInference, names: BoundNames, used: Collection[LoopLevel]) -> None:
         self.regions, self.placement, self.names, self.used = regions, regions.placement, names, used
         self.resumed: set[Stage] = set()
+        self.checkpointed: set[Stage] = set()
 
     def plan(self, stage: Stage, region: Box) -> LiveSteps | None:
         """`region` is what the loop where it is computed needs. None leaves it as any other stage."""
@@ -97,16 +98,16 @@ class StepPlanner:
         body, readers = self.placement.bodies[stage], self.placement.readers[stage]
         level, n = innermost(self.placement.computed[stage]), back.dimension
         span = region[n] if stage.is_output else self._needed(level, body.buffers, readers)[n]
-        last, facts = _ends(span, body, back)[1], self.regions.known_at(level).facts
+        last, facts = ends_of(span, body, back)[1], self.regions.known_at(level).facts
         folds = {}
         for buffer in (each for each in body.buffers if each not in stage.schedule.results):
             kept: float = 0
             if any(buffer in self.placement.bodies[reader].reads for reader in readers):
-                first = _ends(self._needed(level, [buffer], readers)[n], body, back)[0]
+                first = ends_of(self._needed(level, [buffer], readers)[n], body, back)[0]
                 kept = min(facts.greatest(last - first + 1), _count(span))
             if fold := _fold(max(kept, self._steps_in_use(stage, buffer, back)), region, body, back):
                 folds[buffer] = fold
-        return LiveSteps(n, _between(Linear(), last, region, body, back), folds) if folds else None
+        return LiveSteps(n, between_steps(Linear(), last, region, body, back), folds) if folds else None
 
     def _steps_in_use(self, stage: Stage, member: Buffer, back: Lookback) -> int:
         """While one is computed. It can replace the oldest, if that is read only where it is replaced."""
@@ -140,7 +141,7 @@ class StepPlanner:
         nests: dict[Stage, list[Stage]] = defaultdict(list)
         for reader in placement.readers[stage]:
             around = placement.around(reader)
-            if not self.resumed.isdisjoint([reader, *(level.stage for level in around)]):
+            if (self.resumed | self.checkpointed) & {reader, *(level.stage for level in around)}:
                 return None
             nests[around[depth].stage if around else reader].append(reader)
         found = [self._site(stage, root, readers, back) for root, readers in nests.items()]
@@ -160,7 +161,7 @@ class StepPlanner:
         )
         sites = []
         for place, span in spans.items():
-            first, last = _ends(span, body, back)
+            first, last = ends_of(span, body, back)
             is_held = make.le(Load(done, ()), (first + fold).expr())
             prelude: list[Stmt] = [
                 Let(resume, make.select(is_held, Load(done, ()), make.ZERO)),
@@ -172,7 +173,7 @@ class StepPlanner:
         first, last = Linear.of(make.maximum(resume, 0)), Linear.of(make.minimum(until, end))
         return LiveSteps(
             back.dimension,
-            _between(first, last, region, body, back),
+            between_steps(first, last, region, body, back),
             folds,
             [Allocate(done), Store(done, (), make.ZERO)],
             sites,
@@ -192,7 +193,7 @@ class StepPlanner:
                 continue
             span = self._needed(level, body.buffers, readers)[back.dimension]
             if _fold(_count(span), (), body, back):
-                is_forward = self._moves_on(_ends(span, body, back)[0], path[depth:])
+                is_forward = self._moves_on(ends_of(span, body, back)[0], path[depth:])
                 return (level or root, span) if is_forward else None
         return None
 
@@ -225,15 +226,15 @@ def _count(span: AxisBounds) -> float:
     return span.capacity.value if isinstance(span.capacity, Int) else math.inf
 
 
-def _ends(span: AxisBounds, body: Body, back: Lookback) -> tuple[Linear, Linear]:
+def ends_of(span: AxisBounds, body: Body, back: Lookback) -> tuple[Linear, Linear]:
     """The first step and the last, counted in the order of the sweep."""
     end = Linear.of(body.shape[back.dimension]) - 1
     return (span.low, span.high) if back.step > 0 else (end - span.high, end - span.low)
 
 
-def _between(first: Linear, last: Linear, region: Box, body: Body, back: Lookback) -> Box:
+def between_steps(first: Linear, last: Linear, region: Box, body: Body, back: Lookback) -> Box:
     n, size = back.dimension, body.shape[back.dimension]
-    low, high = _ends(AxisBounds(first, last, size), body, back)
+    low, high = ends_of(AxisBounds(first, last, size), body, back)
     return (*region[:n], AxisBounds(low, high, size), *region[n + 1 :])
 
 

@@ -20,6 +20,7 @@ from tensorlang.ir.stmt import Allocate, For, LoopKind, Prefetch, Stmt, Store, b
 from tensorlang.ir.traverse import rewrite, substitute
 from tensorlang.lowering.bands import in_bands
 from tensorlang.lowering.bounds_inference import BoundsInference, aligned, period_of
+from tensorlang.lowering.checkpoints import Checkpoints, Place, plan_checkpoints
 from tensorlang.lowering.live_steps import LiveSteps, StepPlanner
 from tensorlang.lowering.naming import BoundNames
 from tensorlang.lowering.nest import Nest
@@ -71,6 +72,11 @@ def _has_clamped_vectors(stage: Stage, body: Body, axis: Var) -> bool:
     return any(Linear.of(index).slope(axis) is None for load in body.loads for index in load.indices)
 
 
+def _first(folded: int, rank: int) -> tuple[StorageDim, ...]:
+    """A folded dimension comes first in storage, so that each step is one block."""
+    return tuple(map(StorageDim, sorted(range(rank), key=lambda each: each != folded)))
+
+
 class _Realizer:
     def __init__(
         self,
@@ -93,6 +99,8 @@ class _Realizer:
         self.setup: dict[LoopLevel | None, list[Stmt]] = defaultdict(list)
         self.producers: dict[LoopLevel | None, list[Stmt]] = defaultdict(list)
         self.live: dict[Stage, LiveSteps] = {}
+        self.checkpoints: dict[Stage, Checkpoints] = {}
+        self.fetches: dict[Place, list[Stmt]] = defaultdict(list)
         self.resumptions: dict[Stage, list[Stmt]] = defaultdict(
             list
         )  # what runs just before a stage at the root
@@ -112,7 +120,10 @@ class _Realizer:
             levels = [level for level in placement.computed[stage] if level in used]
             periods = [period_of(stage, body, axis) for axis in body.axes]
             region = self.regions.infer(stage, levels, periods)
-            if body.sweep and (live := planner.plan(stage, region)):
+            if checkpoints := plan_checkpoints(stage, self.regions, planner.resumed):
+                planner.checkpointed.add(stage)
+                self._plan_checkpoints(stage, checkpoints)
+            elif body.sweep and (live := planner.plan(stage, region)):
                 self._plan_steps(stage, live)
             else:
                 self._plan(stage, region, periods)
@@ -123,14 +134,20 @@ class _Realizer:
         return rewrite(block(self._prologue(None)), self._relocate)
 
     def _prologue(self, level: LoopLevel | None) -> list[Stmt]:
-        return self.setup[level] + self.producers[level]
+        return self.setup[level] + self.producers[level] + (self.fetches[level] if level else [])
+
+    def _plan_checkpoints(self, stage: Stage, checkpoints: Checkpoints) -> None:
+        body, n = checkpoints.body, checkpoints.back.dimension
+        self.checkpoints[stage] = checkpoints
+        kept = whole((*body.shape[:n], checkpoints.ring, *body.shape[n + 1 :]))
+        self._store(body.buffers, kept, {n: checkpoints.ring}, stage.parts or _first(n, len(kept)))
+        self.regions.nests[stage] = Nest(stage, body, checkpoints.region, self.regions.root)
 
     def _plan_steps(self, stage: Stage, live: LiveSteps) -> None:
-        """A folded dimension comes first in storage, so that each step is one block."""
         body, home = self.placement.bodies[stage], innermost(self.placement.stored[stage])
         self.live[stage], n = live, live.dimension
         self.setup[home] += live.start
-        order = tuple(map(StorageDim, sorted(range(len(body.axes)), key=lambda each: each != n)))
+        order = _first(n, len(body.axes))
         reach = tuple(span if body.is_free(m) else whole(body.shape)[m] for m, span in enumerate(live.region))
         inside = self.placement.computed[stage][len(self.placement.stored[stage]) :]
         self.regions.boxes.update({(stage, level): reach for level in inside})  # it may run outside them too
@@ -204,7 +221,11 @@ class _Realizer:
             loops = in_bands(loops, self.regions.nests[stage], stage.banding)
         if stage.specializations:
             loops = specialize(rewrite(loops, self._relocate), stage.specializations, self.regions.root)
-        statements = statements_of(self.wrap(stage, loops) if self.wrap else loops)
+        statements = [*self.fetches[stage], *statements_of(self.wrap(stage, loops) if self.wrap else loops)]
+        if checkpoints := self.checkpoints.get(stage):
+            for site in checkpoints.spans:  # ahead of those of its producers, whose rings it moves
+                self.fetches[site].insert(0, checkpoints.fetch(site, statements))
+            statements = checkpoints.start()
         live = self.live.get(stage)
         for place, prelude in live.sites if live else ():
             ahead = self.producers[place] if isinstance(place, LoopLevel) else self.resumptions[place]

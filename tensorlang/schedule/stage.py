@@ -28,6 +28,7 @@ from tensorlang.schedule.loops import Loops
 from tensorlang.schedule.siblings import check_same_domain, merge_bodies, reads_own_index
 from tensorlang.schedule.stage_graph import StageGraph, StageNode
 from tensorlang.schedule.steps import recorded
+from tensorlang.schedule.sweeps import lookback_of
 
 
 class LoopLevel(NamedTuple):
@@ -65,6 +66,7 @@ class Stage(StageNode):
         self.specializations: tuple[ir.Expr, ...] = ()  # conditions on sizes, in the order they are tried
         self.block_loop: Var | None = None  # of a recurrence, if this part is ready when a step of it begins
         self.banding: Bands | None = None
+        self.has_checkpoints = False
         self.hoisted: list[Buffer] = []
 
     def __repr__(self) -> str:
@@ -221,6 +223,25 @@ class Stage(StageNode):
         bands = Bands(self.loop(axis), self._count(size, "size"), self._count(steps, "number of steps"))
         check_bands(self.body, self.loops, bands)
         self.banding = bands
+        return self
+
+    @recorded
+    def checkpoint(self) -> Stage:
+        """Keep about the square root of a recurrence's steps, and take the others again for each reader.
+
+        >>> U = tl.Recurrence((10_000, 8), lambda U, t, i: tl.sin(U[t - 1, i] + i), name="U")
+        >>> s = tl.Schedule(tl.Compute((10_000,), lambda t: U[9999 - t, 3]))
+        >>> stage = s[U].checkpoint()
+        >>> "U = np.empty((102, 8)," in tl.lower(s).script()
+        True
+        """
+        self._refuse_for_output(f"checkpoint {self.name}")
+        if not (self.body.sweep and lookback_of(self.body)):
+            raise ScheduleError(
+                f"cannot checkpoint {self.name}: that takes a recurrence that reads a bounded number of "
+                "steps back."
+            )
+        self.compute_level, self.stored_apart, self.has_checkpoints = None, False, True
         return self
 
     @recorded

@@ -210,6 +210,8 @@ class Steps:
         rng, shared, path = self.rng, [], []
         if stage.is_output:
             return path
+        if stage.body.sweep and self.chance(0.25) and self.step(stage, "checkpoint"):
+            return path
         if stage.body.sweep and self.chance(0.5) and (path := self.resume(stage)):
             return path
         for levels in zip(*self.reading_paths(stage), strict=False):

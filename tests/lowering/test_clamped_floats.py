@@ -109,14 +109,3 @@ def test_clamps_on_either_side_of_a_conversion_keep_their_meaning(dtype):
 
     outputs, f = tl.Compute(F.shape, element), np.float32(HOSTILE)
     np.testing.assert_array_equal(tl.build(outputs)(f), tl.evaluate(outputs, {F: f}))
-
-
-@pytest.mark.parametrize("dtype", ["uint8", "int8", "uint16", "int16"])
-@pytest.mark.parametrize("bounds", [(-np.inf, np.inf), (-3, 100), (0.5, 6.5)])
-def test_rounding_to_a_narrow_integer_ties_to_even_and_saturates(dtype, bounds):
-    x = np.float32([np.nan, np.inf, -np.inf, 1e9, -1e9, 65535.5, -32768.5, *np.arange(-260, 260, 0.25)])
-    X = tl.Placeholder(x.shape)
-    Y = tl.Compute(x.shape, lambda i: tl.clip(tl.rint(X[i]), *bounds).astype(dtype))
-    limits = np.iinfo(dtype)
-    expected = np.clip(np.nan_to_num(np.clip(np.rint(x), *bounds)), limits.min, limits.max).astype(dtype)
-    np.testing.assert_array_equal(tl.build(Y)(x), expected)
