@@ -16,7 +16,9 @@ from tensorlang.graph.node import Node
 from tensorlang.graph.value import GraphValue
 from tensorlang.ir.printer import label, show_shape
 from tensorlang.jit import Jitted, jit
-from tensorlang.lang.expression import Element, array_tracer
+from tensorlang.lang.expression import Element
+from tensorlang.tracing.control.attempts import running_trace
+from tensorlang.tracing.control.syntax import with_control_flow
 from tensorlang.tracing.operands import as_traced, is_weak
 from tensorlang.tracing.pytree import is_static, tree_map
 
@@ -83,14 +85,14 @@ def _name_of(function: Any) -> str:
 
 def _differentiated(function: Any, argnums: Any, with_value: bool, /, *given: Any, **named: Any) -> Any:
     """Pickles name this function, so it stays here."""
-    trace, name = array_tracer.get(), _name_of(function)
+    trace, name = running_trace(), _name_of(function)
     if trace is None:
         raise DefinitionError(f"the gradient of {name} takes arrays. In a tl.Graph, use tl.grad(y, x).")
     positions = argnums if isinstance(argnums, tuple) else (argnums,)
     if not all(-len(given) <= n < len(given) for n in positions):
         raise ArgumentError(f"argnums is {argnums}, but {name} has {len(given)} arguments by position.")
     variables = Variables(trace, name, given, [n % len(given) for n in positions])
-    result = function(*variables.arguments, **named)
+    result = with_control_flow(trace, function)(*variables.arguments, **named)
     if isinstance(result, tuple | list | dict | str | None):
         raise DefinitionError(
             f"{name} must return one float to have a gradient, found {type(result).__name__}."

@@ -69,6 +69,15 @@ def _state(control: Node) -> list[Type]:
     return [each.type for each in control.inputs[1 : 1 + control.attributes["carried"]]]
 
 
+def is_counted(node: Node) -> bool:
+    """Whether it is a loop that takes every step up to its limit."""
+    if node.op != "loop" or node.body is None or node.inputs[0].type.element == BOOL:
+        return False
+    goes_on = node.body.outputs[0]
+    source = goes_on.operands[0] if goes_on.op == "item" else goes_on
+    return source is True or (isinstance(source, Node) and source.op == "constant" and bool(source.array))
+
+
 def all_nodes(graph: Dataflow) -> Iterator[Node]:
     """With those of every body."""
     for node in graph.nodes:

@@ -27,6 +27,7 @@ from tensorlang.jit import Jitted, jit
 from tensorlang.kernel import Kernel
 from tensorlang.lang.expression import array_tracer
 from tensorlang.reference.sizes import size_at
+from tensorlang.tracing.control.syntax import with_control_flow
 from tensorlang.tracing.operands import as_traced
 from tensorlang.tracing.pytree import tree_map
 from tensorlang.tracing.traced_call import Invocation, TracedCall
@@ -147,15 +148,21 @@ class OfJitted(Function):
             np.empty(tuple(map(int, x.shape)), x.dtype) if isinstance(x, ArrayType) else x for x in arguments
         ]
         types: list[ArrayType] = []
-        TracedCall(Invocation(functools.partial(_note_types, self.function, types), tuple(given), {}))
+        TracedCall.first(Invocation(self._around(_note_types, types), tuple(given), {}))
         return types
 
     def gradient(self, by: tuple[int, ...], arguments: int, cotangents: int) -> Gradient:
-        backward: Any = functools.partial(_backward, self.function, self.name, by, arguments)
+        backward = self._around(_backward, self.name, by, arguments)
         backward.__name__ = f"d_{self.name}"
         return Gradient(
             lambda: OfJitted(jit(backward, fast_math=self.function._code.fast_math), arguments + cotangents)
         )
+
+    def _around(self, caller: Callable[..., Any], *given: Any) -> Any:
+        """A trace takes the code of the module that this unwraps to for the user's."""
+        partial: Any = functools.partial(caller, self.function, *given)
+        partial.__wrapped__, partial.__signature__ = self.function, inspect.signature(partial)
+        return partial
 
 
 def _most_arguments(function: Callable[..., Any]) -> int:
@@ -175,7 +182,8 @@ def _leaves(returned: Any) -> list[Any]:
 
 
 def _traced_results(function: Callable[..., Any], arguments: Sequence[Any]) -> list[Any]:
-    return [as_traced(array_tracer.get(), leaf) for leaf in _leaves(function(*arguments))]
+    trace: Any = array_tracer.get()
+    return [as_traced(trace, leaf) for leaf in _leaves(with_control_flow(trace, function)(*arguments))]
 
 
 def _note_types(function: Callable[..., Any], types: list[ArrayType], /, *arguments: Any) -> None:

@@ -18,7 +18,7 @@ import numpy as np
 
 from tensorlang import ops
 from tensorlang.errors import ArgumentError, BoundsError, DefinitionError, TensorlangError
-from tensorlang.graph.control import CONTROLS, IN_ORDER, free_dims, without_dead_nodes
+from tensorlang.graph.control import CONTROLS, IN_ORDER, all_nodes, free_dims, without_dead_nodes
 from tensorlang.graph.graph import Graph
 from tensorlang.graph.node import Node, Type
 from tensorlang.graph.value import GraphValue
@@ -124,6 +124,8 @@ class Trace(Graph):
         is_fixed = node.op == "constant" and (node.type.sizes or node in self.fixed.values())
         (self._outermost if is_fixed else self.nodes).append(node)
         self.has_control_flow |= node.op in CONTROLS
+        for each in (x for x in (node, *(all_nodes(node.body) if node.body else ())) if x.op == "size"):
+            self.bound.setdefault(ir.Var.size(each.attributes["name"]), each)
         self.recorded += 1
         return self.value(node)
 
@@ -240,7 +242,7 @@ class Trace(Graph):
         if (key := ("size", count.node)) not in self.scope.memo:
             name = self.scope.memo[key] = self._fresh_name("count")
             node = Node("size", name, count.node.type, (count.node,), {"name": name})
-            self.bound[ir.Var.size(name)] = self.add(node).node
+            self.add(node)
         return Dim(self.scope.memo[key])
 
     def is_in_scope(self, node: Node) -> bool:

@@ -73,6 +73,19 @@ def test_it_pickles_and_copies_with_a_module(layer):
     torch.testing.assert_close(pickle.loads(pickle.dumps(layer))(*given), layer(*given))
 
 
+def test_a_jitted_loop_stays_a_loop():
+    @tl.jit
+    def decayed(x):
+        total = np.zeros_like(x[0])
+        for row in x:
+            total = total / 2 + row * row
+        return total
+
+    layer, given = tl.to_torch(decayed), tensors((20_000, 2))
+    assert torch.autograd.gradcheck(layer, given, fast_mode=True)
+    torch.library.opcheck(layer, given, test_utils="test_faketensor")
+
+
 def test_nothing_is_copied(monkeypatch):
     kernel, seen = tl.build(normalized_rows("float32")), []
     layer, call = tl.to_torch(kernel), kernel.__call__

@@ -1,0 +1,1 @@
+"""What it takes to run the steps of a loop backward."""
