@@ -31,10 +31,10 @@ _TUNING_SECONDS = 60
 def _built(job: Job, program: Program, steps: tl.Schedule | None = None) -> Call:
     kernel = tl.build(program.outputs if steps is None else steps, program.inputs, **program.options)
     out = job.out if len(program.outputs) == 1 else tuple(job.out)
-    return _with_scratch(ufunc_call(kernel, program.arrays, out))
+    return with_scratch(ufunc_call(kernel, program.arrays, out))
 
 
-def _with_scratch(run: Callable[[], Any]) -> Call:
+def with_scratch(run: Callable[[], Any]) -> Call:
     def scratch() -> int:
         """The kernel's own scratch, the stack aside, and whatever Python and NumPy allocate around it."""
         take_peak_scratch()
@@ -76,7 +76,7 @@ def operator(job: Job) -> Call:
             return array
         return tl.QuantizedArray(array, getattr(tl, dtype)(QUANTUM, ZERO_POINTS[dtype]))
 
-    return _with_scratch(ufunc_call(getattr(tl.ops, job.workload.op), [typed(job.inputs[0])], typed(job.out)))
+    return with_scratch(ufunc_call(getattr(tl.ops, job.workload.op), [typed(job.inputs[0])], typed(job.out)))
 
 
 def on_values(job: Job) -> Call:

@@ -33,7 +33,7 @@ class Operand:
     dtype: str = "float32"
     span: tuple[float, float] | None = None  # uniform over this range, or else standard normal
     constant: bool = False  # known ahead of time, so a contender may repack it
-    pattern: str = ""  # what it holds in place of noise: a "photo", or "offsets" that rise evenly
+    pattern: str = ""  # in place of noise: a "photo", "coordinates" like one, or "offsets" that rise evenly
 
 
 @dataclass(frozen=True)

@@ -50,6 +50,9 @@ def make_inputs(workload: Workload) -> list[Array]:
     def draw(operand: Operand) -> Array:
         if operand.pattern == "photo":
             return _photo(operand, rng)
+        if operand.pattern == "coordinates":  # never on a sample, where rounding would decide a slope
+            step = (operand.span[1] - operand.span[0]) / 1024
+            return (np.floor(_photo(operand, rng) / step) + 0.5) * step
         if operand.pattern == "offsets":
             return np.linspace(*operand.span, *operand.shape).round().astype(storage(operand))
         if storage(operand).kind == "c":
@@ -85,7 +88,7 @@ def _stored(values: Array, operand: Operand) -> Array:
     if operand.dtype in ZERO_POINTS:
         limits = np.iinfo(storage(operand))
         values = np.clip(np.rint(values / QUANTUM) + ZERO_POINTS[operand.dtype], limits.min, limits.max)
-    return np.ascontiguousarray(values, storage(operand))
+    return np.asarray(values, storage(operand), "C")
 
 
 def _exact(stored: Array, operand: Operand) -> Array:

@@ -13,6 +13,7 @@ from benchmarks.harness.contenders import (
 from benchmarks.suites import (
     auto,
     generated,
+    gradients,
     jit,
     layouts,
     math,
@@ -56,4 +57,5 @@ SUITES = {
     "models": models,
     "jit": jit,
     "layouts": layouts,
+    "gradients": gradients,
 }
