@@ -49,7 +49,9 @@ class Code:
             lines, _coloured(lines, self.language), depths, [*depths[1:], 0], strict=False
         ):
             if following > depth and text.partition("  # ")[0].endswith(":" * (self.language == "script")):
-                pieces.append(f'<details open style="--depth:{depth}"><summary>{line}</summary>')
+                # Where the style sheet is stripped, a list's marker would shift the indentation.
+                summary = f'<summary style="display:block">{line}</summary>'
+                pieces.append(f'<details open style="--depth:{depth}">{summary}')
                 enclosing.append(depth)
             else:
                 pieces.append(f"<div>{line or ' '}</div>")

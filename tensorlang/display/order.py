@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import colorsys
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -177,21 +178,23 @@ class Picture:
         return "\n\n".join(blocks)
 
     def html(self) -> str:
-        figures = (
-            f'<div><b>{escape(title)}</b><table class="tl-grid">{"".join(map(self._row, rows))}</table></div>'
-            for title, rows in self.grids
-        )
+        figures = []
+        for title, rows in self.grids:
+            body = "".join(map(self._row, rows, [[()] * len(rows[0]), *rows]))
+            figures.append(f'<div><b>{escape(title)}</b><table class="tl-grid">{body}</table></div>')
         return f'<div class="tl-order">{"".join(figures)}</div>'
 
-    def _row(self, row: Sequence[Sequence[Visit]]) -> str:
-        vectors = [cell[0].vector if cell else 0 for cell in row]
+    def _row(self, row: Sequence[Sequence[Visit]], above: Sequence[Sequence[Visit]]) -> str:
+        vectors, uppers = ([cell[0].vector if cell else 0 for cell in each] for each in (row, above))
         cells = []
-        for cell, vector, before in zip(row, vectors, [0, *vectors], strict=False):
+        for cell, vector, before, upper in zip(row, vectors, [0, *vectors], uppers, strict=False):
             number, again = _words(cell)
-            attributes = ' class="tl-lane"' if vector and vector == before else ""
+            joins = ["tl-lane"] * (vector == before) + ["tl-lane-below"] * (vector == upper)
+            attributes = f' class="{" ".join(joins)}"' if vector and joins else ""
             if cell:  # from pale yellow to blue, all light enough for dark digits
                 part = (cell[0].time - 1) / max(self.duration - 1, 1)
-                colour = f"hsl({50 + 190 * part:.0f},{90 - 25 * part:.0f}%,{80 - 6 * part:.0f}%)"
+                rgb = colorsys.hls_to_rgb((50 + 190 * part) / 360, 0.8 - 0.06 * part, 0.9 - 0.25 * part)
+                colour = "#" + bytes(round(255 * x) for x in rgb).hex()  # an untrusted notebook drops hsl()
                 attributes += f' style="background-color:{colour};color:#111;--when:{part:.3f}"'
             cells.append(f"<td{attributes}>{number}{again and f'<sup>{again}</sup>'}</td>")
         return f"<tr>{''.join(cells)}</tr>"

@@ -110,7 +110,7 @@ class _Scheduled(NamedTuple):
         sizes = usual_sizes(dims, self.schedule.tensors, dict(self.recipe.sizes)) | given_sizes(
             self.sizes, dims
         )
-        python = Section("as Python", Code(repr(self.schedule), "python"))
+        python = Section("the schedule", Code(repr(self.schedule), "python"))
         try:
             function = lower_recipe(self.recipe, self.target, self.schedule)
         except ScheduleError as error:  # a notebook shows schedules that are half written, too

@@ -148,9 +148,9 @@ class Schedule(StageGraph[Stage]):
     def explain(self) -> str:
         """Where each stage is computed, with the cost model's estimate for it and what bounds that.
 
-        >>> print(tl.autoschedule(tl.Compute((64,), lambda i: i * i, name="B")).explain())
-        stage...place...cycles...bound by
-        B...
+        >>> table = tl.autoschedule(tl.Compute((64,), lambda i: i * i, name="B")).explain()
+        >>> table.splitlines()[0].split()
+        ['stage', 'place', 'cycles', 'bound', 'by']
         """
         rows = [("stage", "place", "cycles", "bound by")]
         for stage in self.all_stages():

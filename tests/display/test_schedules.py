@@ -108,6 +108,13 @@ def test_the_order_of_tiles_vectors_and_threads():
     assert len(parsed(s, "order").of_class("tl-lane")) == 6  # all but the first lane of four vectors
 
 
+def test_lanes_down_a_column_are_joined():
+    B = tl.Compute((3, 2), lambda y, x: y + x)
+    s = tl.Schedule(B)
+    s[B].vectorize(s[B].axes[0])
+    assert len(parsed(s, "order").of_class("tl-lane-below")) == 4
+
+
 def test_the_order_of_a_reduction_shows_each_step():
     A, k = tl.Placeholder((2, 3), name="A"), tl.ReduceAxis(3, name="k")
     rows = tl.Compute((2,), lambda i: tl.sum(A[i, k], axis=k), name="rows")
