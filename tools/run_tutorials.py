@@ -21,13 +21,16 @@ def needs_download(path: Path) -> bool:
 
 
 def execute(path: Path) -> nbformat.NotebookNode:
-    """Run it on this checkout, in an empty folder. Only a cell tagged `raises-exception` may fail."""
+    """Run it on this checkout. It must leave no file, and only a cell tagged `raises-exception` may fail."""
     notebook = nbformat.read(path, as_version=4)
     with tempfile.TemporaryDirectory() as folder:
         # The kernel listens on sockets in that private folder, and on no port.
         private = Config(KernelManager={"transport": "ipc", "ip": str(Path(folder, ".kernel"))})
         client = NotebookClient(notebook, config=private, record_timing=False, coalesce_streams=True)
-        return client.execute(cwd=folder, env={**os.environ, "PYTHONPATH": str(ROOT)})
+        client.execute(cwd=folder, env={**os.environ, "PYTHONPATH": str(ROOT)})
+        if left := [name for name in os.listdir(folder) if not name.startswith(".kernel")]:
+            raise RuntimeError(f"{path.name} leaves files behind: {', '.join(left)}")
+    return notebook
 
 
 def main() -> None:

@@ -53,3 +53,15 @@ def test_its_links_lead_somewhere(path):
     prose = "\n".join(cell.source for cell in cells if cell.cell_type == "markdown")
     targets = re.findall(r"\]\(([^)#:]+)(?:#[^)]*)?\)", prose)
     assert [target for target in targets if not (path.parent / target).exists()] == []
+
+
+@each_tutorial
+def test_each_exercise_has_a_solution_that_checks_itself(path):
+    cells = nbformat.read(path, as_version=4).cells
+    start = next((n for n, cell in enumerate(cells) if "## Exercises" in cell.source), None)
+    if start is None:
+        pytest.skip("it has no exercises")
+    numbers = re.findall(r"^\d\.", cells[start].source.partition("## Exercises")[2], re.M)
+    solutions = [cell.source for cell in cells[start:] if cell.cell_type == "code"]
+    assert numbers == [source[2:4] for source in solutions] != []
+    assert all("assert" in source for source in solutions)
