@@ -351,5 +351,7 @@ def can_pack(summary: Summary, access: Access, axis: Var) -> bool:
         return False
     if access.irregular or access.buffer in summary.body.previous or not summary.reduced:
         return False
+    if summary.part_of and access.buffer in summary.setting.constants:  # one copy serves every region
+        summary = summary.part_of
     touched = access.count * summary.points(access.axes)
     return math.prod(each.size for each in access.dimensions) <= 16 * touched

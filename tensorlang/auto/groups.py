@@ -42,7 +42,8 @@ class Candidate:
     @functools.cached_property
     def price_in_steps(self) -> Price:
         """One row at a time, unless that is much slower, so that a group's steps are free to be short."""
-        limit = _PLAIN * self.tiles[0][0]
+        # Rows that share the operands of a reduction save traffic too, which these cycles leave out.
+        limit = (1 if self.summary.is_product else _PLAIN) * self.tiles[0][0]
         plain = (
             each for cycles, each in self.tiles if cycles <= limit and not rows_of(self.summary, each.tile)
         )

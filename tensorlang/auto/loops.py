@@ -32,7 +32,7 @@ def shape_loops(draft: Draft, summary: Summary, tile: Tile, depth: int) -> Shape
     draft.merge(tile.along)
     cut, sizes = depths(summary, tile)
     passes = draft.block(cut, depth, "pass") if cut and depth < sizes[-1] else []
-    is_product = _is_product(summary)
+    is_product = summary.is_product
     if passes and (not is_product or passes[0].steps > _MOST_PASSES):
         passes = draft.in_runs(passes, RUNS[1:])
     outer: dict[Var, list[Loop]] = {}
@@ -82,17 +82,6 @@ def _is_reduced(summary: Summary, axis: Var) -> bool:
     return (
         summary.axes[axis].role is Role.REDUCED if axis in summary.axes else axis in summary.body.reduce_axes
     )
-
-
-def _is_product(summary: Summary) -> bool:
-    """Whether its tile lives on reusing two operands, and has no registers to spare for short runs."""
-    elements, reduced = frozenset(summary.elements), frozenset(summary.reduced)
-    reused = {
-        a.axes & elements
-        for a in summary.accesses
-        if a.axes & reduced and a.axes & elements and elements - a.axes
-    }
-    return len(reused) > 1
 
 
 def _vectorize(draft: Draft, axis: Var, lanes: int) -> list[Loop]:

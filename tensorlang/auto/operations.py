@@ -147,12 +147,14 @@ def with_dot_products(
     operations: Operations, products: Sequence[Product], axes: frozenset[Var]
 ) -> Operations:
     """For a whole group of steps. Each product with its addition has been counted as two instructions."""
-    counts = {moving: dict(each) for moving, each in operations.counts.items()}
-    innermost = max(counts, key=lambda moving: (len(moving & axes), counts[moving].get(4, 0)))
-    is_single = all(each.group == 4 for each in products)
-    for moving, each in counts.items():  # narrow lanes fill the same registers, since there are more
-        counts[moving] = {4: sum(each.values())}
-    counts[innermost] = {4: len(products) * (1 if is_single else 2)}
+    innermost = max((moving & axes for moving in operations.counts), key=len)
+    # Narrow lanes fill the same registers, since there are more.
+    counts = {
+        moving: {4: sum(each.values())}
+        for moving, each in operations.counts.items()
+        if moving & axes != innermost
+    }
+    counts[innermost] = {4: len(products) * (1 if all(each.group == 4 for each in products) else 2)}
     widened = {
         buffer: (1.0, 4) for buffer in operations.conversions if buffer.dtype.bits * products[0].group < 32
     }

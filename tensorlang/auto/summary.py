@@ -125,6 +125,7 @@ class Summary:
     extents: dict[Var, Expr]
     dotted: Var | None = None  # the few steps of its reduction that one dot-product instruction takes
     used_up: frozenset[Var] = frozenset()
+    part_of: Summary | None = None  # the whole stage, if this is one region of it
 
     def with_role(self, *roles: Role) -> list[Var]:
         return [var for var, axis in self.axes.items() if axis.role in roles and var not in self.used_up]
@@ -171,7 +172,14 @@ class Summary:
             var: axis if counts[var] >= axis.count else Axis(counts[var], axis.role, False)
             for var, axis in self.axes.items()
         }
-        return replace(self, axes=axes, used_up=frozenset(used_up))
+        return replace(self, axes=axes, used_up=frozenset(used_up), part_of=self)
+
+    @functools.cached_property
+    def is_product(self) -> bool:
+        """Whether its tile lives on reusing two operands, and has no registers to spare for short runs."""
+        elements, reduced = frozenset(self.elements), frozenset(self.reduced)
+        reads = (access.axes for access in self.accesses if access.axes & reduced)
+        return len({axes & elements for axes in reads if axes & elements and elements - axes}) > 1
 
     @property
     def is_associative(self) -> bool:

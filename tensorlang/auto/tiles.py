@@ -32,6 +32,7 @@ TRANSPOSED_COPY = 0.6  # cycles for each element that packing transposes
 def tiles_in(summary: Summary, tile: Tile, box: Box, axes: list[Var]) -> Count:
     """How many tiles cover those axes of a box. One that is cut short costs more than its share."""
     count: Count = 1
+    whole = summary.part_of or summary
     for axis in axes:
         steps, size = box[axis], tile.unrolled.get(axis, 1)
         along: tuple[Var, ...] = (axis,)
@@ -42,8 +43,8 @@ def tiles_in(summary: Summary, tile: Tile, box: Box, axes: list[Var]) -> Count:
         if size > 1:
             # A vector that is cut short takes whole registers.
             register = min(_native_lanes(summary, along) / size, 1) if axis in tile.along else 1 / size
-            exact, in_all = steps / size, summary.points(along) / size
-            is_known = all(summary.axes[each].is_known for each in along)
+            exact, in_all = steps / size, whole.points(along) / size
+            is_known = all(whole.axes[each].is_known for each in along)
             last = _excess(in_all, register) if is_known else 0.5
             steps = exact + np.maximum(_excess(exact, register), last * exact / in_all)
         count = count * steps
@@ -111,9 +112,11 @@ def ranked_tiles(summary: Summary) -> list[tuple[float, Price]]:
 
 
 def _packing(summary: Summary, priced: Price) -> float:
+    """A region bears its share of one copy for the whole stage."""
+    whole = summary.part_of or summary
     copied = (buffer for buffer in priced.packed if buffer not in summary.setting.constants)
-    touched = (next(summary.points(a.axes) for a in summary.accesses if a.buffer is b) for b in copied)
-    return TRANSPOSED_COPY * sum(touched)
+    touched = (next(whole.points(a.axes) for a in summary.accesses if a.buffer is b) for b in copied)
+    return TRANSPOSED_COPY * sum(touched) * summary.points(summary.axes) / max(whole.points(whole.axes), 1)
 
 
 def _vector_axes(summary: Summary) -> Iterator[tuple[Var, ...]]:
