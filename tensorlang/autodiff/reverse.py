@@ -25,6 +25,7 @@ from tensorlang.autodiff.terms import (
     boxed,
     converted,
     guarded,
+    holds,
     new_tensors,
     reads_a_step,
     redirected,
@@ -255,13 +256,18 @@ def _as_read(
 def _apart(part: Contribution) -> Contribution:
     """What comes to a few elements of a recurrence is a tensor, so its adjoint reads no step out of turn."""
     value, guard, zeros = part.term
-    is_everywhere = set(part.indices) <= dict(part.domain).keys()
-    box = boxed(part.domain, (value := guarded(guard, value)).variables)
-    if is_everywhere or not value.reads_memory or not box or box[1] or reads_a_step(value):
+    if set(part.indices) <= dict(part.domain).keys():
         return part
-    (tensor,) = new_tensors(f"d_{part.buffer.name}_read", box[0], [value])
-    term = Term(Load(tensor, tuple(dict(box[0]))), (), Zeros.UNTAKEN if guard else zeros)
-    return dataclasses.replace(part, term=term)
+
+    def stored(role: str, expr: Expr) -> Expr:
+        box = boxed(part.domain, expr.variables)
+        if not expr.reads_memory or not box or box[1] or reads_a_step(expr):
+            return expr
+        return Load(new_tensors(f"{part.buffer.name}_{role}", box[0], [expr])[0], tuple(dict(box[0])))
+
+    on_data = [stored("is_read", holds(guard))] if any(each.reads_memory for each in guard) else []
+    own = (*(each for each in guard if not each.reads_memory), *on_data)
+    return dataclasses.replace(part, term=Term(stored("d_read", guarded(guard, value)), own, zeros))
 
 
 def _against(formula: Formula, part: Contribution) -> Contribution:

@@ -13,6 +13,7 @@ from tensorlang.autodiff.terms import Zeros, no_gradient
 from tensorlang.graph.custom import compute_node
 from tensorlang.graph.graph import Graph
 from tensorlang.graph.node import Node
+from tensorlang.graph.numpy_step import RESULT, STEP
 from tensorlang.graph.reversal.recording import record, zeros
 from tensorlang.ir.definition import tensors_behind
 from tensorlang.lang.dtypes import public_dtype
@@ -56,9 +57,12 @@ def pulled_back(
                 and (part := _by_operand(graph, node, by, flow, values))
             ):
                 yield each, part
+    elif node.op in (STEP, RESULT):
+        step = node if node.op == STEP else source
+        advice = "Write it with functions that tl.jit compiles."
+        raise no_gradient(step.name, f"it runs in NumPy. {advice}\n{step.attributes['line']}")
     else:
-        is_numpy = node.op.startswith("numpy")
-        raise no_gradient(node.name, "it runs in NumPy." if is_numpy else f"it is a {node.op}.")
+        raise no_gradient(node.name, f"it is a {node.op}.")
 
 
 def _by_operand(graph: Graph, node: Node, by: int, flow: Flow, values: Mapping[Node, Node]) -> Flow | None:

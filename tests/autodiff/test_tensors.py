@@ -179,6 +179,13 @@ def test_narrow_floats_add_up_in_float32():
     assert found.dtype == np.float16 and found[0] == 5000
 
 
+def test_a_recurrence_that_is_read_only_where_an_index_is_in_range():
+    X, rows = tl.Placeholder((3,), name="X"), tl.Constant([2, 7, -5, 2])
+    S = tl.Recurrence((3,), lambda S, t: S[t - 1] + X[t])
+    read = tl.Compute((4,), lambda i: tl.where((rows[i] >= 0) & (rows[i] < 3), S[rows[i]] ** 2, 0))
+    np.testing.assert_array_equal(tl.build(tl.grad(read.sum(), X))(np.ones(3, "f4")), [12] * 3)
+
+
 def test_a_sum_that_the_gradient_needs_is_computed_once():
     X, W = given = inputs((2, 3), (3, 4))
     output = tl.Compute((2, 4), lambda i, j: tl.gelu(tl.sum(X[i, k] * W[k, j], k)), "output")
