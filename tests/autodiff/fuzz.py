@@ -12,6 +12,7 @@ import traceback
 import numpy as np
 
 import tensorlang as tl
+from tests.autodiff import fuzz_loops
 from tests.fuzz import harness
 from tests.fuzz.schedules import Steps
 
@@ -329,6 +330,7 @@ def _give_up(*_):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--kind", choices=["tensors", "loops"], default="tensors")
     parser.add_argument("--programs", type=int, default=200)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--schedule", choices=["none", "automatic", "random"], help="none only evaluates")
@@ -338,7 +340,7 @@ def main():
     for seed in range(options.seed, options.seed + options.programs):
         signal.alarm(options.patience)
         try:
-            counts.update(check(seed, options.schedule))
+            counts.update((check if options.kind == "tensors" else fuzz_loops.check)(seed, options.schedule))
         except Exception:
             counts["FAULT"] += 1
             traceback.print_exc(limit=-12)

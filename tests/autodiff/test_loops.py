@@ -95,6 +95,13 @@ def leapfrog(x, y):
     return np.sum(path * x)
 
 
+def growing_slice(x, y):
+    out = np.zeros(len(x))
+    for i in range(len(x)):
+        out[i] = np.tanh(x[i, 0] - 0.1 * (out[:i] @ y[:i, 0]))
+    return out @ out
+
+
 def swaps(x, y):
     a, b = x[0], y[0]
     for t in range(len(x) - 1, -1, -2):
@@ -113,7 +120,7 @@ def two_loops(x, y):
 
 
 PROGRAMS = [scalar_sum, rnn, diffusion, triangle, sweep_in_place, early_exit, newton, branch, histogram]
-PROGRAMS += [leapfrog, swaps, two_loops]
+PROGRAMS += [leapfrog, growing_slice, swaps, two_loops]
 
 
 def check(gradient, function, *arrays):
