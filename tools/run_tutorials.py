@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import importlib.util
 import os
 import tempfile
 from pathlib import Path
@@ -18,6 +19,12 @@ TUTORIALS = sorted(ROOT.glob("tutorials/*.ipynb"))
 def needs_download(path: Path) -> bool:
     """A notebook says so in its metadata, as `"needs_download": true`."""
     return bool(nbformat.read(path, as_version=4).metadata.get("needs_download"))
+
+
+def lacks_package(path: Path) -> bool:
+    """A notebook names one that is optional in its metadata, as `"needs_package": "torch"`."""
+    name = nbformat.read(path, as_version=4).metadata.get("needs_package")
+    return bool(name) and importlib.util.find_spec(name) is None
 
 
 def execute(path: Path) -> nbformat.NotebookNode:

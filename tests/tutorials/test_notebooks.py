@@ -6,7 +6,7 @@ import re
 import nbformat
 import pytest
 
-from tools.run_tutorials import TUTORIALS, execute, needs_download
+from tools.run_tutorials import TUTORIALS, execute, lacks_package, needs_download
 
 each_tutorial = pytest.mark.parametrize("path", TUTORIALS, ids=lambda path: path.stem)
 
@@ -31,6 +31,8 @@ def outline(notebook):
 def test_it_runs_as_its_stored_outputs_say(path):
     if needs_download(path):
         pytest.skip("it downloads a model")
+    if lacks_package(path):
+        pytest.skip("it needs an optional package")
     assert outline(execute(path)) == outline(nbformat.read(path, as_version=4))
 
 
