@@ -198,6 +198,7 @@ class _Pricer:
             reloads = self.copies(frozenset(summary.elements)) ** 0.5
             self.step.loads += excess * reloads
             self.step.stores += excess
+            self.step.arithmetic += min(excess, 1) * accumulators  # LLVM shifts them all to free a register
 
     def _borders(self) -> float:
         """How many times slower the clamps and guards at the edges make the whole."""
