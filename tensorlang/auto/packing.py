@@ -42,11 +42,11 @@ def pack_operands(
         is_once = has_other_readers or (not is_inside and (is_shared or buffer in passes.hoisted))
         if buffer in setting.constants and read.buffer in setting.constants:
             # A network reads its other weights between two calls, so these come from far away.
-            if (
-                shaped.reducing
-                and axis in summary.elements
-                and setting.bytes(buffer) >= setting.target.l2_bytes
-            ):
+            is_large = setting.bytes(buffer) >= setting.target.l2_bytes
+            # A step that reads several distant rows would fetch all that lies between them.
+            others = {each for each in tile.unrolled if each is not axis and each in summary.elements}
+            is_compact = all(others.isdisjoint(access.axes) for access in accesses)
+            if shaped.reducing and axis in summary.elements and is_large and is_compact:
                 stage.prefetch(copy, shaped.reducing[-1].handle, _STEPS_AHEAD)
         elif inside and not is_once:
             copy.compute_at(stage, inside[-1].handle)
