@@ -82,7 +82,10 @@ def fold_constants(graph: Graph) -> Graph:
 
 @public_pass
 def inline_scalars(graph: Graph) -> Graph:
-    """Write a constant of rank 0 into the elementwise nodes that read it, so that `x ** 2` is a product."""
+    """Write a constant of rank 0 into the elementwise nodes that read it, so that `x ** 2` is a product.
+
+    Work on scalars alone gains nothing by it, and layers that differ only there can share their code.
+    """
 
     def is_scalar(node: Node) -> bool:
         element = node.type.element
@@ -90,7 +93,7 @@ def inline_scalars(graph: Graph) -> Graph:
 
     def inline(node: Node, new: Graph) -> GraphValue | None:
         scalars = list(filter(is_scalar, node.inputs))
-        if node.kind is not Kind.ELEMENTWISE or not 0 < len(scalars) < len(node.inputs):
+        if node.kind is not Kind.ELEMENTWISE or not node.shape or not 0 < len(scalars) < len(node.inputs):
             return None
         operands = [x.array[()] if isinstance(x, Node) and x in scalars else x for x in node.operands]
         return new.add(dataclasses.replace(node, operands=tuple(operands)))

@@ -19,6 +19,7 @@ from tensorlang.passes.checked import public_pass
 
 _TO_LAST, _TO_FIRST = (0, 2, 3, 1), (0, 3, 1, 2)
 _TO_HWIO = (2, 3, 1, 0)
+_SHORT_ROW = 32  # pixels; the tiles of a row this short end in a large share of tails
 
 
 @public_pass
@@ -80,3 +81,48 @@ def _turned(x: GraphValue) -> Any:
     if all(map(is_one, x.shape)) and x.ndim < 4:
         return x
     return ops.transpose(x if x.ndim == 4 else x.reshape((1,) * (4 - x.ndim) + x.shape), _TO_LAST)
+
+
+@public_pass
+def flatten_pixels(graph: Graph) -> Graph:
+    """A 1×1 convolution of a small NHWC image, and the elementwise work after it, take it as one long row."""
+    images: set[Node] = set()  # each is a reshape of such a row
+
+    def flat(x: Any, like: Node, new: Graph) -> Any:
+        if not isinstance(x, Node) or x.type.sizes[:-1] != like.type.sizes[:-1]:
+            return new.value(x) if isinstance(x, Node) else x
+        batch, height, width, channels = x.shape
+        return (
+            new.value(x.inputs[0])
+            if x in images
+            else new.value(x).reshape((batch, 1, height * width, channels))
+        )
+
+    def flatten(node: Node, new: Graph) -> GraphValue | None:
+        if _is_small_projection(node):
+            x, *others = node.operands
+            operands = [flat(x, node, new), *(each and new.value(each) for each in others)]
+        elif node.kind is Kind.ELEMENTWISE and any(
+            x in images and x.type.sizes == node.type.sizes for x in node.inputs
+        ):
+            if not all(
+                x.type.sizes == node.type.sizes or all(map(is_one, x.shape[:-1])) for x in node.inputs
+            ):
+                return None
+            operands = [flat(x, node, new) for x in node.operands]
+        else:
+            return None
+        image = new.apply(OPERATORS[node.op], operands, node.attributes, node.name).reshape(node.shape)
+        images.add(image.node)
+        return image
+
+    return graph.rewrite(flatten)
+
+
+def _is_small_projection(node: Node) -> bool:
+    if node.op != "conv2d" or node.attributes["layout"] != "NHWC":
+        return False
+    (x, weights, *_), (_, height, width, _) = node.inputs, node.shape
+    is_small = isinstance(height, int) and isinstance(width, int) and height > 1 and width < _SHORT_ROW
+    is_pointwise = all(map(is_one, (*weights.shape[:2], *node.attributes["stride"])))
+    return is_small and is_pointwise and x.type.sizes[:-1] == node.type.sizes[:-1]

@@ -12,7 +12,8 @@ from tensorlang.passes.cleanup import eliminate_common_subexpressions, eliminate
 from tensorlang.passes.constants import expand_where_it_pays, fold_constants, inline_scalars
 from tensorlang.passes.fuse_pointwise import fuse_epilogues, fuse_pointwise
 from tensorlang.passes.fuse_reduce import fuse_reduce
-from tensorlang.passes.layout import channels_last
+from tensorlang.passes.layout import channels_last, flatten_pixels
+from tensorlang.passes.products import scale_after_products
 from tensorlang.passes.scales import fold_batch_norm
 from tensorlang.passes.views import fold_views, remove_redundant_reshape, remove_redundant_transpose
 from tensorlang.passes.winograd import use_winograd
@@ -35,8 +36,11 @@ FOR_NETWORKS: tuple[Pass, ...] = (
     eliminate_dead_code,
     fold_constants,
     inline_scalars,
+    remove_redundant_reshape,
+    scale_after_products,
     fold_batch_norm,
     channels_last,
+    flatten_pixels,
     fold_constants,
 )
 

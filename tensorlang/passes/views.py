@@ -63,9 +63,26 @@ def remove_redundant_reshape(graph: Graph) -> Graph:
             (source,) = source.inputs
         if source.type == node.type and not node.attributes.get("axes"):
             return source
+        if node.op == "reshape" and (turned := _transposed_last(source, node, new)) is not None:
+            return turned
         return None if source in node.inputs else new.add(dataclasses.replace(node, operands=(source,)))
 
     return graph.rewrite(shorten)
+
+
+def _transposed_last(source: Node, reshape: Node, new: Graph) -> GraphValue | None:
+    """Two reshapes of a stack of matrices are one, if all that lies between them transposes each matrix."""
+    rank = len(source.shape)
+    if source.op != "transpose" or source.attributes["axes"] != (*range(rank - 2), rank - 1, rank - 2):
+        return None
+    (inner,) = source.inputs
+    if inner.op != "reshape" or reshape.type.sizes[-2:] != source.type.sizes[-2:]:
+        return None
+    *stack, rows, columns = reshape.shape
+    matrices, shape = new.value(inner.inputs[0]), (*stack, columns, rows)
+    if inner.inputs[0].type.sizes != (*reshape.type.sizes[:-2], *inner.type.sizes[-2:]):
+        matrices = matrices.reshape(shape)
+    return new.apply(ops.transpose, [matrices], {"axes": (*range(len(stack)), -1, -2)}, reshape.name)
 
 
 def _is_foldable(node: Node) -> bool:

@@ -3,6 +3,8 @@ import pytest
 
 import tensorlang as tl
 from tensorlang.graph.definitions import as_tensors
+from tensorlang.passes.manager import FOR_NETWORKS
+from tensorlang.passes.products import scale_after_products
 from tests.onnx.models import model, normal
 
 
@@ -110,3 +112,32 @@ def test_nothing_folds_into_a_huge_bias(function, offset):
     g, x = tl.Graph(), np.float32([0.25, 0.75, 1.25, 2]).reshape(1, 1, 2, 2) + offset
     g.output(function(tl.ops.conv2d(g.input(x.shape), np.ones((1, 1, 1, 1), np.float32))))
     np.testing.assert_array_equal(evaluated(tl.passes.fold_batch_norm(g), x), function(x))
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4"])
+def test_attention_reads_its_keys_where_they_lie(dtype):
+    g, x = tl.Graph(), normal(1, 2, 5, 4, dtype=dtype)
+    keys = g.input(x.shape, dtype)
+    turned = keys.reshape((2, 5, 4)).transpose(0, 2, 1).reshape((1, 2, 4, 5))
+    g.output((keys[:, :, :1] * 0.5) @ (turned * 0.25))
+    moved = tl.passes.run(g, FOR_NETWORKS)
+    assert len(tl.passes.run(moved).nodes) == 2
+    np.testing.assert_allclose(evaluated(moved, x), evaluated(g, x), rtol=2e-3 if dtype == "f2" else 1e-5)
+
+
+@pytest.mark.parametrize("factor", [0.0, np.inf, 1e-30])
+def test_an_extreme_factor_stays_before_its_product(factor):
+    g = tl.Graph()
+    x = g.input((2, 2))
+    g.output(x @ (x * factor))
+    assert scale_after_products(g) is g
+
+
+@pytest.mark.parametrize("addend", [lambda x: x, lambda x: by_channel(1, 2, 3, 4), lambda x: normal(5)])
+def test_the_pixels_of_a_small_image_are_one_row(addend):
+    g, x = tl.Graph(), normal(2, 4, 3, 5)
+    image = g.input(x.shape)
+    g.output(tl.ops.conv2d(abs(tl.ops.conv2d(image, normal(4, 4, 1, 1)) + addend(image)), normal(6, 4, 1, 1)))
+    flat = tl.passes.run(g, FOR_NETWORKS)
+    assert [node.shape[1:3] for node in flat.nodes if node.op == "conv2d"] == [(1, 15)] * 2
+    np.testing.assert_allclose(evaluated(flat, x), evaluated(g, x), atol=1e-5)
