@@ -18,11 +18,11 @@ import numpy as np
 from benchmarks.harness.job import Array
 from benchmarks.models.runtimes import RUNTIMES
 
-_IMPORTS = {"tensorlang": "tensorlang.onnx.backend", "onnxruntime": "onnxruntime"}
+_IMPORTS = {"tensorlang": ["tensorlang.onnx", "tensorlang.executor.networks"], "onnxruntime": ["onnxruntime"]}
 
 
 class Footprint(NamedTuple):
-    """Imports are in none of these."""
+    """Neither counts the imports that every load needs."""
 
     seconds: float
     bytes: int  # the peak, while it loads and makes three calls
@@ -49,7 +49,8 @@ def _take_peak() -> int:
 
 def _measure_here(library: str, path: str, saved: str, threads: str) -> Footprint:
     inputs = list(np.load(saved).values())
-    importlib.import_module(_IMPORTS[library])
+    for name in _IMPORTS[library]:
+        importlib.import_module(name)
     _take_peak()
     imports, start = _take_peak(), time.perf_counter()
     run = RUNTIMES[library](Path(path), int(threads))

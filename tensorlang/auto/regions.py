@@ -58,7 +58,7 @@ def _stretches(regions: Sequence[Region]) -> Iterator[range]:
     for n, region in enumerate(regions):
         reads = zip(region.inputs, region.recipe.inputs or (), strict=False)
         is_reshaped = any(shapes.get(array, own.shape) != own.shape for array, own in reads)
-        if n and (is_reshaped or not (region.joinable and regions[n - 1].joinable)):
+        if n and (is_reshaped or regions[n - 1].is_last or not (region.joinable and regions[n - 1].joinable)):
             yield range(start, n)
             start, shapes = n, {}
         if region.joinable:

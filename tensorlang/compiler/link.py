@@ -82,6 +82,7 @@ def link(
         checks_first=function.checks_first and "MemoryError" not in late_errors,
         outputs_by_position=program.outputs_by_position,
         layouts=program.layouts,
+        called_constants=places_of(_constants(function.body)),
     )
 
 

@@ -48,12 +48,19 @@ def growing_caches(graph: Graph) -> tuple[GrowingCache, ...]:
         node = _behind_names(output)
         if node.op != "append" and not (node.op == "concatenate" and len(node.inputs) == 2):
             continue
-        (past, new, *_), axis = node.inputs, node.attributes.get("axis", 2)
-        is_own = (
-            past.op == "input" and users[past] == [node] and past is not new and past not in graph.outputs
-        )
+        (given, new, *_), axis = node.inputs, node.attributes.get("axis", 2)
+        past = _behind_sizes(given)
+        is_own = past.op == "input" and users[given] == [node] and (past is given or users[past] == [given])
+        is_own &= given is not new and {past, given}.isdisjoint(graph.outputs)
         is_sole = sum(_behind_names(each) is node for each in graph.outputs) == 1
-        if is_own and is_sole and isinstance(past.type.sizes[axis], Var) and past.dtype == new.dtype:
+        length = given.type.sizes[axis]
+        if (
+            is_own
+            and is_sole
+            and isinstance(length, Var)
+            and past.type.sizes[axis] is length
+            and past.dtype == new.dtype
+        ):
             filled = size_node(size(past.shape[axis] + new.shape[axis]))
             found.append(GrowingCache(graph.inputs.index(past), position, axis, filled))
     return tuple(found)
@@ -65,11 +72,20 @@ def _behind_names(node: Node) -> Node:
     return node
 
 
+def _behind_sizes(node: Node) -> Node:
+    """A reshape that changes one size only says that it equals another."""
+    if node.op != "reshape" or len(node.shape) != len(node.inputs[0].shape):
+        return node
+    changes = sum(a is not b for a, b in zip(node.type.sizes, node.inputs[0].type.sizes, strict=True))
+    return node.inputs[0] if changes <= 1 else node
+
+
 def with_storage(graph: Graph, caches: Sequence[GrowingCache]) -> Graph:
     """Each cache's output is its whole storage. Last comes whether every sequence's rows were at the end."""
     new, copies, outputs = graph.with_nodes([], []), dict[Node, Node](), dict[int, Node]()
     by_node = {_behind_names(graph.outputs[each.present]): each for each in caches}
-    pasts, capacities = {graph.inputs[each.past] for each in caches}, dict[Expr, str]()
+    pasts = {x for node in by_node for x in (node.inputs[0], _behind_sizes(node.inputs[0]))}
+    capacities: dict[Expr, str] = {}
     are_at_end: dict[Node, GraphValue] = {}
     for node in graph.nodes:
         if (cache := by_node.get(node)) is not None:
@@ -78,7 +94,7 @@ def with_storage(graph: Graph, caches: Sequence[GrowingCache]) -> Graph:
             shape[axis] = capacity = capacities.setdefault(past.type.sizes[axis], f"room for {start}")
             new.usual_sizes[capacity] = 2 * graph.usual_sizes.get(str(start), _LEAST_ROOM)
             storage = overwrite(
-                new.input(shape, past.dtype, past.name), new.value(copies[values]), axis, start
+                new.input(shape, past.dtype, _behind_sizes(past).name), new.value(copies[values]), axis, start
             )
             storage.name, outputs[cache.present] = graph.outputs[cache.present].name, storage.node
             copies[node] = ops.slice(storage, [0], [node.shape[axis]], axes=[axis]).node

@@ -30,6 +30,7 @@ from tensorlang.graph.graph import Graph
 from tensorlang.graph.node import Dataflow, Node, Type
 from tensorlang.graph.numpy_step import RESULT, STEP, UnexpectedResult, leaves_of, steps_in
 from tensorlang.ir import expr as ir
+from tensorlang.ir.plain import storable
 from tensorlang.ir.traverse import postorder
 from tensorlang.ir.types import BOOL
 from tensorlang.lang.expression import Expr
@@ -65,6 +66,25 @@ def hints_for(part: Dataflow, sizes: Mapping[str, int]) -> dict[str, int]:
     return {name: value for name, value in sizes.items() if name in names}
 
 
+@storable
+@dataclasses.dataclass(frozen=True, eq=False)
+class SizeFormula:
+    size: ir.Expr
+    dims: tuple[ir.Var, ...]
+
+    def __call__(self, *values: int) -> int:
+        return size_at(self.size, dict(zip(self.dims, values, strict=True)))
+
+
+def function_of(
+    source: str, name: str, named: Mapping[str, Any], calls: Iterable[Callable[..., Any]]
+) -> Callable[..., Any]:
+    scope = {"numpy": np, "inf": math.inf, "nan": math.nan, **named}
+    scope |= {f"kernels_{n}": call for n, call in enumerate(calls)}
+    exec(compile(source, f"<stages of {name}>", "exec"), scope)
+    return cast(Callable[..., Any], scope["run"])
+
+
 class StagedModel:
     """It is called on its inputs, in order. `kernels` lists its regions, and `source` is the function."""
 
@@ -77,9 +97,7 @@ class StagedModel:
 
     def running(self, call_of: Callable[[Any], Callable[..., Any]]) -> Callable[..., Any]:
         """The function, with that way to call each part."""
-        scope = self._scope | {f"kernels_{n}": call_of(model) for n, model in enumerate(self._models)}
-        exec(compile(self.source, f"<stages of {self.name}>", "exec"), scope)
-        return cast(Callable[..., Any], scope["run"])
+        return function_of(self.source, self.name, self._scope, map(call_of, self._models))
 
     def __call__(self, *inputs: Any) -> Any:
         return self._run(*inputs)
@@ -105,7 +123,7 @@ class _Function:
     def __init__(self, graph: Graph, build: Builder, network_passes: Sequence[Pass]) -> None:
         self.graph, self.build, self.network_passes = graph, build, network_passes
         self.models: list[Any] = []
-        self.scope: dict[str, Any] = {"numpy": np, "inf": math.inf, "nan": math.nan}
+        self.scope: dict[str, Any] = {}
         self._dims: dict[ir.Var, str] = {}
         self._count = 0
 
@@ -137,7 +155,7 @@ class _Function:
         if isinstance(node, ir.Var):
             return self._dims.setdefault(node, f"n{len(self._dims)}")
         dims = sorted(node.variables, key=lambda var: var.name)
-        formula = self.named("size", lambda *values: size_at(node, dict(zip(dims, values, strict=True))))
+        formula = self.named("size", SizeFormula(node, tuple(dims)))
         return f"{formula}({', '.join(map(self.size, dims))})"
 
     def shape(self, sizes: Iterable[Any]) -> str:

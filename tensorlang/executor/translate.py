@@ -15,7 +15,10 @@ from tensorlang.ir.expr import Buffer, Load, Var
 from tensorlang.ir.program import Program, Recipe, Region
 from tensorlang.ir.stmt import Assert, Fill, Procedure
 from tensorlang.lang.tensor import Tensor
+from tensorlang.ops.imported import BARRIERS
+from tensorlang.ops.operator import Kind
 from tensorlang.ops.sizes import size_node
+from tensorlang.passes.groups import has_kind
 from tensorlang.reference.sizes import size_at
 from tensorlang.schedule.schedule import Schedule
 
@@ -34,7 +37,7 @@ def graph_program(
         for node, own_name in zip(graph.outputs, output_names, strict=True)
     }
     views: Views = {}
-    regions, kept = [], set[Node]()
+    regions, kept, users = [], set[Node](), graph.users()
     for node in graph.nodes:
         is_constant = node.op == "constant"
         operands[node] = node.as_constant(node.name) if is_constant else node.type.placeholder(node.name)
@@ -56,7 +59,9 @@ def graph_program(
         read = [each for each in dict.fromkeys(node.inputs) if each.op != "constant"]
         what, inputs = as_tensor(node, operands, views).buffer, tuple(operands[x].buffer for x in read)
         recipe = Recipe(node.name, (what,), inputs, None, fast_math, hints)
-        regions.append(Region(recipe, tuple(arrays[owners[x]] for x in read), (result,), joinable=True))
+        inputs = tuple(arrays[owners[x]] for x in read)
+        is_last = _is_layer(node) and len(users[node]) > 1
+        regions.append(Region(recipe, inputs, (result,), joinable=node.op not in BARRIERS, is_last=is_last))
     return Program(
         name,
         tuple(arrays[node] for node in graph.inputs if node not in kept),
@@ -65,6 +70,12 @@ def graph_program(
         tuple(Assert(*each) for each in graph.requirements),
         hints,
     )
+
+
+def _is_layer(node: Node) -> bool:
+    """A product with weights. A block of a network ends where one forks, and equal blocks compile once."""
+    has_weights = any(each.op == "constant" and len(each.shape) > 1 for each in node.inputs)
+    return has_weights and has_kind(node, Kind.CONTRACTION)
 
 
 def _procedure_program(

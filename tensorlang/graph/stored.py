@@ -37,8 +37,12 @@ def load_graph(text: str, arrays: Sequence[Array]) -> Graph:
     return _restore(*plain.load(text, arrays))
 
 
+def dump_graph(graph: Graph) -> plain.Plain:
+    return plain.dump(_flatten(graph))
+
+
 for _kind in (Graph, ImportedGraph):
-    copyreg.pickle(_kind, lambda graph: (load_graph, (*plain.dump(_flatten(graph)),)))
+    copyreg.pickle(_kind, lambda graph: (load_graph, (*dump_graph(graph),)))
 
 
 def _flatten(graph: Graph) -> tuple[Any, ...]:

@@ -37,6 +37,7 @@ class Region:
     outputs: tuple[Buffer, ...]
     sizes: tuple[tuple[Var, Expr], ...] = ()  # those of the recipe's Dims that are not the program's own
     joinable: bool = False  # whether the scheduler may make it part of a larger region
+    is_last: bool = False  # of any such region
 
 
 @storable

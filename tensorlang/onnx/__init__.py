@@ -5,13 +5,16 @@ from __future__ import annotations
 import importlib.util
 import os
 from collections.abc import Collection, Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy.typing as npt
 
 from tensorlang.errors import ArgumentError, user_facing
 from tensorlang.graph.graph import Graph
+from tensorlang.graph.imported import ImportedGraph
 from tensorlang.ir.float_mode import in_default_float_mode
+from tensorlang.onnx.remembered import remembered
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -45,8 +48,16 @@ def load(
         raise ArgumentError(
             "reading a model needs the onnx package. In the clone, run pip install '.[onnx]'."
         )
-    from tensorlang.onnx.importer import import_model
-    from tensorlang.onnx.reader import read_model
-
     sizes, constants = {} if sizes is None else sizes, {} if constants is None else constants
-    return import_model(read_model(model), sizes, constants, inputs)
+
+    def read(given: object, sample: Mapping[str, int] | None) -> tuple[ImportedGraph, Collection[Path]]:
+        from tensorlang.onnx.importer import import_model
+        from tensorlang.onnx.reader import read_model
+
+        source = read_model(given)
+        return import_model(source, sizes, constants, inputs, sample), source.data_paths
+
+    is_plain = type(sizes) is type(constants) is dict and type(inputs) in (tuple, list)
+    if isinstance(model, str | os.PathLike) and is_plain and not constants:
+        return remembered(Path(model), ascii((sizes, list(inputs))), read)
+    return read(model, None)[0]

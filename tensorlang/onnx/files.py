@@ -71,10 +71,14 @@ def _parse_text(text: str, form: str, problem: str) -> onnx.ModelProto:
     return model
 
 
-def data_files(model: onnx.ModelProto, origin: Path) -> set[Path]:
-    """For a model that is known to load."""
+def data_paths(model: onnx.ModelProto, origin: Path) -> set[Path]:
+    """Each place where its external data is looked for."""
     locations = {_place(each).get("location", "") for each in _tensors(model) if each.external_data}
-    return {_data_path(each, origin, each) for each in locations}
+    return {folder / os.path.normpath(each) for each in locations for folder in _folders(origin)}
+
+
+def _folders(origin: Path) -> tuple[Path, Path]:
+    return origin.parent.resolve(), origin.resolve().parent
 
 
 def _tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
@@ -122,7 +126,7 @@ def _stored_bytes(tensor: onnx.TensorProto) -> int:
 
 def _data_path(location: str, origin: Path, subject: str) -> Path:
     """The location never climbs. A link that it names may lead only where the model's own link does."""
-    relative, folders = Path(os.path.normpath(location)), (origin.parent.resolve(), origin.resolve().parent)
+    relative, folders = Path(os.path.normpath(location)), _folders(origin)
     named = next((x / relative for x in folders if os.path.lexists(x / relative)), folders[0] / relative)
     # A download cache links a folder's files to blobs in its repository, or in a store beside that.
     repository = Path(os.path.commonpath(folders))

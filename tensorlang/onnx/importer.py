@@ -17,11 +17,13 @@ from tensorlang.auto.hints import usual_model_shape
 from tensorlang.errors import ArgumentError, DefinitionError, TensorlangError
 from tensorlang.graph.graph import Graph
 from tensorlang.graph.imported import ImportedGraph
+from tensorlang.graph.node import Node
 from tensorlang.graph.value import GraphValue
 from tensorlang.ir.expr import Expr
 from tensorlang.ir.printer import show_shape
 from tensorlang.onnx.context import Context, cast, require, widened
 from tensorlang.onnx.functions import bind_attributes
+from tensorlang.onnx.halves import without_rounding
 from tensorlang.onnx.known import Known, NeedsInputs
 from tensorlang.onnx.narrow import Narrow, constant_of, marked, storage_type, type_of
 from tensorlang.onnx.operators import CONVERTERS
@@ -73,9 +75,10 @@ def import_model(
         except NeedlessClamps as found:
             margins = found.margins
         else:
-            graph.fixed_inputs = tuple(defaults)
-            again = functools.partial(import_model, source, sizes, constants, inputs)
-            return ImportedGraph(graph, importer.sizes.assumptions, again)
+            break
+    graph.fixed_inputs = tuple(defaults)
+    again = functools.partial(import_model, source, sizes, constants, inputs)
+    return ImportedGraph(lambda: graph, importer.sizes.assumptions, again)
 
 
 def _import(
@@ -106,7 +109,7 @@ def _import(
             f"the output {others[0]!r} is a sequence or is absent. Only tensors are supported."
         )
     graph.output([scope[each.name] for each in model.graph.output])
-    graph = run(graph, FOR_NETWORKS)
+    graph = run(without_rounding(graph, importer.casts), FOR_NETWORKS)
     # The passes keep no names, and one node may be several outputs.
     graph.outputs = [
         node
@@ -177,6 +180,7 @@ class _Importer:
         self.output_shapes = {each.name: _declared_shape(each) for each in source.model.graph.output}
         self.problems: Counter[str] = Counter()
         self.needed: list[str] = []  # the inputs whose data decides a shape
+        self.casts: set[Node] = set()  # those that the model asks for
 
     def constant(self, array: Array, name: str) -> GraphValue:
         try:
@@ -265,6 +269,8 @@ class _Importer:
         restored = _on_codes(node.op_type, inputs, count)
         made = converter(context, *inputs, **{each.name: self._attribute(each) for each in node.attribute})
         results = list(map(restored, [made] if isinstance(made, GraphValue) else made))
+        if node.op_type in ("Cast", "CastLike"):
+            self.casts.add(results[0].node)
         if len(results) < count:
             raise DefinitionError(f"it gives {len(results)} outputs, but the node lists {count}.")
         return results

@@ -22,8 +22,9 @@ from onnx import external_data_helper, helper, numpy_helper
 
 from tensorlang.errors import ArgumentError, DefinitionError, TensorlangError
 from tensorlang.ir.arrays import freeze
+from tensorlang.ir.traverse import postorder
 from tensorlang.ir.types import ELEMENT_TYPES
-from tensorlang.onnx.files import parse_model, with_own_data
+from tensorlang.onnx.files import data_paths, parse_model, with_own_data
 from tensorlang.onnx.functions import all_nodes, specialize_functions
 from tensorlang.onnx.narrow import NARROW_TYPES
 from tensorlang.target import CACHE_LINE
@@ -43,6 +44,7 @@ class Source(NamedTuple):
     weights: dict[str, Array]
     inputs: list[onnx.ValueInfoProto]  # as the file declares them. A weight of the same name is a default.
     origin: Path | None  # its file, beside which external data may lie
+    data_paths: set[Path]
 
 
 def read_model(given: object) -> Source:
@@ -55,6 +57,7 @@ def read_model(given: object) -> Source:
     try:
         model, weights = _without_weights(whole, origin)
         _set_nonstandard_apart(model)
+        _sort(model.graph)
         onnx.checker.check_model(model)
     except (onnx.checker.ValidationError, UnicodeError) as error:
         raise DefinitionError(f"{name} is not a valid ONNX model: {str(error).strip()}") from None
@@ -72,7 +75,8 @@ def read_model(given: object) -> Source:
             f"ONNX cannot convert {name} from opset {opsets(model).get('')}: {error}. Export it again."
         ) from None
     # As copies, since a part of a message would keep all its weights in memory.
-    return Source(model, weights, list(map(copy.deepcopy, whole.graph.input)), origin)
+    inputs = list(map(copy.deepcopy, whole.graph.input))
+    return Source(model, weights, inputs, origin, data_paths(whole, origin) if origin else set())
 
 
 def opsets(owner: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
@@ -132,6 +136,22 @@ def _inner_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
     defaults = [attribute for each in model.functions for attribute in each.attribute_proto]
     for attribute in [*defaults, *(each for node in nodes for each in node.attribute)]:
         yield from (attribute.t, *attribute.tensors, *attribute.g.initializer)
+
+
+def _sort(graph: onnx.GraphProto) -> None:
+    """Put each node after those that it reads. ONNX Runtime's own tools leave some out of order."""
+    for attribute in (each for node in graph.node for each in node.attribute if each.g.node):
+        _sort(attribute.g)
+    writers = {name: n for n, node in enumerate(graph.node) for name in node.output if name}
+
+    def sources(n: int) -> list[int]:
+        return [writers[x] for node in all_nodes([graph.node[n]]) for x in node.input if x in writers]
+
+    order = list(postorder(range(len(graph.node)), sources))
+    if order != sorted(order):
+        nodes = [copy.deepcopy(graph.node[n]) for n in order]
+        del graph.node[:]
+        graph.node.extend(nodes)
 
 
 def _import_opsets_of_functions(model: onnx.ModelProto) -> None:

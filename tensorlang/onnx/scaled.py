@@ -38,7 +38,7 @@ class Scaled(GraphValue):
 
     def __init__(self, steps: GraphValue, scale: GraphValue, zero: GraphValue | None, dtype: Any) -> None:
         self.steps, self.scale, self.zero = steps, cast(scale, np.float32), _unless_zero(zero)
-        real = cast(self.centered * self.scale, dtype)
+        real = cast(self.centered * as_weight(self.scale, steps), dtype)
         super().__init__(real.graph, real.node)
 
     @property
@@ -46,7 +46,7 @@ class Scaled(GraphValue):
         if self.zero is None:
             return cast(self.steps, np.float32)
         exact = np.float32 if self.steps.node.type.element.bits < 32 else np.int32
-        return cast(cast(self.steps, exact) - cast(self.zero, exact), np.float32)
+        return cast(cast(self.steps, exact) - as_weight(cast(self.zero, exact), self.steps), np.float32)
 
     @property
     def is_in_bytes(self) -> bool:
@@ -60,6 +60,11 @@ class Scaled(GraphValue):
         """The same move of the axes, for each of its parts."""
         zero = move(self.zero) if self.zero is not None and self.zero.ndim else self.zero
         return Scaled(move(self.steps), move(self.scale) if self.scale.ndim else self.scale, zero, self.dtype)
+
+
+def as_weight(parameter: GraphValue, x: GraphValue) -> GraphValue:
+    """A scalar would be written into the code, which layers on other scales could then not share."""
+    return parameter[None] if x.ndim and not parameter.ndim else parameter
 
 
 def transposed(x: GraphValue, axes: Any = None) -> GraphValue:

@@ -128,7 +128,7 @@ class Sizes:
             holds = bool(size_at(condition, {var: sizes.get(var.name, 2) for var in condition.variables}))
         ok = condition if holds else make.negate(condition)
         self.require(ok, f"{matter} depends on whether {condition}, and this build is for the other case.")
-        self.assumptions += () if is_data else (ok,)
+        self.assumptions += () if is_data or ok in self.assumptions else (ok,)
         return holds
 
     def decide_equal(self, a: Size, b: Size, matter: str, usually: bool | None = None) -> bool:

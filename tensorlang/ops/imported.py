@@ -6,15 +6,22 @@ from typing import Any
 
 import numpy as np
 
+from tensorlang.lang import reductions
 from tensorlang.lang.dtypes import DTypeLike, as_dtype, public_dtype
 from tensorlang.lang.expression import Expr
-from tensorlang.lang.functions import where
+from tensorlang.lang.functions import element_function, where
 from tensorlang.lang.recurrence import Recurrence
+from tensorlang.lang.reductions import ReduceAxis
 from tensorlang.lang.tensor import Compute, Tensor
 from tensorlang.ops.gather import update_slice
 from tensorlang.ops.operator import Definition, Kind
 from tensorlang.ops.sizes import size
 from tensorlang.ops.structured import operator, with_index
+
+# All that follows these waits for the whole of their input, so a search for shared loops can stop at them.
+BARRIERS = ("byte_scale", "to_bytes")
+
+_rint = element_function("rint")
 
 
 @operator(Kind.VIEW, takes_any_size=False)
@@ -62,6 +69,27 @@ def overwrite(x: Tensor, values: Tensor, axis: int, start: Any) -> Definition:
         [x, values], starts=[start], stops=[start + values.shape[axis]], steps=None, axes=[axis]
     )
     return definition._replace(attributes={"axis": axis, "start": start})
+
+
+@operator(Kind.OPAQUE, takes_any_size=False)
+def byte_scale(x: Tensor) -> Definition:
+    """The scale, and then the zero point, with which uint8 spans all of `x` and 0."""
+    axes = [ReduceAxis(each) for each in x.shape]
+    least = Compute((), lambda: reductions.extreme_from("min", x[tuple(axes)], axes, 0), "least")
+    most = Compute((), lambda: reductions.extreme_from("max", x[tuple(axes)], axes, 0), "most")
+
+    def element(n: Expr) -> Expr:
+        scale = where(most[()] == least[()], 1, (most[()] - least[()]) / 255)
+        return where(n == 0, scale, _rint(-least[()] / scale))
+
+    return Definition(Compute((2,), element, "byte_scale"), {})
+
+
+@operator(Kind.OPAQUE, operands=2, takes_any_size=False)
+def to_bytes(x: Tensor, scale: Tensor) -> Definition:
+    """On a `byte_scale`. The cast saturates."""
+    result = Compute(x.shape, lambda *i: (_rint(x[i] / scale[0]) + scale[1]).astype("uint8"), "to_bytes")
+    return Definition(result, {})
 
 
 @operator(Kind.OPAQUE)

@@ -91,9 +91,13 @@ def _remember(key: str, body: bytes) -> None:
         excess -= len(entry)
 
 
-def _path(key: str) -> Path:
+def root() -> Path:
     chosen = os.environ.get("TENSORLANG_CACHE_DIR") or platformdirs.user_cache_dir("tensorlang")
-    return Path(os.path.expanduser(chosen), key[0], f"{key}.tensorlang")
+    return Path(os.path.expanduser(chosen))
+
+
+def _path(key: str) -> Path:
+    return root() / key[0] / f"{key}.tensorlang"
 
 
 def _seal(key: str, body: bytes) -> bytes:
@@ -104,7 +108,8 @@ def read_entry(key: str) -> bytes | None:
     """An entry is code that will run, so one that another user could have written is passed over."""
     path = _path(key)
     try:
-        entry = system.read_private(path)
+        with system.open_private(path) as file:
+            entry = file.read()
     except OSError:
         return None
     body = entry[len(_seal("", b"")) :]
@@ -130,18 +135,17 @@ def write_entry(key: str, body: bytes) -> None:
         _unchecked[path.parent] = _unchecked.get(path.parent, math.inf) + max(len(body), _BLOCK_BYTES)
         if _unchecked[path.parent] > DISK_BYTES // _FOLDERS // _CHECKS_PER_FILL:
             _unchecked[path.parent] = 0
-            _trim(path.parent)
+            trim(path.parent, DISK_BYTES // _FOLDERS)
 
 
-def _trim(folder: Path) -> None:
+def trim(folder: Path, room: int, by: str = "st_mtime_ns") -> None:
     """Keep the most recently used. The draft of a writer that was killed ages out like any entry."""
     entries = []
     for file in os.scandir(folder):
         with contextlib.suppress(FileNotFoundError):  # another process is trimming too
             if file.name.endswith(".tensorlang"):
                 status = file.stat()
-                entries.append((status.st_mtime_ns, max(status.st_size, _BLOCK_BYTES), file.path))
-    room = DISK_BYTES // _FOLDERS
+                entries.append((getattr(status, by), max(status.st_size, _BLOCK_BYTES), file.path))
     for _, size, path in sorted(entries, reverse=True):
         room -= size
         if room < 0:

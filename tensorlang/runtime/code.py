@@ -39,7 +39,10 @@ def _imports() -> dict[str, int]:
 class LoadedCode:
     """It owns all that its `context` points to."""
 
-    def __init__(self, compiled: Compiled, arrays: Sequence[Array]) -> None:
+    def __init__(
+        self, compiled: Compiled, arrays: Sequence[Array], prepared: Sequence[Array] | None = None
+    ) -> None:
+        """`prepared` is what an earlier setup made of the same arrays."""
         require_runnable(compiled.target)
         self.compiled = compiled
         names = symbols.named_for(compiled.name, (nest.symbol for nest in compiled.nests))
@@ -48,12 +51,14 @@ class LoadedCode:
         if symbols.wants_perf_map():
             for code, symbol in zip(objects, (abi.RUN, *names.values()), strict=True):
                 symbols.tell_perf(code, symbol, self.library.address(symbol), compiled.name)
-        self._arrays = [arrays[place] for place in compiled.constants]
-        self._arrays += [new_array(each, shape_at(each, {}), "storage") for each in compiled.prepared]
-        addresses = list(map(self.library.address, names.values()))
-        addresses += [array.ctypes.data for array in self._arrays]
+        self.constants = {place: arrays[place] for place in compiled.constants}
+        self.prepared = prepared or [new_array(x, shape_at(x, {}), "storage") for x in compiled.prepared]
+        addresses = self.library.addresses(names.values())
+        addresses += [arrays[place].ctypes.data for place in compiled.constants]
+        addresses += [array.ctypes.data for array in self.prepared]
         self.context = (ctypes.c_void_p * len(addresses))(*addresses)
-        self._set_up(arrays)
+        if prepared is None:
+            self._set_up(arrays)
 
     @in_default_float_mode
     def _set_up(self, arrays: Sequence[Array]) -> None:

@@ -34,6 +34,7 @@ class Compiled:
     outputs_by_position: bool
     layouts: Layouts = ()
     checks_first: bool = False  # whether a call in place fails, if at all, before it writes
+    called_constants: tuple[int, ...] = ()  # the places of those that a call reads, and not only the setup
 
     @property
     def arguments(self) -> tuple[Buffer, ...]:

@@ -26,11 +26,15 @@ class LoadedKernel:
     __call__: Callable[..., Any]
 
     def __init__(
-        self, compiled: Compiled, arrays: Sequence[Array] = (), source: Source | None = None
+        self,
+        compiled: Compiled,
+        arrays: Sequence[Array] = (),
+        source: Source | None = None,
+        prepared: Sequence[Array] | None = None,
     ) -> None:
         """With no `source` to compile other versions from, it copies each array that is not dense."""
         self._compiled = compiled
-        self._caller = Caller(LoadedCode(compiled, arrays), source)
+        self._caller = Caller(LoadedCode(compiled, arrays, prepared), source)
         takes_plain_arrays = not any(buffer.dtype.is_quantized for buffer in compiled.arguments)
         self.__call__ = self._caller.native(self._caller) if takes_plain_arrays else self._caller
         self.__signature__ = inspect.signature(self._caller)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, ClassVar
 
 import llvmlite.binding as llvm
@@ -49,8 +49,12 @@ class Library:
         self._engine.finalize_object()
 
     def address(self, name: str) -> int:
-        if name not in self._addresses:
+        return self.addresses([name])[0]
+
+    def addresses(self, names: Collection[str]) -> list[int]:
+        if unknown := [name for name in names if name not in self._addresses]:
             with signals_held():
-                self._addresses[name] = self._engine.get_global_value_address(name)
-        assert self._addresses[name], f"the object code has no symbol {name}"
-        return self._addresses[name]
+                self._addresses |= {name: self._engine.get_global_value_address(name) for name in unknown}
+        for name in names:
+            assert self._addresses[name], f"the object code has no symbol {name}"
+        return [self._addresses[name] for name in names]

@@ -10,7 +10,7 @@ import stat
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from tensorlang.system.cgroups import cpu_quota
 
@@ -79,12 +79,15 @@ def stack_size() -> int:
     return size.value
 
 
-def read_private(path: Path) -> bytes:
-    """Nothing, unless it is a plain file that no other user could have written."""
-    with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
-        status = os.fstat(file.fileno())
-        is_private = status.st_uid == os.geteuid() and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
-        return file.read() if is_private and stat.S_ISREG(status.st_mode) else b""
+def open_private(path: Path) -> BinaryIO:
+    """To read a plain file that no other user could have written."""
+    file = os.fdopen(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb")
+    status = os.fstat(file.fileno())
+    is_private = status.st_uid == os.geteuid() and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+    if not is_private or not stat.S_ISREG(status.st_mode):
+        file.close()
+        raise PermissionError(path)
+    return file
 
 
 def copy_owner(old: os.stat_result, path: Path) -> None:

@@ -10,7 +10,7 @@ import struct
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 _LIBRARIES = ("kernel32", "ucrtbase", "ntdll")
 _RELATION_CACHE, _INSTRUCTION_CACHE = 2, 1
@@ -66,9 +66,9 @@ def stack_size() -> int:
     return high.value - low.value
 
 
-def read_private(path: Path) -> bytes:
+def open_private(path: Path) -> BinaryIO:
     """A file has the access rules of its folder, which by default lies in the user's own profile."""
-    return path.read_bytes()
+    return path.open("rb")
 
 
 def copy_owner(old: os.stat_result, path: Path) -> None:

@@ -74,6 +74,20 @@ def is_unreachable(case, named, build):
     return True
 
 
+def expects_noise(case, named, build):
+    """Whether it expects the rounding error of NumPy's float32 FFT, where we give the exact transform."""
+    (node, *others), ((inputs, expected), *_) = case.model.graph.node, case.data_sets
+    if others or node.op_type != "DFT":
+        return False
+    feeds = {
+        name: x.astype("f8") if x.dtype.kind == "f" else x
+        for name, x in zip(filter(None, node.input), inputs, strict=True)
+    }
+    exact = [each.astype("f4") for each in ReferenceEvaluator(case.model).run(None, feeds)]
+    found = Prepared(with_named_sizes(case.model) if named else case.model, build).run(inputs)
+    return not agree(case, expected, exact) and agree(case, exact, found)
+
+
 def agree(case, expected, found):
     try:
         compare(case, expected, found)
@@ -88,8 +102,11 @@ def outcome(case, named=False, build=tl.build):
     except tl.DefinitionError as error:
         return "refused", str(error)
     except Exception as error:
-        is_excused = isinstance(error, AssertionError) and is_unreachable(case, named, build)
-        return "unreachable" if is_excused else "failed", f"{type(error).__name__}: {error}"
+        excuses = (
+            {"unreachable": is_unreachable, "noisy": expects_noise} if type(error) is AssertionError else {}
+        )
+        result = next((name for name, holds in excuses.items() if holds(case, named, build)), "failed")
+        return result, f"{type(error).__name__}: {error}"
     return "passed", ""
 
 
@@ -104,8 +121,9 @@ def table(cases, outcomes):
     lines = [
         f"Of the {totals.total():,} node tests of ONNX {onnx.__version__}, {totals['passed']:,} pass, "
         f"{totals['refused']:,} are refused and {totals['failed']} fail.",
-        f"The other {totals['unreachable']} expect more digits than their own graphs compute. ONNX's "
+        f"Another {totals['unreachable']} expect more digits than their own graphs compute. ONNX's "
         "reference evaluator misses them too, and we agree with it.",
+        f"The last {totals['noisy']} expect a float32 FFT's rounding error, where the true value is 0.",
         "",
         "| Operator | Tests passed | Refused |",
         "|---|---|---|",

@@ -174,3 +174,12 @@ def test_unknown_operators_and_types_do_not_cut_the_list_short(element):
 def test_the_checker_speaks():
     with pytest.raises(tl.DefinitionError, match=r"(?s)not a valid ONNX model.*ghost"):
         tl.onnx.load(model("m (float[2] x) => (float[2] y) { y = Add(x, ghost) }"))
+
+
+def test_nodes_out_of_order_are_sorted_but_a_cycle_is_refused():
+    head = "m (float[2] x) => (float[2] y) "
+    assert tl.onnx.load(model(head + "{ y = Neg(a)  a = Abs(x) }")) == tl.onnx.load(
+        model(head + "{ a = Abs(x)  y = Neg(a) }")
+    )
+    with pytest.raises(tl.DefinitionError, match="topologically"):
+        tl.onnx.load(model(head + "{ y = Neg(a)  a = Add(x, y) }"))

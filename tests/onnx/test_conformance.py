@@ -19,6 +19,7 @@ PASSING = {
     "cumsum": "test_cumsum_1d_reverse_exclusive",
     "depthtospace": "test_depthtospace_crd_mode_example",
     "div": "test_div_int32_trunc",
+    "dynamicquantizelinear": "test_dynamicquantizelinear_max_adjusted",
     "einsum": "test_einsum_batch_diagonal",
     "gatherelements": "test_gather_elements_negative_indices",
     "gathernd": "test_gathernd_example_int32_batch_dim1",
@@ -29,6 +30,7 @@ PASSING = {
     "if_": "test_if",
     "layernormalization": "test_layer_normalization_2d_axis1",
     "logsoftmax": "test_logsoftmax_large_number",
+    "loop": "test_loop11",
     "lppool": "test_lppool_2d_dilations",
     "lstm": "test_lstm_with_peepholes",
     "mod": "test_mod_mixed_sign_float32",
@@ -49,6 +51,7 @@ PASSING = {
     "topk": "test_top_k_smallest",
     "trilu": "test_tril_neg",
 }
+SLOW_WITH_NAMES = tuple(f"test_{each}" for each in ("convint", "convtrans", "gru", "qlinear", "resize"))
 
 
 @pytest.fixture(scope="module")
@@ -59,7 +62,7 @@ def cases():
 @pytest.mark.parametrize("named", [False, True], ids=["static", "named"])
 @pytest.mark.parametrize("name", PASSING.values())
 def test_node(cases, name, named):
-    check(cases[name], named)
+    check(cases[name], named, evaluator if named and name.startswith(SLOW_WITH_NAMES) else tl.build)
 
 
 def test_naming_the_sizes_of_a_random_sample_changes_no_outcome(cases):

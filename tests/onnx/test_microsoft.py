@@ -29,7 +29,7 @@ def test_attention_leaves_out_padding():
 
 
 def test_grouped_queries_give_the_same_in_steps_as_at_once():
-    text = """m (float[1, n, 32] x, float[1, 2, old, 4] k, float[1, 2, old, 4] v, int32[1, all] mask)
+    text = """m (float[1, n, 32] x, float[1, 2, old, d] k, float[1, 2, old, d] v, int32[1, all] mask)
             => (float[1, n, 16] y, float[1, 2, ?, 4] keys, float[1, 2, ?, 4] values) <int32 one = {1}> {
         count = ReduceSum<keepdims = 0>(mask, axes)  last = Sub(count, one)
         shape = Shape<start = 1>(mask)  total = Cast<to = 6>(shape)
@@ -41,8 +41,9 @@ def test_grouped_queries_give_the_same_in_steps_as_at_once():
     expected = attention(rotated(q, angles), rotated(k, angles).repeat(2, 2), v.repeat(2, 2), np.tri(7))
     cache = [np.zeros((1, 2, 0, 4), "f4")] * 2
     for start, end in ((0, 4), (4, 5), (5, 6), (6, 7)):
-        y, *cache = decoder(x[:, start:end], *cache, np.ones((1, end), "i4"))
+        before, (y, *cache) = cache, decoder(x[:, start:end], *cache, np.ones((1, end), "i4"))
         np.testing.assert_allclose(y, expected[:, start:end], atol=1e-5)
+    assert all(map(np.shares_memory, before, cache))
 
 
 def test_a_skip_norm_and_a_fused_gelu():

@@ -136,3 +136,16 @@ def test_the_deprecated_group_norm_has_a_scale_for_each_group():
     x = np.float32([0, 2, 9, 5]).reshape(1, 4, 1)
     found = run(text, x, opset=18, s=np.float32([2, 3]), b=np.float32([0, 1]))
     np.testing.assert_allclose(found.ravel(), [-2, 2, 4, -2], atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("nodes", "expected"),
+    [
+        ("h = Cast<to = 10>(x)  s = Mul(h, h)  t = Reshape(s, one)  r = Sqrt(t)", 300),
+        ("r = Cast<to = 10>(x)", 300),
+        ("h = Cast<to = 10>(x)  s = Mul(h, h)  b = IsInf(s)  r = Cast<to = 10>(b)", 1),
+    ],
+)
+def test_float16_is_rounded_only_where_it_is_cast_or_tested(nodes, expected):
+    text = f"m (float[1] x) => (float[1] y) {{ {nodes}  y = Cast<to = 1>(r) }}"
+    assert run(text, np.float32([300.01]), opset=20, one=np.int64([1])).tolist() == [expected]

@@ -47,7 +47,8 @@ def _key_mask(c: Context, mask: GraphValue, scores: GraphValue) -> Any:
     batch, _, tokens, total = scores.shape
     if mask.ndim == 1:
         keys, ends = c.graph.arange(total), along(mask[:batch], 0, 4)
-        if c.sizes.decide_equal(mask.shape[0], 2 * batch, "the mask has starts too", usually=False):
+        may_have_starts, subject = not same_size(mask.shape[0], batch), "the mask has starts too"
+        if may_have_starts and c.sizes.decide_equal(mask.shape[0], 2 * batch, subject, usually=False):
             return (keys < ends) & (keys >= along(mask[batch : 2 * batch], 0, 4))
         c.sizes.require_equal(mask.shape[0], batch)
         return keys < ends
@@ -157,7 +158,8 @@ def _rotated(
     else:
         a, b = turned[..., :half], turned[..., half:]
         parts = [a * cos - b * sin, a * sin + b * cos]
-    return ops.concatenate([*(cast(each, x.dtype) for each in parts), x[..., 2 * half :]], -1)
+    rest = [] if same_size(2 * half, x.shape[-1]) else [x[..., 2 * half :]]
+    return ops.concatenate([*(cast(each, x.dtype) for each in parts), *rest], -1)
 
 
 def _rotary(

@@ -32,6 +32,7 @@ from tensorlang.onnx.scaled import (
     Scaled,
     are_equal,
     as_blocks,
+    as_weight,
     block_product,
     fixed,
     flipped,
@@ -39,6 +40,7 @@ from tensorlang.onnx.scaled import (
     in_type,
     integer_matmul,
 )
+from tensorlang.ops.imported import byte_scale, to_bytes
 from tensorlang.ops.sizes import as_axis, is_one
 
 _Optional = GraphValue | None
@@ -84,16 +86,16 @@ def quantize(
         if x.dtype == np.float32 and are_equal(x.scale, scale) and are_equal(own_zero, wanted):
             return own
     if isinstance(x, Scaled) and x.steps.dtype == np.int32 and not precision:
-        steps = x.centered * folded(lambda a, b: a / b.astype(np.float32), x.scale, scale)
+        steps = x.centered * as_weight(folded(lambda a, b: a / b.astype(np.float32), x.scale, scale), x)
     else:
-        steps = widened(cast(x, working) / cast(scale, working))
+        steps = widened(cast(x, working) / as_weight(cast(scale, working), x))
     if is_narrow_float(dtype):
         return encoded(
             steps if zero is None else ops.where(zero == 0, steps, steps + zero), dtype, bool(saturate)
         )
     shift = 128 * (dtype == np.int8)  # products want uint8, and then nothing needs the int8
     zero = c.constant(0, steps.dtype) if zero is None else zero
-    steps = ops.rint(steps) + folded(lambda given: given.astype(steps.dtype) + shift, zero)
+    steps = ops.rint(steps) + as_weight(folded(lambda given: given.astype(steps.dtype) + shift, zero), x)
     if (stored := storage_type(dtype)) != dtype:
         return marked(ops.clip(steps, *integer_range(dtype)).astype(stored), dtype)
     return flipped(steps.astype(np.uint8)) if shift else steps.astype(dtype)  # which saturates
@@ -127,10 +129,9 @@ def dequantize(
 
 
 def dynamically_quantized(c: Context, x: GraphValue) -> tuple[GraphValue, GraphValue, GraphValue]:
-    least, most = ops.min(x, initial=0), ops.max(x, initial=0)
-    scale = ops.where(most == least, 1, (most - least) / 255)
-    zero = ops.rint(-least / scale).astype(np.uint8)
-    return quantize(c, x, scale, zero), scale, zero
+    real = widened(x if x.ndim else x[None])
+    both = byte_scale(real)
+    return to_bytes(real, both).reshape(x.shape), both[0], both[1].astype(np.uint8)
 
 
 def _matmul_integer(
@@ -314,6 +315,7 @@ def _gather_blocks(
 CONVERTERS: dict[str, Converter] = {
     "ConvInteger": _conv_integer,
     "DequantizeLinear": dequantize,
+    "DynamicQuantizeLinear": dynamically_quantized,
     "MatMulInteger": _matmul_integer,
     "QLinearConv": _linear_conv,
     "QLinearMatMul": _linear_matmul,
