@@ -16,6 +16,7 @@ from tensorlang.graph.node import Node
 from tensorlang.graph.value import GraphValue
 from tensorlang.ir.printer import label, show_shape
 from tensorlang.jit import Jitted, jit
+from tensorlang.kernel import Kernel
 from tensorlang.lang.expression import Element
 from tensorlang.tracing.control.attempts import running_trace
 from tensorlang.tracing.control.syntax import with_control_flow
@@ -66,6 +67,11 @@ def value_and_grad(function: Callable[..., Any], argnums: Any = 0) -> Jitted:
 
 
 def _transformed(function: Any, argnums: Any, with_value: bool) -> Jitted:
+    if isinstance(function, Kernel):
+        raise ArgumentError(
+            "a kernel is built already, and grad needs its definition. Build tl.grad(Y, X) of its tensors, "
+            "or give it to tl.to_torch."
+        )
     if not callable(function):
         raise ArgumentError(f"grad takes a Tensor or a function, found {type(function).__name__}.")
     positions = tuple(argnums) if isinstance(argnums, tuple | list) else argnums

@@ -20,7 +20,15 @@ from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, overload
 
-from tensorlang.errors import ArgumentError, DefinitionError, TensorlangError, hide_our_frames, user_facing
+from tensorlang.advice import OF_JITTED
+from tensorlang.errors import (
+    Advising,
+    ArgumentError,
+    DefinitionError,
+    TensorlangError,
+    hide_our_frames,
+    user_facing,
+)
 from tensorlang.executor.model import Model
 from tensorlang.executor.staged import StagedModel
 from tensorlang.graph.graph import Graph
@@ -72,8 +80,10 @@ class _SharedCode:
         return cache
 
 
-class Jitted(Decorated):
+class Jitted(Decorated, Advising):
     """A function that runs as native kernels. Call it as you would the original."""
+
+    _advice = OF_JITTED
 
     def __init__(self, function: Callable[..., Any], code: _SharedCode) -> None:
         if not callable(function):
@@ -347,6 +357,7 @@ def load_jitted(function: Callable[..., Any], settings: str) -> Jitted:
 def jit(function: Callable[..., Any], *, fast_math: bool = False, strict: bool = False) -> Jitted: ...
 @overload
 def jit(*, fast_math: bool = False, strict: bool = False) -> Callable[[Callable[..., Any]], Jitted]: ...
+@user_facing
 def jit(function: Callable[..., Any] | None = None, *, fast_math: bool = False, strict: bool = False) -> Any:
     """Trace a NumPy function into a Graph, and run that. Write `@tl.jit` or `@tl.jit(fast_math=True)`.
 

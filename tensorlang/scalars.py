@@ -12,6 +12,8 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
+from tensorlang.ir import expr as ir
+from tensorlang.ir import make
 from tensorlang.ir.expr import PRIMITIVES, Binary, Call, Op
 from tensorlang.ir.types import DType
 from tensorlang.kernel import Kernel, host_kernel
@@ -30,8 +32,14 @@ def __getattr__(name: str) -> Callable[..., Any]:
 
     def function(*given: Any) -> Any:
         dtype = next(each.dtype for each in given if hasattr(each, "dtype"))
-        arrays = np.broadcast_arrays(*(np.asarray(each, dtype) for each in given))
-        result = _kernel(name, dtype, len(given))(*(each.flatten() for each in arrays))
+        # A function may have another expansion for a literal, as `pow(x, 1.5)` has.
+        literals = tuple(
+            None if hasattr(each, "dtype") or name == "muladd" else make.const(each, as_dtype(dtype))
+            for each in given
+        )
+        data = (each for each, literal in zip(given, literals, strict=True) if literal is None)
+        arrays = np.broadcast_arrays(*(np.asarray(each, dtype) for each in data))
+        result = _kernel(name, dtype, literals)(*(each.flatten() for each in arrays))
         return result.reshape(arrays[0].shape)[()]
 
     function.__name__ = function.__qualname__ = name
@@ -39,12 +47,13 @@ def __getattr__(name: str) -> Callable[..., Any]:
 
 
 @functools.cache
-def _kernel(name: str, dtype: np.dtype[Any], count: int) -> Kernel:
-    inputs = [Placeholder((Dim("N"),), dtype) for _ in range(count)]
+def _kernel(name: str, dtype: np.dtype[Any], literals: tuple[ir.Expr | None, ...]) -> Kernel:
+    inputs = [Placeholder((Dim("N"),), dtype) for each in literals if each is None]
     op = TABLE[name].expansion if name in TABLE else None
 
     def element(i: Expr) -> Expr:
-        operands = tuple(each[i].node for each in inputs)
+        reads = (each[i].node for each in inputs)
+        operands = tuple(next(reads) if each is None else each for each in literals)
         return Expr(Operand(Binary(op, *operands) if isinstance(op, Op) else Call(name, operands), False))
 
     return host_kernel(Compute(inputs[0].shape, element), inputs, name)

@@ -231,6 +231,10 @@ class Spelling:
         if name == "abs":
             return call(self.names.builtin("abs"), x)
         is_numpys = name in _EXACT_IN_NUMPY and dtype.is_float
+        if len(operands) > 1 and name != "muladd":  # there a Python number stands for a literal
+            operands = [
+                x.typed if part.children else x for x, part in zip(operands, node.children, strict=True)
+            ]
         return call(f"{self.np}.{name}" if is_numpys else self.names.imported(name), *_one_typed(operands))
 
     def _as_data(self, x: Text, dtype: DType) -> Text:

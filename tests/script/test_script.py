@@ -297,3 +297,10 @@ def test_a_copy_of_a_copy_outlives_a_write():
     exec(Procedure("f", (), (out,), (), (), body).script(), module := {})
     module["f"](found := np.zeros((), int))
     assert found == 1
+
+
+def test_a_literal_exponent_rounds_as_in_the_kernel():
+    def powers(i):
+        return abs(V[i]) ** 1.5, abs(V[i]) ** tl.where(V[i] > 0, 1.5, 2.5), tl.hypot(3.0, V[i])
+
+    agrees(tl.Schedule(tl.Compute((N,), powers)), np.linspace(-9, 9, 101, dtype="f4"))
