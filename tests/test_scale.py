@@ -119,3 +119,11 @@ def test_a_loop_of_too_much_math_stays_a_loop(steps, copies):
     s = tl.Schedule(B)
     s[B].unroll(*s[B].axes)
     assert str(tl.lower(s, after="unroll")).count("sin(") == copies
+
+
+def test_a_very_deep_nest_is_cut_into_functions():
+    A = tl.Placeholder(tuple(f"n{axis}" for axis in range(18)))
+    kernel = tl.build(tl.Schedule(tl.Compute(A.shape[::-1], lambda *i: A[i[::-1]])))
+    a = np.arange(96, dtype=np.float32).reshape(2, 1, 1, 1, 3, 1, 1, 2, 1, 1, 1, 2, 1, 1, 1, 1, 2, 2)
+    np.testing.assert_array_equal(kernel(a), a.T)
+    assert kernel.llvm_ir.count("define internal i32") >= 3

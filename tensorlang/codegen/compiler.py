@@ -67,11 +67,19 @@ def target_machine(target: Target, optimize: bool = True) -> Any:
     )
 
 
+def host_features() -> dict[str, bool]:
+    """LLVM cannot ask every system, and then only the CPU's name tells."""
+    try:
+        return dict(llvm.get_host_cpu_features())
+    except RuntimeError:
+        return {}
+
+
 @functools.cache
 def _features_to_clear(triple: str) -> list[str]:
     """A CPU's name implies features that a virtual machine may hide. A target turns its own on again."""
     architecture = triple.partition("-")[0]
-    reported = llvm.get_host_cpu_features() if llvm.get_process_triple().startswith(architecture) else {}
+    reported = host_features() if llvm.get_process_triple().startswith(architecture) else {}
     if architecture == "x86_64":
         return sorted(reported.keys() - _X86_BASELINE)
     return ["sve", *(name for name, is_present in reported.items() if not is_present)]

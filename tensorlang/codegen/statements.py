@@ -39,6 +39,8 @@ REPORT = Value("%report", "ptr")
 _SLOTS = Value("%slots", "ptr")
 # In a row. LLVM's time grows faster than a function does, so each of a longer row gets a function of its own.
 _MOST_LOOPS, _MOST_NESTS = 32, 8
+# Its time grows faster yet with the depth of a nest, so a very deep one gets a function for each few levels.
+_DEEPEST, _LEVELS = 16, 4
 _UNSEEN = "memory(inaccessiblemem: readwrite)"
 
 
@@ -69,7 +71,7 @@ class ModuleState:
             inner = [self.stored[child] for child in node.children if isinstance(child, Stmt)]
             self.stored[node] = frozenset(written_by(node)).union(*inner)
             self.exchanged.update(written_by(node) if isinstance(node, Exchange) else ())
-        self.pacing = Pacing(bodies)
+        self.pacing, self.is_deep = Pacing(bodies), max(self.depths.values(), default=0) > _DEEPEST
         self._codes: dict[Message, int] = {}
 
     def code_of(self, message: Message) -> int:
@@ -246,7 +248,8 @@ class Frame:
         self._loop_depth, self._is_in_paying_loop = self._loop_depth + 1, was_paying or pays
         if pays:  # first, so that nothing comes between a while loop's test and its jump
             self._pay(self.shared.pacing.work[loop.body])
-        self.statement(loop.body)
+        is_cut = self.shared.is_deep and min(self._loop_depth, self.shared.depths[loop.body]) >= _LEVELS
+        (self._out_of_line if is_cut and not self.shared.exchanged else self.statement)(loop.body)
         self._loop_depth, self._is_in_paying_loop = self._loop_depth - 1, was_paying
         self.expressions.bind(loop.var, previous)
 

@@ -9,6 +9,7 @@ import functools
 import llvmlite.binding as llvm
 
 from tensorlang import system
+from tensorlang.codegen.compiler import host_features
 from tensorlang.codegen.signals import signals_held
 from tensorlang.errors import ArgumentError
 from tensorlang.target import Target
@@ -45,7 +46,7 @@ def host_target() -> Target:
     True
     """
     triple = _loadable_triple()
-    features = {name for name, present in llvm.get_host_cpu_features().items() if present}
+    features = {name for name, present in host_features().items() if present}
     if not triple.startswith("x86_64"):
         features = {"neon", *features & {"dotprod"}}
     caches = {f"l{level}_bytes": size for level, size in system.cache_sizes().items() if 1 <= level <= 3}

@@ -105,5 +105,5 @@ def kernel(lowered, target=None):
 
 def llvm_ir(lowered, target):
     """Of the whole body as one nest, for any target."""
-    parameters = (*lowered.inputs, *lowered.outputs, *lowered.sizes)
+    parameters = (*lowered.inputs, *lowered.outputs, *lowered.constants, *lowered.prepared, *lowered.sizes)
     return write_nest("nest", parameters, lowered.body, (), target).llvm_ir
