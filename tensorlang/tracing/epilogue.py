@@ -19,6 +19,7 @@ from tensorlang.errors import ArgumentError, BoundsError
 from tensorlang.graph.node import Node
 from tensorlang.lang.quantized import QuantizedArray, stored_array
 from tensorlang.tracing.functionalization import ArrayRef, Certainty
+from tensorlang.tracing.state import kinds
 from tensorlang.tracing.trace import Trace
 from tensorlang.tracing.updates import updating
 
@@ -135,7 +136,8 @@ class Epilogue:
         """The function's own, if a `raise` statement is behind that check."""
         if message not in self._raises:
             return kind(message)
-        error = copy.copy(self._raises[message])
+        own = self._raises[message]
+        error = copy.copy(own) if kinds.is_native(type(own)) else error_of(type(own), own.args, vars(own))
         error.__notes__ = [message.rpartition("\n")[2]]
         return error
 
@@ -182,6 +184,14 @@ class Epilogue:
                     )
                 return array[(*key, ...)]
         return np.einsum(attributes["subscripts"], array)
+
+
+def error_of(kind: type[Exception], args: tuple[Any, ...], attributes: dict[str, Any]) -> Exception:
+    """Without its `__init__`, whose parameters need not be those `args`."""
+    error = kind.__new__(kind, *args)
+    error.args = args
+    vars(error).update(attributes)
+    return error
 
 
 def _known_shape(node: Node) -> tuple[int, ...]:

@@ -28,6 +28,7 @@ from tensorlang.lang.quantized import QuantizedArray
 from tensorlang.lang.tensor import Constant
 from tensorlang.runtime import cache
 from tensorlang.runtime.host import host_target
+from tensorlang.tracing.epilogue import error_of
 from tensorlang.tracing.executable import Executable
 from tensorlang.tracing.objects import OpenedCall
 from tensorlang.tracing.state import kinds, portable
@@ -162,11 +163,13 @@ class _Pickler(pickle.Pickler):
             is_known = kinds.is_pure(value) or kinds.is_pure_module(kinds.module_of(value))
         elif not kinds.is_pure(kind) and issubclass(kind, tuple):
             return _tuple_of, (kind, tuple(value))
+        elif not kinds.is_native(kind) and issubclass(kind, Exception):
+            return error_of, (kind, value.args, vars(value))
         elif kind.__module__.startswith("tensorlang."):
-            is_known = kind.__module__.startswith(("tensorlang.tracing", "tensorlang.errors"))
+            is_known = kind.__module__.startswith("tensorlang.tracing")
             is_known |= kind in (DType, Graph, QuantizedArray)
         else:
-            is_known = kinds.is_pure(kind) or issubclass(kind, BaseException)
+            is_known = kinds.is_pure(kind)
         if not is_known or self._room < 0:
             raise NotPortable
         return NotImplemented

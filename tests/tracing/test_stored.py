@@ -173,6 +173,24 @@ def test_a_stored_trace_is_guarded_and_raises_as_any(counts):
     assert again(x, i) == 10
 
 
+class Diverged(ArithmeticError):
+    def __init__(self, step, why):
+        self.args, self.step = (f"{why} in step {step}",), step
+
+
+def test_an_exception_of_the_users_is_raised_as_it_was_made(counts):
+    def f(x):
+        if x[0] < 0:
+            raise Diverged(3, "negative")
+        return x + 1
+
+    for _ in range(2):
+        with pytest.raises(Diverged, match="negative in step 3") as raised:
+            tl.jit(f)(-np.ones(2))
+        assert raised.value.step == 3
+    assert counts["runs"] == 1
+
+
 def test_in_real_processes(tmp_path):
     (tmp_path / "main.py").write_text("""
 import numpy as np, tensorlang as tl, helper

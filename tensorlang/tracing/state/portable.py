@@ -137,7 +137,7 @@ def _name(value: Any) -> str:
     own = str(getattr(value, "__module__", ""))
     if isinstance(value, type) and own == "builtins" and kinds.is_native(value):
         return path
-    for module in (own, *_HOMES):
+    for module in filter(kinds.is_pure_module, (own, *_HOMES)):
         for name in {path, getattr(value, "__name__", "")}:
             if functools.reduce(_member, name.split("."), sys.modules.get(module)) is value:
                 return f"{_versioned(module)} {path}"
