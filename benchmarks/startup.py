@@ -28,11 +28,18 @@ g, a = tl.Graph(), np.ones((64, 64), "float32")
 g.output(tl.ops.maximum(g.input(("batch", 64)) @ g.constant(a), 0) @ g.constant(a))
 assert tl.build(g)(a)[0, 0] == 64 * 64
 """
+_JITTED = """
+import tensorlang as tl
+from benchmarks.textbook.slices import PROGRAMS
+program = PROGRAMS["poisson"]
+tl.jit(program.function)(*program.arguments(program.small))
+"""
 PROGRAMS = {  # with the setting of the cache
     BASELINE: ("import numpy", "on"),
     "`import tensorlang`": ("import tensorlang", "on"),
     "Matmul, from the cache": (_MATMUL, "on"),
     "Graph of two layers, from the cache": (_GRAPH, "on"),
+    "Jitted Poisson solver, from the cache": (_JITTED, "on"),
     "Matmul, cache off": (_MATMUL, "off"),
 }
 

@@ -9,6 +9,7 @@
 
 import contextlib
 import io
+import linecache
 import re
 import sys
 import types
@@ -23,7 +24,18 @@ PAGES = ["README.md", *sorted(str(page.relative_to(ROOT)) for page in ROOT.glob(
 EXAMPLE = re.compile(r"^```python\n(?P<code>.*?)^```$(?:\n+```text\n(?P<output>.*?)^```$)?", re.M | re.S)
 
 
+def register_source(text, page):
+    """The page with all but its code left blank, where `tl.jit` looks for a function's source."""
+    lines = ["\n"] * text.count("\n")
+    for example in EXAMPLE.finditer(text):
+        first, code = text.count("\n", 0, example.start("code")), example["code"].splitlines(keepends=True)
+        lines[first : first + len(code)] = code
+    linecache.cache[page] = len(text), None, lines, page
+
+
 def with_real_output(text, page, namespace):
+    register_source(text, page)
+
     def run(example):
         blank_lines = "\n" * text.count("\n", 0, example.start("code"))  # so that tracebacks fit the page
         code = compile(blank_lines + example["code"], page, "exec", dont_inherit=True)

@@ -8,6 +8,8 @@ cd "$(dirname "$0")/.."
 platform=${1:-}
 home=$PWD/.venv-$platform
 version=3.12
+# These need Dask, Jupyter or the packages of the tutorials, which are not installed.
+options=(--quiet --ignore=tests/{tutorials,display,benchmarks,test_dask.py,test_docs.py})
 
 need() {
   command -v "$1" >/dev/null || { echo "$0 needs $1. $2" >&2 && exit 1; }
@@ -33,15 +35,15 @@ windows)
   need wine "On Debian: apt-get install wine wine64"
   need x86_64-w64-mingw32-gcc "On Debian: apt-get install gcc-mingw-w64-x86-64-win32"
   install win-64 Lib/site-packages win_amd64
-  # Wine has no WMI, which Python asks for the system's version, and its C library lacks complex functions.
-  echo 'import sys; sys.modules["_wmi"] = None' >"$home/Lib/site-packages/wine.pth"
+  # Wine 8 has no WMI and no CopyFile2, which Python can do without, and its C library lacks complex functions.
+  echo 'import sys, _winapi; sys.modules["_wmi"] = None; del _winapi.CopyFile2' >"$home/Lib/site-packages/wine.pth"
   export WINEPREFIX=$home/wine WINEDEBUG=-all WINEDLLOVERRIDES='mscoree=;mshtml=;ucrtbase=n,b'
   piped() { wine "$@" < <(:) 2>&1 | cat; } # Python cannot start on streams that Wine has made of files
   piped "$home/python.exe" -m tests.compiler.linked.export build/windows
   x86_64-w64-mingw32-gcc -Wall -Werror -Ibuild/windows tests/compiler/linked/main.c build/windows/*.o \
     -o build/windows/main.exe
   piped build/windows/main.exe
-  piped "$home/python.exe" -m pytest --quiet "${@:2}"
+  piped "$home/python.exe" -m pytest "${options[@]}" "${@:2}"
   ;;
 aarch64)
   need qemu-aarch64 "On Debian: apt-get install qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross"
@@ -52,7 +54,7 @@ aarch64)
 exec qemu-aarch64 -cpu neoverse-n1 -L /usr/aarch64-linux-gnu -0 "$0" "${0%/*}/python3" "$@"
 END
   chmod +x "$home/bin/emulated"
-  exec "$home/bin/emulated" -m pytest --quiet "${@:2}"
+  exec "$home/bin/emulated" -m pytest "${options[@]}" "${@:2}"
   ;;
 *)
   echo "Usage: $0 windows|aarch64 [arguments of pytest]" >&2
