@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from tensorlang.auto import machine
+from tensorlang.auto.operations import USUAL_STEPS
 from tensorlang.auto.summary import Access, Dimension, Role, Summary
 from tensorlang.ir.expr import Buffer, Var
 from tensorlang.lowering.gathers import Windows, table_pieces, windows_for
@@ -146,7 +147,7 @@ class _Pricer:
             finish += machine.LOOP_ENTRY / 3 + operations.carried * 2 * bool(self.along & self.reducing)
         is_learnt = self.innermost is not None and summary.is_tiny(self.innermost)  # by the branch predictor
         entry = machine.LOOP_ENTRY / (4 if is_learnt else 1) + _together(self.hoisted.cycles())
-        size += self.finish.instructions + self.hoisted.instructions
+        size += self.finish.instructions + self.hoisted.instructions - step.instructions * operations.rerun
         # Larger code is decoded again, and takes longer to compile. More rows are more streams of memory.
         weight = (1 + size / machine.DECODED) * (1 + math.log2(elements) / 60 + self._rows_doubt())
         cycles, finish = cycles * weight, finish * weight
@@ -198,6 +199,7 @@ class _Pricer:
             reloads = self.copies(frozenset(summary.elements)) ** 0.5
             self.step.loads += excess * reloads
             self.step.stores += excess
+            self.step.arithmetic += excess * summary.operations.rerun * USUAL_STEPS  # on a loop's chain
             self.step.arithmetic += min(excess, 1) * accumulators  # LLVM shifts them all to free a register
 
     def _borders(self) -> float:

@@ -42,7 +42,8 @@ _CLAMPS = (Op.MIN, Op.MAX, Op.LT, Op.LE, Op.GT, Op.GE)
 _SLOW = DIVISION / ARITHMETIC  # a division, in instructions
 _SERIAL_SHARE = 0.5  # of an element function's instructions, which wait for one another
 _FUNCTION_VALUES = 3  # that are live inside one
-_USUAL_STEPS = 32  # of a while loop
+_GATHER_WAIT = 6 * FORWARDING
+USUAL_STEPS = 32  # of a while loop
 
 
 class Operations(NamedTuple):
@@ -57,6 +58,7 @@ class Operations(NamedTuple):
     widest: int  # bytes in a lane, in its innermost loop
     as_values: frozenset[Var]  # the axes that it computes with, outside any subscript
     guarded: frozenset[Var]  # those that it chooses by
+    rerun: float  # the share of its instructions that are a while loop's later steps, and take no more code
 
 
 def lane_bytes(dtype: DType) -> int:
@@ -112,11 +114,15 @@ def count_operations(body: Body, step: Sequence[Expr], target: Target) -> Operat
         elif body.sweep and isinstance(node, Load) and node.buffer in body.previous:
             carried[node] = FORWARDING
         if _is_data(node) and node.variables:
-            most_live = max(most_live, live + width * (_FUNCTION_VALUES if count > _SLOW else 1))
+            inside = width * (_FUNCTION_VALUES if count > _SLOW else 1)
+            if isinstance(node, Final):
+                inside += sum(lane_bytes(var.dtype) for var in node.loop.state)
+            most_live = max(most_live, live + inside)
             live += width
         for part in parts:
             uses[part] -= 1
             live -= widths[part] * (not uses[part] and _is_data(part) and bool(part.variables))
+    in_loops = sum(_instructions(node) for node in nodes if isinstance(node, Final))
     looped = (width for axes, each in counts.items() if not repeated or axes & repeated for width in each)
     return Operations(
         counts,
@@ -130,6 +136,7 @@ def count_operations(body: Body, step: Sequence[Expr], target: Target) -> Operat
         max([1, *looped, *(width for _, width in conversions.values())]),
         frozenset(as_values),
         frozenset(guarded),
+        in_loops * (1 - 1 / USUAL_STEPS) / max(sum(sum(each.values()) for each in counts.values()), 1),
     )
 
 
@@ -238,7 +245,7 @@ def _instructions(node: Expr) -> float:
         case Binary(Op.MIN | Op.MAX, a, b) if node.dtype.is_float:
             return 1 if isinstance(a, Float) or isinstance(b, Float) else 2  # NaNs take another
         case Final(loop, 0):
-            return _USUAL_STEPS * _step_of(loop)[0]
+            return USUAL_STEPS * _step_of(loop)[0]
         case Call("muladd") if not node.dtype.is_complex:
             return 1
         case Call(name, args):
@@ -259,13 +266,14 @@ def _step_of(loop: While) -> tuple[float, float]:
     for node in postorder(loop.results, operands, lambda node: not node.variables.isdisjoint(loop.state)):
         count = _SLOW if isinstance(node, Load) else _instructions(node)
         total += count
-        ready[node] = _latency(node, count) + max((ready.get(x, 0) for x in operands(node)), default=0)
+        delay = _GATHER_WAIT if isinstance(node, Load) else _latency(node, count)
+        ready[node] = delay + max((ready.get(x, 0) for x in operands(node)), default=0)
     return total, max(ready.values(), default=1)
 
 
 def _latency(node: Expr, count: float) -> float:
     if isinstance(node, Final):
-        return 0 if node.position else _USUAL_STEPS * _step_of(node.loop)[1]
+        return 0 if node.position else USUAL_STEPS * _step_of(node.loop)[1]
     is_float = node.dtype.is_inexact or (isinstance(node, Binary) and node.op is Op.MUL)
     if isinstance(node, Call) and count > _SLOW:
         return count * _SERIAL_SHARE * LATENCY

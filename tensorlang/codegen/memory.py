@@ -11,6 +11,8 @@ from tensorlang.codegen.writer import Value, Writer, constant, integers, vector_
 from tensorlang.ir.types import INDEX, DType
 from tensorlang.target import CACHE_LINE
 
+_MOST_IN_LINE = 64  # lanes of a masked gather
+
 
 class Address(NamedTuple):
     """Where the lanes of a load or store lie: from `first` on, densely unless more is said."""
@@ -81,6 +83,8 @@ def load(out: Writer, access: Address, mask: Value) -> Value:
         return _native_gather(out, access, mask, zero)
     elif mask.number == 1:
         return _gather_out_of_line(out, access) if access.at_edge and lanes > 8 else _gather(out, access)
+    elif access.offsets is not None and not access.at_edge and lanes <= _MOST_IN_LINE:
+        return _gather_or_zeros(out, access, mask)
     return _call_helper(out, access, mask, None)
 
 
@@ -96,6 +100,15 @@ def _gather(out: Writer, access: Address) -> Value:
             out, [out.load(pointer, "i128") for pointer in access.pointers(out)], range(access.lanes)
         )
     return out.pack([out.load(pointer, access.element) for pointer in access.pointers(out)])
+
+
+def _gather_or_zeros(out: Writer, access: Address, mask: Value) -> Value:
+    """Lanes that are off read a zero from elsewhere, so that none takes a branch."""
+    wanted = out.offset(access.first, access.element, access.offset_vector(out))
+    nowhere = out.splat(_zeros(out, constant(0, access.element)), access.lanes)
+    pointers = out.select(out.freeze(out.splat(mask, access.lanes)), wanted, nowhere)
+    values = [out.load(out.lane(pointers, lane), access.element) for lane in range(access.lanes)]
+    return shuffle(out, values, range(access.lanes))
 
 
 def _gather_runs(out: Writer, access: Address) -> Value:

@@ -6,6 +6,7 @@ import pytest
 import tensorlang as tl
 from tensorlang.ir.stmt import For
 from tests.fuzz.harness import fenced
+from tests.samples import check
 
 
 def vectorized(output, lanes=8):
@@ -153,3 +154,15 @@ def test_a_table_of_elements_too_wide_to_permute_is_gathered():
     s[found].vectorize(*s[found].axes)
     values, codes = np.array([1j, 2, 3 - 1j]), np.arange(16, dtype="uint8")
     np.testing.assert_array_equal(tl.build(s)(values, codes), values[codes % 3])
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float64", "complex128"])
+def test_a_guarded_gather_takes_no_call_and_reads_nothing_outside(dtype):
+    X, places = tl.Placeholder((50,), dtype), tl.Placeholder((64,), "int32")
+    Y = tl.Compute((64,), lambda i: tl.where((places[i] >= 0) & (places[i] < 50), X[places[i]], 0))
+    s = tl.Schedule(Y)
+    s[Y].vectorize(s[Y].split(s[Y].axes[0], 8)[1])
+    kernel = tl.build(s, [X, places])
+    assert "masked_gather" not in kernel.llvm_ir
+    x, at = np.arange(1, 51).astype(dtype), np.arange(-7, 57, dtype="int32") * 2
+    check(kernel, [x, at], np.where((at >= 0) & (at < 50), x[at % 50], 0).astype(dtype))
