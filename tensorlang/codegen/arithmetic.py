@@ -233,9 +233,16 @@ def _saturate(out: Writer, a: Value, source: DType, dtype: DType) -> Value:
     return out.select(out.compare("ogt", a, float(top)), whole.like(dtype.highest), whole)
 
 
-def clamped_integer(out: Writer, a: Value, dtype: DType, low: float, high: float, of_nan: int) -> Value:
-    """The whole part of `a` within two bounds, which its type and `dtype` both hold."""
-    whole = _truncate(out, _pick(out, "olt", _pick(out, "ogt", a, a.like(low)), a.like(high)), dtype)
+def clamped_integer(
+    out: Writer, a: Value, dtype: DType, low: float, high: float, of_nan: int, rounds: bool = False
+) -> Value:
+    """The whole part of `a`, or the nearest integer, within two bounds which its type and `dtype` hold."""
+    inside = _pick(out, "olt", _pick(out, "ogt", a, a.like(low)), a.like(high))
+    if rounds:  # the sum has no room for a fraction, and its low bits are the integer
+        shifted = out.op("fadd", inside, a.like(1.5 * 2**23))
+        whole = out.resize(out.reinterpret(shifted, "i32", a.lanes), register_type(dtype))
+    else:
+        whole = _truncate(out, inside, dtype)
     return whole if of_nan == int(low) else out.select(out.compare("ord", a, a), whole, whole.like(of_nan))
 
 

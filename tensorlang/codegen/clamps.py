@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from tensorlang.ir.expr import Binary, Cast, Expr, Float, Int, Op
+from tensorlang.ir.expr import Binary, Call, Cast, Expr, Float, Int, Op
 from tensorlang.ir.types import FLOAT32, FLOAT64
 
 _EXACT = 1 << 24  # every integer up to this is a float32
@@ -16,6 +16,7 @@ class ClampedFloat(NamedTuple):
     low: float
     high: float
     of_nan: int
+    rounds: bool  # to the nearest integer, and not toward zero
 
 
 def as_clamped_float(expr: Expr) -> ClampedFloat | None:
@@ -29,9 +30,14 @@ def as_clamped_float(expr: Expr) -> ClampedFloat | None:
     value, before = _unclamped(conversion.value)
     converting = [(Op.MAX, expr.dtype.lowest), (Op.MIN, expr.dtype.highest)]
     low, high = (_clamped(end, before + converting + after) for end in (-math.inf, math.inf))
+    of_nan = int(_clamped(0, after))
+    match value:
+        case Call("rint", (inner,)) if value.dtype == FLOAT32 and expr.dtype.bits <= 16:
+            if low == int(low) and high == int(high):
+                return ClampedFloat(inner, low, high, of_nan, True)
     if not (before or after) or max(abs(low), abs(high)) > _EXACT:
         return None
-    return ClampedFloat(value, low, high, int(_clamped(0, after)))
+    return ClampedFloat(value, low, high, of_nan, False)
 
 
 def _unclamped(expr: Expr) -> tuple[Expr, list[tuple[Op, float]]]:

@@ -1,6 +1,7 @@
 """Equal computations get equal loops, and the schedule can say why."""
 
 import os
+import re
 import subprocess
 import sys
 
@@ -153,3 +154,13 @@ def test_a_stage_is_kept_by_one_nest_and_repeated_in_another():
     assert "duplicate(P" in steps([blur, picked], h=2000, w=2000)
     x = np.random.default_rng(0).random((9, 40), np.float32)
     assert_matches_evaluate([blur, picked], [X], [x], sizes={"h": 2000, "w": 2000})
+
+
+def test_a_convolution_of_small_planes_takes_lanes_across_its_filters():
+    X, W = tl.Placeholder((2, 64, 9, 9), name="X"), tl.Placeholder((32, 64, 3, 3), name="W")
+    c, dy, dx = axes = [along(W, n) for n in (1, 2, 3)]
+    Y = tl.Compute((2, 32, 7, 7), lambda n, o, y, x: tl.sum(X[n, c, y + dy, x + dx] * W[o, c, dy, dx], axes))
+    assert re.search(r"vectorize\(o\w*\)", steps(Y))
+    rng = np.random.default_rng(0)
+    x, w = (rng.integers(-4, 5, tuple(map(int, T.shape))).astype("float32") for T in (X, W))
+    np.testing.assert_array_equal(tl.build(Y)(x, w), tl.evaluate(Y, {X: x, W: w}))
