@@ -1,7 +1,8 @@
-"""Twenty kernels from other fields, written after the scheduler. Tuning for one would spoil its figure."""
+"""Twenty kernels written with no knowledge of the scheduler. Tuning for one would spoil its figure."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -10,183 +11,270 @@ import numpy as np
 import tensorlang as tl
 from benchmarks.catalog.case import Case
 from benchmarks.definitions import Definition, Size
-from benchmarks.formulas import total
-from benchmarks.references.fresh import LATTICE
+from benchmarks.references.fresh import CHACHA, DOWN, NEIGHBOURS, QAM, QUARTERS, UP
 
 
-def price_paths(steps: Size, paths: Size) -> Definition:
-    Z = tl.Placeholder((steps, paths), name="Z")
-    S = tl.Recurrence(Z.shape, lambda S, t, p: S[t - 1, p] * tl.exp(0.0002 + 0.01 * Z[t, p]), initial=100.0)
-    return Definition(S, [Z])
-
-
-def rolling_deviation(assets: Size, days: Size, window: int) -> Definition:
-    R, k = tl.Placeholder((assets, days), name="R"), tl.ReduceAxis(window)
-
-    def element(a: Any, t: Any) -> Any:
-        mean = tl.sum(R[a, t + k], k) / window
-        return tl.sqrt(tl.sum((R[a, t + k] - mean) ** 2, k) / window)
-
-    return Definition(tl.Compute((assets, days - window + 1), element), [R])
-
-
-def covariance(n: Size, d: Size) -> Definition:
-    X, k = tl.Placeholder((n, d), name="X"), tl.ReduceAxis(n)
-    mean = tl.Compute((d,), lambda j: tl.sum(X[k, j], k) / n)
-    centred = tl.Compute((n, d), lambda i, j: X[i, j] - mean[j])
-    return Definition(tl.Compute((d, d), lambda i, j: tl.sum(centred[k, i] * centred[k, j], k) / n), [X])
-
-
-def haversine(m: Size, n: Size) -> Definition:
-    A, B = tl.Placeholder((m, 2), name="A"), tl.Placeholder((n, 2), name="B")
-
-    def element(i: Any, j: Any) -> Any:
-        north, east = (tl.sin((A[i, c] - B[j, c]) / 2) ** 2 for c in (0, 1))
-        h = north + tl.cos(A[i, 0]) * tl.cos(B[j, 0]) * east
-        return 2 * tl.atan2(tl.sqrt(h), tl.sqrt(1 - h))
-
-    return Definition(tl.Compute((m, n), element), [A, B])
-
-
-def pair_energy(n: Size) -> Definition:
-    """Softened Lennard-Jones, with a cutoff."""
-    P, j = tl.Placeholder((n, 3), name="P"), tl.ReduceAxis(n)
-
-    def element(i: Any) -> Any:
-        r2 = total((P[i, c] - P[j, c]) ** 2 for c in range(3)) + 0.8
-        inverse = 1 / (r2 * r2 * r2)
-        return tl.sum(tl.where(r2 < 6.25, 4 * inverse * (inverse - 1), 0), j)
-
-    return Definition(tl.Compute((n,), element), [P])
-
-
-def nearest_centre(n: Size, centres: Size, d: Size) -> Definition:
-    """The squared distance to it."""
-    X, C = tl.Placeholder((n, d), name="X"), tl.Placeholder((centres, d), name="C")
-    c, k = tl.ReduceAxis(centres), tl.ReduceAxis(d)
-    return Definition(tl.Compute((n,), lambda i: tl.min(tl.sum((X[i, k] - C[c, k]) ** 2, k), c)), [X, C])
-
-
-def kernel_density(m: Size, n: Size) -> Definition:
-    at, X, k = tl.Placeholder((m,), name="at"), tl.Placeholder((n,), name="X"), tl.ReduceAxis(n)
-    return Definition(tl.Compute((m,), lambda i: tl.sum(tl.exp(-8 * (at[i] - X[k]) ** 2), k) / n), [at, X])
-
-
-def lattice_collision(h: Size, w: Size) -> Definition:
-    F, q = tl.Placeholder((9, h, w), name="F"), tl.ReduceAxis(9)
-    ex, ey, weight = (tl.Constant(np.float32(each)) for each in LATTICE)
-
-    def element(n: Any, y: Any, x: Any) -> Any:
-        density = tl.sum(F[q, y, x], q)
-        u, v = (tl.sum(F[q, y, x] * e[q], q) / density for e in (ex, ey))
-        along = 3 * (ex[n] * u + ey[n] * v)
-        settled = weight[n] * density * (1 + along + along * along / 2 - 1.5 * (u * u + v * v))
-        return F[n, y, x] + 0.6 * (settled - F[n, y, x])
-
-    return Definition(tl.Compute(F.shape, element), [F])
-
-
-def life(h: Size, w: Size) -> Definition:
-    cells = tl.Placeholder((h, w), "uint8", name="cells")
-    P, dy, dx = tl.pad(cells, 1, mode="wrap"), tl.ReduceAxis(3), tl.ReduceAxis(3)
+def flow_directions(h: Size, w: Size) -> Definition:
+    """Hydrology: which of its eight neighbours each cell of a terrain drains to."""
+    Z, k = tl.Placeholder((h, w), "int16", name="Z"), tl.ReduceAxis(8)
+    dy, dx = (tl.Constant(np.int32(each)) for each in NEIGHBOURS)
+    distance = tl.Constant(np.hypot(*np.float32(NEIGHBOURS)))
 
     def element(y: Any, x: Any) -> Any:
-        around = tl.sum(P[y + dy, x + dx], [dy, dx])
-        return ((around == 3) | ((around == 4) & (cells[y, x] == 1))).astype("uint8")
+        drop = Z[y + 1, x + 1] - Z[y + 1 + dy[k], x + 1 + dx[k]]
+        return tl.argmax(drop / distance[k], k).astype("uint8")
 
-    return Definition(tl.Compute((h, w), element), [cells])
-
-
-def logistic_map(n: Size, steps: int) -> Definition:
-    R, k = tl.Placeholder((n,), name="R"), tl.ReduceAxis(steps)
-    out = tl.Compute((n,), lambda i: tl.reduce(lambda x, r: r * x * (1 - x), R[i], k, np.float32(0.5)))
-    return Definition(out, [R])
+    return Definition(tl.Compute((h - 2, w - 2), element), [Z])
 
 
-def decimate(n: Size, taps: Size) -> Definition:
-    X, W, k = tl.Placeholder((n,), name="X"), tl.Placeholder((taps,), name="W"), tl.ReduceAxis(taps)
-    return Definition(tl.Compute(((n - taps) // 4,), lambda i: tl.sum(X[4 * i + k] * W[k], k)), [X, W])
+def snow_pack(days: Size, h: Size, w: Size) -> Definition:
+    """Climate: the degree-day model of snow on the ground."""
+    T, P = tl.Placeholder((days, h, w), name="T"), tl.Placeholder((days, h, w), name="P")
+
+    def step(S: Any, t: Any, y: Any, x: Any) -> Any:
+        change = tl.where(T[t, y, x] < 0, P[t, y, x], -3 * T[t, y, x])
+        return tl.maximum(S[t - 1, y, x] + change, 0)
+
+    return Definition(tl.Recurrence(T.shape, step), [T, P])
 
 
-def mel_bands(frames: Size, bins: Size, bands: Size) -> Definition:
-    S, M = tl.Placeholder((frames, bins, 2), name="S"), tl.Placeholder((bands, bins), name="M")
-    k = tl.ReduceAxis(bins)
-    power = tl.Compute((frames, bins), lambda t, f: S[t, f, 0] ** 2 + S[t, f, 1] ** 2)
-    out = tl.Compute((frames, bands), lambda t, b: tl.log(tl.sum(power[t, k] * M[b, k], k) + 1e-6))
-    return Definition(out, [S, M])
+def clear_greenness(dates: Size, h: Size, w: Size) -> Definition:
+    """Remote sensing: the mean vegetation index over the dates with no cloud."""
+    bands = tl.Placeholder((dates, 2, h, w), "uint16", name="bands")
+    flags, t = tl.Placeholder((dates, h, w), "uint8", name="flags"), tl.ReduceAxis(dates)
+
+    def element(y: Any, x: Any) -> Any:
+        red, infrared = (bands[t, b, y, x].astype("float32") for b in (0, 1))
+        clear = (flags[t, y, x] & 8) == 0
+        count = tl.sum(clear.astype("float32"), t)
+        return tl.sum(tl.where(clear, (infrared - red) / (infrared + red), 0), t) / tl.maximum(count, 1)
+
+    return Definition(tl.Compute((h, w), element), [bands, flags])
 
 
-def descriptor_gaps(m: Size, n: Size, d: Size) -> Definition:
-    A, B = tl.Placeholder((m, d), "uint8", name="A"), tl.Placeholder((n, d), "uint8", name="B")
-    k = tl.ReduceAxis(d)
-    out = tl.Compute((m, n), lambda i, j: tl.sum(tl.abs(A[i, k].astype("int32") - B[j, k]), k, dtype="int32"))
+def structure_factors(reflections: Size, atoms: Size) -> Definition:
+    """Crystallography: the wave that a unit cell scatters into each reflection."""
+    H, R = tl.Placeholder((reflections, 3), "int32", name="H"), tl.Placeholder((atoms, 3), name="R")
+    F, a, c = tl.Placeholder((atoms,), name="F"), tl.ReduceAxis(atoms), tl.ReduceAxis(3)
+
+    def element(r: Any) -> Any:
+        return tl.sum(F[a] * tl.exp(2j * math.pi * tl.sum(H[r, c].astype("float32") * R[a, c], c)), a)
+
+    return Definition(tl.Compute((reflections,), element), [H, R, F])
+
+
+def tanimoto(queries: Size, molecules: Size, words: int) -> Definition:
+    """Drug discovery: the similarity of fingerprints."""
+    Q = tl.Placeholder((queries, words), "uint64", name="Q")
+    M, k = tl.Placeholder((molecules, words), "uint64", name="M"), tl.ReduceAxis(words)
+
+    def element(q: Any, m: Any) -> Any:
+        both, either = tl.sum(tl.popcount(Q[q, k] & M[m, k]), k), tl.sum(tl.popcount(Q[q, k] | M[m, k]), k)
+        return both.astype("float32") / either.astype("float32")
+
+    return Definition(tl.Compute((queries, molecules), element), [Q, M])
+
+
+def soft_bits(n: Size) -> Definition:
+    """Radio: the max-log likelihood ratio of each bit of a 16-QAM symbol."""
+    Y, points, s = tl.Placeholder((n,), "complex64", name="Y"), tl.Constant(QAM), tl.ReduceAxis(16)
+
+    def element(i: Any, bit: Any) -> Any:
+        error = Y[i] - points[s]
+        gap = tl.real(error) ** 2 + tl.imag(error) ** 2
+        zero, one = (tl.min(tl.where((s >> bit) & 1 == value, gap, np.inf), s) for value in (0, 1))
+        return one - zero
+
+    return Definition(tl.Compute((n, 4), element), [Y])
+
+
+def visibilities(channels: Size, antennas: Size, samples: Size) -> Definition:
+    """Radio astronomy: the correlation of each pair of antennas."""
+    V, t = tl.Placeholder((channels, antennas, samples), "complex64", name="V"), tl.ReduceAxis(samples)
+    out = tl.Compute(
+        (channels, antennas, antennas), lambda f, a, b: tl.sum(V[f, a, t] * tl.conj(V[f, b, t]), t)
+    )
+    return Definition(out, [V])
+
+
+def resample(n: Size, taps: int) -> Definition:
+    """Audio: from 44.1 to 48 kHz with a polyphase filter. The first 147 samples are history."""
+    X, bank = tl.Placeholder((n,), name="X"), tl.Placeholder((UP, taps), name="bank")
+    k = tl.ReduceAxis(taps)
+    out = tl.Compute(
+        ((n // DOWN - 1) * UP,), lambda i: tl.sum(bank[i * DOWN % UP, k] * X[DOWN + i * DOWN // UP - k], k)
+    )
+    return Definition(out, [X, bank])
+
+
+def envelope(tracks: Size, n: Size) -> Definition:
+    """Audio: a compressor's level detector, which rises fast and falls slowly."""
+    X = tl.Placeholder((tracks, n), name="X")
+
+    def step(E: Any, c: Any, t: Any) -> Any:
+        gap = tl.abs(X[c, t]) - E[c, t - 1]
+        return E[c, t - 1] + tl.where(gap > 0, 0.1 * gap, 0.002 * gap)
+
+    return Definition(tl.Recurrence(X.shape, step), [X])
+
+
+def particle_scores(particles: Size, beams: Size, side: Size) -> Definition:
+    """Robotics: how well a laser scan fits a map of likelihoods, from each pose (x, y, heading)."""
+    poses, scan = tl.Placeholder((particles, 3), name="poses"), tl.Placeholder((beams, 2), name="scan")
+    field, b = tl.Placeholder((side, side), name="field"), tl.ReduceAxis(beams)
+
+    def element(p: Any) -> Any:
+        cos, sin = tl.cos(poses[p, 2]), tl.sin(poses[p, 2])
+        x = poses[p, 0] + cos * scan[b, 0] - sin * scan[b, 1]
+        y = poses[p, 1] + sin * scan[b, 0] + cos * scan[b, 1]
+        row, column = (tl.clip((20 * each).astype("int32"), 0, side - 1) for each in (y, x))
+        return tl.sum(field[row, column], b)
+
+    return Definition(tl.Compute((particles,), element), [poses, scan, field])
+
+
+def kalman_predict(tracks: Size) -> Definition:
+    """Tracking: F P Fᵀ + Q, for each target's own Jacobian and covariance."""
+    F, P = (tl.Placeholder((tracks, 6, 6), "float64", name=name) for name in "FP")
+    Q, k = tl.Placeholder((6, 6), "float64", name="Q"), tl.ReduceAxis(6)
+    FP = tl.Compute(P.shape, lambda n, i, j: tl.sum(F[n, i, k] * P[n, k, j], k))
+    return Definition(
+        tl.Compute(P.shape, lambda n, i, j: tl.sum(FP[n, i, k] * F[n, j, k], k) + Q[i, j]), [F, P, Q]
+    )
+
+
+def volume_rendering(depth: Size, h: Size, w: Size) -> Definition:
+    """Medical imaging: a scan composited front to back, through a table of brightness and opacity."""
+    V, table = tl.Placeholder((depth, h, w), "uint8", name="V"), tl.Placeholder((256, 2), name="table")
+    z = tl.ReduceAxis(depth)
+
+    def over(ray: Any, voxel: Any) -> Any:
+        (light, through), (brightness, opacity) = ray, voxel
+        return light + through * opacity * brightness, through * (1 - opacity)
+
+    def element(y: Any, x: Any) -> Any:
+        voxel = table[V[z, y, x], 0], table[V[z, y, x], 1]
+        return tl.reduce(over, voxel, z, (np.float32(0), np.float32(1)))[0]
+
+    return Definition(tl.Compute((h, w), element), [V, table])
+
+
+def joint_histogram(depth: Size, h: Size, w: Size) -> Definition:
+    """Medical imaging: of two 12-bit scans, for their mutual information."""
+    A, B = (tl.Placeholder((depth, h, w), "uint16", name=name) for name in "AB")
+    z, y, x = map(tl.ReduceAxis, A.shape)
+    out = tl.Scatter((64, 64), (A[z, y, x] >> 6, B[z, y, x] >> 6), 1, axis=[z, y, x], dtype="int32")
     return Definition(out, [A, B])
 
 
-def disparity(h: Size, w: Size) -> Definition:
-    L, R = tl.Placeholder((h, w), "uint8", name="L"), tl.Placeholder((h, w), "uint8", name="R")
-    d, k = tl.ReduceAxis(16), tl.ReduceAxis(5)
+def bootstrap_slopes(draws: Size, n: Size) -> Definition:
+    """Statistics: the slope of a least-squares line through each resampling of the data."""
+    picks, k = tl.Placeholder((draws, n), "int64", name="picks"), tl.ReduceAxis(n)
+    X, Y = (tl.Placeholder((n,), "float64", name=name) for name in "XY")
 
-    def element(y: Any, x: Any) -> Any:
-        return tl.argmin(tl.sum(tl.abs(L[y, x + k].astype("int32") - R[y, x + k + d]), k), d).astype("uint8")
+    def element(d: Any) -> Any:
+        x, y = X[picks[d, k]], Y[picks[d, k]]
+        sx, sy = tl.sum(x, k), tl.sum(y, k)
+        return (n * tl.sum(x * y, k) - sx * sy) / (n * tl.sum(x * x, k) - sx * sx)
 
-    return Definition(tl.Compute((h, w - 19), element), [L, R])
+    return Definition(tl.Compute((draws,), element), [picks, X, Y])
 
 
-def viterbi(steps: Size, states: Size) -> Definition:
-    E, T = tl.Placeholder((steps, states), name="E"), tl.Placeholder((states, states), name="T")
-    k = tl.ReduceAxis(states)
-    return Definition(
-        tl.Recurrence(E.shape, lambda V, t, s: tl.max(V[t - 1, k] + T[k, s], k) + E[t, s]), [E, T]
+def skinning(vertices: Size, bones: Size) -> Definition:
+    """Animation: each vertex follows a blend of four bones."""
+    P, M = tl.Placeholder((vertices, 3), name="P"), tl.Placeholder((bones, 3, 4), name="M")
+    joints, W = tl.Placeholder((vertices, 4), "uint8", name="joints"), tl.Placeholder((vertices, 4), name="W")
+    j, k = tl.ReduceAxis(4), tl.ReduceAxis(3)
+
+    def element(v: Any, c: Any) -> Any:
+        bone = joints[v, j]
+        return tl.sum(W[v, j] * (tl.sum(M[bone, c, k] * P[v, k], k) + M[bone, c, 3]), j)
+
+    return Definition(tl.Compute(P.shape, element), [P, M, joints, W])
+
+
+def chacha20(blocks: Size) -> Definition:
+    """Cryptography: a message plus the key stream. The block's number counts from 0."""
+    message = tl.Placeholder((blocks, 16), "uint32", name="message")
+    key, nonce = tl.Placeholder((8,), "uint32", name="key"), tl.Placeholder((3,), "uint32", name="nonce")
+
+    def double_round(state: Any, _: Any) -> Any:
+        x = list(state)
+        for a, b, c, d in QUARTERS:
+            for p, q, r, turn in (a, b, d, 16), (c, d, b, 12), (a, b, d, 8), (c, d, b, 7):
+                x[p] = x[p] + x[q]
+                mixed = x[r] ^ x[p]
+                x[r] = (mixed << turn) | (mixed >> (32 - turn))
+        return tuple(x)
+
+    def block(n: Any) -> Any:
+        start = (*CHACHA, *(key[i] for i in range(8)), n.astype("uint32"), *(nonce[i] for i in range(3)))
+        end = tl.reduce(double_round, key[0], tl.ReduceAxis(10), start)
+        return tuple(a + b for a, b in zip(end, start, strict=True))
+
+    stream = tl.Compute((blocks,), block)
+    out = tl.Compute(message.shape, lambda n, i: message[n, i] ^ tl.choose(i, [word[n] for word in stream]))
+    return Definition(out, [message, key, nonce])
+
+
+def grouped_revenue(rows: Size) -> Definition:
+    """Databases: a filtered sum, grouped by two columns, as in the first query of TPC-H."""
+    flag, status = (tl.Placeholder((rows,), "int8", name=name) for name in ("flag", "status"))
+    shipped, r = tl.Placeholder((rows,), "int32", name="shipped"), tl.ReduceAxis(rows)
+    price, discount = (tl.Placeholder((rows,), "float64", name=name) for name in ("price", "discount"))
+    out = tl.Scatter(
+        (3, 2), (flag[r], status[r]), price[r] * (1 - discount[r]), axis=r, where=shipped[r] <= 2400
     )
+    return Definition(out, [flag, status, shipped, price, discount])
 
 
-def motif_scores(n: Size, width: int) -> Definition:
-    bases, M = tl.Placeholder((n,), "uint8", name="bases"), tl.Placeholder((width, 4), name="M")
-    k = tl.ReduceAxis(width)
-    return Definition(tl.Compute((n - width + 1,), lambda i: tl.sum(M[k, bases[i + k]], k)), [bases, M])
-
-
-def determinants(n: Size) -> Definition:
-    M = tl.Placeholder((n, 3, 3), name="M")
+def range_join(n: Size, ranges: Size) -> Definition:
+    """Databases: how many of the sorted offsets are at or below each key, by bisection."""
+    keys, offsets = (
+        tl.Placeholder((n,), "int64", name="keys"),
+        tl.Placeholder((ranges,), "int64", name="offsets"),
+    )
 
     def element(i: Any) -> Any:
-        orders = (0, 1, 2), (1, 2, 0), (2, 0, 1)
-        return total(M[i, 0, a] * (M[i, 1, b] * M[i, 2, c] - M[i, 1, c] * M[i, 2, b]) for a, b, c in orders)
+        def halve(state: Any) -> Any:
+            low, high = state
+            middle = (low + high) // 2
+            is_above = offsets[middle] <= keys[i]
+            return tl.where(is_above, middle + 1, low), tl.where(is_above, high, middle)
 
-    return Definition(tl.Compute((n,), element), [M])
+        return tl.while_loop(lambda state: state[0] < state[1], halve, (0, ranges))[0]
 
-
-def cross_products(n: Size) -> Definition:
-    A, B = tl.Placeholder((n, 3), name="A"), tl.Placeholder((n, 3), name="B")
-
-    def element(i: Any, c: Any) -> Any:
-        return A[i, (c + 1) % 3] * B[i, (c + 2) % 3] - A[i, (c + 2) % 3] * B[i, (c + 1) % 3]
-
-    return Definition(tl.Compute((n, 3), element), [A, B])
+    return Definition(tl.Compute((n,), element), [keys, offsets])
 
 
-def embedding_bags(bags: Size, size: Size, words: Size, d: Size) -> Definition:
-    picks, table = (
-        tl.Placeholder((bags, size), "int32", name="picks"),
-        tl.Placeholder((words, d), name="table"),
+def kepler(orbits: Size, times: Size) -> Definition:
+    """Astronomy: the eccentric anomaly, by five of Newton's steps."""
+    e, rate = (tl.Placeholder((orbits,), "float64", name=name) for name in ("e", "rate"))
+    T = tl.Placeholder((times,), "float64", name="T")
+
+    def element(n: Any, t: Any) -> Any:
+        anomaly = mean = rate[n] * T[t]
+        for _ in range(5):
+            anomaly = anomaly - (anomaly - e[n] * tl.sin(anomaly) - mean) / (1 - e[n] * tl.cos(anomaly))
+        return anomaly
+
+    return Definition(tl.Compute((orbits, times), element), [e, rate, T])
+
+
+def two_opt(cities: Size) -> Definition:
+    """Routing: the most that a tour gains by swapping each edge with a later one."""
+    D, tour = (
+        tl.Placeholder((cities, cities), "int32", name="D"),
+        tl.Placeholder((cities,), "int32", name="tour"),
     )
-    k = tl.ReduceAxis(size)
-    return Definition(tl.Compute((bags, d), lambda b, j: tl.sum(table[picks[b, k], j], k)), [picks, table])
 
+    def element(i: Any) -> Any:
+        later = tl.ReduceAxis(cities - i - 2)
+        j = i + 2 + later
+        a, b, c, d = tour[i], tour[i + 1], tour[j], tour[(j + 1) % cities]
+        return tl.max(D[a, b] + D[c, d] - D[a, c] - D[b, d], later)
 
-def back_projection(angles: Size, n: Size) -> Definition:
-    """With linear interpolation, onto a square that every projection covers."""
-    S, theta = tl.Placeholder((angles, 2 * n), name="S"), tl.Placeholder((angles,), name="theta")
-    a = tl.ReduceAxis(angles)
-
-    def element(y: Any, x: Any) -> Any:
-        u, v = (each.astype("float32") - n / 2 for each in (x, y))
-        place = u * tl.cos(theta[a]) + v * tl.sin(theta[a]) + n
-        low = place.astype("int32")
-        return tl.sum(S[a, low] + (S[a, low + 1] - S[a, low]) * (place - tl.floor(place)), a)
-
-    return Definition(tl.Compute((n, n), element), [S, theta])
+    return Definition(tl.Compute((cities - 2,), element), [D, tour])
 
 
 def _case(define: Callable[..., Definition], sizes: dict[str, int], **rest: Any) -> tuple[str, Case]:
@@ -195,29 +283,61 @@ def _case(define: Callable[..., Definition], sizes: dict[str, int], **rest: Any)
 
 CASES = dict(
     [
-        _case(price_paths, {"steps": 250, "paths": 10_000}),
-        _case(rolling_deviation, {"assets": 500, "days": 2500}, options={"window": 20}),
-        _case(covariance, {"n": 5000, "d": 200}),
-        _case(haversine, {"m": 1000, "n": 1000}, spans={"A": (-1, 1), "B": (-1, 1)}),
-        _case(pair_energy, {"n": 2000}, spans={"P": (0, 12)}),
-        _case(nearest_centre, {"n": 50_000, "centres": 20, "d": 16}),
-        _case(kernel_density, {"m": 500, "n": 10_000}),
-        _case(lattice_collision, {"h": 400, "w": 600}, spans={"F": (0.05, 0.2)}),
-        _case(life, {"h": 2000, "w": 2000}, spans={"cells": (0, 2)}, tolerance=0),
-        _case(logistic_map, {"n": 50_000}, options={"steps": 200}, spans={"R": (1.5, 2.8)}),
-        _case(decimate, {"n": 1_000_000, "taps": 63}, small={"n": 100}),
-        _case(mel_bands, {"frames": 3000, "bins": 257, "bands": 40}, spans={"M": (0, 1)}),
-        _case(descriptor_gaps, {"m": 500, "n": 500, "d": 128}, tolerance=0),
-        _case(disparity, {"h": 480, "w": 640}, tolerance=0),
-        _case(viterbi, {"steps": 2000, "states": 50}, tolerance=1e-4),
-        _case(motif_scores, {"n": 1_000_000}, options={"width": 12}, spans={"bases": (0, 4)}),
-        _case(determinants, {"n": 300_000}),
-        _case(cross_products, {"n": 500_000}),
+        _case(flow_directions, {"h": 1201, "w": 1201}, spans={"Z": (0, 1000)}, tolerance=0),
+        _case(snow_pack, {"days": 365, "h": 60, "w": 90}, spans={"T": (-12, 4), "P": (0, 10)}),
+        _case(clear_greenness, {"dates": 12, "h": 512, "w": 512}, spans={"bands": (1, 10_000)}),
         _case(
-            embedding_bags,
-            {"bags": 4000, "size": 30, "words": 50_000, "d": 64},
-            spans={"picks": (0, "words")},
+            structure_factors,
+            {"reflections": 1500, "atoms": 300},
+            spans={"H": (-12, 13), "R": (0, 1), "F": (1, 16)},
+            tolerance=1e-4,
         ),
-        _case(back_projection, {"angles": 90, "n": 256}, spans={"theta": (0, 3.14)}, tolerance=1e-4),
+        _case(tanimoto, {"queries": 10, "molecules": 20_000}, options={"words": 32}),
+        _case(soft_bits, {"n": 200_000}),
+        _case(visibilities, {"channels": 64, "antennas": 27, "samples": 256}),
+        _case(resample, {"n": 220_500}, options={"taps": 32}, small={"n": 600}),
+        _case(envelope, {"tracks": 24, "n": 48_000}),
+        _case(
+            particle_scores,
+            {"particles": 5000, "beams": 360, "side": 600},
+            spans={"poses": (0, 30), "scan": (-5, 5), "field": (0, 1)},
+            tolerance=1e-2,  # rounding may move the end of a beam into the next cell
+        ),
+        _case(kalman_predict, {"tracks": 10_000}, tolerance=1e-12),
+        _case(volume_rendering, {"depth": 64, "h": 256, "w": 256}, spans={"table": (0, 0.1)}),
+        _case(
+            joint_histogram,
+            {"depth": 40, "h": 192, "w": 192},
+            spans={"A": (0, 4096), "B": (0, 4096)},
+            tolerance=0,
+        ),
+        _case(bootstrap_slopes, {"draws": 2000, "n": 750}, spans={"picks": (0, "n")}, tolerance=1e-10),
+        _case(skinning, {"vertices": 150_000, "bones": 60}, spans={"joints": (0, "bones"), "W": (0, 0.5)}),
+        _case(chacha20, {"blocks": 32_768}, tolerance=0),
+        _case(
+            grouped_revenue,
+            {"rows": 1_000_000},
+            spans={
+                "flag": (0, 3),
+                "status": (0, 2),
+                "shipped": (0, 2500),
+                "price": (900, 100_000),
+                "discount": (0, 0.1),
+            },
+            tolerance=1e-10,
+        ),
+        _case(
+            range_join,
+            {"n": 100_000, "ranges": 5000},
+            spans={"keys": (0, 10**9), "offsets": (0, 10**9)},
+            tolerance=0,
+        ),
+        _case(
+            kepler,
+            {"orbits": 100, "times": 400},
+            spans={"e": (0, 0.6), "rate": (0.01, 0.5), "T": (0, 365)},
+            tolerance=1e-12,
+        ),
+        _case(two_opt, {"cities": 1200}, spans={"D": (1, 10_000), "tour": (0, "cities")}, tolerance=0),
     ]
 )

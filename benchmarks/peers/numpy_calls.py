@@ -9,11 +9,11 @@ from __future__ import annotations
 from collections.abc import Callable
 
 import numpy as np
-from scipy import sparse
+from scipy import signal, sparse
 
 from benchmarks.harness.job import Array, Call, Job
 from benchmarks.peers import with_numpy
-from benchmarks.references import fresh
+from benchmarks.references import fields, fresh
 
 Timed = Callable[[], Array]
 
@@ -64,10 +64,14 @@ def autocorrelation(out: Array, x: Array, lags: int) -> Timed:
     return lambda: np.correlate(np.pad(x, (0, lags - 1)), x)
 
 
+def resample(out: Array, x: Array, bank: Array, taps: int) -> Timed:
+    weights = bank.T.ravel()
+    return lambda: signal.upfirdn(weights, x, fresh.UP, fresh.DOWN)[fresh.UP : fresh.UP + out.size]
+
+
 def prepare(job: Job) -> Call | None:
-    if plain := vars(fresh).get(job.workload.op):
+    if function := globals().get(job.workload.op):
+        return Call(function(job.out, *job.inputs, **job.workload.options), np.asarray)
+    if plain := (vars(fresh) | vars(fields)).get(job.workload.op):
         return Call(lambda: plain(*job.inputs, **job.workload.options), np.asarray)
-    function = globals().get(job.workload.op)
-    if function is None:
-        return with_numpy.prepare(job)
-    return Call(function(job.out, *job.inputs, **job.workload.options), np.asarray)
+    return with_numpy.prepare(job)

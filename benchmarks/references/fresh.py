@@ -1,117 +1,145 @@
-"""The fresh kernels in NumPy. On float32 data they are peers too."""
+"""The fresh kernels in NumPy. They keep the types of their inputs, so they are peers too."""
 
 from __future__ import annotations
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view as windows
+from numpy.lib.stride_tricks import sliding_window_view
 
 from benchmarks.harness.job import Array
 
-LATTICE = (  # the x and y of each velocity, and its weight
-    (0, 1, 0, -1, 0, 1, -1, -1, 1),
-    (0, 0, 1, 0, -1, 1, 1, -1, -1),
-    (4 / 9, *[1 / 9] * 4, *[1 / 36] * 4),
+NEIGHBOURS = (0, 1, 1, 1, 0, -1, -1, -1), (1, 1, 0, -1, -1, -1, 0, 1)  # the y and x of each
+UP, DOWN = 160, 147
+_LEVELS = np.array([-3, -1, 3, 1]) / 10**0.5  # in Gray code
+QAM = np.add.outer(_LEVELS, 1j * _LEVELS).ravel().astype(np.complex64)
+CHACHA = np.frombuffer(b"expand 32-byte k", "<u4")
+QUARTERS = tuple(
+    tuple(4 * row + (n + slant * row) % 4 for row in range(4)) for slant in (0, 1) for n in range(4)
 )
 
 
-def price_paths(z: Array) -> Array:
-    return 100 * np.cumprod(np.exp(0.0002 + 0.01 * z), axis=0)
+def flow_directions(z: Array) -> Array:
+    h, w = z.shape
+    slopes = [
+        (z[1:-1, 1:-1] - z[1 + dy : h - 1 + dy, 1 + dx : w - 1 + dx]) / np.float32(np.hypot(dy, dx))
+        for dy, dx in zip(*NEIGHBOURS, strict=True)
+    ]
+    return np.argmax(slopes, axis=0).astype(np.uint8)
 
 
-def rolling_deviation(returns: Array, window: int) -> Array:
-    return windows(returns, window, axis=1).std(axis=2)
+def snow_pack(temperature: Array, fall: Array) -> Array:
+    out, snow = np.where(temperature < 0, fall, -3 * temperature), 0
+    for day in out:
+        snow = np.maximum(snow + day, 0, out=day)
+    return out
 
 
-def covariance(x: Array) -> Array:
-    centred = x - x.mean(axis=0)
-    return centred.T @ centred / len(x)
+def clear_greenness(bands: Array, flags: Array) -> Array:
+    red, infrared = bands.astype(np.float32).swapaxes(0, 1)
+    clear = (flags & 8) == 0
+    return ((infrared - red) / (infrared + red) * clear).sum(0) / np.maximum(clear.sum(0, np.float32), 1)
 
 
-def haversine(a: Array, b: Array) -> Array:
-    north, east = (np.sin((a[:, None, c] - b[:, c]) / 2) ** 2 for c in (0, 1))
-    h = north + np.cos(a[:, :1]) * np.cos(b[:, 0]) * east
-    return 2 * np.arctan2(np.sqrt(h), np.sqrt(1 - h))
+def structure_factors(indices: Array, places: Array, strengths: Array) -> Array:
+    phases = indices.astype(np.float32) @ (2 * np.pi * places.T)
+    return np.cos(phases) @ strengths + 1j * (np.sin(phases) @ strengths)
 
 
-def pair_energy(p: Array) -> Array:
-    r2 = sum((p[:, None, c] - p[:, c]) ** 2 for c in range(3)) + 0.8
-    inverse = 1 / (r2 * r2 * r2)
-    return np.where(r2 < 6.25, 4 * inverse * (inverse - 1), 0).sum(axis=1)
+def tanimoto(queries: Array, molecules: Array, words: int) -> Array:
+    both = np.array([np.bitwise_count(query & molecules).sum(1, np.float32) for query in queries])
+    own, other = (np.bitwise_count(each).sum(1, np.float32) for each in (queries, molecules))
+    return both / (own[:, None] + other - both)
 
 
-def nearest_centre(x: Array, centres: Array) -> Array:
-    return ((x[:, None] - centres) ** 2).sum(axis=2).min(axis=1)
+def soft_bits(y: Array) -> Array:
+    gaps = (y.real - QAM.real[:, None]) ** 2 + (y.imag - QAM.imag[:, None]) ** 2
+    ones = [(np.arange(16) >> bit) & 1 == 1 for bit in range(4)]
+    return np.stack([gaps[one].min(0) - gaps[~one].min(0) for one in ones], axis=1)
 
 
-def kernel_density(at: Array, x: Array) -> Array:
-    return np.exp(-8 * (at[:, None] - x) ** 2).mean(axis=1)
+def visibilities(v: Array) -> Array:
+    return v @ v.conj().swapaxes(1, 2)
 
 
-def lattice_collision(f: Array) -> Array:
-    ex, ey, weight = np.float32(LATTICE)[..., None, None]
-    density = f.sum(axis=0)
-    u, v = ((f * e).sum(axis=0) / density for e in (ex, ey))
-    along = 3 * (ex * u + ey * v)
-    return f + 0.6 * (weight * density * (1 + along + along * along / 2 - 1.5 * (u * u + v * v)) - f)
+def resample(x: Array, bank: Array, taps: int) -> Array:
+    whole, phase = np.divmod(np.arange((x.size // DOWN - 1) * UP) * DOWN, UP)
+    return np.vecdot(sliding_window_view(x, taps)[DOWN + whole - taps + 1], bank[phase, ::-1])
 
 
-def life(cells: Array) -> Array:
-    p = np.pad(cells, 1, "wrap")
-    rows = p[:-2] + p[1:-1] + p[2:]
-    around = rows[:, :-2] + rows[:, 1:-1] + rows[:, 2:]
-    return ((around == 3) | ((around == 4) & (cells == 1))).view(np.uint8)
+def envelope(x: Array) -> Array:
+    out, level = np.abs(x), 0
+    for sample in out.T:
+        gap = sample - level
+        sample[:] = level = level + np.maximum(0.1 * gap, 0.002 * gap)
+    return out
 
 
-def logistic_map(r: Array, steps: int) -> Array:
-    x = np.full_like(r, 0.5)
-    for _ in range(steps):
-        x = r * x * (1 - x)
-    return x
+def particle_scores(poses: Array, scan: Array, field: Array) -> Array:
+    cos, sin = np.cos(poses[:, 2:]), np.sin(poses[:, 2:])
+    x = poses[:, :1] + cos * scan[:, 0] - sin * scan[:, 1]
+    y = poses[:, 1:2] + sin * scan[:, 0] + cos * scan[:, 1]
+    row, column = ((20 * each).astype(np.int32).clip(0, len(field) - 1) for each in (y, x))
+    return field[row, column].sum(1)
 
 
-def decimate(x: Array, weights: Array) -> Array:
-    return windows(x, len(weights))[: (len(x) - len(weights)) // 4 * 4 : 4] @ weights
+def kalman_predict(f: Array, p: Array, q: Array) -> Array:
+    return f @ p @ f.swapaxes(1, 2) + q
 
 
-def mel_bands(spectrum: Array, bands: Array) -> Array:
-    return np.log((spectrum[..., 0] ** 2 + spectrum[..., 1] ** 2) @ bands.T + 1e-6)
+def volume_rendering(volume: Array, table: Array) -> Array:
+    glow, clearness = table[:, 0] * table[:, 1], 1 - table[:, 1]
+    light, through = np.zeros(volume.shape[1:], np.float32), np.ones(volume.shape[1:], np.float32)
+    for plane in volume:
+        light += through * glow.take(plane)
+        through *= clearness.take(plane)
+    return light
 
 
-def descriptor_gaps(a: Array, b: Array) -> Array:
-    return np.abs(np.int16(a)[:, None] - b).sum(axis=2, dtype=np.int32)
+def joint_histogram(a: Array, b: Array) -> Array:
+    return np.bincount(((a >> 6) * 64 + (b >> 6)).ravel(), minlength=4096).reshape(64, 64).astype(np.int32)
 
 
-def disparity(left: Array, right: Array) -> Array:
-    w = left.shape[1] - 15
-    gaps = np.stack([np.abs(np.int16(left[:, :w]) - right[:, d : d + w]) for d in range(16)])
-    return np.uint8(sum(gaps[..., k : k + w - 4] for k in range(5)).argmin(axis=0))
+def bootstrap_slopes(picks: Array, xs: Array, ys: Array) -> Array:
+    x, y = xs[picks], ys[picks]
+    sx, sy = x.sum(1), y.sum(1)
+    return (xs.size * np.vecdot(x, y) - sx * sy) / (xs.size * np.vecdot(x, x) - sx * sx)
 
 
-def viterbi(emitted: Array, moves: Array) -> Array:
-    best, scores = np.zeros_like(emitted[0]), np.empty_like(emitted)
-    for t, row in enumerate(emitted):
-        best = scores[t] = (best[:, None] + moves).max(axis=0) + row
-    return scores
+def skinning(points: Array, bones: Array, joints: Array, weights: Array) -> Array:
+    blend = np.einsum("vj,vjck->vck", weights, bones[joints])
+    return np.einsum("vck,vk->vc", blend[..., :3], points) + blend[..., 3]
 
 
-def motif_scores(bases: Array, scores: Array, width: int) -> Array:
-    return sum(scores[k][bases[k : len(bases) - width + 1 + k]] for k in range(width))
+def chacha20(message: Array, key: Array, nonce: Array) -> Array:
+    start = np.repeat(np.concatenate([CHACHA, key, CHACHA[:1], nonce])[:, None], len(message), axis=1)
+    start[12] = np.arange(len(message))
+    x = start.copy()
+    for a, b, c, d in QUARTERS * 10:
+        for p, q, r, turn in (a, b, d, 16), (c, d, b, 12), (a, b, d, 8), (c, d, b, 7):
+            x[p] += x[q]
+            mixed = x[r] ^ x[p]
+            x[r] = (mixed << turn) | (mixed >> (32 - turn))
+    return message ^ (x + start).T
 
 
-def determinants(m: Array) -> Array:
-    return (m[:, 0] * np.cross(m[:, 1], m[:, 2])).sum(axis=1)
+def grouped_revenue(flag: Array, status: Array, shipped: Array, price: Array, discount: Array) -> Array:
+    return np.bincount(2 * flag + status, price * (1 - discount) * (shipped <= 2400), 6).reshape(3, 2)
 
 
-def cross_products(a: Array, b: Array) -> Array:
-    return np.cross(a, b)
+def range_join(keys: Array, offsets: Array) -> Array:
+    return np.searchsorted(offsets, keys, "right")
 
 
-def embedding_bags(picks: Array, table: Array) -> Array:
-    return table[picks].sum(axis=1)
+def kepler(eccentricity: Array, rate: Array, times: Array) -> Array:
+    anomaly = mean = np.outer(rate, times)
+    e = eccentricity[:, None]
+    for _ in range(5):
+        anomaly = anomaly - (anomaly - e * np.sin(anomaly) - mean) / (1 - e * np.cos(anomaly))
+    return anomaly
 
 
-def back_projection(sinogram: Array, theta: Array) -> Array:
-    n = sinogram.shape[1] // 2
-    u = np.arange(n, dtype=np.float32) - n / 2
-    places = (u * np.cos(angle) + u[:, None] * np.sin(angle) + n for angle in theta)
-    return sum(np.interp(at, np.arange(2 * n), row) for at, row in zip(places, sinogram, strict=True))
+def two_opt(distances: Array, tour: Array) -> Array:
+    closed = np.append(tour, tour[0])
+    ordered = distances[closed][:, closed]
+    edges = ordered.diagonal(1)
+    gains = edges[:, None] + edges - ordered[:-1, :-1] - ordered[1:, 1:]
+    return gains.max(1, where=~np.tri(len(tour), k=1, dtype=bool), initial=-(2**31))[:-2]

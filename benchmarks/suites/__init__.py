@@ -1,6 +1,6 @@
 """A suite has `rows()`, what to measure, and `report(outcomes, threads)`, its Markdown."""
 
-from benchmarks.catalog import filters, fresh, pipelines, samples, stages
+from benchmarks.catalog import fields, filters, fresh, pipelines, samples, stages
 from benchmarks.harness.contenders import (
     LOOP_PEERS,
     ONNX_RUNTIME,
@@ -45,6 +45,7 @@ SUITES = {
     "samples": CaseSuite(
         samples.CASES, LOOP_PEERS, dict.fromkeys(("softmax", "layer_norm"), (TORCH, ONNX_RUNTIME))
     ),
+    "fields": CaseSuite(fields.CASES, LOOP_PEERS),
     "fresh": CaseSuite(fresh.CASES, LOOP_PEERS),
     "stages": CaseSuite(
         stages.CASES,
