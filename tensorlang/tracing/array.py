@@ -15,7 +15,7 @@ from tensorlang.ir.printer import show_shape
 from tensorlang.ops.sizes import is_one
 from tensorlang.tracing.advanced import Picks, entries, is_advanced
 from tensorlang.tracing.derived import DerivedRef
-from tensorlang.tracing.functionalization import ArrayRef
+from tensorlang.tracing.functionalization import ArrayRef, Certainty
 from tensorlang.tracing.known import as_parameter
 from tensorlang.tracing.operands import by_assignment, converted, without_leading_ones
 from tensorlang.tracing.refusals import refusal, unsupported
@@ -126,6 +126,10 @@ class TracedArray(Tracer):
     def _assign(self, value: Any) -> None:
         self.ref.write(without_leading_ones(value, self.ndim))
 
+    @property
+    def flat(self) -> Flat:
+        return Flat(self)
+
     def fill(self, value: Any) -> None:
         if np.ndim(value):
             raise DefinitionError(f"fill takes one number, found the shape {show_shape(np.shape(value))}.")
@@ -173,3 +177,34 @@ class TracedArray(Tracer):
     __iand__, __ior__ = _in_place(np.bitwise_and), _in_place(np.bitwise_or)
     __ixor__ = _in_place(np.bitwise_xor)
     __ilshift__, __irshift__ = _in_place(np.left_shift), _in_place(np.right_shift)
+
+
+class Flat:
+    """An array's `.flat`, under subscripts and in a `for`."""
+
+    def __init__(self, array: TracedArray) -> None:
+        self._array = array
+
+    @property
+    def elements(self) -> Any:
+        return self._array.ravel()
+
+    def __len__(self) -> int:
+        return len(self.elements)
+
+    def __getitem__(self, key: Any) -> Any:
+        return self.elements[key].copy()
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        if np.ndim(value):  # NumPy would repeat it, or cut it short
+            raise unsupported("storing an array through a subscript of .flat")
+        if self._array.ref.contiguous is not Certainty.NO:
+            self.elements[key] = value
+        else:
+            (elements := self.elements.copy())[key] = value
+            self._array[...] = elements.reshape(self._array.shape)
+
+    def _refuse(self, *_: object, **__: object) -> Any:
+        raise unsupported("this use of .flat")
+
+    __array__ = __eq__ = __hash__ = __next__ = _refuse

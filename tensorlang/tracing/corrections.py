@@ -6,6 +6,7 @@ Every guess is checked as the call runs, and a wrong one starts the call again.
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,6 +16,7 @@ from tensorlang.tracing.probes import Leaf
 from tensorlang.tracing.refusals import users_line
 
 _GUESSED = "this function has effects, so it cannot start again on finding it untrue that "
+_GROWTH = 8
 
 
 @dataclass
@@ -23,7 +25,15 @@ class Corrections:
     _varying: set[tuple[tuple[str, str], int, int]] = field(
         default_factory=set
     )  # a step's result, and its axis
-    _broken: set[str] = field(default_factory=set)
+    _broken: Counter[str] = field(default_factory=Counter)
+
+    def room(self, guess: str, least: int) -> int:
+        """For items whose number is data."""
+        return int(least * _GROWTH ** self._broken[_GUESSED + guess])
+
+    def needs_room(self, trace: Any, fits: Any, guess: str) -> None:
+        trace.check(fits, _GUESSED + guess)
+        trace.has_guessed = True
 
     def assumes(self, trace: Any, ok: Any, what: str) -> bool:
         """Whether the trace may rely on that, as it may until a call has broken it."""
@@ -51,5 +61,5 @@ class Corrections:
             self._dtypes[error.step] = error.dtypes
             self._varying.update((error.step, *each) for each in error.wrong_axes)
         elif str(error).startswith(_GUESSED):
-            self._broken.add(str(error))
+            self._broken[str(error)] += 1
         return isinstance(error, UnexpectedResult) or str(error).startswith(_GUESSED)

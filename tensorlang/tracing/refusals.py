@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import sys
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
@@ -20,7 +21,11 @@ _final: ContextVar[list[str]] = ContextVar("final")
 
 def users_line(frames: Sequence[traceback.FrameSummary] | None = None) -> str:
     """The last of those frames, or of the running ones, that is neither ours nor NumPy's."""
-    for frame in reversed(traceback.extract_stack() if frames is None else frames):
+    running = (
+        traceback.FrameSummary(frame.f_code.co_filename, line, "", lookup_line=False)
+        for frame, line in traceback.walk_stack(sys._getframe())
+    )
+    for frame in running if frames is None else reversed(frames):
         if not frame.filename.startswith((*_LIBRARIES, contextlib.__file__)):
             return f"At {Path(frame.filename).name}, line {frame.lineno}: {frame.line}".rstrip(": ")
     return ""

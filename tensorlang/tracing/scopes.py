@@ -33,9 +33,10 @@ class _Loan(NamedTuple):
 
 
 class Scope:
-    def __init__(self, trace: Any, parent: Scope | None = None) -> None:
+    def __init__(self, trace: Any, parent: Scope | None = None, line: str = "") -> None:
         self._trace: Any = weakref.proxy(trace)  # a cycle would keep its constants until a collection
-        self.parent = parent
+        self.parent, self.line = parent, line
+        self.is_endless = False  # bodies nest in it without end
         self.nodes: list[Node] = []
         self.memo: ChainMap[Hashable, Any] = parent.memo.new_child() if parent else ChainMap()
         self.loans: dict[Any, _Loan] = {}  # by ArrayRef

@@ -25,6 +25,7 @@ class Sharing:
         self.heirs: dict[Ref, Sequence[Ref]] = {}  # just one of them is that array
         self.origins: dict[Ref, frozenset[Ref]] = {}  # it is just one of them, whole
         self.identities: dict[Ref, Node] = {}  # a number that is equal for two that are one array
+        self.becomes: dict[Ref, list[Ref]] = {}  # in a loop's next step, and after its last
         self.dormant: set[Ref] = set()  # results of a function that has yet to end
         self._numbers: defaultdict[Ref, int] = defaultdict(itertools.count().__next__)
 

@@ -21,6 +21,7 @@ from tensorlang.lang.expression import Expr
 from tensorlang.lang.quantized import QuantizedArray, stored_array
 from tensorlang.lang.tensor import Constant
 from tensorlang.ops.arguments import element_type
+from tensorlang.tracing.control.lists import TracedList
 from tensorlang.tracing.control.syntax import with_control_flow
 from tensorlang.tracing.corrections import Corrections
 from tensorlang.tracing.epilogue import Epilogue
@@ -296,6 +297,9 @@ class TracedCall:
         return nested, writes, nest([] if retrace else self.escaped.values, True)
 
     def _output(self, result: Any, verb: str) -> Output:
+        if type(result) is TracedList:
+            array, finish = result.as_result()
+            return replace(self._output(array, verb), finish=finish)
         if not isinstance(result, GraphValue | Expr | np.ndarray | QuantizedArray | Constant):
             raise DefinitionError(
                 f"a jitted function {verb} arrays, numbers, and tuples of them. "

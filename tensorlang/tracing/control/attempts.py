@@ -10,9 +10,11 @@ from tensorlang.errors import TensorlangError
 from tensorlang.lang.expression import array_tracer
 from tensorlang.lang.traced import defining
 from tensorlang.tracing.control.places import Place, Snapshot
-from tensorlang.tracing.refusals import keep_refusals, refusal, refusals_apart
+from tensorlang.tracing.refusals import keep_refusals, refusal, refusals_apart, users_line
 from tensorlang.tracing.scopes import Scope
 from tensorlang.tracing.trace import Trace
+
+_DEEPEST = 30  # loops and branches of one line, inside each other
 
 
 def running_trace() -> Trace | None:
@@ -25,7 +27,13 @@ class Attempts:
     """On one loop or branch. The `dead` variables are never read afterwards."""
 
     def __init__(self, trace: Trace, functions: Sequence[Any], dead: Collection[Place]) -> None:
-        self.trace, self._dead = trace, dead
+        self.trace, self._dead, self._line = trace, dead, users_line()
+        *around, root = trace.scope.outward()
+        root.is_endless |= sum(each.line == self._line for each in around) > _DEEPEST
+        if root.is_endless:  # from now on, or each loop around this one would try again
+            raise refusal(
+                "this recursion ends as the data has it. Write it as a loop, with a list for a stack."
+            )
         self.snapshot = Snapshot(functions, trace.is_users)
 
     def changes(self) -> dict[Place, Any]:
@@ -35,7 +43,7 @@ class Attempts:
     def scope(self) -> Iterator[Scope]:
         """Python's state is as it was once this ends."""
         trace, sharing = self.trace, self.trace.sharing
-        scope = Scope(trace, trace.scope)
+        scope = Scope(trace, trace.scope, self._line)
         try:
             with scope.running():
                 yield scope

@@ -14,7 +14,9 @@ from tensorlang import ops
 from tensorlang.errors import DefinitionError
 from tensorlang.graph.value import GraphValue
 from tensorlang.lang.expression import Expr
-from tensorlang.tracing.array import TracedArray
+from tensorlang.tracing.array import Flat, TracedArray
+from tensorlang.tracing.control.impostors import Character, codes_of
+from tensorlang.tracing.control.lists import TracedList
 from tensorlang.tracing.known import as_parameter
 from tensorlang.tracing.operands import is_numeric
 from tensorlang.tracing.refusals import refusal
@@ -26,10 +28,12 @@ _LEAST_TABLE = 17  # numbers in a list; fewer are better compiled in
 
 
 class Steps:
-    """`item` takes an int, or a traced one."""
+    """`item` takes an int, or a traced one. `check` is for the end of each step."""
 
-    def __init__(self, count: Any, item: Callable[[Any], Any]) -> None:
-        self.count, self.item = count, item
+    def __init__(
+        self, count: Any, item: Callable[[Any], Any], check: Callable[[], object] = lambda: None
+    ) -> None:
+        self.count, self.item, self.check = count, item, check
 
     def __len__(self) -> int:
         if isinstance(self.count, GraphValue):
@@ -42,10 +46,10 @@ class Steps:
         return map(self.item, range(len(self)))
 
     def after_the_first(self) -> Steps:
-        return Steps(minus(self.count, 1), lambda n: self.item(plus(n, 1)))
+        return Steps(minus(self.count, 1), lambda n: self.item(plus(n, 1)), self.check)
 
     def __reversed__(self) -> Steps:
-        return Steps(self.count, lambda n: self.item(plus(self.count, minus(-1, n))))
+        return Steps(self.count, lambda n: self.item(plus(self.count, minus(-1, n))), self.check)
 
 
 def _on_counts(operator: Any, python: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
@@ -104,18 +108,33 @@ def as_steps(trace: Trace, iterable: Any) -> Steps | None:
     kind = type(iterable)
     if kind is Steps:
         return iterable  # type: ignore[no-any-return]
+    if kind is TracedList:
+        return _unchanging(trace, iterable) if iterable.rows.types else Steps(0, iterable.item)
     if kind is range:
         ends = iterable.start, iterable.stop
         count = max(0, -((iterable.start - iterable.stop) // iterable.step))
         return _progression(iterable.start, iterable.step, count) if max(map(abs, ends)) < 1 << 63 else None
+    if kind is Flat:
+        return as_steps(trace, iterable.elements)
     if kind is TracedArray and iterable.ndim:
         trace.shows_sizes = True
         length = iterable.shape[0]
         return Steps(trace.number(length) if trace.is_data(length) else length, iterable.__getitem__)
-    is_table = kind is np.ndarray and iterable.ndim and is_numeric(iterable.dtype)
+    is_table = kind is np.ndarray and iterable.ndim > 0 and is_numeric(iterable.dtype)
+    is_table |= kind in (str, bytes) and len(iterable) >= _LEAST_TABLE
     if is_table or (kind in (list, tuple) and len(iterable) >= _LEAST_TABLE and is_uniform(iterable)):
         return Steps(len(iterable), lambda n: looked_up(trace, iterable, n))
     return None
+
+
+def _unchanging(trace: Trace, items: TracedList) -> Steps:
+    count = items.rows.count
+
+    def check() -> None:
+        problem = f"{items.rows.name} changes its length while a loop runs over it. Write a while loop."
+        trace.require(items.rows.count == count, problem)
+
+    return Steps(count, items.item, check)
 
 
 def is_uniform(numbers: Sequence[Any]) -> bool:
@@ -129,7 +148,7 @@ def looked_up(trace: Trace, table: Any, key: Any) -> Any:
     """In an array or a list of numbers that is not traced, with a subscript that may be."""
     if not isinstance(key, GraphValue) and type(table) is not np.ndarray:
         return table[key]
-    array = np.asarray(table)
+    array = codes_of(table) if type(table) in (str, bytes) else np.asarray(table)
     node = trace.tables.get(id(table))
     if (
         node is None
@@ -140,7 +159,8 @@ def looked_up(trace: Trace, table: Any, key: Any) -> Any:
         node = trace.tables[id(table)] = trace.constant(array).node
     traced = trace.array(trace.value(node))
     traced.ref.read_only = "an array from outside the function, under a subscript that is data,"
-    return traced[key] if type(table) is np.ndarray else trace.number(traced[key], weak=True)
+    found = traced[key] if type(table) is np.ndarray else trace.number(traced[key], weak=True)
+    return Character(found) if type(table) is str else found
 
 
 def _least(a: Any, b: Any) -> Any:
@@ -153,11 +173,15 @@ def _zip(parts: Sequence[Steps], strict: bool = False) -> Steps | None:
     counts = [part.count for part in parts]
     if strict and not all(type(n) is int and n == counts[0] for n in counts):
         return None
-    return Steps(functools.reduce(_least, counts), lambda n: tuple(part.item(n) for part in parts))
+    return Steps(
+        functools.reduce(_least, counts),
+        lambda n: tuple(part.item(n) for part in parts),
+        lambda: [part.check() for part in parts],
+    )
 
 
 def _enumerate(steps: Steps, start: Any = 0) -> Steps:
-    return Steps(steps.count, lambda n: (n if _is(start, 0) else start + n, steps.item(n)))
+    return Steps(steps.count, lambda n: (n if _is(start, 0) else start + n, steps.item(n)), steps.check)
 
 
 def _product(parts: Sequence[Steps], repeat: int = 1) -> Steps | None:
@@ -183,6 +207,9 @@ def combined(trace: Trace, function: Any, given: Sequence[Any], named: dict[str,
     if function is np.ndindex:
         sizes = given[0] if len(given) == 1 and isinstance(given[0], tuple) else given
         return _product([_progression(0, 1, size) for size in sizes])
+    if function is np.ndenumerate and len(given) == 1 and isinstance(array := given[0], TracedArray):
+        places = _product([_progression(0, 1, size) for size in array.shape])
+        return None if places is None else Steps(places.count, lambda n: (at := places.item(n), array[at]))
     if not any(function is each for each in (zip, enumerate, reversed, itertools.product)) or not given:
         return None
     found = [as_steps(trace, each) for each in (given[:1] if function is enumerate else given)]

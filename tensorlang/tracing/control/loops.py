@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from tensorlang.errors import DefinitionError
 from tensorlang.graph.control import COUNT, TRUTH, all_nodes
 from tensorlang.graph.node import Node, Type
 from tensorlang.graph.value import GraphValue
@@ -30,6 +31,12 @@ from tensorlang.tracing.trace import Trace
 from tensorlang.tracing.tracer import TracedScalar
 
 _MOST_TRACES = 8
+
+
+class LengthChanges(DefinitionError):
+    def __init__(self, places: Sequence[Place]) -> None:
+        super().__init__(f"{places[0].name} has another length in each step.")
+        self.places = places
 
 
 class Slot(NamedTuple):
@@ -100,6 +107,8 @@ class TracedLoop:
                 place.set(value)
             self._goes_on = as_node(trace, step(trace.value(self._counter)), TRUTH)
             changes = {place: place.get() for place in given} | self._attempts.changes()
+            if grown := [x for x, new in changes.items() if _has_another_length(self._before[x], new)]:
+                raise LengthChanges(grown)
             for place, new in changes.items():
                 values = [self._before[place], given.get(place, self._before[place]), new]
                 self._layouts[place] = merged(values, self._joined, place.name, _is_unchanged)
@@ -183,6 +192,9 @@ class TracedLoop:
         for part, which in zip(arrays, nodes[len(parts) :], strict=True):
             ref = results[part].ref
             ref.takes_after([x for x in (part.start, part.returned) if x is not MISSING])
+            sharing.becomes.setdefault(part.given.ref, []).append(ref)
+            if isinstance(part.returned, TracedArray):
+                sharing.becomes.setdefault(part.returned.ref.owner, []).extend([part.given.ref, ref])
             sharing.link(ref, (refs.get(other, other) for other in may_be[part]))
             if part.place.name == RESULT:
                 sharing.dormant.add(ref)
@@ -286,6 +298,15 @@ def _swapped(trace: Trace, arrays: Sequence[_Part]) -> list[_Part]:
         for a, b in itertools.combinations(found, 2)
     )
     return found if are_apart else []
+
+
+def _has_another_length(old: Any, new: Any) -> bool:
+    return (
+        is_array(old)
+        and is_array(new)
+        and old.ndim == new.ndim
+        and type_of(old).sizes[:1] != type_of(new).sizes[:1]
+    )
 
 
 def _summary(value: Any) -> object:

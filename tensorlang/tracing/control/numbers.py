@@ -17,6 +17,7 @@ from tensorlang.graph.control import COUNT
 from tensorlang.graph.value import GraphValue
 from tensorlang.ops.elementwise import complex_of
 from tensorlang.tracing.array import TracedArray
+from tensorlang.tracing.control.lists import TracedList
 from tensorlang.tracing.control.statements import truth
 from tensorlang.tracing.control.values import as_node, common_type, is_number
 from tensorlang.tracing.trace import Trace
@@ -133,6 +134,8 @@ def _isclose(trace: Trace, a: Any, b: Any, *, rel_tol: float = 1e-9, abs_tol: fl
 
 
 def length(trace: Trace, x: Any, /) -> Any:
+    if type(x) is TracedList:
+        return x.rows.count
     if not isinstance(x, TracedArray) or not x.ndim:
         return NotImplemented
     trace.shows_sizes = True

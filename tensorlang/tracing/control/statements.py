@@ -21,8 +21,16 @@ from tensorlang.graph.value import GraphValue
 from tensorlang.tracing.control.attempts import running_trace, undone_on_error
 from tensorlang.tracing.control.branches import branch_on_data
 from tensorlang.tracing.control.iterables import ENDLESS, Steps, as_steps, minus, plus
-from tensorlang.tracing.control.loops import TracedLoop
+from tensorlang.tracing.control.lists import (
+    Lists,
+    TracedList,
+    check_held_arrays,
+    replace_lists,
+    with_wide_enough_lists,
+)
+from tensorlang.tracing.control.loops import LengthChanges, TracedLoop
 from tensorlang.tracing.control.places import Place, variables_of
+from tensorlang.tracing.control.ragged import Ragged
 from tensorlang.tracing.known import is_known
 from tensorlang.tracing.refusals import refusal, users_line
 from tensorlang.tracing.state.read_set import MISSING
@@ -31,14 +39,17 @@ from tensorlang.tracing.trace import Trace
 _MOST_PEELED = 2
 _SHORT = 4  # steps of whole-array code, which fuses better when it is unrolled
 _MOST_IN_PYTHON = 64  # steps of a loop that meets no data
+_MOST_GROWN = 16  # unrolled steps, in which a list grows or an array changes its length
 _MOST_UNROLLED = 8000  # nodes
 _MOST_UNROLLED_STEPS = 256
 
 Arm = Callable[[], object]
+ListNames = Collection[tuple[str, bool]]
 
 
 def truth(value: Any) -> Any:
     """A bool, or a traced one."""
+    value = value.rows.count if type(value) is TracedList else value
     if type(value) is bool or not (trace := running_trace()) or not trace.is_data(value) or is_known(value):
         return bool(value)
     if isinstance(value, GraphValue) and value.ndim:
@@ -54,12 +65,42 @@ def negated(value: Any) -> Any:
     return not value if type(value) is bool else ops.logical_not(value)
 
 
-def branch(test: Any, then: Arm, otherwise: Arm, live: Collection[str], dead: Collection[str]) -> None:
+def branch(
+    test: Any, then: Arm, otherwise: Arm, live: Collection[str], dead: Collection[str], lists: ListNames = ()
+) -> None:
     if type(test := truth(test)) is bool:
         (then if test else otherwise)()
     else:
         variables = variables_of(then, otherwise)
-        branch_on_data(test.graph, test, (then, otherwise), [variables[name] for name in dead])
+        _branch(
+            test.graph,
+            test,
+            (then, otherwise),
+            [variables[x] for x in dead],
+            (),
+            {variables[x]: is_table for x, is_table in lists},
+        )
+
+
+def _branch(
+    trace: Trace, test: Any, arms: Sequence[Arm], dead: list[Place], called: Sequence[Any], lists: Lists
+) -> None:
+    """Its lists stay Python's own if they can."""
+
+    def run() -> None:
+        with undone_on_error(trace):
+            branch_on_data(trace, test, arms, dead, called)
+
+    if not lists:
+        branch_on_data(trace, test, arms, dead, called)
+        return
+    try:
+        with_wide_enough_lists(trace, lists, run)
+    except DefinitionError:
+        if not replace_lists(trace, lists, None):
+            raise
+        with_wide_enough_lists(trace, lists, run)
+    check_held_arrays(lists)
 
 
 def chosen(test: Any, then: Arm, otherwise: Arm) -> Any:
@@ -100,6 +141,7 @@ class _Loop:
     live: list[Place]
     dead: list[Place]
     stop: Place | None
+    lists: Lists  # that it may replace by traced ones
     reason: Exception | None = None  # why it did not stay a loop
 
     @staticmethod
@@ -110,6 +152,7 @@ class _Loop:
         live: Collection[str],
         dead: Collection[str],
         stop: str | None,
+        lists: ListNames,
     ) -> _Loop:
         places = variables_of(*functions)
         return _Loop(
@@ -119,6 +162,7 @@ class _Loop:
             [places[x] for x in live],
             [places[x] for x in dead],
             places[stop] if stop else None,
+            {places[x]: is_table for x, is_table in lists},
         )
 
     @property
@@ -131,31 +175,68 @@ class _Loop:
     def only_if(self, condition: Any, run: Arm) -> None:
         if type(condition := truth(condition)) is not bool:
             dead = [each for each in self.dead if each != self.stop]
-            branch_on_data(self.trace, condition, (run, lambda: None), dead, self.functions)
+            _branch(self.trace, condition, (run, lambda: None), dead, self.functions, self.lists)
         elif condition:
             run()
 
-    def stays(self, limit: Any, step: Callable[[Any], Any], count: int | None = None) -> bool:
-        """Try to record it. `count` is its number of steps, if Python could run them."""
+    def stays(
+        self, limit: Any, step: Callable[[Any], Any], count: int | None = None, is_long: bool = True
+    ) -> bool:
+        """Try to record it. `count` is its number of steps, if Python could run them.
+
+        If it `is_long`, lengths that change are worth making data of.
+        """
         trace = self.trace
         if count is not None and self.body.__code__ in trace.unrolled:
             return False
-        try:
-            with undone_on_error(trace):
-                loop = TracedLoop(trace, step, self.functions, self.name, self.live, self.dead)
-                could_unroll = count is not None and (count <= _MOST_UNROLLED_STEPS or not loop.reads_data)
-                if (could_unroll and trace.unrolls) or (
-                    count is not None and self._is_better_unrolled(loop, count)
-                ):
-                    raise _BetterUnrolled
-                loop.record(trace.number(limit))
-        except _BetterUnrolled:
-            return False
-        except Exception as error:
-            self.reason = self.reason or error
-            return False
+        may_grow, reason = is_long and not (count is not None and trace.unrolls), None
+        ragged, replaced = list[Place](), dict[Place, Any]()
+        while True:
+            try:
+                record = functools.partial(self._record, limit, step, count, ragged)
+                arrays = with_wide_enough_lists(trace, self.lists, record)
+            except _BetterUnrolled:
+                break
+            except Exception as error:
+                reason = error
+            else:
+                trace.could_unroll |= count is not None and bool(ragged or replaced)
+                for each in arrays:
+                    each.finish()
+                check_held_arrays(self.lists)
+                return True
+            if may_grow and isinstance(reason, LengthChanges) and not set(reason.places) <= set(ragged):
+                ragged += [each for each in reason.places if each not in ragged]
+            elif not may_grow or replaced or not (replaced := replace_lists(trace, self.lists, count)):
+                break
+        for place, items in replaced.items():
+            place.set(items)
+        self.reason = reason if replaced or ragged else self.reason or reason
+        return False
+
+    def _record(
+        self, limit: Any, step: Callable[[Any], Any], count: int | None, ragged: list[Place]
+    ) -> list[Ragged]:
+        def whole_step(n: Any) -> Any:
+            for each in arrays:
+                each.take_out()
+            goes_on = step(n)
+            for each in arrays:
+                each.put_away()
+            return goes_on
+
+        trace = self.trace
+        with undone_on_error(trace):
+            arrays = [Ragged(trace, place) for place in ragged]
+            loop = TracedLoop(trace, whole_step, self.functions, self.name, self.live, self.dead)
+            could_unroll = count is not None and (count <= _MOST_UNROLLED_STEPS or not loop.reads_data)
+            if (could_unroll and trace.unrolls) or (
+                count is not None and self._is_better_unrolled(loop, count)
+            ):
+                raise _BetterUnrolled
+            loop.record(trace.number(limit))
         trace.could_unroll |= could_unroll
-        return True
+        return arrays
 
     def _is_better_unrolled(self, loop: TracedLoop, count: int) -> bool:
         if count <= _MOST_IN_PYTHON and not loop.reads_data and not loop.holds("loop"):
@@ -195,7 +276,13 @@ class _BetterUnrolled(Exception):
 
 
 def for_loop(
-    iterable: Any, body: Any, name: str, live: Collection[str], dead: Collection[str], stop: str | None
+    iterable: Any,
+    body: Any,
+    name: str,
+    live: Collection[str],
+    dead: Collection[str],
+    stop: str | None,
+    lists: ListNames = (),
 ) -> None:
     if not (trace := running_trace()):
         flag = variables_of(body)[stop] if stop else None
@@ -204,7 +291,7 @@ def for_loop(
             if flag and flag.get():
                 break
         return
-    loop = _Loop.of(trace, [body], name, live, dead, stop)
+    loop = _Loop.of(trace, [body], name, live, dead, stop, lists)
     if (steps := as_steps(trace, iterable)) is None:
         _unroll(loop, iterable)
     else:
@@ -214,15 +301,17 @@ def for_loop(
 def _run_from(loop: _Loop, steps: Steps, done: int) -> None:
     def step(n: Any) -> Any:
         loop.body(steps.item(plus(n, done) if done else n))
+        steps.check()
         return loop.goes_on()
 
     def peeled() -> None:
         loop.body(steps.item(done))
+        steps.check()
         loop.only_if(loop.goes_on(), lambda: _run_from(loop, steps, done + 1))
 
     left = minus(steps.count, done) if done and steps.count is not ENDLESS else steps.count
     count = left if isinstance(left, int) else None
-    if (count is None or count > 1) and loop.stays(left, step, count):
+    if (count is None or count > 1) and loop.stays(left, step, count, count is None or count > _MOST_GROWN):
         return
     if count is not None and (done == _MOST_PEELED or not loop.reason):
         _unroll(loop, map(steps.item, range(done, done + count)), 0 if loop.stop else count)
@@ -242,7 +331,9 @@ def _unroll(loop: _Loop, items: Iterable[Any], count: int = 0) -> None:
             check()
 
 
-def while_loop(test: Arm, body: Arm, live: Collection[str], dead: Collection[str], stop: str | None) -> None:
+def while_loop(
+    test: Arm, body: Arm, live: Collection[str], dead: Collection[str], stop: str | None, lists: ListNames
+) -> None:
     if not (trace := running_trace()):
         flag = variables_of(body)[stop] if stop else None
         while test():
@@ -250,7 +341,7 @@ def while_loop(test: Arm, body: Arm, live: Collection[str], dead: Collection[str
             if flag and flag.get():
                 break
         return
-    _repeat(_Loop.of(trace, [body, test], "step", live, dead, stop), test, test(), 0)
+    _repeat(_Loop.of(trace, [body, test], "step", live, dead, stop, lists), test, test(), 0)
 
 
 def _repeat(loop: _Loop, test: Arm, condition: Any, peeled: int) -> None:
@@ -262,8 +353,14 @@ def _repeat(loop: _Loop, test: Arm, condition: Any, peeled: int) -> None:
         for done in itertools.count():
             if type(condition := truth(condition)) is not bool:
                 break
-            is_tried = done == _MOST_IN_PYTHON or done <= _MOST_PEELED * bool(loop.reason)
-            if not condition or (is_tried and loop.stays(True, step, ENDLESS if done else 0)):
+            is_tried = (
+                done == _MOST_IN_PYTHON
+                or not done
+                or (loop.reason and (done <= _MOST_PEELED or done == _MOST_GROWN + 1))
+            )
+            if not condition or (
+                is_tried and loop.stays(True, step, ENDLESS if done else 0, done > _MOST_GROWN)
+            ):
                 loop.reason = None if condition else loop.reason
                 return
             condition = step()

@@ -15,7 +15,9 @@ import numpy as np
 
 from tensorlang.graph.value import GraphValue
 from tensorlang.tracing.array import TracedArray
+from tensorlang.tracing.control import heaps
 from tensorlang.tracing.control.attempts import running_trace
+from tensorlang.tracing.control.impostors import Character, Impostor
 from tensorlang.tracing.control.iterables import (
     Steps,
     as_steps,
@@ -24,6 +26,7 @@ from tensorlang.tracing.control.iterables import (
     looked_up,
     traced_range,
 )
+from tensorlang.tracing.control.lists import TracedList, on_arrays
 from tensorlang.tracing.control.numbers import ON_SCALARS, extreme, length
 from tensorlang.tracing.control.statements import both as both
 from tensorlang.tracing.control.statements import branch as branch
@@ -51,8 +54,9 @@ def with_control_flow(trace: Trace, function: Any) -> Any:
     """The same callable, rewritten if it is the user's."""
     kind = type(function)
     if kind is types.FunctionType:
-        is_users = not kinds.is_pure_module(kinds.module_of(function)) and trace.is_users(
-            function.__globals__
+        module = kinds.module_of(function)
+        is_users = module == heaps.__name__ or (
+            not kinds.is_pure_module(module) and trace.is_users(function.__globals__)
         )
         return rewritten(function, sys.modules[__name__]) if is_users else function
     if kind is types.MethodType:
@@ -75,13 +79,21 @@ def call(function: Any) -> Any:
     if type(function) in (type, types.BuiltinFunctionType):
         if function is range or (function.__name__ == "prange" and function.__module__.startswith("numba")):
             return functools.partial(traced_range, trace)
+        if function in heaps.ON_HEAPS or function in (list, ord, type):
+            return functools.partial(_on_impostor, trace, function)
         if function is len or function in ON_SCALARS or function in _FOLDS:
             return functools.partial(_builtin, trace, function)
     if (found := stand_in(function)) is function:
         found = with_control_flow(trace, function)
+    elif kinds.is_array_function(function):
+        return on_arrays(found, function.__name__)
     if trace.scope.parent and not _can_be_undone(found if found is function else None):
         name = getattr(function, "__name__", type(function).__name__)
-        raise refusal(f"{name} may have an effect, which a loop or a branch on data would have only once.")
+        is_draw = "random" in f"{getattr(function, '__module__', '')}{type(getattr(function, '__self__', 0))}"
+        advice = " Draw an array of numbers before the loop, or pass one." * is_draw
+        raise refusal(
+            f"{name} may have an effect, which a loop or a branch on data would have only once.{advice}"
+        )
     return found
 
 
@@ -113,11 +125,29 @@ def _can_be_undone(function: Any) -> bool:
     )
 
 
+def _on_impostor(trace: Trace, function: Any, /, *given: Any, **named: Any) -> Any:
+    first: Any = given[0] if given else None
+    if function is type and len(given) == 1 and issubclass(type(first), Impostor):
+        return first.stands_for
+    if function is ord and type(first) is Character:
+        return first.code
+    if function is not ord and type(first) is TracedList:
+        return (
+            first.copy() if function is list else with_control_flow(trace, heaps.ON_HEAPS[function])(*given)
+        )
+    return stand_in(function)(*given, **named)
+
+
 def _builtin(trace: Trace, function: Any, /, *given: Any, **named: Any) -> Any:
     result = NotImplemented
     if function is len:
         result = length(trace, *given) if len(given) == 1 and not named else result
-    elif function in _FOLDS and len(given) == 1 and not named and isinstance(given[0], TracedArray | Steps):
+    elif (
+        function in _FOLDS
+        and len(given) == 1
+        and not named
+        and isinstance(given[0], TracedArray | Steps | TracedList)
+    ):
         return folded(function, given[0], lambda item: item, None, False)
     elif function in ON_SCALARS and any(trace.is_data(x) and not is_known(x) for x in parts([given, named])):
         try:
@@ -202,6 +232,10 @@ def chained(left: Any, *links: tuple[Callable[[Any, Any], Any], Callable[[], Any
 
 def contains(item: Any, container: Any) -> Any:
     trace = running_trace()
+    if type(item) is Character and type(container) in (str, tuple, list, set, frozenset):
+        return truth(functools.reduce(operator.or_, (item == each for each in container), False))
+    if type(container) is TracedList and is_number(item):
+        container = container.as_array()
     if trace and isinstance(container, TracedArray):
         return truth(np.any(container == item))
     if (
@@ -235,7 +269,7 @@ def returned(value: Any) -> Any:
 
 def table(value: Any) -> Any:
     """What is about to be subscripted."""
-    trace = running_trace() if type(value) in (np.ndarray, list, tuple) else None
+    trace = running_trace() if type(value) in (np.ndarray, list, tuple, str, bytes) else None
     return _Table(trace, value) if trace else value
 
 
@@ -248,7 +282,8 @@ class _Table:
     def __getitem__(self, key: Any) -> Any:
         key, value = as_parameter(key), self._value
         if self._holds_data(key) and (
-            type(value) is np.ndarray or (isinstance(key, GraphValue) and is_uniform(value))
+            type(value) is np.ndarray
+            or (isinstance(key, GraphValue) and (type(value) in (str, bytes) or is_uniform(value)))
         ):
             return looked_up(self._trace, value, key)
         return value[key]

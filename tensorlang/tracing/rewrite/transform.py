@@ -16,6 +16,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tensorlang.tracing.rewrite.jumps import RESULT, Jumps, placed
+from tensorlang.tracing.rewrite.lists import private_lists
 from tensorlang.tracing.rewrite.names import Liveness, assigned, blocks_of, own_nodes, parameters
 
 RUNTIME = "<the runtime of tl.jit>"
@@ -86,6 +87,7 @@ class Rewriter(ast.NodeTransformer):
             jumps.body.append(placed(ast.Return(result), function.body[-1]))
         self._stops, self._live = jumps.stops, Liveness(jumps.body, jumps.stops).after
         own = assigned(jumps.body) - parameters(function.args) - {name for x in declared for name in x.names}
+        self._lists = private_lists(jumps.body, own)
         # An annotation makes a name the function's own, for its inner functions to assign.
         bare = (
             ast.AnnAssign(ast.Name(name, ast.Store()), ast.Constant(None), None, 1) for name in sorted(own)
@@ -143,10 +145,14 @@ class Rewriter(ast.NodeTransformer):
         return [statement]
 
     def _variables(self, statement: ast.stmt, inside: Sequence[ast.AST]) -> list[ast.expr]:
-        """Those that it assigns: the ones that are read later, the others, and the flag that ends a loop."""
+        """Those that it assigns: the ones that are read later, and the others.
+
+        Then the flag that ends a loop, and the lists that it may replace.
+        """
         own, live = assigned(inside) - self._globals, self._live[statement]
         stop = [self._stops.get(statement)] if isinstance(statement, ast.For | ast.While) else []
-        values: list[Any] = [tuple(sorted(own & live)), tuple(sorted(own - live)), *stop]
+        lists = tuple(self._lists.get(statement, {}).items())
+        values: list[Any] = [tuple(sorted(own & live)), tuple(sorted(own - live)), *stop, lists]
         return list(map(ast.Constant, values))
 
     def _declarations(self, inside: Sequence[ast.AST]) -> list[ast.stmt]:
