@@ -79,12 +79,12 @@ def take_turn(label: str) -> list[float]:
 
 
 def first_call(label: str, name: str) -> float:
-    """In a process that has imported the library and compiled nothing, with no cache."""
+    """In a process that has imported the library and compiled nothing, with no cache. In seconds of CPU."""
     program = PROGRAMS[name]
     function = (
         _with_tensorlang(program.function) if label == OURS else _with_numba(program.function, False, False)
     )
     arguments = program.arguments(program.size)
-    began = time.perf_counter()
+    began = time.process_time()
     function(*arguments)
-    return time.perf_counter() - began
+    return time.process_time() - began

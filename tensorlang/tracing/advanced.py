@@ -10,6 +10,7 @@ from tensorlang.errors import BoundsError, DefinitionError
 from tensorlang.graph.value import GraphValue
 from tensorlang.ir.printer import show_shape
 from tensorlang.lang.tensor import Constant
+from tensorlang.ops.sizes import same_size
 from tensorlang.tracing import selections
 from tensorlang.tracing.known import is_known, known
 from tensorlang.tracing.operands import as_traced, holds_tracer, without_leading_ones
@@ -112,7 +113,12 @@ def _stays(entry: Any) -> bool:
 
 
 def _check_mask(mask: Array, x: Array, axis: int) -> None:
-    if not all(own == size for own, size in zip(mask.shape, x.shape[axis:], strict=False)):
-        raise DefinitionError(
-            f"a mask of shape {show_shape(mask.shape)} does not match the shape {show_shape(x.shape)}."
-        )
+    trace = x.graph
+    for own, size in zip(mask.shape, x.shape[axis:], strict=False):
+        if not same_size(own, size) and (trace.is_data(own) or trace.is_data(size)):
+            fits = trace.number(own) == trace.number(size)
+            trace.require(fits, "a mask does not match the shape of its array.", BoundsError)
+        elif own != size:
+            raise DefinitionError(
+                f"a mask of shape {show_shape(mask.shape)} does not match the shape {show_shape(x.shape)}."
+            )

@@ -83,7 +83,7 @@ def _step(trace: Any, function: Any, given: Sequence[Any], named: dict[str, Any]
     if target is None and all(map(is_known, tracers)):
         given, named = tree_map((list(given), named), lambda x, _: known(x))
         return adopted(trace, function(*given, **named), parts([given, named]))
-    if "linalg" in module and _is_in_a_try(sys._getframe()):
+    if "linalg" in module and is_in_a_try(sys._getframe()):
         raise refusal(
             f"{module}.{name} runs after the function has ended, so no `except` can catch its errors."
         )
@@ -192,7 +192,7 @@ def _public_name(function: Any) -> tuple[str, str]:
     raise unsupported(f"{'the ufunc ' * isinstance(function, np.ufunc)}{name}")
 
 
-def _is_in_a_try(frame: FrameType | None) -> bool:
+def is_in_a_try(frame: FrameType | None) -> bool:
     while frame and frame.f_globals.get("__name__") != "tensorlang.tracing.traced_call":
         is_ours = str(frame.f_globals.get("__name__")).startswith(("tensorlang.", "numpy."))
         if not is_ours and any(frame.f_lasti in span for span in _guarded_spans(frame.f_code)):

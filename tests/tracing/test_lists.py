@@ -21,7 +21,7 @@ def test_a_list_grows_past_its_first_room():
         x[0] = len(pairs)
         return pairs[::-1], isinstance(pairs, list)
 
-    agree(close, [RNG.random(70)], [np.arange(70.0)], compiles=True)
+    agree(close, [RNG.random(250)], [np.arange(250.0)], compiles=True)
 
 
 def test_a_table_takes_the_type_of_its_widest_item():
@@ -59,7 +59,7 @@ def test_an_empty_list_has_nothing_to_pop():
 
     jitted = tl.jit(balanced)
     assert jitted(np.repeat([1, -1], [20, 15])) == 5
-    with pytest.raises(tl.BoundsError, match="stack.pop"):
+    with pytest.raises(tl.BoundsError, match=r"stack\.pop"):
         jitted(np.repeat([1, -1], [15, 20]))
 
 

@@ -88,3 +88,46 @@ def test_a_check_in_an_arm_counts_only_where_it_is_taken():
     agree(tripled, [np.array([2**62, 5, 7, 8, 9])], compiles=True)
     with pytest.raises(tl.ArgumentError, match="does not fit 64 bits"):
         tl.jit(tripled)(np.array([2**62 + 1, 5, 7, 8, 9]))
+
+
+def test_small_sorts_and_searches_in_a_loop_compile():
+    def ranked(table, rows):
+        out = np.zeros((len(rows), 4))
+        for i, row in enumerate(rows):
+            places = np.searchsorted(table, row[0]), np.searchsorted(table, float(row[0]), side="right")
+            out[i] = *places, np.median(row), np.sort(row)[2]
+        return out
+
+    table, rows = np.float32([0, 1, 1, 3, np.nan]), RNG.choice([-1, 0, 1, 2, 3, np.inf, np.nan], (30, 4))
+    np.testing.assert_array_equal(tl.jit(ranked, strict=True)(table, rows), ranked(table, rows))
+
+
+def test_small_systems_in_a_loop_compile():
+    def solved(systems, b):
+        total = np.zeros(3)
+        for a in systems:
+            total += np.linalg.solve(a, b) * np.linalg.det(a) + np.linalg.inv(a)[0]
+        return total
+
+    jitted, systems, b = tl.jit(solved, strict=True), RNG.normal(size=(9, 3, 3)), RNG.random(3)
+    systems[0, 0, 0] = 0
+    np.testing.assert_allclose(jitted(systems, b), solved(systems, b), 1e-10)
+    systems[5, 1] = 0
+    with pytest.raises(np.linalg.LinAlgError):
+        jitted(systems, b)
+
+
+def test_a_raise_that_an_except_would_catch_is_refused():
+    def positive(x):
+        if x < 0:
+            raise ValueError
+        return x
+
+    def guarded(x):
+        try:
+            return positive(x)
+        except ValueError:
+            return 0.0
+
+    with pytest.raises(tl.DefinitionError, match="in this `try`"):
+        tl.jit(guarded)(1.0)

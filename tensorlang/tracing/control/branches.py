@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import traceback
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
@@ -15,7 +16,8 @@ from tensorlang.tracing.array import TracedArray
 from tensorlang.tracing.control.attempts import Attempts, can_raise_later
 from tensorlang.tracing.control.places import Place
 from tensorlang.tracing.control.values import as_node, common_type, is_array, is_number, is_same, merged
-from tensorlang.tracing.refusals import users_line
+from tensorlang.tracing.numpy_steps import is_in_a_try
+from tensorlang.tracing.refusals import refusal, users_line
 from tensorlang.tracing.rewrite.jumps import RESULT
 from tensorlang.tracing.scopes import Carried, Scope
 from tensorlang.tracing.state.read_set import MISSING
@@ -90,7 +92,9 @@ def _traced(attempts: Attempts, run: Callable[[], object], condition: Any) -> _A
 
 
 def _raise_unless(trace: Trace, ok: Any, error: Exception) -> None:
-    line = users_line(traceback.extract_tb(error.__traceback__))
+    line = users_line(traceback.extract_tb(error.__traceback__)) or users_line()
+    if error is trace.raised and is_in_a_try(sys._getframe()):
+        raise refusal("data decides on a `raise` in this `try`, but kernels raise after the function has ended.")
     if error is trace.raised:
         trace.raises[message := f"{type(error).__name__}: {error}\n{line}"] = error.with_traceback(None)
         trace.check(ok, message)

@@ -7,7 +7,6 @@ tuples of those, all of one layout. A list of lists of numbers is a table, whose
 from __future__ import annotations
 
 import contextlib
-import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -302,7 +301,6 @@ def on_arrays(function: Any, name: str) -> Any:
     def plain(value: Any) -> Any:
         return value.as_array() if type(value) is TracedList else value
 
-    @functools.wraps(function, (), ())
     def call(*given: Any, **named: Any) -> Any:
         if given and type(given[0]) is TracedList and name in _JOINS:
             return _JOINS[name](plain(given[0]), *given[1:], **named)

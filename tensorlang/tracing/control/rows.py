@@ -17,8 +17,7 @@ from tensorlang.tracing.scopes import Scope
 from tensorlang.tracing.state.read_set import MISSING
 from tensorlang.tracing.trace import Trace
 
-_LEAST_SPARE = 1024  # items
-_MOST_SPARE_BYTES = 1 << 24
+_LEAST_SPARE, _MOST_SPARE = 1 << 18, 1 << 24  # bytes
 
 
 class Rows:
@@ -40,7 +39,7 @@ class Rows:
         """At first, and again in wider types."""
         trace = self.trace
         size = sum(x.element.itemsize * math.prod(size_at(n, trace.example) for n in x.sizes) for x in types)
-        spare = min(max(self._foreseen, _LEAST_SPARE), _MOST_SPARE_BYTES // max(size, 1) + 1)
+        spare = min(max(self._foreseen * size, _LEAST_SPARE), _MOST_SPARE) // max(size, 1) + 4
         self.room = self.room or trace.corrections.room(self._guess, self._first + spare)
         blanks = (trace.value(as_node(trace, MISSING, Type((), each.element))) for each in types)
         self.columns = [

@@ -15,7 +15,7 @@ import numpy as np
 
 from tensorlang.graph.value import GraphValue
 from tensorlang.tracing.array import TracedArray
-from tensorlang.tracing.control import heaps
+from tensorlang.tracing.control import heaps, routines
 from tensorlang.tracing.control.attempts import running_trace
 from tensorlang.tracing.control.impostors import Character, Impostor
 from tensorlang.tracing.control.iterables import (
@@ -38,6 +38,7 @@ from tensorlang.tracing.control.statements import truth as truth
 from tensorlang.tracing.control.statements import while_loop as while_loop
 from tensorlang.tracing.control.values import is_number, merged
 from tensorlang.tracing.known import as_parameter, is_known
+from tensorlang.tracing.numpy_steps import is_in_a_try
 from tensorlang.tracing.pytree import parts
 from tensorlang.tracing.refusals import refusal
 from tensorlang.tracing.rewrite.source import is_rewritten, rewritten
@@ -55,7 +56,7 @@ def with_control_flow(trace: Trace, function: Any) -> Any:
     kind = type(function)
     if kind is types.FunctionType:
         module = kinds.module_of(function)
-        is_users = module == heaps.__name__ or (
+        is_users = module in (heaps.__name__, routines.__name__) or (
             not kinds.is_pure_module(module) and trace.is_users(function.__globals__)
         )
         return rewritten(function, sys.modules[__name__]) if is_users else function
@@ -85,6 +86,8 @@ def call(function: Any) -> Any:
             return functools.partial(_builtin, trace, function)
     if (found := stand_in(function)) is function:
         found = with_control_flow(trace, function)
+    elif trace.scope.parent and kinds.is_array_function(function) and function in routines.ROUTINES:
+        return on_arrays(functools.partial(_routine, trace, function), function.__name__)
     elif kinds.is_array_function(function):
         return on_arrays(found, function.__name__)
     if trace.scope.parent and not _can_be_undone(found if found is function else None):
@@ -136,6 +139,17 @@ def _on_impostor(trace: Trace, function: Any, /, *given: Any, **named: Any) -> A
             first.copy() if function is list else with_control_flow(trace, heaps.ON_HEAPS[function])(*given)
         )
     return stand_in(function)(*given, **named)
+
+
+def _routine(trace: Trace, function: Any, /, *given: Any, **named: Any) -> Any:
+    routine, applies = routines.ROUTINES[function]
+    try:
+        inspect.signature(routine).bind(*given, **named)
+    except TypeError:
+        return stand_in(function)(*given, **named)
+    is_data = any(trace.is_data(x) and not is_known(x) for x in given)
+    is_compiled = is_data and applies(*given, **named) and not is_in_a_try(sys._getframe())
+    return (with_control_flow(trace, routine) if is_compiled else stand_in(function))(*given, **named)
 
 
 def _builtin(trace: Trace, function: Any, /, *given: Any, **named: Any) -> Any:
