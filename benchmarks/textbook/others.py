@@ -1,4 +1,4 @@
-"""Programs from other fields, written after the compiler and timed as they first ran."""
+"""Programs from other fields, written after the compiler had been tuned on the rest."""
 
 import heapq
 import math

@@ -17,6 +17,7 @@ from tensorlang.arith.simplify import Simplifier
 from tensorlang.errors import DefinitionError
 from tensorlang.executor.counting import increment_of, most_steps
 from tensorlang.executor.elements import Elements, is_simple, repeated_reads, zero_like
+from tensorlang.graph.control import is_scatter, updates_behind
 from tensorlang.graph.node import Dataflow, Node, describe
 from tensorlang.ir import make
 from tensorlang.ir.definition import Formula, tensors_behind
@@ -136,7 +137,7 @@ class _Scope:
         self._uses.update(x for node in graph.nodes if node.op != "result" for x in node.inputs)
         self._uses.update(graph.outputs)
         for start, end in returned.items():
-            if (chain := _updates_behind(end))[-1] is start:
+            if (chain := updates_behind(end))[-1] is start:
                 self._destined.update(chain)
         self.values = {node: x for node, x in zip(graph.inputs, inputs, strict=True) if self._uses[node]}
         wanted = {(x.inputs[0], x.attributes["position"]): x for x in graph.nodes if x.op == "result"}
@@ -318,7 +319,7 @@ class _Scope:
                 self.values[each] = self._copy(self.values[each], each.name, each.type.sizes)
         arrays = {each: cast(Buffer, self._take(each).memory) for each in node.inputs}
         first = node.inputs[0] if node.inputs else None
-        if first and _is_scatter(node) and self._may_replace(node, first, arrays[first]):
+        if first and is_scatter(node) and self._may_replace(node, first, arrays[first]):
             result = arrays[first]
             self._release(result)
         else:
@@ -545,7 +546,7 @@ class _Scope:
     def _state(self, start: Node, result: Node | None, given: Node, returned: Node) -> Buffer:
         """Where a loop keeps that part of its state. What it replaces by another array has to be scratch."""
         value = self._take(start)
-        is_updated = _updates_behind(returned)[-1] is given
+        is_updated = updates_behind(returned)[-1] is given
         memory = value.memory if value.axes and (is_updated or value.memory in self.shared.scratch) else None
         if memory is not None and self._may_replace(result or start, start, memory):
             self._release(memory)
@@ -625,26 +626,5 @@ def _is_data(index: Expr) -> bool:
     return any(isinstance(each, Cast) for each in walk(index))
 
 
-def _is_scatter(node: Node) -> bool:
-    return node.op == "scatter" and node.inputs[0].type == node.type
-
-
 def _is_einsum_view(node: Node, stages: dict[Buffer, Formula]) -> bool:
     return node.op == "einsum" and all(isinstance(formula.value, Load) for formula in stages.values())
-
-
-def _updates_behind(node: Node) -> list[Node]:
-    """It, and the earlier contents of the same memory, for as long as each only updates the one before."""
-    chain = [node]
-    while True:
-        if node.op in ("write", "commit") or _is_scatter(node):
-            node = node.inputs[0]
-        elif node.op == "result":
-            control, position = node.inputs[0], node.attributes["position"] + (node.inputs[0].op == "loop")
-            assert control.body is not None
-            if _updates_behind(control.body.outputs[position])[-1] is not control.body.inputs[position]:
-                return chain
-            node = control.inputs[1 + node.attributes["position"]]
-        else:
-            return chain
-        chain.append(node)

@@ -11,7 +11,7 @@ import importlib
 import math
 import re
 import textwrap
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -25,6 +25,7 @@ from tensorlang.graph.control import (
     free_dims,
     may_raise,
     runs_in_order,
+    updates_behind,
 )
 from tensorlang.graph.graph import Graph
 from tensorlang.graph.node import Dataflow, Node, Type
@@ -165,10 +166,14 @@ class _Function:
 class _Block:
     """The graph, or the body of a loop or a branch that has a step in NumPy."""
 
-    def __init__(self, function: _Function, graph: Any, inputs: Sequence[str]) -> None:
+    def __init__(
+        self, function: _Function, graph: Any, inputs: Sequence[str], own: Iterable[Node] = ()
+    ) -> None:
         self._function, self._graph, self._users = function, graph, graph.users()
         self._names = dict(zip(graph.inputs, inputs, strict=True))  # of the values that Python has
         self._new: set[Node] = set()  # those in memory of their own
+        self._own = set(own)  # the contents, in turn, of the arrays that it may write
+        self._done: set[Node] = set()
         self._waiting: dict[Node, None] = {}
         self._lines: list[str] = []
         self._locals: list[str] = []
@@ -259,12 +264,20 @@ class _Block:
         inputs = {x: Node("input", x.name, x.type) for x in given}
         part = self._function.graph.with_nodes(inputs.values(), [])
         part.requirements = {x: None for x in part.requirements if x.ok.variables <= set(dims)}
-        if not set(dims) <= {size for x in given for size in x.type.sizes}:
-            part.add(Node("input", "sizes", Type((ir.Int(0), *dims), BOOL)))
-            arguments.append(f"numpy.empty({self._function.shape([0, *dims])}, bool)")
+        for dim in (dim for dim in dims if not any(dim in x.type.sizes for x in given)):
+            part.add(Node("input", f"size_{dim.name}", Type((ir.Int(0), dim), BOOL)))
+            arguments.append(f"numpy.empty({self._function.shape([0, dim])}, bool)")
         for node in nodes:
             inputs[node] = part.add(node.reading(inputs)).node
+        replaced = self._replaced(outputs, given, inside)
+        for node, old in replaced.items():
+            commit = Node("commit", node.name, node.type, (inputs[node],), {"argument": given.index(old)})
+            inputs[node] = part.add(commit).node
         part.outputs = [inputs[x] for x in outputs]
+        if replaced:
+            arrays = (self._names[replaced[x]] if x in replaced else self._empty(x) for x in outputs)
+            arguments.append(f"out=({', '.join(arrays)},)")
+        self._done.update(x for x in nodes if not _is_free(x))
         is_fused = not runs_in_order(self._function.graph)  # or else the passes have left it alone
         passes = self._function.network_passes or DEFAULT
         self._function.models.append(self._function.build(part if is_fused else run(part, passes)))
@@ -273,6 +286,31 @@ class _Block:
                 self._waiting.pop(node)
         kernels = f"kernels_{len(self._function.models) - 1}"
         self._lines.append(f"{', '.join(map(self._define, outputs))} = {kernels}({', '.join(arguments)})")
+
+    def _empty(self, node: Node) -> str:
+        return f"numpy.empty({self._function.shape(node.type.sizes)}, {node.type.element.numpy.name!r})"
+
+    def _replaced(
+        self, outputs: Sequence[Node], given: Sequence[Node], inside: set[Node]
+    ) -> dict[Node, Node]:
+        """The outputs that can take the memory of an input, so that a step copies no whole array."""
+        if any(x.type.element.is_quantized for x in outputs):
+            return {}
+        found = {x: next((y for y in updates_behind(x) if y in given), x) for x in outputs if x in self._own}
+        last = {old: x for x, old in found.items() if old is not x and self._is_spent(old, inside)}
+        return {x: old for old, x in last.items()}
+
+    def _is_spent(self, array: Node, inside: Collection[Node]) -> bool:
+        """Whether none but those are still to read its memory."""
+
+        def is_over(reader: Node) -> bool:
+            if _is_free(reader) or reader.op in _NUMPY_VIEWS:
+                return all(map(is_over, self._users[reader]))
+            return reader in inside or reader in self._done or reader in self._names
+
+        return array in self._own and all(
+            is_over(x) for old in updates_behind(array) for x in self._users[old]
+        )
 
     def _step(self, node: Node) -> None:
         function, attributes = self._function, node.attributes
@@ -303,9 +341,16 @@ class _Block:
         node_body, operands = _with_own_constants(node)
         limit, *given = self._values(operands, with_checks=True)
         state, step = [function.fresh() for _ in range(carried)], self._define(node)
-        self._lines += [f"{name} = {value}" for name, value in zip(state, given, strict=False)]
-        is_loop = node.op == "loop"
-        body = _Block(function, node_body, [step] * is_loop + state + given[carried:])
+        is_loop, own = node.op == "loop", list[Node]()
+        for n, (name, value, start) in enumerate(zip(state, given, operands[1:], strict=False)):
+            chain = [] if function.network_passes else _unshared_updates(node_body, is_loop + n)
+            is_lent = self._is_spent(start, [node])
+            own += chain if is_lent or is_loop else ()
+            is_copied = chain and is_loop and not is_lent
+            self._lines.append(
+                f"{name} = numpy.array({value}, order='C')" if is_copied else f"{name} = {value}"
+            )
+        body = _Block(function, node_body, [step] * is_loop + state + given[carried:], own)
         outputs = body.finish(node_body.outputs)
         goes_on = function.fresh()
         lines = body.lines_keeping(outputs)
@@ -318,6 +363,33 @@ class _Block:
             head += f" and {step} < {limit}" * is_counted
             self._lines.append(f"{head}:\n{_indented([*lines, f'{step} += 1'])}")
         self._names |= {x: state[x.attributes["position"]] for x in self._users[node] if x.op == "result"}
+
+
+def _unshared_updates(body: Dataflow, position: int) -> list[Node]:
+    """The contents of that array of the state, if it is only updated and Python keeps no view of it."""
+    chain, users = updates_behind(body.outputs[position]), body.users()
+
+    def may_be_kept(node: Node) -> bool:
+        if body.outputs.count(node) > (node is chain[0]):
+            return True
+        for user in users[node]:
+            is_link = user.inputs.count(node) == 1 and any(
+                x in chain for x in users[user] if x.op == "result"
+            )
+            if user.op in CONTROLS and user.body and any(steps_in(user.body)) and not is_link:
+                return True
+            if (user.op in _NUMPY_VIEWS and may_be_kept(user)) or (
+                user.op == STEP and user.attributes.get("may_share")
+            ):
+                return True
+        return False
+
+    is_updated = chain[-1] is body.inputs[position] and chain[1:] and chain[0].type.sizes
+    return (
+        chain
+        if is_updated and not chain[0].type.element.is_quantized and not any(map(may_be_kept, chain))
+        else []
+    )
 
 
 def _with_own_constants(control: Node) -> tuple[Dataflow, list[Node]]:

@@ -146,3 +146,24 @@ def closed(
         body.nodes.append(copies[node])
     body.outputs = [copies.get(each, each) for each in outputs]
     return read
+
+
+def is_scatter(node: Node) -> bool:
+    return node.op == "scatter" and node.inputs[0].type == node.type
+
+
+def updates_behind(node: Node) -> list[Node]:
+    """It, and the earlier contents of the same memory, for as long as each only updates the one before."""
+    chain = [node]
+    while True:
+        if node.op in ("write", "commit") or is_scatter(node):
+            node = node.inputs[0]
+        elif node.op == "result":
+            control, position = node.inputs[0], node.attributes["position"] + (node.inputs[0].op == "loop")
+            assert control.body is not None
+            if updates_behind(control.body.outputs[position])[-1] is not control.body.inputs[position]:
+                return chain
+            node = control.inputs[1 + node.attributes["position"]]
+        else:
+            return chain
+        chain.append(node)

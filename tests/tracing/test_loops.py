@@ -131,3 +131,20 @@ def test_a_raise_that_an_except_would_catch_is_refused():
 
     with pytest.raises(tl.DefinitionError, match="in this `try`"):
         tl.jit(guarded)(1.0)
+
+
+def test_a_loop_with_steps_in_numpy_writes_in_place():
+    def ranked(rows, out):
+        before = out.copy()
+        for i in range(len(rows)):
+            old = out[i - 1].copy()
+            out[i] = np.argsort(rows[i] + out[i - 1])
+            for _ in range(i % 3):
+                if out[i, 0] > 1:
+                    out[i] += np.argsort(old - out[i] / 7)
+            before[i] += old
+        return before
+
+    arguments = [RNG.random((12, 5)), RNG.random((12, 5))]
+    agree(ranked, arguments, compiles=True)
+    assert tl.jit(ranked).build(*arguments).source.count("out=") >= 2

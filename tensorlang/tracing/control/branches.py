@@ -94,7 +94,9 @@ def _traced(attempts: Attempts, run: Callable[[], object], condition: Any) -> _A
 def _raise_unless(trace: Trace, ok: Any, error: Exception) -> None:
     line = users_line(traceback.extract_tb(error.__traceback__)) or users_line()
     if error is trace.raised and is_in_a_try(sys._getframe()):
-        raise refusal("data decides on a `raise` in this `try`, but kernels raise after the function has ended.")
+        raise refusal(
+            "data decides on a `raise` in this `try`, but kernels raise after the function has ended."
+        )
     if error is trace.raised:
         trace.raises[message := f"{type(error).__name__}: {error}\n{line}"] = error.with_traceback(None)
         trace.check(ok, message)
