@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorlang.api.build import build
+from tensorlang.auto.hints import usual_bytes, usual_sizes
 from tensorlang.autodiff.tensors import gradient_buffers
 from tensorlang.compiler.recipe import program_of
 from tensorlang.errors import ArgumentError, DefinitionError
@@ -19,14 +20,17 @@ from tensorlang.executor.model import Model
 from tensorlang.gradients import Variables
 from tensorlang.graph.gradients import gradient_graph
 from tensorlang.ir.compose import redefine
-from tensorlang.ir.definition import Formula, Input, tensors_behind
+from tensorlang.ir.definition import Formula, Input, producers_of, tensors_behind
 from tensorlang.ir.expr import Buffer, Var
 from tensorlang.ir.printer import label
+from tensorlang.ir.program import Recipe
 from tensorlang.ir.stmt import Function as Loops
+from tensorlang.ir.traverse import postorder
 from tensorlang.jit import Jitted, jit
 from tensorlang.kernel import Kernel
 from tensorlang.lang.expression import array_tracer
 from tensorlang.reference.sizes import size_at
+from tensorlang.schedule.body import is_window, reductions_in
 from tensorlang.tracing.control.syntax import with_control_flow
 from tensorlang.tracing.operands import as_traced
 from tensorlang.tracing.pytree import tree_map
@@ -58,6 +62,10 @@ class Function(abc.ABC):
     @abc.abstractmethod
     def gradient(self, by: tuple[int, ...], arguments: int, cotangents: int) -> Gradient:
         """By the arguments at those positions."""
+
+    def saving(self, by: tuple[int, ...]) -> tuple[Function, Gradient] | None:
+        """The same with more results after its own, and a gradient that reads those to save work."""
+        return None
 
 
 class Gradient(NamedTuple):
@@ -106,23 +114,67 @@ class OfKernel(Function):
             return Gradient(
                 lambda: OfKernel(build(graph, None, name, kernel._fast_math, sizes=sizes, target=target))
             )
-        recipe, inputs = kernel._recipe, kernel._program.inputs
-        if isinstance(recipe.what, Loops):
+        if isinstance(outputs := kernel._recipe.what, Loops):
             raise DefinitionError(
                 f"{label(self.name)} was built from its loops, which have no gradient. Build its Schedule."
             )
-        outputs = recipe.what
+        return self._reading(outputs, *self._gradients(outputs, by))
+
+    def saving(self, by: tuple[int, ...]) -> tuple[Function, Gradient] | None:
+        """A schedule of the user's stays as it is."""
+        if isinstance(self.kernel, Model) or (recipe := self.kernel._recipe).steps is not None:
+            return None
+        if isinstance(outputs := recipe.what, Loops):
+            return None
+        found, cotangents = self._gradients(outputs, by)
+        arguments = [*self.kernel._program.inputs, *outputs]
+        if not (residuals := _residuals(found, cotangents, arguments, dict(recipe.sizes))):
+            return None
+        forward = self._built(dataclasses.replace(recipe, what=(*outputs, *residuals)))
+        return forward, self._reading((*outputs, *residuals), found, cotangents)
+
+    def _gradients(self, outputs: Sequence[Buffer], by: Sequence[int]) -> tuple[list[Buffer], list[Buffer]]:
+        """With the cotangents that they read."""
         given = [(x, Buffer(f"d_{x.name}", x.dtype, x.shape, Input())) for x in outputs if x.dtype.is_inexact]
-        found = gradient_buffers(given, [inputs[n] for n in by])
-        # It reads the results that it needs, which PyTorch has kept, and computes the rest again.
+        return gradient_buffers(given, [self.kernel._program.inputs[n] for n in by]), [x for _, x in given]
+
+    def _reading(self, outputs: Sequence[Buffer], found: list[Buffer], cotangents: list[Buffer]) -> Gradient:
+        """It reads the results that it needs, which PyTorch has kept, and computes the rest again."""
         copies = {x: dataclasses.replace(x, source=Input()) for x in outputs if isinstance(x.source, Formula)}
         redefine(found, copies)
         what = tuple(copies.get(each, each) for each in found)
         read = set(tensors_behind(what))
         results = tuple(outputs.index(x) for x in dict.fromkeys(outputs) if copies.get(x) in read)
-        taken = (*inputs, *(copies[outputs[n]] for n in results), *(cotangent for _, cotangent in given))
-        backward = dataclasses.replace(recipe, name=name, what=what, inputs=taken, steps=None)
-        return Gradient(lambda: OfKernel(Kernel(program_of(backward), target)), results)
+        taken = (*self.kernel._program.inputs, *(copies[outputs[n]] for n in results), *cotangents)
+        changes: dict[str, Any] = {"name": f"d_{self.name}", "what": what, "inputs": taken, "steps": None}
+        return Gradient(lambda: self._built(dataclasses.replace(self.kernel._recipe, **changes)), results)
+
+    def _built(self, recipe: Recipe) -> OfKernel:
+        recipe = dataclasses.replace(recipe, inputs=recipe.inputs or self.kernel._program.inputs)
+        return OfKernel(Kernel(program_of(recipe), self.compiled.target))
+
+
+def _residuals(
+    gradients: Sequence[Buffer],
+    cotangents: Sequence[Buffer],
+    arguments: Sequence[Buffer],
+    hints: dict[str, int],
+) -> list[Buffer]:
+    """What the gradients read that takes loops to compute, and no more memory than the arguments."""
+    tensors, late = tensors_behind(gradients), {*cotangents, *gradients}
+    dims = {var for each in (*tensors, *arguments) for size in each.shape for var in size.variables}
+    sizes = usual_sizes(dims, [*tensors, *arguments], hints)
+    most, worthwhile = sum(usual_bytes(each, sizes) for each in arguments), set[Buffer]()
+    for tensor in tensors:
+        if not late.isdisjoint(producers_of(tensor)):
+            late.add(tensor)
+        elif isinstance(formula := tensor.source, Formula) and not (formula.is_func or tensor in late):
+            is_costly = formula.states or not all(map(is_window, reductions_in([formula.value])))
+            if is_costly and tensor.dtype.is_inexact and usual_bytes(tensor, sizes) <= most:
+                worthwhile.add(tensor)
+    kept = worthwhile.union(arguments)
+    reached = postorder(gradients, lambda tensor: () if tensor in kept else producers_of(tensor))
+    return [each for each in reached if each in worthwhile and each not in arguments]
 
 
 class OfJitted(Function):
@@ -174,6 +226,8 @@ def _most_arguments(function: Callable[..., Any]) -> int:
 
 
 def _leaves(returned: Any) -> list[Any]:
+    if type(returned) is np.ndarray:
+        return [returned]
     leaves: list[Any] = []
     tree_map(returned, lambda leaf, _: leaves.append(leaf))
     if any(isinstance(leaf, str | bytes | None) for leaf in leaves):

@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from tensorlang.errors import ArgumentError, TensorlangError
+from tensorlang.errors import ArgumentError, DefinitionError, TensorlangError
 from tensorlang.ir.types import BFLOAT16
 from tensorlang.pytorch.functions import ArrayType, Function, Gradient
 
 _LIBRARY = torch.library.Library("tensorlang", "FRAGMENT")
+_PLAIN = (torch.Tensor, torch.nn.Parameter)
 
 
 class TorchFunction(torch.library.CustomOpDef):  # type: ignore[misc]
@@ -27,6 +28,7 @@ class TorchFunction(torch.library.CustomOpDef):  # type: ignore[misc]
         self._title, self._takes_numbers = function.name, function.count is None
         self._dtypes = [None if each is None else _torch_type(each) for each in function.parameters]
         self._gradients: dict[tuple[Any, ...], Gradient] = {}
+        self._savers: dict[tuple[int, ...], tuple[Function, Gradient] | None] = {}
         self._backwards: dict[Gradient, TorchFunction] = {}
         # PyTorch caches compiled graphs by the names of their operators, so no other may ever have this one.
         name = f"tl_{re.sub('[^a-zA-Z0-9_]', '_', function.name)}_{os.urandom(6).hex()}"
@@ -34,7 +36,9 @@ class TorchFunction(torch.library.CustomOpDef):  # type: ignore[misc]
         _LIBRARY.impl(name, self._run, "CPU")
         self.operator = self._opoverload = getattr(torch.ops.tensorlang, name).default
         torch.library.register_fake(self.operator, self._fake, lib=_LIBRARY)
-        torch.library.register_autograd(self.operator, self._backward, setup_context=self._save, lib=_LIBRARY)
+        torch.library.register_autograd(
+            self.operator, self._backward, setup_context=self._set_up, lib=_LIBRARY
+        )
 
     def __call__(self, *arguments: Any) -> Any:
         count = len(self._dtypes)
@@ -53,9 +57,14 @@ class TorchFunction(torch.library.CustomOpDef):  # type: ignore[misc]
                 numbers.append(argument)
             else:
                 tensors.append(torch.full((), argument, dtype=dtype))
-        if not self._takes_numbers:
+        if not torch.compiler.is_compiling() and _is_eager(tensors):
+            given = arguments if self._takes_numbers else tensors
+            is_recorded = torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in tensors)
+            results = _Eager.apply(self, *given) if is_recorded else _results(self._function, given)
+        elif self._takes_numbers:
+            results = self.operator(*tensors, *[None] * (count - len(tensors)), numbers or None)
+        else:
             return self.operator(*tensors)
-        results = self.operator(*tensors, *[None] * (count - len(tensors)), numbers or None)
         return results[0] if len(results) == 1 else tuple(results)
 
     def _arguments(self, given: Sequence[Any]) -> Sequence[Any]:
@@ -69,10 +78,8 @@ class TorchFunction(torch.library.CustomOpDef):  # type: ignore[misc]
         ]
 
     def _run(self, *given: Any) -> Any:
-        results = self._function(*map(_as_array, self._arguments(given)))
-        if self._function.count == 1:
-            return _as_tensor(results)
-        return (list if self._takes_numbers else tuple)(map(_as_tensor, results))
+        results = _results(self._function, self._arguments(given))
+        return list(results) if self._takes_numbers else results[0] if len(results) == 1 else results
 
     def _fake(self, *given: Any) -> Any:
         def described(x: Any) -> Any:
@@ -86,35 +93,48 @@ class TorchFunction(torch.library.CustomOpDef):  # type: ignore[misc]
         results = [torch.empty(shape, dtype=_torch_type(dtype), device=device) for shape, dtype in types]
         return results if self._takes_numbers else results[0] if len(results) == 1 else tuple(results)
 
-    def _save(self, ctx: Any, inputs: Sequence[Any], output: Any) -> None:
-        arguments = self._arguments(inputs)
+    def _set_up(self, ctx: Any, inputs: Sequence[Any], output: Any) -> None:
         results = [output] if isinstance(output, torch.Tensor) else output
-        ctx.by = tuple(n for n, x in enumerate(arguments) if isinstance(x, torch.Tensor) and x.requires_grad)
+        ctx.save_for_backward(*self._needed(ctx, self._arguments(inputs), results))
+
+    def _needed(self, ctx: Any, arguments: Sequence[Any], results: Sequence[Any]) -> list[Any]:
+        """The tensors that the backward pass takes first. The rest that it needs goes into the context."""
+        ctx.by = _variables(arguments)
         ctx.floats = [n for n, x in enumerate(results) if x.is_floating_point() or x.is_complex()]
         ctx.numbers = [None if isinstance(x, torch.Tensor) else x for x in arguments]
         try:
             kept = self._gradient(ctx).results
         except TensorlangError:  # it is an error only once the gradient is asked for
             kept = ()
-        tensors = (x if isinstance(x, torch.Tensor) else None for x in arguments)
-        ctx.save_for_backward(*tensors, *(results[n] for n in kept))
+        return [*(x if isinstance(x, torch.Tensor) else None for x in arguments), *(results[n] for n in kept)]
 
     def _gradient(self, ctx: Any) -> Gradient:
         if (key := (ctx.by, len(ctx.numbers), len(ctx.floats))) not in self._gradients:
             self._gradients[key] = self._function.gradient(*key)
         return self._gradients[key]
 
+    def _saving(self, by: tuple[int, ...]) -> tuple[Function, Gradient] | None:
+        if by not in self._savers:
+            try:
+                self._savers[by] = self._function.saving(by)
+            except DefinitionError:
+                self._savers[by] = None
+        return self._savers[by]
+
     def _backward(self, ctx: Any, *cotangents: Any) -> tuple[Any, ...]:
-        if (gradient := self._gradient(ctx)) not in self._backwards:
+        given = cotangents[0] if self._takes_numbers else cotangents
+        found = self._pulled_back(ctx, self._gradient(ctx), ctx.saved_tensors, given)
+        return tuple(map(found.get, range(len(ctx.needs_input_grad))))
+
+    def _pulled_back(
+        self, ctx: Any, gradient: Gradient, saved: Sequence[Any], cotangents: Sequence[Any]
+    ) -> dict[int, Any]:
+        if gradient not in self._backwards:
             self._backwards[gradient] = TorchFunction(gradient.function())
-        cotangents = cotangents[0] if self._takes_numbers else cotangents
-        saved = [ctx.numbers[n] if x is None else x for n, x in enumerate(ctx.saved_tensors)]
+        given = [ctx.numbers[n] if x is None else x for n, x in enumerate(saved)]
         # PyTorch's gradient by a complex number is the conjugate of ours.
-        found = self._backwards[gradient](*saved, *(_conjugate(cotangents[n]) for n in ctx.floats))
-        gradients = dict(
-            zip(ctx.by, map(_conjugate, found if isinstance(found, tuple) else [found]), strict=True)
-        )
-        return tuple(map(gradients.get, range(len(ctx.needs_input_grad))))
+        found = self._backwards[gradient](*given, *(_conjugate(cotangents[n]) for n in ctx.floats))
+        return dict(zip(ctx.by, map(_conjugate, found if isinstance(found, tuple) else [found]), strict=True))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return self._remake
@@ -124,6 +144,50 @@ class TorchFunction(torch.library.CustomOpDef):  # type: ignore[misc]
 
     def __repr__(self) -> str:
         return f"<{self._title} as the PyTorch operator {self.operator}>"
+
+
+class _Eager(torch.autograd.Function):  # type: ignore[misc]
+    """Where nothing traces a call, it does without the dispatcher, which takes longer than a small kernel."""
+
+    @staticmethod
+    def forward(ctx: Any, layer: TorchFunction, *arguments: Any) -> tuple[Any, ...]:
+        ctx.layer, ctx.saving = layer, layer._saving(_variables(arguments))
+        found = _results(ctx.saving[0] if ctx.saving else layer._function, arguments)
+        results = found[: layer._function.count]
+        needed = layer._needed(ctx, arguments, results)
+        ctx.count = len(needed)
+        ctx.save_for_backward(*needed, *(found[n] for n in (ctx.saving[1].results if ctx.saving else ())))
+        return results
+
+    @staticmethod
+    def backward(ctx: Any, *cotangents: Any) -> tuple[Any, ...]:
+        layer, saved, count = ctx.layer, ctx.saved_tensors, len(ctx.numbers)
+        if (
+            ctx.saving and not torch.is_grad_enabled()
+        ):  # a second derivative would take residuals for constants
+            found = layer._pulled_back(ctx, ctx.saving[1], saved[:count] + saved[ctx.count :], cotangents)
+        else:
+            found = layer._pulled_back(ctx, layer._gradient(ctx), saved[: ctx.count], cotangents)
+        return None, *map(found.get, range(count))
+
+
+def _is_eager(tensors: Sequence[Any]) -> bool:
+    for each in tensors:
+        if each is not None and not (type(each) in _PLAIN and each.is_cpu):
+            return False
+    is_traced = torch.jit.is_tracing() or torch.overrides.has_torch_function(tensors)
+    return not (
+        is_traced or torch._C._len_torch_dispatch_stack() or torch._C._are_functorch_transforms_active()
+    )
+
+
+def _variables(arguments: Sequence[Any]) -> tuple[int, ...]:
+    return tuple([n for n, x in enumerate(arguments) if isinstance(x, torch.Tensor) and x.requires_grad])
+
+
+def _results(function: Function, arguments: Sequence[Any]) -> tuple[Any, ...]:
+    results = function(*map(_as_array, arguments))
+    return (_as_tensor(results),) if function.count == 1 else tuple(map(_as_tensor, results))
 
 
 def _schema(function: Function) -> str:
@@ -140,11 +204,9 @@ def _conjugate(tensor: Any) -> Any:
 def _as_array(value: Any) -> Any:
     if not isinstance(value, torch.Tensor):
         return value
-    return (
-        value.view(torch.int16).numpy().view(BFLOAT16.numpy)
-        if value.dtype is torch.bfloat16
-        else value.numpy()
-    )
+    if value.dtype is torch.bfloat16:
+        return value.detach().view(torch.int16).numpy().view(BFLOAT16.numpy)
+    return value.numpy(force=True)  # it copies only a conjugate that is still to be taken
 
 
 def _as_tensor(array: Any) -> Any:

@@ -86,6 +86,20 @@ def test_a_jitted_loop_stays_a_loop():
     torch.library.opcheck(layer, given, test_utils="test_faketensor")
 
 
+def test_the_backward_pass_reads_the_sums_of_the_forward_pass():
+    layer = tl.to_torch(tl.build(normalized_rows()))
+    saved = layer(*tensors((3, 4), (4,))).grad_fn.saved_tensors
+    assert [tuple(each.shape) for each in saved] == [(3, 4), (4,), (3,)]
+
+
+def test_what_traces_it_sees_the_operator(layer):
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    x, gain = (each.detach() for each in tensors((3, 4), (4,)))
+    traced = make_fx(lambda x, gain: layer(x, gain))(x, gain)
+    torch.testing.assert_close(traced(x + 1, gain), in_torch(x + 1, gain))
+
+
 def test_nothing_is_copied(monkeypatch):
     kernel, seen = tl.build(normalized_rows("float32")), []
     layer, call = tl.to_torch(kernel), kernel.__call__
