@@ -136,6 +136,11 @@ def member_of(steps: Steps, candidate: Candidate, region: Region) -> Member:
         has_window = has_window | (sum(step[axis] < 0.99 * held[axis] - 0.01 for axis in held) > 0)
     price = candidate.price if steps.task is steps.step else candidate.price_in_steps
     cost = stage_cost(summary, price, steps, step, task)
+    if summary.body.targets:  # each step starts all its bins anew, however few its points reach
+        bins = summary.accesses[0].bytes * steps.count
+        for axis in summary.elements:
+            bins = bins * step[axis] / summary.axes[axis].count
+        cost = cost._replace(core=cost.core + (bins - summary.accesses[0].bytes) * machine.LEVELS[1].byte)
     # In a strip of a row, the borders lie at places that only the running code knows.
     strips = sum(held[a] < summary.axes[a].count for a in price.tile.along if a in summary.borders)
     cost = cost._replace(core=cost.core * (1 + _BORDERED_STRIPS * (strips > 0)))

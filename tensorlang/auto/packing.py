@@ -9,6 +9,7 @@ from tensorlang.auto.core import Tile
 from tensorlang.auto.draft import Draft, Loop
 from tensorlang.auto.loops import Shaped
 from tensorlang.auto.machine import LAUNCH
+from tensorlang.auto.normalize import duplicate_for
 from tensorlang.auto.summary import Summary, summarize
 from tensorlang.auto.traffic import Passes
 from tensorlang.ir.expr import Buffer, Load, Var
@@ -22,6 +23,7 @@ from tensorlang.schedule.stage import Stage
 
 _ROWS_AHEAD = 8  # the pieces of rows that a block copies are too short for the CPU to fetch ahead by itself
 _STEPS_AHEAD = 64
+_WIDEST_VIEW = 16  # times the bytes of what it reads; a copy of a larger one would store a broadcast
 
 
 def pack_operands(
@@ -85,13 +87,37 @@ def _read_to_copy(stage: Stage, summary: Summary, buffer: Buffer, axis: Var) -> 
     schedule = cast(Schedule, stage.schedule)
     others = (each for each in schedule.all_stages() if each is not stage and not each.inlined)
     views = [load for load in stage.body.loads if buffer in _sources(schedule, load.buffer)]
-    if buffer in stage.body.reads or not any(buffer in inlined_body(each).reads for each in others):
+    if any(
+        summary.setting.bytes(load.buffer) > _WIDEST_VIEW * summary.setting.bytes(buffer) for load in views
+    ):
+        _own_formulas(stage, buffer)
+        views = []
+    if (
+        not views
+        or buffer in stage.body.reads
+        or not any(buffer in inlined_body(each).reads for each in others)
+    ):
         views = [load for access in summary.accesses if access.buffer is buffer for load in access.loads]
     for load in views:
         moving = [index for index in load.indices if axis in index.variables]
         if len(moving) == 1 and Linear.of(moving[0]).slope(axis) == 1:
             return load
     return None
+
+
+def _own_formulas(stage: Stage, buffer: Buffer) -> None:
+    """Give it duplicates of the inlined stages through which both it and others read the buffer."""
+    schedule = cast(Schedule, stage.schedule)
+
+    def inlined_into(stages: Iterable[Stage]) -> list[Stage]:
+        return list(postorder(stages, lambda each: [p for p in schedule.producers(each) if p.inlined]))
+
+    def next_shared() -> Stage | None:
+        shared = inlined_into(x for x in schedule.all_stages() if x is not stage and not x.inlined)
+        return next((x for x in inlined_into([stage]) if x in shared and buffer in x.body.reads), None)
+
+    while shared := next_shared():
+        duplicate_for(schedule, shared, [stage]).inline()
 
 
 def _dotted_dimension(reader: Summary, read: Load) -> int | None:

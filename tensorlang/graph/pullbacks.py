@@ -15,6 +15,7 @@ from tensorlang.graph.graph import Graph
 from tensorlang.graph.node import Node
 from tensorlang.graph.numpy_step import RESULT, STEP
 from tensorlang.graph.reversal.recording import record, zeros
+from tensorlang.ir import make
 from tensorlang.ir.definition import tensors_behind
 from tensorlang.lang.dtypes import public_dtype
 from tensorlang.lang.expression import operand
@@ -78,7 +79,7 @@ def _by_operand(graph: Graph, node: Node, by: int, flow: Flow, values: Mapping[N
         "by": by,
         "zeros": int(flow.zeros),
         "types": tuple(map(described, node.operands)),
-        "options": tuple(node.attributes.items()),
+        "options": tuple((node.attributes | _counting(node)).items()),
     }
     gradient = gradient_of([None if isinstance(x, Node) else x for x in node.operands], **attributes)
     tensor, why_zero = gradient.adjoint
@@ -94,6 +95,18 @@ def _by_operand(graph: Graph, node: Node, by: int, flow: Flow, values: Mapping[N
     part = Node(operator.name, f"d_{source.name}", flow.node.type, tuple(operands), attributes)
     part.type = source.type._replace(element=tensor.dtype, weak=False)
     return Flow(graph.add(part.reading(values)).node, why_zero)
+
+
+def _counting(node: Node) -> dict[str, Any]:
+    """In `x[np.arange(n), labels]` each element has one possible reader, so it needs no Scatter."""
+
+    def counts(index: Node) -> bool:
+        is_line = sum(size is not make.ONE for size in index.type.sizes) == 1
+        is_range = index.op == "arange" and index.type.element.bits == 64  # or it may wrap
+        return is_range or (index.op == "reshape" and is_line and counts(index.inputs[0]))
+
+    numbers = [n for n, index in enumerate(node.inputs[1:]) if counts(index)] if node.op == "gather" else []
+    return {"counting": tuple(numbers)} if numbers else {}
 
 
 def _through_compute(

@@ -16,7 +16,7 @@ from tensorlang.ops import views
 from tensorlang.ops.broadcast import broadcast_read, broadcast_shapes
 from tensorlang.ops.gather import from_either_end
 from tensorlang.ops.operator import Definition, Kind
-from tensorlang.ops.sizes import Size
+from tensorlang.ops.sizes import Size, is_one
 from tensorlang.ops.structured import variadic
 
 
@@ -35,11 +35,23 @@ def _place(x: Tensor, indices: Sequence[Tensor], own: slice, i: Sequence[Expr]) 
 
 
 @variadic(Kind.GATHER, takes_list=True)
-def gather(arrays: Sequence[Tensor], axis: int = 0) -> Definition:
-    """`x[:, rows, columns]`, of the arrays `x, rows, columns`."""
+def gather(arrays: Sequence[Tensor], axis: int = 0, counting: Sequence[int] = ()) -> Definition:
+    """`x[:, rows, columns]`, of the arrays `x, rows, columns`.
+
+    `counting` numbers the indices that are known to be an `arange` along one axis, and so are not read.
+    """
     x, *indices = arrays
     shape, own = _picked_shape(x, indices, axis)
-    return Definition(Compute(shape, lambda *i: x[_place(x, indices, own, i)], "gather"), {"axis": axis})
+
+    def element(*i: Expr) -> Expr:
+        place = _place(x, indices, own, i)
+        for n in counting:
+            steps = zip(reversed(indices[n].shape), reversed(i[own]), strict=False)
+            place[axis + n] = next((step for size, step in steps if not is_one(size)), place[axis + n])
+        return x[place]
+
+    attributes = {"axis": axis, "counting": tuple(counting)} if counting else {"axis": axis}
+    return Definition(Compute(shape, element, "gather"), attributes)
 
 
 @variadic(Kind.OPAQUE, takes_list=True)

@@ -30,6 +30,9 @@ PROGRAMS = {
     "statistics": lambda x, y: np.sum(x.std(axis=0) * y.var(axis=1)[:, None] + x.prod(axis=0) * y.min()),
     "einsum": lambda x, y: np.einsum("ij,kj,kl->", x, y, np.tanh(x)),
     "take": lambda x, y: np.sum(x[[2, 0, 2]] * np.pad(y, 1, mode="edge")[2:, :4]),
+    "labels": lambda x, y: np.sum(
+        np.sin(x[np.arange(2), [3, -1]]) * y[np.arange(3)[:, None], np.array([[0, 0], [1, 2], [3, 3]])]
+    ),
     "ranking": lambda x, y: np.sum(tl.ops.topk(x * y, 2)[0] ** 2 * np.array([1.0, 3.0])),
     "layers": lambda x, y: np.sum(tl.ops.softmax(tl.ops.layer_norm(x, y[0], y[1])) * y),
     "windows": lambda x, y: np.sum(
