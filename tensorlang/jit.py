@@ -18,7 +18,7 @@ import warnings
 import weakref
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
-from typing import Any, overload
+from typing import TYPE_CHECKING, Any, overload
 
 from tensorlang.advice import OF_JITTED
 from tensorlang.errors import (
@@ -29,27 +29,28 @@ from tensorlang.errors import (
     hide_our_frames,
     user_facing,
 )
-from tensorlang.executor.model import Model
-from tensorlang.executor.staged import StagedModel
-from tensorlang.graph.graph import Graph
-from tensorlang.graph.numpy_step import steps_in
 from tensorlang.ir import plain
 from tensorlang.lang.expression import array_tracer
 from tensorlang.system.forks import freed_in_child
-from tensorlang.tracing.cache import VariantCache
-from tensorlang.tracing.corrections import Corrections
 from tensorlang.tracing.counters import Counters
-from tensorlang.tracing.executable import Executable
-from tensorlang.tracing.lifting import Lifter, attempt
-from tensorlang.tracing.objects import OpenedCall
 from tensorlang.tracing.pickling import PicklableFunction
 from tensorlang.tracing.pytree import BeingTraced, HasObjects, each_int, flatten, without_sizes
 from tensorlang.tracing.state.guard import STALE
 from tensorlang.tracing.state.read_set import Decorated
 from tensorlang.tracing.stored import StoredCall, keep_attributes, recall_attributes
-from tensorlang.tracing.traced_call import Invocation, TracedCall
 from tensorlang.tracing.updates import SharedMemory
-from tensorlang.tracing.variant import Variant
+
+if TYPE_CHECKING:  # each is imported where it is used, since a trace from the cache needs none
+    from tensorlang.executor.model import Model
+    from tensorlang.executor.staged import StagedModel
+    from tensorlang.graph.graph import Graph
+    from tensorlang.tracing.cache import VariantCache
+    from tensorlang.tracing.corrections import Corrections
+    from tensorlang.tracing.executable import Executable
+    from tensorlang.tracing.lifting import Lifter
+    from tensorlang.tracing.objects import OpenedCall
+    from tensorlang.tracing.traced_call import Invocation, Shapes, TracedCall
+    from tensorlang.tracing.variant import Variant
 
 _MOST_REMEMBERED = 1 << 12  # calls, by their exact shapes
 _MOST_STATES = 4  # for each of those
@@ -68,13 +69,18 @@ class _SharedCode:
     is_strict: bool = False
     token: bytes = field(default_factory=lambda: os.urandom(16))
     caches: dict[Hashable, VariantCache] = field(default_factory=dict)
+    stored_shapes: dict[Hashable, list[Shapes]] = field(default_factory=dict)  # that no cache has seen yet
     lock: threading.RLock = field(default_factory=freed_in_child)
 
     def cache(self, call: Invocation, changing: frozenset[int]) -> VariantCache:
         """Calls that differ in ints which keep changing share code wherever their traces match."""
-        key = without_sizes(flatten(call.arguments, [], each_int(call.data_ints | changing))), call.data_ints
+        from tensorlang.tracing.cache import VariantCache
+
+        key = _cache_key(call.arguments, call.data_ints, changing)
         cache = self.caches.pop(key) if key in self.caches else VariantCache(call.shapes, self.fast_math)
         self.caches[key] = cache
+        for shapes in self.stored_shapes.pop(key, ()):
+            cache.note(shapes)
         if len(self.caches) > _MOST_CACHES:
             del self.caches[next(iter(self.caches))]
         return cache
@@ -92,12 +98,23 @@ class Jitted(Decorated, Advising):
         self._code = code
         self._guarded: dict[Hashable, tuple[Callable[..., Any], ...]] = {}
         self._for_any_size: dict[Hashable, tuple[tuple[Variant, Callable[..., Any]], ...]] = {}
-        self._lifter, self._corrections = Lifter(), Corrections()
         self._counters = Counters()
         self._used_attributes: set[str] | None = set()  # of the objects among its arguments
         self._by_held_objects: dict[Hashable, Jitted] = {}
         self._snapshots: dict[str, bytes] = {}
         self._runs_with_effects = self._misses = 0
+
+    @functools.cached_property
+    def _lifter(self) -> Lifter:
+        from tensorlang.tracing.lifting import Lifter
+
+        return Lifter()
+
+    @functools.cached_property
+    def _corrections(self) -> Corrections:
+        from tensorlang.tracing.corrections import Corrections
+
+        return Corrections()
 
     def __call__(self, /, *given: Any, **named: Any) -> Any:
         try:
@@ -145,20 +162,23 @@ class Jitted(Decorated, Advising):
         """STALE, unless the compile cache has a trace that serves this call."""
         with self._code.lock:
             self._misses += 1
-            call = self._invocation(given, named)
-            stored = self._stored(call)
-            if not stored or self._counters.changing(call.arguments):
+            arguments, leaves = (*given, named), list[Any]()
+            key = (flatten(arguments, leaves), None) if named else flatten(given, leaves)
+            stored = self._stored(key)
+            if not stored or self._counters.changing(arguments):
                 return STALE
             if not (guarded := stored.guarded(self._snapshots, opened)):
                 return STALE
-            _remember(self._guarded, call.key, guarded)
-            self._code.cache(call, self._counters.static).note(call.shapes)
+            _remember(self._guarded, key, guarded)
+            kin = _cache_key(arguments, frozenset(), self._counters.static)
+            seen = self._code.stored_shapes.setdefault(kin, [])
+            seen[_MOST_STORED:] = [[getattr(leaf, "shape", ()) for leaf in leaves]]
         return self._run_guarded(given, named)
 
-    def _stored(self, call: Invocation) -> StoredCall | None:
+    def _stored(self, key: Hashable) -> StoredCall | None:
         if self._misses > _MOST_STORED or self._counters.data:
             return None
-        return StoredCall(call, (self._code.fast_math, self._code.is_strict))
+        return StoredCall(self.__wrapped__, key, (self._code.fast_math, self._code.is_strict))
 
     def _learns_from(self, error: ArgumentError) -> bool:
         """Whether the call's data has shown a guess of its trace to be wrong."""
@@ -169,18 +189,20 @@ class Jitted(Decorated, Advising):
 
     def _run_with_objects(self, given: tuple[Any, ...], named: dict[str, Any]) -> Any:
         """Attributes that the function does not use are left out, so that their changes cost nothing."""
-        call = OpenedCall(self.__wrapped__, (*given, named), self._used_attributes)
+        call = self._opened(given, named, self._used_attributes)
         inner = self._by_held_objects.get(call.held)
         if inner and (result := inner._run_guarded(call.given, call.named)) is not STALE:
             return call.finished(result)
         if self._used_attributes is not None:
             names = self._used_attributes or recall_attributes(self.__wrapped__)
-            call = OpenedCall(self.__wrapped__, (*given, named), names)
+            call = self._opened(given, named, names)
             if (result := self._inner(call)._run_stored(call.given, call.named, call)) is not STALE:
                 self._used_attributes = names
                 return call.finished(result)
+        from tensorlang.tracing.traced_call import TracedCall
+
         with self._code.lock:
-            call, first = OpenedCall(self.__wrapped__, (*given, named), None), None
+            call, first = self._opened(given, named, None), None
             if self._used_attributes is not None:
                 first = TracedCall.of(self._inner(call)._invocation(call.given, call.named))
                 with first.escaped.undone_on_error():
@@ -190,9 +212,12 @@ class Jitted(Decorated, Advising):
                     self._used_attributes = None if used is None else known | used
                     if self._used_attributes and self._used_attributes != known:
                         keep_attributes(self.__wrapped__, self._used_attributes)
-                    call, first = OpenedCall(self.__wrapped__, (*given, named), self._used_attributes), None
+                    call, first = self._opened(given, named, self._used_attributes), None
             inner = self._inner(call)
         return call.finished(inner._trace_and_run(call.given, call.named, first))
+
+    def _opened(self, given: tuple[Any, ...], named: dict[str, Any], names: set[str] | None) -> OpenedCall:
+        return _opened_call()(self.__wrapped__, (*given, named), names)
 
     def _inner(self, call: OpenedCall) -> Jitted:
         if len(self._by_held_objects) >= _MOST_CACHES:
@@ -202,6 +227,8 @@ class Jitted(Decorated, Advising):
     def _invocation(
         self, given: tuple[Any, ...], named: dict[str, Any], data_ints: Iterable[int] = ()
     ) -> Invocation:
+        from tensorlang.tracing.traced_call import Invocation
+
         return Invocation(self.__wrapped__, given, named, self._corrections, frozenset(data_ints))
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
@@ -242,6 +269,8 @@ class Jitted(Decorated, Advising):
         self, given: tuple[Any, ...], named: dict[str, Any], first: TracedCall | None
     ) -> Callable[[], Any]:
         """What runs this call, once the lock is free."""
+        from tensorlang.tracing.traced_call import TracedCall
+
         with self._code.lock:
             first = first or TracedCall.of(self._invocation(given, named))
             name = first.call.name
@@ -259,12 +288,15 @@ class Jitted(Decorated, Advising):
             if key not in self._guarded and executable.serves_other_sizes():
                 _remember(self._for_any_size, without_sizes(key), (executable.variant, guarded))
             _remember(self._guarded, key, guarded)
-            if stored := self._stored(first.call):
+            if stored := self._stored(key):
                 stored.keep(executable)
         return executable.run
 
     def _with_data_ints(self, static: TracedCall) -> TracedCall:
         """A trace of the same call, in which each int that keeps changing is data if it can be."""
+        from tensorlang.graph.numpy_step import steps_in
+        from tensorlang.tracing.lifting import attempt
+
         call, best, counters = static.call, static, self._counters
         for place in [*counters.data, *counters.changing(call.arguments)]:
             traced = attempt(self._invocation(call.given, call.named, {*best.call.data_ints, place}))
@@ -274,6 +306,9 @@ class Jitted(Decorated, Advising):
         return best
 
     def _executable(self, first: TracedCall, best: TracedCall) -> Executable:
+        from tensorlang.graph.numpy_step import steps_in
+        from tensorlang.tracing.executable import Executable
+
         executable = Executable(first, best, self._code.cache(first.call, self._counters.static))
         if self._code.is_strict and (step := next(steps_in(executable.variant.graph), None)):
             name = step.attributes["call"].partition("(")[0]
@@ -289,10 +324,13 @@ class Jitted(Decorated, Advising):
 
     @user_facing
     def _fixed(self, given: tuple[Any, ...], named: dict[str, Any]) -> Variant:
+        from tensorlang.tracing.traced_call import TracedCall
+        from tensorlang.tracing.variant import Variant
+
         try:
             flatten((*given, named), [])
         except HasObjects:
-            call = OpenedCall(self.__wrapped__, (*given, named), None)
+            call = self._opened(given, named, None)
             return self._inner(call)._fixed(call.given, call.named)
         with self._code.lock:
             first = TracedCall.first(self._invocation(given, named))
@@ -324,6 +362,18 @@ class Jitted(Decorated, Advising):
 
     def __repr__(self) -> str:
         return f"<jitted {self.__wrapped__!r}>"
+
+
+def _cache_key(arguments: tuple[Any, ...], data_ints: frozenset[int], changing: frozenset[int]) -> Hashable:
+    return without_sizes(flatten(arguments, [], each_int(data_ints | changing))), data_ints
+
+
+@functools.cache
+def _opened_call() -> type[OpenedCall]:
+    """An import statement would slow every call with objects."""
+    from tensorlang.tracing.objects import OpenedCall
+
+    return OpenedCall
 
 
 def _remember(table: dict[Hashable, tuple[Any, ...]], key: Hashable, entry: object) -> None:

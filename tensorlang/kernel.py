@@ -122,6 +122,10 @@ def ahead_of(kernel: Kernel, general: Callable[..., Any]) -> Callable[..., Any]:
     return native_call(kernel._caller.code, general, outputs_by_position=False)
 
 
+def load_program(text: str, arrays: Sequence[Array]) -> Kernel:
+    return Kernel(plain.load(text, arrays), host_target())
+
+
 def load_kernel(text: str, arrays: Sequence[Array]) -> Kernel:
     """Pickles name this function, so it stays here."""
     recipe, target = plain.load(text, arrays)

@@ -16,7 +16,7 @@ from tensorlang.errors import DefinitionError
 from tensorlang.graph.value import GraphValue
 from tensorlang.lang.expression import Expr, array_tracer
 from tensorlang.ops.sizes import entries, size
-from tensorlang.tracing.functionalization import Certainty
+from tensorlang.tracing.certainty import Certainty
 from tensorlang.tracing.known import as_parameter
 from tensorlang.tracing.operands import (
     as_traced,

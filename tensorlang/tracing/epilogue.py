@@ -11,17 +11,20 @@ import itertools
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from tensorlang.errors import ArgumentError, BoundsError
-from tensorlang.graph.node import Node
 from tensorlang.lang.quantized import QuantizedArray, stored_array
-from tensorlang.tracing.functionalization import ArrayRef, Certainty
+from tensorlang.tracing.certainty import Certainty
 from tensorlang.tracing.state import kinds
-from tensorlang.tracing.trace import Trace
 from tensorlang.tracing.updates import updating
+
+if TYPE_CHECKING:  # a trace from the cache needs none of these
+    from tensorlang.graph.node import Node
+    from tensorlang.tracing.functionalization import ArrayRef
+    from tensorlang.tracing.trace import Trace
 
 _NAMES_A_LINE = "\nAt "
 _NAMES_A_KERNEL = re.compile(r" \(In kernel [^\n]*\.\)$")
@@ -85,9 +88,7 @@ class Epilogue:
         self.updates: dict[int, int] = {}  # the output that each written input becomes
         for n, ref in enumerate(trace.arguments):
             if ref is not None and (ref.version or ref in trace.sharing.stale):
-                commit = trace.add(
-                    Node("commit", ref.argument or "", ref.node.type, (ref.node,), {"argument": n})
-                ).node
+                commit = trace.commit(ref, n)
                 self.updates[n] = place = returned[ref] if ref in returned else position(commit)
                 trace.outputs[place] = commit
         self._checks = [(position(check.ok), check.error, check.message) for check in trace.defer_checks()]

@@ -3,31 +3,20 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any
 
 from tensorlang.executor.model import Model
+from tensorlang.executor.staged import StagedModel
+from tensorlang.ir import plain
+from tensorlang.kernel import load_program
 from tensorlang.tracing.cache import VariantCache
 from tensorlang.tracing.canonical import CanonicalForm, Site
-from tensorlang.tracing.results import Results
+from tensorlang.tracing.results import Runner
 from tensorlang.tracing.state.guard import Guard
 from tensorlang.tracing.state.read_set import Capture
 from tensorlang.tracing.traced_call import Retrace, SymbolicShapes, TracedCall
-
-
-class Runner(NamedTuple):
-    """All of a call but its kernels. It holds nothing of the trace, so it can be stored."""
-
-    results: Results
-    inputs: Sequence[int | None]  # for each that the kernels take, its place among the trace's
-    takes_out: bool
-
-    def around(
-        self, model: Any, captures: Mapping[int, Capture], store: Callable[[Any], None] | None = None
-    ) -> Callable[..., Any]:
-        results, call = self.results, model.__call__ if model else lambda *leaves: ()
-        outside = {n: each.value for n, each in captures.items()} if results.written else {}
-        return results.runner(results.epilogue.after(call, self.inputs, self.takes_out), outside, store)
+from tensorlang.tracing.variant import built
 
 
 class Executable:
@@ -52,6 +41,17 @@ class Executable:
         if self.reads.asks_identity:
             guard.check_identities(self._first.call.leaves)
         return guard.around(self._run, self.passed, self._best.results.takes_arguments)
+
+    def loader(self) -> tuple[Any, ...] | None:
+        """A function that gives its kernels in another process, and the arguments of that."""
+        variant = self.variant
+        if not self.has_outputs:
+            return (type(None),)
+        if isinstance(variant.model, StagedModel):
+            return built, variant.graph, variant.name, variant.fast_math, variant.size_hints
+        return (
+            (load_program, *plain.dump(variant.model._program)) if isinstance(variant.model, Model) else None
+        )
 
     def serves_other_sizes(self) -> bool:
         """Whether they need no trace of their own, since no size has reached the function's Python."""

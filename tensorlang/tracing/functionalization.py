@@ -7,7 +7,6 @@ carried back to its base, and it is made again once its base has been written.
 from __future__ import annotations
 
 import dataclasses
-import enum
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -22,15 +21,8 @@ from tensorlang.graph.value import GraphValue
 from tensorlang.ir.printer import label
 from tensorlang.ops.elementwise import complex_of
 from tensorlang.ops.views import matching_axes
+from tensorlang.tracing.certainty import Certainty
 from tensorlang.tracing.refusals import refusal, users_line
-
-
-class Certainty(enum.Enum):
-    """How far a trace knows something that depends on strides."""
-
-    NO = enum.auto()
-    IF_ROW_MAJOR = enum.auto()  # it holds if every argument is contiguous in row-major order
-    YES = enum.auto()
 
 
 class ArrayRef:

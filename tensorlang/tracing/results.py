@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from tensorlang.errors import ArgumentError
 from tensorlang.tracing.epilogue import Epilogue
 from tensorlang.tracing.pytree import parts, tree_map
+from tensorlang.tracing.state.read_set import Capture
 
 
 @dataclass(frozen=True)
@@ -89,3 +90,18 @@ class Results:
             return tree_map(returned, filled)
 
         return run if self.takes_arguments else lambda *leaves: run((), *leaves)
+
+
+class Runner(NamedTuple):
+    """All of a call but its kernels. It holds nothing of the trace, so it can be stored."""
+
+    results: Results
+    inputs: Sequence[int | None]  # for each that the kernels take, its place among the trace's
+    takes_out: bool
+
+    def around(
+        self, model: Any, captures: Mapping[int, Capture], store: Callable[[Any], None] | None = None
+    ) -> Callable[..., Any]:
+        results, call = self.results, model.__call__ if model else lambda *leaves: ()
+        outside = {n: each.value for n, each in captures.items()} if results.written else {}
+        return results.runner(results.epilogue.after(call, self.inputs, self.takes_out), outside, store)

@@ -13,31 +13,26 @@ import os
 import pickle
 import sys
 import types
-from collections.abc import Callable, Collection, Iterator
-from typing import Any
+from collections.abc import Callable, Collection, Hashable, Iterator
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tensorlang.executor.model import Model
-from tensorlang.executor.staged import StagedModel
-from tensorlang.graph.graph import Graph
-from tensorlang.ir import plain
 from tensorlang.ir.types import DType
-from tensorlang.kernel import Kernel
 from tensorlang.lang.quantized import QuantizedArray
 from tensorlang.lang.tensor import Constant
 from tensorlang.runtime import cache
 from tensorlang.runtime.host import host_target
 from tensorlang.tracing.epilogue import error_of
-from tensorlang.tracing.executable import Executable
-from tensorlang.tracing.objects import OpenedCall
 from tensorlang.tracing.state import kinds, portable
 from tensorlang.tracing.state.guard import Guard
 from tensorlang.tracing.state.portable import NotPortable
 from tensorlang.tracing.state.read_set import Capture
 from tensorlang.tracing.state.survey import Route, Survey
-from tensorlang.tracing.traced_call import Invocation
-from tensorlang.tracing.variant import built
+
+if TYPE_CHECKING:  # a trace from the cache needs none of these
+    from tensorlang.tracing.executable import Executable
+    from tensorlang.tracing.objects import OpenedCall
 
 _MOST_ROUTES = 4  # for one function and its arguments
 _MOST_ARRAY_BYTES = 256 << 10  # in one entry
@@ -46,10 +41,10 @@ _MOST_ARRAY_BYTES = 256 << 10  # in one entry
 class StoredCall:
     """The place of one call in the cache."""
 
-    def __init__(self, call: Invocation, options: tuple[bool, ...]) -> None:
-        self._anchors: list[Any] = [call.function]
+    def __init__(self, function: Any, key: Hashable, options: tuple[bool, ...]) -> None:
+        self._anchors: list[Any] = [function]
         try:
-            self._key = _key(call.function, (options, self._without_classes(call.key)))
+            self._key = _key(function, (options, self._without_classes(key)))
         except NotPortable:
             self._key = ""
 
@@ -66,12 +61,12 @@ class StoredCall:
         return _recall(self._key) or ()
 
     def keep(self, executable: Executable) -> None:
-        if not self._key:
+        if not self._key or not (loader := executable.loader()):
             return
         with contextlib.suppress(NotPortable, pickle.PicklingError, RecursionError):
             survey = Survey.of(self._anchors, executable.reads, executable.lifted)
             file = io.BytesIO()
-            _Pickler(file, survey).dump((executable.runner, executable.passed, _code_of(executable)))
+            _Pickler(file, survey).dump((executable.runner, executable.passed, loader))
             used = frozenset(executable.reads.attribute_names or ())
             cache.keep(f"{self._key} {survey.digest}", host_target(), (used, file.getvalue()))
             if survey.route not in (routes := self._routes()):
@@ -119,22 +114,6 @@ def _recall(key: str) -> Any:
     return cache.recall(key, host_target()) if key else None
 
 
-def _code_of(executable: Executable) -> tuple[Any, ...]:
-    """A function that loads the kernels, and its arguments."""
-    variant = executable.variant
-    if not executable.has_outputs:
-        return (type(None),)
-    if isinstance(variant.model, StagedModel):
-        return built, variant.graph, variant.name, variant.fast_math, variant.size_hints
-    if isinstance(variant.model, Model):
-        return _kernel, *plain.dump(variant.model._program)
-    raise NotPortable
-
-
-def _kernel(text: str, arrays: tuple[Any, ...]) -> Kernel:
-    return Kernel(plain.load(text, arrays), host_target())
-
-
 def _shared(survey: Survey) -> list[Any]:
     """What an entry refers to by its place in the state."""
     values = [found.value for found in survey.order]
@@ -167,7 +146,7 @@ class _Pickler(pickle.Pickler):
             return error_of, (kind, value.args, vars(value))
         elif kind.__module__.startswith("tensorlang."):
             is_known = kind.__module__.startswith("tensorlang.tracing")
-            is_known |= kind in (DType, Graph, QuantizedArray)
+            is_known |= kind in (DType, QuantizedArray) or kind.__name__ == "Graph"
         else:
             is_known = kinds.is_pure(kind)
         if not is_known or self._room < 0:

@@ -37,9 +37,10 @@ from tensorlang.ops.sizes import entries, size_node
 from tensorlang.reference.sizes import size_at
 from tensorlang.tracing import calls, selections
 from tensorlang.tracing.array import TracedArray
+from tensorlang.tracing.certainty import Certainty
 from tensorlang.tracing.corrections import Corrections
 from tensorlang.tracing.extents import with_equal_sizes
-from tensorlang.tracing.functionalization import ArrayRef, Certainty
+from tensorlang.tracing.functionalization import ArrayRef
 from tensorlang.tracing.known import KnownValues, as_parameter
 from tensorlang.tracing.operands import COMPARISONS, as_traced, is_weak
 from tensorlang.tracing.refusals import check_array, refusals_kept, users_line
@@ -194,6 +195,12 @@ class Trace(Graph):
             if isinstance(value, TracedArray):
                 self.returned[n] = value.ref
         super().output(*values)
+
+    def commit(self, ref: ArrayRef, place: int) -> Node:
+        """The last contents of the argument at that place."""
+        return self.add(
+            Node("commit", ref.argument or "", ref.node.type, (ref.node,), {"argument": place})
+        ).node
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:

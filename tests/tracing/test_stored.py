@@ -193,10 +193,7 @@ def test_an_exception_of_the_users_is_raised_as_it_was_made(counts):
 
 def test_in_real_processes(tmp_path):
     (tmp_path / "main.py").write_text("""
-import numpy as np, tensorlang as tl, helper
-from tensorlang.tracing.traced_call import TracedCall
-runs, record = [], TracedCall.__init__
-TracedCall.__init__ = lambda *given: runs.append(record(*given))
+import sys, numpy as np, tensorlang as tl, helper
 
 @tl.jit
 def f(x):
@@ -204,7 +201,7 @@ def f(x):
         x += helper.rate(x)
 
 f(x := np.zeros(2))
-print(x[0], bool(runs))
+print(x[0], "tensorlang.ops" in sys.modules)  # which any trace needs
 """)
     said = []
     for rate in (1, 1, 2):

@@ -14,8 +14,8 @@ from types import CodeType
 from typing import Any, Protocol
 
 from tensorlang.lang.quantized import QuantizedArray
-from tensorlang.ops.operator import frozen
 from tensorlang.tracing.state import kinds
+from tensorlang.tracing.state.portable import of_value
 from tensorlang.tracing.state.read_set import MISSING, Capture, attribute, elements, is_table
 
 STALE = object()  # what a guarded call returns in place of running
@@ -23,7 +23,7 @@ _BY_CONTENTS = (dict, list, tuple, *kinds.ARRAYS)
 
 
 def _is_equal(value: object, old: object) -> bool:
-    return type(value) is type(old) and frozen(value) == frozen(old)
+    return type(value) is type(old) and of_value(value) == of_value(old)
 
 
 def _are_equal(values: Collection[Any], old: tuple[Any, ...]) -> bool:

@@ -6,6 +6,7 @@ import enum
 import functools
 import hashlib
 import re
+import struct
 import sys
 import types
 from typing import Any
@@ -31,7 +32,7 @@ _CODE_PARTS = (
 )
 
 
-class NotPortable(Exception):
+class NotPortable(ValueError):
     """Another process could not tell whether it has the same object."""
 
 
@@ -44,7 +45,9 @@ def of_value(value: Any) -> str:
         return f"{{{','.join(sorted(map(of_value, value)))}}}"
     if kind is int:
         return hex(value)  # of any length
-    if kind in (float, complex) or (kinds.is_atom(value) and issubclass(kind, np.generic)):
+    if kind is float:
+        return f"float {struct.pack('d', value).hex()}"
+    if kind is complex or (kinds.is_atom(value) and issubclass(kind, np.generic)):
         return f"{_name(kind)} {np.asarray(value).dtype.str} {np.asarray(value).tobytes().hex()}"
     if kind is types.CodeType:
         text = of_value(tuple(getattr(value, part) for part in _CODE_PARTS))
