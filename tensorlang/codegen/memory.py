@@ -71,6 +71,9 @@ def load(out: Writer, access: Address, mask: Value) -> Value:
     if access.is_dense and element == "i128":
         return out.reinterpret(load(out, *_by_words(out, access, mask)), element, lanes)
     if access.is_dense:
+        if mask.number == 1 and _is_ragged(out, access):
+            whole, taken = _padded(out, access)
+            return shuffle(out, [load(out, whole, taken)], range(lanes))
         if mask.number == 1:
             return out.load(access.first, element, lanes, access.is_input)
         if access.private:
@@ -86,6 +89,21 @@ def load(out: Writer, access: Address, mask: Value) -> Value:
     elif access.offsets is not None and not access.at_edge and lanes <= _MOST_IN_LINE:
         return _gather_or_zeros(out, access, mask)
     return _call_helper(out, access, mask, None)
+
+
+def _is_ragged(out: Writer, access: Address) -> bool:
+    """Whether LLVM would piece its last register together from three loads or more."""
+    last = access.lanes % (out.target.vector_bytes // access.itemsize)
+    return last.bit_count() > 2 and not access.private and out.target.masks_natively(access.itemsize)
+
+
+def _padded(out: Writer, access: Address) -> tuple[Address, Value]:
+    lanes = min(
+        1 << access.lanes.bit_length(),
+        access.lanes + -access.lanes % (out.target.vector_bytes // access.itemsize),
+    )
+    taken = out.pack([constant(int(lane < access.lanes), "i1") for lane in range(lanes)])
+    return access._replace(lanes=lanes), taken
 
 
 def _by_words(out: Writer, access: Address, mask: Value) -> tuple[Address, Value]:
