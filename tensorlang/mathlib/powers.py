@@ -26,8 +26,9 @@ def rsqrt(context: MathContext, x: Lane) -> Lane:
     guess = call("rsqrt_estimate", x)
     miss = muladd(-(x * guess), guess, 1)
     terms = math.ceil((format_of(x).precision + 2) / (bits - 0.5)) - 1  # of the series for (1 - miss) ** -0.5
-    refined = muladd(guess * miss, polynomial(miss, (1 / 2, 3 / 8, 5 / 16, 35 / 128)[:terms]), guess)
-    return rarely(~(miss > -1), exact, refined)
+    step = guess * miss  # -inf where the estimate takes a subnormal of either sign for zero
+    refined = muladd(step, polynomial(miss, (1 / 2, 3 / 8, 5 / 16, 35 / 128)[:terms]), guess)
+    return rarely(~(step > -math.inf), exact, refined)
 
 
 def hypot(context: MathContext, x: Lane, y: Lane) -> Lane:

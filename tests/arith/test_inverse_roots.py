@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import tensorlang as tl
+from tests.samples import runnable
 
 FORMULAS = {
     "quotient": lambda m, x: m / np.sqrt(x),
@@ -38,3 +39,11 @@ def test_a_root_beside_another_divisor_stays():
 def test_powers_of_four_have_exact_roots(dtype):
     exponents = np.arange(-74, 64)
     np.testing.assert_array_equal(tl.ops.rsqrt((4.0**exponents).astype(dtype)), 2.0**-exponents)
+
+
+@pytest.mark.parametrize("target", ["host", "avx2"])
+def test_a_negative_subnormal_has_no_root(target):
+    X = tl.Placeholder((4,))
+    kernel = tl.build(tl.Compute(X.shape, lambda i: tl.rsqrt(X[i])), target=runnable(target))
+    found = kernel(np.float32([-(2.0**-140), 2.0**-140, -0.0, 4]))
+    np.testing.assert_array_equal(found, [np.nan, 2.0**70, -np.inf, 0.5])
