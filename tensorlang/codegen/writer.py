@@ -138,6 +138,7 @@ class Writer:
         self.lines: list[str] = []
         self.block = "start"
         self._serials = itertools.count()
+        self._bounds: dict[Value, float | None] = {}  # the constant arm of each select of floats
 
     def define(self, name: str, result: str, parameters: Iterable[object], attributes: str = "") -> None:
         head = f"define {result} @{name}({', '.join(map(str, parameters))}) {attributes} #0 {{"
@@ -205,7 +206,18 @@ class Writer:
         return self.value(f"{'fcmp' if a.is_float else 'icmp'} {predicate} {a}, {b.text}", "i1", a.lanes)
 
     def select(self, condition: Value, then: Value, otherwise: Value) -> Value:
-        return self.value(f"select {condition}, {then}, {otherwise}", then.element, then.lanes)
+        bound = otherwise.number if then.number is None else then.number
+        # LLVM takes two clamps to one bound for the inner one, even if only the outer one removes a NaN.
+        then, otherwise = (
+            self.intrinsic("arithmetic.fence", arm)
+            if bound is not None and self._bounds.get(arm) == bound
+            else arm
+            for arm in (then, otherwise)
+        )
+        chosen = self.value(f"select {condition}, {then}, {otherwise}", then.element, then.lanes)
+        if chosen.is_float:
+            self._bounds[chosen] = bound
+        return chosen
 
     def convert(self, name: str, a: Value, element: str) -> Value:
         if a.element == element:

@@ -109,3 +109,18 @@ def test_clamps_on_either_side_of_a_conversion_keep_their_meaning(dtype):
 
     outputs, f = tl.Compute(F.shape, element), np.float32(HOSTILE)
     np.testing.assert_array_equal(tl.build(outputs)(f), tl.evaluate(outputs, {F: f}))
+
+
+@pytest.mark.parametrize("lanes", [1, 16])
+def test_a_second_clamp_to_one_bound_removes_the_nan_that_the_first_kept(lanes):
+    X = tl.Placeholder((16,))
+
+    def clamped(i):
+        above, below = tl.maximum(X[i], 0), tl.where(X[i] > 2, 2, X[i])
+        return above.astype("uint32"), tl.where(above > 0, above, 0), tl.where(below < 2, below, 2)
+
+    outputs, x = tl.Compute(X.shape, clamped), np.resize(np.float32(HOSTILE), 16)
+    s = tl.Schedule(list(outputs))
+    s[outputs[0]].vectorize(s[outputs[0]].axes[0], lanes)
+    for found, output in zip(tl.build(s)(x), outputs, strict=True):
+        np.testing.assert_array_equal(found, tl.evaluate(output, {X: x}))
