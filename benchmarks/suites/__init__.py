@@ -1,4 +1,7 @@
-"""A suite has `rows()`, what to measure, and `report(outcomes, threads)`, its Markdown."""
+"""A suite has `rows()`, what to measure, and `report(outcomes, threads)`, its Markdown.
+
+One whose rows have no entries has `measure(session, row, threads)` too.
+"""
 
 from benchmarks.catalog import fields, filters, fresh, pipelines, samples, stages
 from benchmarks.harness.contenders import (
@@ -24,6 +27,7 @@ from benchmarks.suites import (
     scheduled,
     spellings,
     symbolic,
+    textbook,
     tuning,
     unseen,
     values,
@@ -57,6 +61,7 @@ SUITES = {
     "scaling": scaling,
     "models": models,
     "jit": jit,
+    "textbook": textbook,
     "layouts": layouts,
     "gradients": gradients,
 }

@@ -5,6 +5,7 @@ import pytest
 
 import tensorlang as tl
 from benchmarks.textbook import PROGRAMS
+from tensorlang.graph.control import all_nodes
 from tests.tracing.differential import agree
 
 RNG = np.random.default_rng(0)
@@ -18,7 +19,9 @@ SAMPLE = (
 @pytest.mark.parametrize("name", SAMPLE)
 def test_a_textbook_program(name):
     program = PROGRAMS[name]
-    assert not agree(program.function, program.arguments(program.small), compiles=True)
+    arguments = program.arguments(program.small)
+    assert not agree(program.function, arguments, compiles=True)
+    assert sum(1 for _ in all_nodes(tl.jit(program.function).graph(*arguments))) < 400  # it is not unrolled
 
 
 def test_counted_while_loops():

@@ -301,12 +301,11 @@ def _swapped(trace: Trace, arrays: Sequence[_Part]) -> list[_Part]:
 
 
 def _has_another_length(old: Any, new: Any) -> bool:
-    return (
-        is_array(old)
-        and is_array(new)
-        and old.ndim == new.ndim
-        and type_of(old).sizes[:1] != type_of(new).sizes[:1]
-    )
+    """By their types alone, since a body borrows each array that it asks for its shape."""
+    if not (is_array(old) and is_array(new)):
+        return False
+    before, after = type_of(old).sizes, type_of(new).sizes
+    return len(before) == len(after) and before[:1] != after[:1]
 
 
 def _summary(value: Any) -> object:
