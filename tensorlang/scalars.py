@@ -65,6 +65,17 @@ def astype(x: Any, dtype: DTypeLike, source: DType | None = None) -> Any:
         return cast(np.asarray(x), source or as_dtype(x.dtype), as_dtype(dtype))[()]
 
 
+def any_lane(lanes: Any) -> Any:
+    return np.full_like(lanes, np.any(lanes))
+
+
+def _marked(value: Any) -> Any:
+    return value
+
+
+nearby = unlikely = _marked  # hints for code generation
+
+
 def across_lanes(combine: Callable[..., Any], lanes: list[Any]) -> Any:
     """Combine the lower half with the upper half until one lane is left. A tuple is several arguments."""
     while half := len(lanes) // 2:

@@ -72,9 +72,6 @@ class _Searcher:
 
     def __init__(self, setting: Setting, bodies: Mapping[Stage, Body], apart: Collection[Stage]) -> None:
         self.setting, self.bodies, self.apart = setting, dict(bodies), apart
-        # A step that names a reader also names the reductions that were taken out of it.
-        stages = next(iter(bodies)).schedule.all_stages()
-        self.shared_with_parts = {buffer for each in stages if each.hoisted for buffer in each.body.reads}
         self.written: dict[Candidate, Body] = {}
         self.candidates: dict[tuple[Candidate | None, Stage], Candidate | None] = {}
         self.steps: dict[object, Steps] = {}
@@ -105,7 +102,7 @@ class _Searcher:
                 return  # any other choice would take longer just to store it
         yield from self._placed(pipeline.with_readers(body.reads, [stage]), stage, groups)
         # One group may have it at hand, while others that need little of it, or lie far away, repeat it.
-        may_repeat = may_inline and not body.buffers[1:] and body.buffers[0] not in self.shared_with_parts
+        may_repeat = may_inline and not body.buffers[1:]
         for home in groups if may_repeat and 1 < len(groups) <= _MOST_HOMES else ():
             others = [group for group in groups if group is not home]
             hosts = tuple(each for each in readers if pipeline.roots[each] is not home.root.stage)

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from tensorlang.auto import machine
-from tensorlang.auto.operations import USUAL_STEPS
 from tensorlang.auto.summary import Access, Dimension, Role, Summary
 from tensorlang.ir.expr import Buffer, Var
 from tensorlang.lowering.gathers import Windows, table_pieces, windows_for
@@ -199,7 +198,6 @@ class _Pricer:
             reloads = self.copies(frozenset(summary.elements)) ** 0.5
             self.step.loads += excess * reloads
             self.step.stores += excess
-            self.step.arithmetic += excess * summary.operations.rerun * USUAL_STEPS  # on a loop's chain
             self.step.arithmetic += min(excess, 1) * accumulators  # LLVM shifts them all to free a register
 
     def _borders(self) -> float:

@@ -81,12 +81,11 @@ def duplicate_for(schedule: Schedule, stage: Stage, hosts: Collection[Stage]) ->
         for producer in schedule.producers(each):
             ends.setdefault(producer, set()).update(ends[each])
     readers = [each for each in schedule.all_stages() if stage in schedule.producers(each)]
-    chosen = [
-        each if ends[each].issubset(hosts) else duplicate_for(schedule, each, hosts).inline()
-        for each in readers
-        if not ends[each].isdisjoint(hosts)
-    ]
-    return schedule[schedule.duplicate(stage, chosen)]
+    readers = [each for each in readers if not ends[each].isdisjoint(hosts)]
+    if shared := next((each for each in readers if not ends[each].issubset(hosts)), None):
+        duplicate_for(schedule, shared, hosts).inline()  # which may take in other readers too
+        return duplicate_for(schedule, stage, hosts)
+    return schedule[schedule.duplicate(stage, readers)]
 
 
 def _normal(load: Load) -> Load:

@@ -43,7 +43,7 @@ _SLOW = DIVISION / ARITHMETIC  # a division, in instructions
 _SERIAL_SHARE = 0.5  # of an element function's instructions, which wait for one another
 _FUNCTION_VALUES = 3  # that are live inside one
 _GATHER_WAIT = 6 * FORWARDING
-USUAL_STEPS = 32  # of a while loop
+_USUAL_STEPS = 32  # of a while loop
 
 
 class Operations(NamedTuple):
@@ -136,7 +136,7 @@ def count_operations(body: Body, step: Sequence[Expr], target: Target) -> Operat
         max([1, *looped, *(width for _, width in conversions.values())]),
         frozenset(as_values),
         frozenset(guarded),
-        in_loops * (1 - 1 / USUAL_STEPS) / max(sum(sum(each.values()) for each in counts.values()), 1),
+        in_loops * (1 - 1 / _USUAL_STEPS) / max(sum(sum(each.values()) for each in counts.values()), 1),
     )
 
 
@@ -245,7 +245,7 @@ def _instructions(node: Expr) -> float:
         case Binary(Op.MIN | Op.MAX, a, b) if node.dtype.is_float:
             return 1 if isinstance(a, Float) or isinstance(b, Float) else 2  # NaNs take another
         case Final(loop, 0):
-            return USUAL_STEPS * _step_of(loop)[0]
+            return _USUAL_STEPS * _step_of(loop)[0]
         case Call("muladd") if not node.dtype.is_complex:
             return 1
         case Call(name, args):
@@ -273,7 +273,7 @@ def _step_of(loop: While) -> tuple[float, float]:
 
 def _latency(node: Expr, count: float) -> float:
     if isinstance(node, Final):
-        return 0 if node.position else USUAL_STEPS * _step_of(node.loop)[1]
+        return 0 if node.position else _USUAL_STEPS * _step_of(node.loop)[1]
     is_float = node.dtype.is_inexact or (isinstance(node, Binary) and node.op is Op.MUL)
     if isinstance(node, Call) and count > _SLOW:
         return count * _SERIAL_SHARE * LATENCY

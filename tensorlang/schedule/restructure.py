@@ -42,9 +42,11 @@ def duplicate(stage: Stage, source: Buffer, readers: list[Stage]) -> Buffer:
         raise ScheduleError(
             f"cannot duplicate {stage.name}: a recurrence and the parts of its step run once."
         )
-    chosen = _readers(schedule, source, readers, "duplicate")
+    direct = [each for each in readers if stage in schedule.producers(each)]
+    others = [each for each in readers if each not in direct]
+    chosen = direct + (_readers(schedule, source, others, "duplicate") if others or not direct else [])
     if stage.is_output or any(
-        source in each.body.reads for each in schedule.all_stages() if each not in chosen
+        stage in schedule.producers(each) for each in schedule.all_stages() if each not in chosen
     ):
         copies = {each: Buffer(f"{each.name}_again", each.dtype, each.shape) for each in body.buffers}
         _redirect(chosen, copies)

@@ -164,3 +164,14 @@ def test_a_convolution_of_small_planes_takes_lanes_across_its_filters():
     rng = np.random.default_rng(0)
     x, w = (rng.integers(-4, 5, tuple(map(int, T.shape))).astype("float32") for T in (X, W))
     np.testing.assert_array_equal(tl.build(Y)(x, w), tl.evaluate(Y, {X: x, W: w}))
+
+
+def test_a_duplicate_serves_a_stage_apart_from_its_own_reductions():
+    X = tl.Placeholder((6, 6))
+    P, k = tl.Compute(X.shape, lambda i, j: X[i, j] * 2), tl.ReduceAxis(6)
+    Y = tl.Compute(X.shape, lambda i, j: P[i, j] - tl.sum(P[i, k], k))
+    s = tl.Schedule(Y)
+    again = s.duplicate(P, Y)
+    assert again.buffer in s[Y].body.reads and P.buffer not in s[Y].body.reads
+    x = np.arange(36, dtype="float32").reshape(6, 6)
+    np.testing.assert_array_equal(tl.build(s)(x), 2 * (x - x.sum(1, keepdims=True)))

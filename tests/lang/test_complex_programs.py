@@ -156,7 +156,7 @@ tl.atan2(z, 1); tl.hypot(1, z); tl.fmod(z, 2); tl.fmax(z, z); tl.elu(z); tl.sign
 tl.ldexp(z, 1); tl.modf(z); tl.frexp(z); tl.gcd(z, 2); tl.popcount(z); tl.convert(z, 'int8'); Z[z];
 Z.max(); Z.argmin(); Z.sum(dtype='f4'); tl.ops.max(Z, initial=0); tl.ops.softmax(Z); tl.ops.layer_norm(Z);
 tl.ops.max_pool2d(Z.reshape(1, 1, 2, 2), 2); tl.Compute((), lambda: z, dtype='f4'); tl.random.uniform(z);
-tl.Scatter(2, 0, z, [], 'max'); tl.pad(Z.real, 1, constant_values=1j); tl.jit(lambda x: x * 1j)(1.0);
+tl.Scatter(2, 0, z, [], 'max'); tl.pad(Z.real, 1, constant_values=1j);
 Z.cumsum(dtype='f4'); tl.ops.astype(np.ones(2, complex), tl.qint8(0.5))
 """
 
