@@ -89,14 +89,17 @@ def _with_best_tile(group: Group) -> Group:
     summary, (least, _) = root.summary, root.tiles[0]
     # The best tile of each shape, since width alone changes the traffic only where rows share a panel.
     shapes: dict[object, int] = {}
+    widths: dict[int, int] = {}
     for n, (_, each) in enumerate(root.tiles):
         rows = frozenset(each.tile.unrolled).intersection(summary.elements)
-        panel = each.tile.lanes if summary.reduced and rows else 0
-        shapes.setdefault((each.tile.along, rows, panel, streams(summary, each.tile)), n)
+        is_like_first = shapes.setdefault((each.tile.along, rows, streams(summary, each.tile)), n) == 0
+        if is_like_first and rows and summary.reduced:
+            widths.setdefault(each.tile.lanes, n)
+    distinct = {*shapes.values(), *list(widths.values())[:2]}
     priced = [(group.cycles, root)]
     for n in sorted({*list(shapes.values())[: _RIVALS // 2], *range(_RIVALS)})[1 : len(root.tiles)]:
         rival = Candidate(root.stage, summary, root.tiles[n : n + 1])
-        if n in shapes.values() and rival.tiles[0][0] < group.estimate.work.min():
+        if n in distinct and rival.tiles[0][0] < group.estimate.work.min():
             priced.append((Group(group.steps, [member_of(group.steps, rival, region)]).cycles, rival))
         else:
             priced.append((group.cycles * rival.tiles[0][0] / least, rival))

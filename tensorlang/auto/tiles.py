@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tensorlang.auto import machine
-from tensorlang.auto.core import Price, Tile, loop_order, price, reduction_loops
+from tensorlang.auto.core import Price, Tile, can_pack, loop_order, price, reduction_loops
 from tensorlang.auto.summary import TINY, Role, Summary
 from tensorlang.ir.expr import Var
 from tensorlang.ir.traverse import walk
@@ -26,6 +26,7 @@ _MOST_COPIES = 256
 _GROWTH = 6
 _CORNERS = 16  # steps of a scatter that are written out, since they share the work on their indices
 _SCREENED = 32
+_LONG_REDUCTION = 64  # terms
 TRANSPOSED_COPY = 0.6  # cycles for each element that packing transposes
 
 
@@ -104,7 +105,8 @@ def ranked_tiles(summary: Summary) -> list[tuple[float, Price]]:
             widths = _widths(summary, along)
             least = consider(Tile(along, widths[0], written_out), not written_out)
             best = min(best, least)
-            if least > 4 * best and not summary.body.sweep:  # no tile would make up for it
+            waits = summary.reduced and ranked and ranked[-1][1].bound == "latency"
+            if least > (16 if waits else 4) * best and not summary.body.sweep:  # no tile would make up for it
                 continue
             for tile in _larger_tiles(summary, Tile(along, widths[0], written_out), widths):
                 best = min(best, consider(tile, False))
@@ -130,7 +132,9 @@ def _vector_axes(summary: Summary) -> Iterator[tuple[Var, ...]]:
             axis = axes[n]
             is_dense = any(abs(access.strides.get(axis, 0)) == 1 for access in summary.accesses)
             later = summary.points(a for a in axes[n + 1 :] if summary.axes[a].role is not Role.SWEPT)
-            if summary.axes[axis].role not in roles or not (is_dense or later <= 16):
+            if summary.axes[axis].role not in roles:
+                continue
+            if not (is_dense or later <= 16 or _is_dense_once_packed(summary, axis)):
                 continue
             if axis is summary.dotted or _parts_bins(summary, axis):
                 continue
@@ -148,6 +152,16 @@ def _parts_bins(summary: Summary, axis: Var) -> bool:
     """Whether each of its steps has bins of its own in a scatter, so far away that their addresses alias."""
     store = summary.accesses[0]
     return bool(summary.body.targets) and store.strides.get(axis, 0) * store.itemsize >= 16 * machine.PAGE
+
+
+def _is_dense_once_packed(summary: Summary, axis: Var) -> bool:
+    """Whether copies would serve its reads, and a long reduction hides that its stores lie apart."""
+    reads = [
+        access for access in summary.accesses if axis in access.axes and access.axes & set(summary.reduced)
+    ]
+    is_long = summary.points(summary.reduced) >= _LONG_REDUCTION and axis in summary.elements
+    fills = summary.axes[axis].count >= _native_lanes(summary, (axis,))
+    return is_long and fills and len(reads) == 1 and can_pack(summary, reads[0], axis)
 
 
 def _continues(summary: Summary, outer: Var, inner: tuple[Var, ...]) -> bool:

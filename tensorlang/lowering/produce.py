@@ -165,12 +165,20 @@ class _ReductionEmitter:
         body = self.body
         large = level == 0 and not lanes and not self._fits_registers(self.starts[0])
         same_type = [buffer.dtype for buffer in body.buffers] == [self.initial[0].dtype]
-        if large and same_type and len(self.initial) == 1 and not body.previous:
+        if large and same_type and len(self.initial) == 1 and not (body.previous or self._is_across(tile)):
             return _Accumulator(body.buffers, self.producer.indices)
         headers = [*tile, *lanes]
         shape = (*self.bins.values(), *(header.capacity for header in headers))
         buffers = (Buffer(f"{body.buffers[0].name}_acc", start.dtype, shape) for start in self.initial)
         return _Accumulator(tuple(buffers), (*self.bins, *(header.position for header in headers)))
+
+    def _is_across(self, tile: Sequence[LoopHeader]) -> bool:
+        """Whether its lanes lie apart in the result, so that each pass would gather and scatter them."""
+        origins, body = self.producer.nest.loops.origins, self.body
+        last = [axis for axis in body.axes if body.extents[axis] is not make.ONE][-1:]
+        vectors = (header for header in tile if header.kind is LoopKind.VECTORIZE)
+        is_plain = not (self.bins or body.buffers[0].strides or self.producer.nest.stage.parts)
+        return is_plain and any(origins[header.loop].isdisjoint(last) for header in vectors)
 
     def _first_pass(self) -> LoopHeader | None:
         """The loop whose first step can start the outermost accumulator, and save a pass over its memory."""

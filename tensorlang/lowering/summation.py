@@ -171,9 +171,15 @@ class PlainTotal(Total):
 
     def counted(self, loop: For) -> Stmt:
         is_long, runs = make.gt(loop.extent, self.run.steps), _in_runs(loop, self.run.steps)
-        runs = runs.replace(body=block([runs.body, If(is_long, self._move())]))
         gather = self._each(lambda partial, total: [_set(partial, make.cast(partial.dtype, total))])
-        return block([*map(Allocate, self.totals), *map(_clear, self.totals), runs, If(is_long, gather)])
+        begin = [*map(Allocate, self.totals), *map(_clear, self.totals)]
+        if loop.extent.reads_memory:  # such rows are mostly so short that the runs would double their time
+            short = loop.replace(extent=make.minimum(loop.extent, self.run.steps))
+            return If(
+                is_long, block([*begin, runs.replace(body=block([runs.body, self._move()])), gather]), short
+            )
+        runs = runs.replace(body=block([runs.body, If(is_long, self._move())]))
+        return block([*begin, runs, If(is_long, gather)])
 
 
 def _in_runs(loop: For, length: int) -> For:

@@ -124,3 +124,14 @@ def test_a_second_clamp_to_one_bound_removes_the_nan_that_the_first_kept(lanes):
     s[outputs[0]].vectorize(s[outputs[0]].axes[0], lanes)
     for found, output in zip(tl.build(s)(x), outputs, strict=True):
         np.testing.assert_array_equal(found, tl.evaluate(output, {X: x}))
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int8", "uint16", "int16"])
+@pytest.mark.parametrize("bounds", [(-np.inf, np.inf), (-3, 100), (0.5, 6.5)])
+def test_rounding_to_a_narrow_integer_ties_to_even_and_saturates(dtype, bounds):
+    x = np.float32([np.nan, np.inf, -np.inf, 1e9, -1e9, 65535.5, -32768.5, *np.arange(-260, 260, 0.25)])
+    X = tl.Placeholder(x.shape)
+    Y = tl.Compute(x.shape, lambda i: tl.clip(tl.rint(X[i]), *bounds).astype(dtype))
+    limits = np.iinfo(dtype)
+    expected = np.clip(np.nan_to_num(np.clip(np.rint(x), *bounds)), limits.min, limits.max).astype(dtype)
+    np.testing.assert_array_equal(tl.build(Y)(x), expected)
