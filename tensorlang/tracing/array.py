@@ -14,8 +14,9 @@ from tensorlang.graph.value import GraphValue
 from tensorlang.ir.printer import show_shape
 from tensorlang.ops.sizes import is_one
 from tensorlang.tracing.advanced import Picks, entries, is_advanced
+from tensorlang.tracing.certainty import Certainty
 from tensorlang.tracing.derived import DerivedRef
-from tensorlang.tracing.functionalization import ArrayRef, Certainty
+from tensorlang.tracing.functionalization import ArrayRef
 from tensorlang.tracing.known import as_parameter
 from tensorlang.tracing.operands import by_assignment, converted, without_leading_ones
 from tensorlang.tracing.refusals import refusal, unsupported
