@@ -303,7 +303,7 @@ class _Pricer:
             if self.target.shuffles_bytes and tile.lanes >= 16 and access.bytes == 256 and itemsize == 1:
                 return 0, 30 * self.registers(1)  # as codegen/byte_shuffles.py does it
             if access.is_store or not self.summary.ragged.isdisjoint(self.along):
-                return gathered[0], gathered[1] * (2 if access.is_store else 4)
+                return gathered[0], gathered[1] * (1.5 if access.is_store else 4)
             run = math.prod(n for a, n in tile.unrolled.items() if access.strides.get(a) == 1)
             run = min(run * access.dimensions[-1].offsets, max(_SHUFFLE_BYTES // itemsize, 1))
             if windows := self._windows(access, run):  # as lowering/gathers.py serves them
