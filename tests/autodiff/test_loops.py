@@ -173,10 +173,10 @@ def test_the_gradient_of_a_gradient():
 
 
 def test_a_step_in_numpy_is_named_where_the_gradient_needs_it():
-    def solved(x, y):
+    def spectrum(x, y):
         for _ in range(10):
-            x = np.linalg.solve(y, x)
+            x = np.linalg.eigvalsh(y * x)
         return x.sum()
 
-    with pytest.raises(tl.DefinitionError, match=r"solve.* has no gradient: it runs in NumPy"):
-        tl.grad(solved)(*sample(3, (3, 3)))
+    with pytest.raises(tl.DefinitionError, match=r"eigvalsh.* has no gradient: it runs in NumPy"):
+        tl.grad(spectrum)(*sample(3, (3, 3)))
