@@ -132,6 +132,16 @@ def _attempt(function, *arguments, **named):
         return error
 
 
+def _evaluate(outputs, arrays, sizes, dims):
+    """`sizes` are the kernel's. The definition may mention others, on which no result depends."""
+    result = _attempt(tl.evaluate, outputs, arrays, sizes)
+    if isinstance(result, tl.ArgumentError):
+        for name in dims.keys() - sizes.keys():
+            if str(result).startswith(f"the size {name} is unknown"):
+                return _evaluate(outputs, arrays, sizes | {name: dims[name]}, dims)
+    return result
+
+
 def _compile(function, case):
     """What `tl.build` does, with the verifier after each pass."""
     target = resolve_target(case.target)
@@ -165,7 +175,7 @@ def _compare(kernel, schedule, inputs, dims, needed):
     arrays = [_data(tensor, dims) for tensor in inputs]
     sizes = {size.name: dims[size.name] for size in needed}
     outputs = list(schedule.outputs)
-    expected = _attempt(tl.evaluate, outputs, dict(zip(inputs, arrays, strict=True)), sizes)
+    expected = _evaluate(outputs, dict(zip(inputs, arrays, strict=True)), sizes, dims)
     if isinstance(expected, Exception):
         given = [fenced(array, at_end=True) for array in arrays]
         found = kernel if isinstance(kernel, Exception) else _attempt(kernel, *given, sizes=sizes)
@@ -240,7 +250,7 @@ def _compare_strided(case, schedule, inputs, needed):
     rng, dims, outputs = np.random.default_rng(case.layouts), case.runs[0], list(schedule.outputs)
     sizes = {size.name: dims[size.name] for size in needed}
     given = [strided(_data(tensor, dims), rng, may_repeat=True)[0] for tensor in inputs]
-    expected = _attempt(tl.evaluate, outputs, dict(zip(inputs, given, strict=True)), sizes)
+    expected = _evaluate(outputs, dict(zip(inputs, given, strict=True)), sizes, dims)
     if isinstance(expected, Exception):
         return
     expected = expected if isinstance(expected, tuple) else (expected,)

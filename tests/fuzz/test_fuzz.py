@@ -14,7 +14,7 @@ from tensorlang.lowering.pipeline import PASSES
 from tensorlang.schedule.stage import Stage
 from tests.fuzz.__main__ import main
 from tests.fuzz.campaign import Report, Worker
-from tests.fuzz.harness import Case
+from tests.fuzz.harness import Case, check
 from tests.platforms import on_posix
 
 PRIMITIVES = {name for cls in (Stage, tl.Schedule) for name, f in vars(cls).items() if hasattr(f, "is_step")}
@@ -88,6 +88,17 @@ def first_seed_with(kind):
 def test_a_broken_pass_is_caught(monkeypatch, name, rule, kind):
     break_pass(monkeypatch, name, rule)
     assert first_seed_with(kind) is not None
+
+
+@on_posix
+def test_a_size_that_only_the_definition_mentions_is_no_fault():
+    source = """
+F = tl.Func(lambda i, j: i + 1)
+s = tl.Schedule(tl.Compute(("N",), lambda i: F[1, tl.Dim("M")]))
+s[F].inline()
+"""
+    case = Case(source, ({"M": 3, "N": 2},), "host", None, False, None, "lowered")
+    assert check(case) == ["compiled", "equal", "script equal"]
 
 
 @on_posix
