@@ -73,6 +73,16 @@ def test_links(page):
     assert [target for target in targets if not ((ROOT / page).parent / target).exists()] == []
 
 
+@pytest.mark.parametrize("page", PAGES)
+def test_links_to_headings(page):
+    """One that leads nowhere fails `./site.sh`."""
+    path = ROOT / page
+    for target, anchor in re.findall(r"\]\(([^)#:]+\.md)?#([^)]+)\)", path.read_text(encoding="utf-8")):
+        text = (path.parent / target if target else path).read_text(encoding="utf-8")
+        headings = re.findall(r"^#+ (.*)", text, re.M)
+        assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
+
+
 def test_the_readme_lists_every_page():
     readme = (ROOT / "README.md").read_text(encoding="utf-8")
     assert [page for page in PAGES[1:] if f"]({page})" not in readme] == []
