@@ -7,6 +7,7 @@ whose data take other branches. A failure shrinks, by dropping statements.
 import contextlib
 import linecache
 import random
+import re
 import warnings
 from unittest import mock
 
@@ -227,8 +228,9 @@ def is_tame(expected):
 
 
 def compare(source, seed):
-    function = function_of(source)
-    jitted, built = tl.jit(function), mock.Mock(wraps=tl.Kernel.__init__)
+    # NumPy's own `=` may read what it has written, if two vectors cross, as a row and a column do.
+    function = function_of(re.sub(r"(\] = .*\])$", r"\1.copy()", source, flags=re.MULTILINE))
+    jitted, built = tl.jit(function_of(source)), mock.Mock(wraps=tl.Kernel.__init__)
     for call in range(3):
         expected = outcome(function, seed, call)
         if not is_tame(expected) and not isinstance(expected, IndexError):
