@@ -80,6 +80,19 @@ COMPARED = {
         "class C:\n def __mul__(self, x): return x\no = C()\nf = lambda x: o * x",
         "C.__mul__ = lambda self, x: -x",
     ),
+    **{
+        f"hook in {use}": (
+            f"s = 0\nclass C:\n def __{hook}__(*_): return {answer}\no = C()\nf = lambda x: x * ({use})",
+            "s = 1",
+        )
+        for hook, answer, use in [
+            ("bool", "s > 0", "2 if o else 3"),
+            ("int", "s", "int(o)"),
+            ("contains", "s > 0", "1 in o"),
+            ("eq", "s > 0", "1 in [o]"),
+            ("radd", "s", "sum([o])"),
+        ]
+    },
     "builtin": ("f = lambda x: abs(-x)", "abs = np.negative"),
     "list": ("s = [1]\nf = lambda x: x * sum(s)", "s.append(2)", "s += [1] * 30", "s[20] = 5"),
     "set": ("s = {1}\nf = lambda x: x if 2 in s else -x", "s.add(2)"),

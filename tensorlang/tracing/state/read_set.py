@@ -31,16 +31,19 @@ from tensorlang.tracing.state.call_patch import CallPatch, lock
 
 MISSING = object()
 _MOST_NAMED = 16  # numbers in one container; more are compared all at once
+_OPERATORS = (
+    *("add", "sub", "mul", "matmul", "truediv", "floordiv", "mod", "divmod", "pow"),
+    *("lshift", "rshift", "and", "or", "xor"),
+)
 # Python, NumPy and the tracer call these, where no line of the user's names them.
-_IMPLICIT = (
-    "__call__",
-    "__new__",
-    "__array__",
-    "__index__",
-    "__float__",
-    "__iter__",
-    "__getitem__",
-    "__len__",
+_IMPLICIT = tuple(
+    f"__{name}__"
+    for name in (
+        *("call", "new", "array", "iter", "next", "reversed", "getitem", "len", "contains"),
+        *("bool", "index", "int", "float", "complex", "abs", "round", "floor", "ceil", "trunc"),
+        *("eq", "ne", "lt", "le", "gt", "ge"),
+        *(side + name for name in _OPERATORS for side in ("", "r", "i")),
+    )
 )
 
 
