@@ -54,6 +54,7 @@ from tensorlang.ir.expr import (
 from tensorlang.ir.guards import scope_nodes
 from tensorlang.ir.node import IRNode
 from tensorlang.ir.traverse import replace_nodes, substitute
+from tensorlang.ir.types import INT64
 from tensorlang.mathlib.derivatives import Slope
 from tensorlang.mathlib.lane import Lane, call, where
 from tensorlang.mathlib.table import TABLE, name_of
@@ -190,7 +191,8 @@ class _Steps:
                 _times(x, y, zeros) for x, y in zip((adjoint, self._at(adjoint)), slopes, strict=True)
             )
         else:
-            (start, step), zeros = self._ties(), max(zeros, Zeros.UNREAD)
+            start, step = self._survivors() if kind == "last" else self._ties()
+            zeros = max(zeros, Zeros.UNREAD)
         return Term(start, guard, zeros), [(self.value, Term(step, self.guard, zeros))]
 
     def _at(self, value: Expr) -> Expr:
@@ -231,6 +233,16 @@ class _Steps:
         count = self._total("ties", "sum", *(where(tie, adjoint.like(1), 0) for tie in ties))
         share = self._kept("share", (adjoint / count).node)
         return where(ties[0], Lane(share), 0).node, where(ties[1], Lane(self._at(share)), 0).node
+
+    def _survivors(self) -> tuple[Expr, Expr]:
+        """An element's adjoint goes to the last step that assigns it, or to its start if none does."""
+        adjoint, nowhere = self.term.value, Lane(make.const(-1, INT64))
+        step = Lane(self._at(adjoint))
+        for axis, _ in self.loops:
+            position = Lane(make.cast(INT64, axis))
+            last = self._total("last", "last", nowhere, position)
+            step = where(position.equals(Lane(self._at(last.node))), step, 0)
+        return where(last.equals(nowhere), Lane(adjoint), 0).node, step.node
 
     def _other_factors(self) -> list[Lane]:
         """For the start and for a step. A zero stays a factor, so that the second derivative is right too."""

@@ -36,6 +36,8 @@ def kind_of(reduction: Reduction) -> str | None:
             *combiner.element,
         }:
             return _KINDS.get(op)
+        case (result,) if (result,) == combiner.element:
+            return "last"
     return None
 
 

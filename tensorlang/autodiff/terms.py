@@ -142,9 +142,11 @@ def split_guard(guard: Guard, inner: Iterable[Var]) -> tuple[Guard, Guard]:
 
 
 def reduction_of(name: str, value: Expr, domain: Domain) -> Reduction:
-    combiner = standard_combiner(name, value.dtype)
-    axes, extents = zip(*domain, strict=True)
-    return Reduction(combiner, (value,), combiner.identity, axes, extents)
+    combiner = standard_combiner("sum" if name == "last" else name, value.dtype)
+    initial, (axes, extents) = combiner.identity, zip(*domain, strict=True)
+    if name == "last":
+        combiner = combiner.replace(name="reduce", results=combiner.element, associative=False, identity=())
+    return Reduction(combiner, (value,), initial, axes, extents)
 
 
 def summed(value: Expr, domain: Domain, guard: Guard = ()) -> Expr:

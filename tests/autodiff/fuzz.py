@@ -208,7 +208,7 @@ class Program:
             )
             for size in shape
         ]
-        combine, value = rng.choice(["sum", "sum", "max", "min", "prod"]), self.value(axes, 1)
+        combine, value = rng.choice(["sum", "last", "max", "min", "prod"]), self.value(axes, 1)
         value = f"1 + 0.2 * tl.sin({value})" if combine == "prod" else value
         initial = rng.choice(["0.1", *(other for other, own in self.shapes.items() if own == shape)])
         where = rng.choice(["True", f"{self.read(axes, 0)} > -0.31"])

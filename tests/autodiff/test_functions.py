@@ -24,6 +24,15 @@ def with_writes(x, y):
     return np.sum(np.sin(x) * np.cumsum(y, axis=0))
 
 
+def with_writes_at_indices(x, y):
+    x[np.array([2, -1, 0]), np.array([1, 1, 3])] = y[:, 0] * x[0, :3]
+    x[1, np.array([[0, 2], [2, 0]])] = y[:2, :2]
+    x[np.array([2, 2]), 2:] = y[1:, :2] ** 2
+    x[y.argmax(axis=0), 0] = y[0, 0]
+    x[y > 0.5] = y[y > 0.5] ** 3
+    return np.sum(np.sin(x) * y)
+
+
 PROGRAMS = {
     "views": lambda x, y: np.sum(np.sin(x.T.reshape(2, -1)[::-1, 1::2]) * y.ravel()[:3]),
     "joins": lambda x, y: np.sum(np.concatenate([x, y * y, x], axis=1) ** 2 * np.arange(12)),
@@ -39,6 +48,7 @@ PROGRAMS = {
         tl.ops.max_pool2d(tl.ops.conv2d(x[None, None], y[:, :2].reshape(1, 1, 3, 2), padding=2), 2) ** 2
     ),
     "writes": with_writes,
+    "writes at indices": with_writes_at_indices,
 }
 
 

@@ -84,6 +84,14 @@ def test_reads_at_data_add_up_in_a_scatter():
     np.testing.assert_array_equal(tl.evaluate(gradient)[:, 0], [1, 0, 0, 2])
 
 
+def test_only_the_last_assignment_to_an_element_has_a_gradient():
+    X, start = tl.Placeholder((4,), "float64"), tl.Placeholder((3,), "float64")
+    places, step = tl.Constant(np.array([2, 0, 2, 0])), tl.ReduceAxis(4)
+    assigned = tl.Scatter((3,), places[step], tl.sqrt(X[step]), step, "last", start, where=step < 3)
+    found = computed(assigned, {X: np.array([-1.0, 1, 4, 9]), start: np.ones(3)}, np.array([2.0, 3, 8]))
+    assert [each.tolist() for each in found] == [[0, 1, 2, 0], [0, 3, 0]]
+
+
 def test_the_untaken_side_gives_0_and_need_not_be_in_range():
     X = tl.Placeholder((4,), "float64")
     given, roots = {X: np.array([0, -1, 4, np.nan])}, tl.ops.sqrt(X)
