@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.autograd import forward_ad
 
 from tensorlang.errors import ArgumentError, DefinitionError, TensorlangError
 from tensorlang.ir.types import BFLOAT16
@@ -57,6 +58,8 @@ class TorchFunction(torch.library.CustomOpDef):  # type: ignore[misc]
                 numbers.append(argument)
             else:
                 tensors.append(torch.full((), argument, dtype=dtype))
+        if forward_ad._current_level >= 0 and any(map(_has_tangent, tensors)):  # PyTorch would take it for 0
+            raise DefinitionError(f"{self._title} has no forward-mode derivative. Use torch.autograd.grad.")
         if not torch.compiler.is_compiling() and _is_eager(tensors):
             given = arguments if self._takes_numbers else tensors
             is_recorded = torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in tensors)
@@ -179,6 +182,10 @@ def _is_eager(tensors: Sequence[Any]) -> bool:
     return not (
         is_traced or torch._C._len_torch_dispatch_stack() or torch._C._are_functorch_transforms_active()
     )
+
+
+def _has_tangent(tensor: Any) -> bool:
+    return tensor is not None and forward_ad.unpack_dual(tensor).tangent is not None
 
 
 def _variables(arguments: Sequence[Any]) -> tuple[int, ...]:

@@ -44,6 +44,15 @@ def layer(request):
     return tl.to_torch(tl.build(normalized_rows() if request.param == "kernel" else as_graph()))
 
 
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+def test_forward_mode_is_refused(layer):
+    x, gain = (each.detach() for each in tensors((3, 4), (4,)))
+    with pytest.raises(tl.DefinitionError, match="no forward-mode derivative"):
+        torch.func.jvp(lambda x: layer(x, gain), (x,), (x,))
+    _, tangent = torch.func.jvp(lambda y: y * layer(x, gain), (x,), (x,))
+    torch.testing.assert_close(tangent, x * in_torch(x, gain))
+
+
 def test_it_has_pytorchs_values_and_two_derivatives(layer):
     given = tensors((3, 4), (4,))
     torch.testing.assert_close(layer(*given), in_torch(*given))
