@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, ParamSpec, TypeGuard, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, ParamSpec, TypeVar
 
 from tensorlang.advice import OF_CALLS, for_attribute
 
@@ -75,21 +75,6 @@ def _misfit(function: Callable[..., Any], arguments: Any, named: Any) -> Argumen
 
 def unknown_name(owner: str, name: str, advice: Mapping[str, str], known: Iterable[str]) -> UnknownName:
     return UnknownName(f"{owner} has no attribute {name!r}. {for_attribute(name, advice, known)}".rstrip())
-
-
-class Unbuilt:
-    """What a newcomer calls on arrays, but which runs only once `tl.build` has made a kernel of it."""
-
-    def __call__(self, *_: object, **__: object) -> NoReturn:
-        raise ArgumentError(
-            f"a {type(self).__name__} describes a kernel, and cannot be called. Build one, as in "
-            "kernel = tl.build(C, [A, B]) or tl.build(s, [A, B]), and call that."
-        )
-
-
-def is_function(value: object) -> TypeGuard[Callable[..., Any]]:
-    """`callable`, but for what takes a call only to refuse it."""
-    return callable(value) and not isinstance(value, Unbuilt)
 
 
 class Advising:

@@ -10,7 +10,7 @@ import numpy as np
 
 from tensorlang import ops
 from tensorlang.autodiff.tensors import tensor_gradients
-from tensorlang.errors import ArgumentError, DefinitionError, is_function, user_facing
+from tensorlang.errors import ArgumentError, DefinitionError, user_facing
 from tensorlang.graph.gradients import gradients
 from tensorlang.graph.node import Node
 from tensorlang.graph.value import GraphValue
@@ -72,7 +72,7 @@ def _transformed(function: Any, argnums: Any, with_value: bool) -> Jitted:
             "a kernel is built already, and grad needs its definition. Build tl.grad(Y, X) of its tensors, "
             "or give it to tl.to_torch."
         )
-    if not is_function(function):
+    if not callable(function):
         raise ArgumentError(f"grad takes a Tensor or a function, found {type(function).__name__}.")
     positions = tuple(argnums) if isinstance(argnums, tuple | list) else argnums
     numbers = positions if isinstance(positions, tuple) else (positions,)

@@ -27,7 +27,6 @@ from tensorlang.errors import (
     DefinitionError,
     TensorlangError,
     hide_our_frames,
-    is_function,
     user_facing,
 )
 from tensorlang.ir import plain
@@ -93,7 +92,7 @@ class Jitted(Decorated, Advising):
     _advice = OF_JITTED
 
     def __init__(self, function: Callable[..., Any], code: _SharedCode) -> None:
-        if not is_function(function):
+        if not callable(function):
             raise ArgumentError(f"tl.jit takes a function, found {type(function).__name__}.")
         functools.update_wrapper(self, function, updated=())
         self._code = code

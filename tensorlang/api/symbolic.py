@@ -10,7 +10,7 @@ import numpy as np
 
 from tensorlang.arith.from_sympy import translate
 from tensorlang.arith.to_sympy import as_formula
-from tensorlang.errors import ArgumentError, DefinitionError, is_function, user_facing
+from tensorlang.errors import ArgumentError, DefinitionError, user_facing
 from tensorlang.ir.types import DType
 from tensorlang.lang.expression import Dim, Element, Expr, ExprLike, operand
 from tensorlang.lang.promotion import Operand, common_type, promote_types
@@ -89,7 +89,7 @@ class _Language:
     def applied(self, name: str, function: Any, arguments: list[Any]) -> Any:
         if isinstance(function, Tensor):
             return function[tuple(arguments)]
-        if isinstance(function, Element) or not is_function(function):
+        if isinstance(function, Element) or not callable(function):
             raise DefinitionError(
                 f"the formula gives {name} indices, so it needs a tensor or a function, found "
                 f"{type(function).__name__}. Map it to the whole tensor, or wrap an array in tl.Constant."

@@ -13,7 +13,7 @@ import numpy.typing as npt
 
 from tensorlang import ops
 from tensorlang.advice import OF_GRAPH
-from tensorlang.errors import Advising, DefinitionError, is_function, user_facing
+from tensorlang.errors import Advising, DefinitionError, user_facing
 from tensorlang.graph.custom import compute_node
 from tensorlang.graph.inference import infer, verify
 from tensorlang.graph.node import Dataflow, Node, Numbering, Type
@@ -258,7 +258,7 @@ class Graph(Dataflow, Advising):
         >>> [node.op for node in g.rewrite(rule).nodes]
         ['input', 'cos']
         """
-        if not is_function(rule):
+        if not callable(rule):
             raise DefinitionError(
                 f"rewrite takes a function, found {type(rule).__name__}. Write lambda node, new: ..."
             )

@@ -11,7 +11,7 @@ from typing import Any, NoReturn, Protocol, TypeAlias
 import numpy as np
 
 from tensorlang.advice import OF_ELEMENT
-from tensorlang.errors import Advising, ArgumentError, DefinitionError, is_function, user_facing
+from tensorlang.errors import Advising, ArgumentError, DefinitionError, user_facing
 from tensorlang.ir import expr as ir
 from tensorlang.ir import make
 from tensorlang.ir.expr import Op
@@ -451,7 +451,7 @@ def check_flag(value: object, name: str, function: str, is_named: bool = True) -
 def as_index(value: object, role: str) -> ir.Expr:
     """An integer expression in the type of subscripts."""
     if not isinstance(value, Element | int | float | np.generic | np.ndarray):
-        hint = " Write the expression itself, with no lambda." if is_function(value) else ""
+        hint = " Write the expression itself, with no lambda." if callable(value) else ""
         raise DefinitionError(f"{role} must be an integer, found {type(value).__name__}.{hint}")
     found = operand(int(value) if isinstance(value, np.integer) else value)
     if not found.node.dtype.is_integer:

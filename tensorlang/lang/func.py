@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
-from tensorlang.errors import DefinitionError, is_function, user_facing
+from tensorlang.errors import DefinitionError, user_facing
 from tensorlang.ir import expr as ir
 from tensorlang.ir.definition import ENDLESS, is_func
 from tensorlang.ir.printer import label
 from tensorlang.lang.expression import Expr
-from tensorlang.lang.tensor import Defined, as_shape, signature_of
+from tensorlang.lang.tensor import Defined, as_shape
 from tensorlang.lang.tuples import DTypes, Names, first_name
 
 
@@ -24,7 +25,7 @@ class Func(Defined):
 
     @user_facing
     def __init__(self, fn: Callable[..., Any], name: Names = None, dtype: DTypes = None) -> None:
-        title = first_name(name if is_function(fn) else None, "func")  # a shape may have come first
+        title = first_name(name if callable(fn) else None, "func")  # a shape may have come first
         rank = len(as_shape([0] * _rank(fn, title), title))
         self._define((ENDLESS,) * rank, fn, name, "func", dtype, is_func=True)
 
@@ -54,7 +55,7 @@ def _rank(fn: Any, name: str) -> int:
     """Its parameters that have no default, since `lambda y, x, k=k:` is how Python binds a loop's value."""
     requirement = f"{label(name)} needs a function with a parameter for each axis, such as lambda y, x: ..."
     try:
-        parameters = signature_of(fn).parameters.values()
+        parameters = inspect.signature(fn).parameters.values()
     except (TypeError, ValueError):
         raise DefinitionError(f"{requirement} Found {type(fn).__name__}.") from None
     if any(each.kind is each.VAR_POSITIONAL for each in parameters):

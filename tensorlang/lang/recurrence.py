@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tensorlang.errors import DefinitionError, is_function, user_facing
+from tensorlang.errors import DefinitionError, user_facing
 from tensorlang.ir import expr as ir
 from tensorlang.ir import make
 from tensorlang.ir.definition import Formula
@@ -151,7 +151,7 @@ def _starts(initial: object, axes: Sequence[ir.Var], name: str) -> tuple[list[St
                 f"the initial value of {label(name)} is one element, or a function of the index outside its "
                 f"shape. To start from {label(entry.name)}, write a lambda that indexes it."
             )
-        if not is_function(entry):
+        if not callable(entry):
             return operand(entry)
         axes_of(entry, len(axes), role)
         return trace(entry, role, *(Expr(Operand(index, weak=True)) for index in indices))

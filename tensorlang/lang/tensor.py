@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import re
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
@@ -11,7 +12,7 @@ import numpy as np
 import numpy.typing as npt
 
 from tensorlang.advice import found_instead
-from tensorlang.errors import ArgumentError, DefinitionError, Unbuilt, is_function, user_facing
+from tensorlang.errors import ArgumentError, DefinitionError, user_facing
 from tensorlang.ir import expr as ir
 from tensorlang.ir import make, plain
 from tensorlang.ir.arrays import frozen_copy
@@ -42,11 +43,15 @@ from tensorlang.lang.tuples import DTypes, Names, first_name, members_of
 from tensorlang.mathlib.table import name_of
 
 MAX_RANK = 32
+# A `__call__` could say it more simply, but then a tensor would pass for a function.
+_CALLED_TENSOR = re.compile(
+    r"'(Tensor|Placeholder|Constant|Compute|Func|Recurrence|Scatter)' object is not callable"
+)
 
 ShapeLike = Sequence[SizeLike] | int | str | Expr
 
 
-class Tensor(Element, ArrayMethods["Tensor"], Unbuilt):
+class Tensor(Element, ArrayMethods["Tensor"]):
     """An array in a definition. `T[i, j]` reads it; one of rank 0 also stands in expressions as it is.
 
     Used whole, it has an array's operators, slices and methods, each of which gives a Compute.
@@ -100,11 +105,6 @@ class Tensor(Element, ArrayMethods["Tensor"], Unbuilt):
     def any_element(self) -> Operand:
         """What promotion sees of it."""
         return Operand(ir.Load(self.buffer, (make.ZERO,) * self.ndim), self.weak)
-
-    def __call__(self, *given: object, **named: object) -> NoReturn:
-        if tracing.get() or (given and all(isinstance(x, Expr | int) for x in given)):
-            raise DefinitionError("a tensor is read with square brackets. Write A[i, j], and not A(i, j).")
-        super().__call__(*given, **named)
 
     def __setitem__(self, key: object, value: object) -> None:
         raise DefinitionError(
@@ -286,10 +286,10 @@ class Compute(Defined):
 
 
 def as_shape(shape: object, name: str) -> tuple[ir.Expr, ...]:
-    if is_function(shape) or (isinstance(shape, np.ndarray) and (shape.ndim > 1 or shape.dtype.kind == "f")):
+    if callable(shape) or (isinstance(shape, np.ndarray) and (shape.ndim > 1 or shape.dtype.kind == "f")):
         fix = (
             "The function comes after it."
-            if is_function(shape)
+            if callable(shape)
             else "Pass its .shape, or make it a tl.Constant."
         )
         raise DefinitionError(f"{label(name)} takes a shape first, found {type(shape).__name__}. {fix}")
@@ -351,16 +351,10 @@ def axes_of(fn: object, rank: int, name: str, skip: int = 0) -> tuple[ir.Var, ..
     return tuple(map(ir.Var.fresh, names[skip:]))
 
 
-def signature_of(fn: Any) -> inspect.Signature:
-    if not is_function(fn):
-        raise TypeError(f"{type(fn).__name__} is no function")
-    return inspect.signature(fn)
-
-
 def parameter_names(fn: Any, count: int, requirement: str) -> list[str]:
     """What `fn` calls each of `count` arguments, if it takes that many."""
     try:
-        signature = signature_of(fn)
+        signature = inspect.signature(fn)
     except (TypeError, ValueError):
         raise DefinitionError(f"{requirement}, such as a lambda. Found {type(fn).__name__}.") from None
     try:
@@ -378,6 +372,11 @@ def trace(fn: Callable[..., object], name: str, *arguments: object) -> Operand |
     tokens = tracing.set(True), defining.set(True)
     try:
         result = fn(*arguments)
+    except TypeError as error:
+        if not _CALLED_TENSOR.fullmatch(str(error)):
+            raise
+        problem = DefinitionError("a tensor is read with square brackets. Write A[i, j], and not A(i, j).")
+        raise problem.with_traceback(error.__traceback__) from None
     finally:
         tracing.reset(tokens[0])
         defining.reset(tokens[1])

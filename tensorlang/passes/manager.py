@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from tensorlang.errors import ArgumentError, DefinitionError, is_function, user_facing
+from tensorlang.errors import ArgumentError, DefinitionError, user_facing
 from tensorlang.graph.graph import Graph
 from tensorlang.ir.float_mode import in_default_float_mode
 from tensorlang.passes.checked import Pass, check_graph
@@ -61,7 +61,7 @@ def run(graph: Graph, passes: Iterable[Pass] = DEFAULT, *, show: bool = False) -
     """
     check_graph(graph)
     for each in passes if isinstance(passes, Iterable) and not isinstance(passes, str) else [passes]:
-        if not is_function(each):
+        if not callable(each):
             raise ArgumentError(
                 f"a pass is a function from Graph to Graph, found {each!r}. Write [tl.passes.fuse_pointwise]."
             )

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from tensorlang.errors import ArgumentError, is_function, user_facing
+from tensorlang.errors import ArgumentError, user_facing
 from tensorlang.jit import Jitted
 from tensorlang.kernel import Kernel
 from tensorlang.pytorch.functions import OfJitted, OfKernel
@@ -25,7 +25,7 @@ def to_torch(kernel: Kernel | Jitted) -> Callable[..., Any]:
     (tensor([ 3., 12.]),)
     """
     if not isinstance(kernel, Kernel | Jitted):
-        advice = "Put @tl.jit on it." if is_function(kernel) else "Build it with tl.build."
+        advice = "Put @tl.jit on it." if callable(kernel) else "Build it with tl.build."
         raise ArgumentError(
             f"to_torch takes a kernel, a built graph or a jitted function, "
             f"found {type(kernel).__name__}. {advice}"

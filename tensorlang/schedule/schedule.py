@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from tensorlang.arith.facts import Facts
-from tensorlang.errors import DefinitionError, ScheduleError, Unbuilt, user_facing
+from tensorlang.errors import DefinitionError, ScheduleError, user_facing
 from tensorlang.ir import plain
 from tensorlang.ir.definition import Data, Formula, is_func, tensors_behind
 from tensorlang.ir.expr import Buffer
@@ -36,7 +36,7 @@ class Reason(NamedTuple):
     bound: str
 
 
-class Schedule(StageGraph[Stage], Unbuilt):
+class Schedule(StageGraph[Stage]):
     """Plain loops for each tensor behind the outputs, each computed whole, until steps say otherwise.
 
     It prints as the Python that rebuilds it.

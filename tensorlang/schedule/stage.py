@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tensorlang.arith.facts import Facts
-from tensorlang.errors import ScheduleError, Unbuilt
+from tensorlang.errors import ScheduleError
 from tensorlang.ir import expr as ir
 from tensorlang.ir import make
 from tensorlang.ir.expr import FALSE, TRUE, Buffer, Var
@@ -47,7 +47,7 @@ class PrefetchDirective(NamedTuple):
     distance: int
 
 
-class Stage(StageNode, Unbuilt):
+class Stage(StageNode):
     """The loops that compute one tensor, and their place among the others. `s[T]` gives it."""
 
     schedule: StageGraph[Stage]
