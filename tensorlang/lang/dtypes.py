@@ -20,7 +20,7 @@ def as_dtype(spelled: DTypeLike) -> DType:
     try:
         name = "None" if spelled is None else np.dtype(spelled).name
     except (TypeError, ValueError):
-        name = repr(spelled)
+        name = "an array (one to fill goes as out=)" if isinstance(spelled, np.ndarray) else repr(spelled)
     if name not in ELEMENT_TYPES:
         is_unfinished = getattr(spelled, "__name__", "") in ("qint8", "quint8")
         name = f"tl.{spelled.__name__} without a scale" if is_unfinished else name

@@ -145,7 +145,7 @@ def test_gathers_and_the_runtime_compile_for_every_target(target):
     index = Cast(INDEX, load(places, dense(0, 16)))
     inside = make.lt(index, N)
     text = assembly(function([a, places], [b], store(b, index, load(a, index, inside), inside)), target)
-    assert ("vgather" in text and "vscatter" in text) if target == "avx512" else "masked_gather" in text
+    assert ("vgather" in text and "vscatter" in text) if target == "avx512" else "masked_scatter" in text
     resolved = resolve_target(target)
     assert compile_object(support_text(resolved), resolved, optimize=False).startswith(b"\x7fELF")
 

@@ -124,7 +124,10 @@ class Pipeline(Stages):
 
     def contraction(self):
         """A product of matrices in any layout, or a convolution."""
-        rng, dtype = self.rng, self.rng.choice(["float32"] * 4 + ["float64", "int32", "int8"])
+        rng, dtype = (
+            self.rng,
+            self.rng.choice(["float32"] * 4 + ["float64", "int32", "int8", "int8", "uint8"]),
+        )
         k, window, stride = self.axis("K"), self.axis("3"), rng.choice([1, 1, 2])
         scope = dict(zip("ij", rng.sample("MN", 2), strict=True))
         if self.chance(0.25) and self.has_room(["M", "N", "K", "2"]):
@@ -149,7 +152,11 @@ class Pipeline(Stages):
                 factors.append(f'whole({self.read(self.source(), inner, dtype)}, "{dtype}")')
             else:
                 factors.append(element(self.placeholder("W", [sizes[i] for i in side], dtype), side))
-        value = f'tl.sum({" * ".join(factors)}, axis=[{", ".join(axes)}]).astype("{dtype}")'
+        total = ""
+        if dtype.endswith("int8") and self.chance(0.8):  # quantized, with zero points
+            factors = [f'({each}.astype("int32") - {rng.choice([0, 0, 3])})' for each in factors]
+            total = ', dtype="int32"'
+        value = f'tl.sum({" * ".join(factors)}, axis=[{", ".join(axes)}]{total}).astype("{dtype}")'
         self.features.add("contraction")
         self.compute(scope, dtype, f"{value} + {self.leaf(scope, dtype)}" if self.chance(0.3) else value)
 

@@ -20,17 +20,23 @@ from tests.platforms import on_posix
 PRIMITIVES = {name for cls in (Stage, tl.Schedule) for name, f in vars(cls).items() if hasattr(f, "is_step")}
 
 
+def steps_taken(report):
+    return {entry for heading, entry in report.counts if heading == "steps taken"}
+
+
 def test_random_programs_match_evaluate():
     report = Report()
     with Worker() as worker:
-        for seed in range(400):
+        for seed in range(1000):  # it goes on only until the rarest step has been taken
             report.add(seed, worker(seed))
+            if seed >= 400 and steps_taken(report) == PRIMITIVES:
+                break
     faults = {seed: result.kind for seed, result in report.faults.items()}
     assert not faults, "shrink one with: python -m tests.fuzz --programs 1 --seed SEED"
     assert report.counts["programs", "compiled"] > 360
     assert report.counts["runs", "equal"] > 500
     assert report.counts["runs", "script equal"] > 50
-    assert {entry for heading, entry in report.counts if heading == "steps taken"} == PRIMITIVES
+    assert steps_taken(report) == PRIMITIVES
 
 
 def test_schedules_for_other_sizes_and_cpus_match_evaluate():

@@ -1,5 +1,6 @@
 """A Scatter that starts from a tensor, and one that skips points."""
 
+import ctypes
 import pickle
 import tracemalloc
 
@@ -7,6 +8,8 @@ import numpy as np
 import pytest
 
 import tensorlang as tl
+from tests.fuzz.harness import fenced
+from tests.platforms import on_linux
 
 FIELD = tl.Placeholder(("H", "W"), name="field")
 AT, AMOUNT = tl.Placeholder(("P", 2), "int32", name="at"), tl.Placeholder("P", name="amount")
@@ -90,20 +93,24 @@ def test_a_failure_leaves_a_start_whole_that_was_read_through_a_copy():
     np.testing.assert_array_equal(field, before)
 
 
+@on_linux
 def test_in_place_it_makes_no_pass_over_the_field():
     """Only the pages of its points may be touched."""
-    from tests.fuzz.harness import _protect, fenced
+
+    def protect(array, access):
+        start, size = ctypes.c_void_p(array.ctypes.data), ctypes.c_size_t(array.nbytes)
+        assert ctypes.pythonapi.mprotect(start, size, access) == 0
 
     patch, (y, x) = tl.Placeholder((2, 3), name="patch"), (tl.ReduceAxis(2), tl.ReduceAxis(3))
     field, (_, at, amount) = fenced(np.zeros((64, 4096), "float32"), at_end=False), arrays((2, 9))
-    assert _protect(field[16:].ctypes.data, field[16:].nbytes, 0) == 0
+    protect(field[16:], 0)
     tl.build(tl.Scatter(FIELD.shape, PLACE, AMOUNT[POINT], POINT, initial=FIELD))(
         field, at, amount, out=field
     )
     added = tl.Scatter(FIELD.shape, (y + 1, x + 5), patch[y, x], [y, x], initial=FIELD)
     tl.build(added)(field, np.ones((2, 3), "float32"), out=field)
     total = field[:16].sum()
-    assert _protect(field[16:].ctypes.data, field[16:].nbytes, 3) == 0
+    protect(field[16:], 3)
     assert total == amount.sum() + 6
 
 

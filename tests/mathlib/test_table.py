@@ -75,6 +75,9 @@ def test_in_onnx(in_a_compute):
     outputs = ", ".join(f"{kind}[n] {name}_" for name in IN_ONNX)
     nodes = " ".join(f"{name}_ = {op}({', '.join(operands(name, 'xy'))})" for name, op in IN_ONNX.items())
     graph = tl.onnx.load(model(f"m ({kind}[n] x, {kind}[n] y) => ({outputs}) {{ {nodes} }}"))
+    if kind == "float16":  # a model computes in float32
+        formulas = [lambda *xy, n=n: getattr(tl, n)(*operands(n, xy)).astype("float16") for n in IN_ONNX]
+        expected = dict(zip(IN_ONNX, kernels.compute(formulas, *(x.astype("f4") for x in pair)), strict=True))
     assert_same(IN_ONNX, tl.build(graph)(*pair), expected)
 
 

@@ -255,6 +255,8 @@ class ReadSet:
         found = self._entry(value, name)
         if type(value) is dict and type(key) is str:
             self._read_item(found, key, f"{name}[{key!r}]")
+        elif value is sys.modules:  # all that the process holds
+            self._note(f"uses {name}")
         elif issubclass(type(value), kinds.CONTAINERS) and found.members is None:
             found.members = tuple(value)
             self._pending.append(functools.partial(self._read_members, found))
