@@ -222,6 +222,13 @@ class _Pricer:
     def _moving(self, access: Access) -> list[Dimension]:
         return [each for each in access.dimensions if not self.along.isdisjoint(each.subscript.axes)]
 
+    def _straying(self, access: Access) -> float:
+        """How many elements its lanes stray from their average stride, as under a remainder."""
+        total = 0.0
+        for each in access.dimensions:
+            total = total * each.size + (each.subscript.spread if self.along & each.subscript.uneven else 0)
+        return total
+
     def _windows(self, access: Access, run: int) -> Windows | None:
         """If one subscript follows the vector's axis by a scale, so that lanes read near each other."""
         moving = [n for n, each in enumerate(access.dimensions) if self.along & each.subscript.axes]
@@ -313,7 +320,8 @@ class _Pricer:
         if not self.summary.ragged.isdisjoint(self.along):  # each row ends under a mask
             return 2 * registers, 4 * registers
         if not self.along.isdisjoint(access.uneven):
-            return (registers, registers) if abs(stride) <= 1 else gathered
+            is_near = abs(stride) <= 1 and self._straying(access) <= _SHUFFLE_BYTES
+            return (registers, registers) if is_near else gathered
         if abs(stride) <= 1:
             # A vector that starts anywhere often straddles two cache lines.
             is_shifted = any(each.span > 1 or len(each.subscript.slopes) > 1 for each in self._moving(access))

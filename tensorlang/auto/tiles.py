@@ -151,7 +151,7 @@ def _vector_axes(summary: Summary) -> Iterator[tuple[Var, ...]]:
 def _parts_bins(summary: Summary, axis: Var) -> bool:
     """Whether each of its steps has bins of its own in a scatter, so far away that their addresses alias."""
     store = summary.accesses[0]
-    return bool(summary.body.targets) and store.strides.get(axis, 0) * store.itemsize >= 16 * machine.PAGE
+    return bool(summary.body.targets) and store.strides.get(axis, 0) * store.itemsize >= machine.PAGE
 
 
 def _is_dense_once_packed(summary: Summary, axis: Var) -> bool:
