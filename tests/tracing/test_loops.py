@@ -151,3 +151,23 @@ def test_a_loop_with_steps_in_numpy_writes_in_place():
     arguments = [RNG.random((12, 5)), RNG.random((12, 5))]
     agree(ranked, arguments, compiles=True)
     assert tl.jit(ranked).build(*arguments).source.count("out=") >= 2
+
+
+@pytest.mark.parametrize("writes_first", [False, True])
+def test_one_arm_writes_into_an_array_that_the_other_replaces(writes_first):
+    def function(a, p):
+        u, w = a.copy(), np.zeros(len(a))
+        if writes_first:
+            if p > 0:
+                w[1] += 2
+            else:
+                w = u + 1
+        elif p <= 0:
+            u, w = w, u
+        else:
+            w[1:][0] += 2
+        return u + 0, w + 0
+
+    jitted = tl.jit(function)
+    for p in np.array([0, 1]):
+        np.testing.assert_array_equal(jitted(np.arange(4.0), p), function(np.arange(4.0), p))

@@ -172,6 +172,7 @@ def _record(trace: Trace, arms: Sequence[_Arm], choices: Sequence[_Choice]) -> N
     values: list[Node | None] = [
         None if x.before is MISSING else as_node(trace, x.before, x.type) for x in (*choices, *tags)
     ]
+    starts = list(values)
     for n, arm in enumerate(arms):
         with arm.scope.recording():
             arm.ends = [_end(trace, arm, each, each.sides[n]) for each in choices]
@@ -183,8 +184,12 @@ def _record(trace: Trace, arms: Sequence[_Arm], choices: Sequence[_Choice]) -> N
         ]
     for arm in ordered:
         values = _after(trace, arm, [*choices, *tags], values)
-    for choice, node in zip(choices, values, strict=False):
+    for n, (choice, node) in enumerate(zip(choices, values, strict=False)):
         assert node is not None
+        if isinstance(choice.before, TracedArray) and choice.before.node is not starts[n]:
+            # An arm that keeps the array may have written into it.
+            for arm in (each for each in arms if each.ends[n] is None):
+                node = ops.where(arm.condition, choice.before, TracedArray(trace, node)).node
         choice.result = TracedArray(trace, node) if choice in arrays else TracedScalar(trace, node)
     owners = [[side.ref.owner if isinstance(side, TracedArray) else None for side in x.sides] for x in arrays]
     around = [[sharing.around(ref) if ref else set() for ref in refs] for refs in owners]
