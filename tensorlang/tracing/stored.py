@@ -144,6 +144,8 @@ class _Pickler(pickle.Pickler):
             return _tuple_of, (kind, tuple(value))
         elif not kinds.is_native(kind) and issubclass(kind, Exception):
             return error_of, (kind, value.args, vars(value))
+        elif issubclass(kind, Exception):  # Dask registers reducers of its own for these
+            return value.__reduce__()
         elif kind.__module__.startswith("tensorlang."):
             is_known = kind.__module__.startswith("tensorlang.tracing")
             is_known |= kind in (DType, QuantizedArray) or kind.__name__ == "Graph"

@@ -1,11 +1,10 @@
 """Arrays that a jitted function makes for itself."""
 
-import threading
-
 import numpy as np
 import pytest
 
 import tensorlang as tl
+from tests.runtime.test_process import run_python
 from tests.tracing.differential import agree, function_of
 
 X, I = np.arange(12.0).reshape(3, 4) - 3, np.array([2, 0, 1], np.int32)  # noqa: E741
@@ -50,14 +49,21 @@ def test_one_compile_makes_arrays_of_any_size():
     assert jitted.build(np.ones(7)) is jitted.build(np.ones(70))
 
 
+OTHER_THREAD = """
+import threading, numpy as np, tensorlang as tl
+made = []
+
+def function(x):
+    thread = threading.Thread(target=lambda: made.append(np.zeros(2)))
+    thread.start()
+    thread.join()
+    return x + np.zeros(2)
+
+tl.jit(function)(np.ones(2))
+print(type(made[0]).__name__, type(np).__name__)
+"""
+
+
 def test_other_threads_and_later_code_get_numpys_arrays():
-    made = []
-
-    def function(x):
-        thread = threading.Thread(target=lambda: made.append(np.zeros(2)))
-        thread.start()
-        thread.join()
-        return x + np.zeros(2)
-
-    tl.jit(function)(np.ones(2))
-    assert type(made[0]) is np.ndarray and type(np).__name__ == "module"
+    """In a process of its own, since a thread reads `sys.stderr`, which here leads to all of pytest."""
+    assert run_python(OTHER_THREAD) == "ndarray module\n"
