@@ -189,9 +189,11 @@ class _Pricer:
             live = max(live - 2 * summary.operations.widest, 0)  # its operands are among the shared
         # In a loop of a few instructions, LLVM finishes some of a wide vector's registers before others.
         widest = summary.operations.widest
+        # A complex product holds each operand twice, once with its parts swapped.
+        is_complex = bool(summary.reduced) and summary.body.buffers[0].dtype.is_complex
         needed = (
             accumulators
-            + self.shared
+            + self.shared * (2 if is_complex else 1)
             + max(live / widest, 1) * self.registers(widest) ** (0.7 if self.reducing else 1)
         )
         if (excess := needed - self.target.vector_registers) > 0:
