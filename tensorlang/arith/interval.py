@@ -24,9 +24,6 @@ class Interval(NamedTuple):
     high: Linear | None
 
 
-UNBOUNDED = Interval(None, None)
-
-
 class Intervals:
     """Bounds that mention neither the ranging variables nor any data."""
 
