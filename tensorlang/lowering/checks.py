@@ -23,7 +23,7 @@ from tensorlang.ir import make
 from tensorlang.ir.expr import FALSE, Expr, Int, Var
 from tensorlang.ir.stmt import NOTHING, Assert, For, If, LoopKind, Stmt, block, statements_of
 from tensorlang.ir.traverse import substitute
-from tensorlang.schedule.safety import Precondition
+from tensorlang.schedule.preconditions import Precondition
 
 _MOST_POINTS = 1 << 20  # that are tried one by one at build time
 

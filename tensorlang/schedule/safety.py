@@ -8,13 +8,15 @@ inlined. What depends on data is checked as the kernel runs, and the rest become
 proved here: the simplifier later drops each mask and check that it can.
 
 A Func is the exception. Its box may hold points that nothing reads, so a read of its own that is not proved
-gets a mask, and becomes a Demand on whoever reads the Func.
+gets a mask, and becomes a Demand on whoever reads the Func. Likewise a reduction cannot tell whether it is
+wanted under a `where` that looks at a loop's state or another reduction's axis, so it defers to its uses.
 """
 
 from __future__ import annotations
 
 import dataclasses
 import functools
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -58,39 +60,9 @@ from tensorlang.ir.traverse import postorder, rewrite, substitute, walk
 from tensorlang.ir.types import INDEX, INT64, MAX_SIZE, UINT64
 from tensorlang.schedule.body import Body, reductions_in
 from tensorlang.schedule.hoisting import owned_reductions
+from tensorlang.schedule.preconditions import Demand, Precondition, searched
 
 _MOST_DEMANDS = 128  # of one Func; any further ones must hold throughout its box
-
-
-@dataclass(frozen=True)
-class Precondition:
-    """`ok` must hold at each point of the domain where the guards do. None of it depends on data."""
-
-    ok: Expr
-    failure: Failure
-    domain: Domain = ()
-    guards: Guards = ALWAYS
-
-
-@dataclass(frozen=True)
-class Demand:
-    """What must hold where a Func is read. It may depend on data, unless it has a domain of its own."""
-
-    axes: Domain  # the Func's
-    condition: Precondition
-
-    def at(self, indices: Sequence[Expr]) -> Precondition:
-        point, condition = dict(zip(dict(self.axes), indices, strict=True)), self.condition
-        point |= {var: Var.fresh(var.name) for var, _ in condition.domain}  # the reader may use these too
-        return Precondition(
-            substitute(condition.ok, point),
-            substitute(condition.failure, point),
-            tuple((substitute(var, point), substitute(extent, point)) for var, extent in condition.domain),
-            tuple(tuple(substitute(each, point) for each in way) for way in condition.guards),
-        )
-
-    def throughout(self) -> Precondition:
-        return dataclasses.replace(self.condition, domain=self.axes + self.condition.domain)
 
 
 Demands = dict[Buffer, dict[object, Demand]]  # of each Func, by what they say
@@ -141,7 +113,9 @@ class _CheckInserter:
                 self.data_axes.add(var)
         self.preconditions: list[Precondition] = []
         self.checked: dict[Reduction, Reduction] = {}
-        self.uses: dict[Reduction, list[tuple[Domain, Guards]]] = {r: [] for r in self.reductions}
+        self.uses: dict[Reduction, list[tuple[Domain, Guards]]] = defaultdict(list)
+        self.deferred: dict[Reduction, list[Precondition]] = {}  # what each use of one has to check
+        self.deferring: Reduction | None = None  # the one of those that is being checked
 
     def run(self) -> Body:
         body = self.body
@@ -153,6 +127,7 @@ class _CheckInserter:
         for reduction in self.reductions:
             self.members = tuple(member for member, own in held.items() if reduction in own)
             start, *extents, condition, step = scopes[reduction]
+            self.deferring = reduction if reduction in self.deferred else None
             checked = self._checked(step)
             count, members = len(reduction.values), len(reduction.initial)
             if reduction in self.owned and targets:
@@ -169,6 +144,7 @@ class _CheckInserter:
                 condition=self._checked(condition)[0],
                 extents=tuple(self._extent(reduction, n, scope) for n, scope in enumerate(extents)),
             )
+        self.deferring = None
         # A member of a tuple may be inlined without the others, so each keeps its own checks.
         values: list[Expr] = []
         for member, value in zip(body.buffers, body.values, strict=True):
@@ -208,21 +184,26 @@ class _CheckInserter:
             return is_in_scope and earlier.issuperset(reductions_in([condition]))
 
         guards: Guards = ()
+        is_blind = False
         for domain, use in self.uses[reduction]:
             if hoisted:  # its stage runs whether or not this use does
                 use = also(use, (make.lt(v if v in usable else 0, extent) for v, extent in domain))
             guards = either(guards, keeping(use, lambda c: c is not TRUE and can_be_used_inside(c)))
+            is_blind |= not all(can_be_used_inside(c) for way in use for c in way)
+        if is_blind and _can_defer(reduction):
+            self.deferred |= {each: [] for each in reductions_in([Reduced(reduction)])}
+        guards, speculative = (ALWAYS, True) if reduction in self.deferred else (guards, hoisted)
         outer = tuple(pair for pair in self.uses[reduction][0][0] if pair[0] in usable)
         inner = tuple(zip(reduction.axes, reduction.extents, strict=True))
         targets = tuple(target for _, target in self.body.targets if not hoisted)
         bins = tuple((var, self.extents[var]) for var, _ in self.body.targets if var in reduction.variables)
         taken = guards if reduction.condition is TRUE else also(guards, [reduction.condition])
         return [
-            self._scope(reduction.initial, outer + bins, guards, hoisted),
+            self._scope(reduction.initial, outer + bins, guards, speculative),
             *(self._scope((extent,), outer + inner[:n], guards, True) for n, (_, extent) in enumerate(inner)),
-            self._scope((reduction.condition,), outer + inner, guards, hoisted),
+            self._scope((reduction.condition,), outer + inner, guards, speculative),
             self._scope(
-                reduction.values + reduction.combiner.results + targets, outer + inner, taken, hoisted
+                reduction.values + reduction.combiner.results + targets, outer + inner, taken, speculative
             ),
         ]
 
@@ -231,7 +212,7 @@ class _CheckInserter:
         late: list[tuple[Expr, Failure]] = []
         for node, guards in scope.guards.items():
             if isinstance(node, Reduced):
-                done[node] = Reduced(self.checked[node.reduction], node.position)
+                done[node] = self._use(node, scope, guards, checking)
                 continue
             if isinstance(node, While):  # its steps are always checked, or one could run on for ever
                 initial = tuple(done[start] for start in node.initial)
@@ -258,6 +239,36 @@ class _CheckInserter:
         for ok, failure in late:
             results[0] = Checked(results[0], ok, failure)
         return tuple(results)
+
+    def _use(self, written: Reduced, scope: _Scope, guards: Guards, checking: bool) -> Expr:
+        """With the checks that the reduction has deferred."""
+        reduction = self.checked.get(written.reduction, written.reduction)
+        checks: list[tuple[Expr, Failure]] = []
+        for own in self.deferred.get(written.reduction, ()) if checking else ():
+            if self._is_known_early(own):
+                whole = _under(own.at({}), scope.domain, guards)
+                if self._is_known_early(whole):
+                    self._demand(whole, checks)
+                    continue
+                if self._is_proved(whole.ok, whole.domain, whole.guards):
+                    continue
+            self._demand(Precondition(*self._search(own, reduction), scope.domain, guards), checks)
+        value: Expr = Reduced(reduction, written.position)
+        for ok, failure in checks:
+            value = Checked(value, ok, failure)
+        return value
+
+    def _search(self, condition: Precondition, checked: Reduction) -> tuple[Expr, Failure]:
+        is_broken = make.all_of([as_condition(condition.guards), make.negate(condition.ok)])
+        is_broken, *values = self._anywhere((is_broken, *condition.failure.values), condition.domain)
+        safe = dict(zip(checked.axes, checked.extents, strict=True))
+        domain = tuple((var, safe.get(var, extent)) for var, extent in condition.domain)
+        return searched(is_broken, condition.failure.replace(values=tuple(values)), domain)
+
+    def _defer(self, reduction: Reduction, condition: Precondition) -> None:
+        if not self._is_proved(condition.ok, condition.domain, condition.guards):
+            inner = tuple(x for x in condition.domain if x[0] in reduction.axes or x[0] not in self.extents)
+            self.deferred[reduction].append(dataclasses.replace(condition, domain=inner))
 
     def _as_value(self, written: IRNode, node: IRNode) -> IRNode:
         operands = [child for child in written.children if isinstance(child, Expr) and child.dtype == INDEX]
@@ -315,8 +326,7 @@ class _CheckInserter:
             if late is None:
                 break
             own = demand.at(written.indices)
-            ways = functools.reduce(either, (also(guards, way) for way in own.guards))
-            inherited = Precondition(own.ok, own.failure, scope.domain + own.domain, ways)
+            inherited = _under(own, scope.domain, guards)
             if own.domain and not self._is_known_early(inherited):
                 self.preconditions.append(demand.throughout())
             else:
@@ -325,6 +335,9 @@ class _CheckInserter:
 
     def _demand(self, condition: Precondition, late: list[tuple[Expr, Failure]]) -> None:
         """A Func passes it on to its readers if it can. Its parts are as they were written."""
+        if self.deferring:
+            self._defer(self.deferring, condition)
+            return
         count, is_early = len(self.body.axes), self._is_known_early(condition)
         ok, failure, domain, guards = condition.ok, condition.failure, condition.domain, condition.guards
         if is_early and self._is_proved(ok, domain, guards):
@@ -425,6 +438,9 @@ class _CheckInserter:
 
     def _require(self, ok: Expr, failure: Failure, domain: Domain, guards: Guards) -> Expr:
         """Note a precondition on sizes, or else return what the kernel has to check as it runs."""
+        if self.deferring:
+            self._defer(self.deferring, Precondition(ok, failure, domain, guards))
+            return TRUE
         known = tuple(pair for pair in domain if pair[0] not in self.data_axes)
         conditions = [condition for way in guards for condition in way]
         if all(map(self._is_static, [ok, *conditions, *failure.values])):
@@ -460,6 +476,17 @@ class _CheckInserter:
         return Failure(
             "BoundsError", (problem, f"{place}, whose size is ", advice), (index, buffer.shape[axis])
         )
+
+
+def _under(condition: Precondition, domain: Domain, guards: Guards) -> Precondition:
+    ways = functools.reduce(either, (also(guards, way) for way in condition.guards))
+    return dataclasses.replace(condition, domain=domain + condition.domain, guards=ways)
+
+
+def _can_defer(reduction: Reduction) -> bool:
+    """Not if a check depends on a fold's state, or may be all that ends a loop."""
+    results = [x for each in reductions_in([Reduced(reduction)]) for x in each.combiner.results]
+    return not loops_in(reduction) and not any(isinstance(node, Load | Checked) for node in walk(*results))
 
 
 def _on_indices(condition: Expr) -> Expr:

@@ -21,7 +21,8 @@ from tensorlang.schedule.body import Body
 from tensorlang.schedule.funcs import bound_funcs
 from tensorlang.schedule.hoisting import split_into_bodies
 from tensorlang.schedule.legality import listed
-from tensorlang.schedule.safety import Demands, Precondition, insert_checks, shape_preconditions
+from tensorlang.schedule.preconditions import Precondition
+from tensorlang.schedule.safety import Demands, insert_checks, shape_preconditions
 from tensorlang.schedule.script import as_python
 from tensorlang.schedule.stage import Stage
 from tensorlang.schedule.stage_graph import ScheduleStep, StageGraph

@@ -90,3 +90,62 @@ def test_scratch_that_cannot_be_allocated():
     with pytest.raises(MemoryError, match="P"):
         kernel(sizes={"N": 1 << 28})
     assert kernel(sizes={"N": 3}) == 2
+
+
+def _uses_of_a_window():
+    """Each adds up a window of `A` three times if `wanted`, and the window's own sum cannot see that."""
+    j, k, m = tl.ReduceAxis(3, "j"), tl.ReduceAxis(3, "k"), tl.ReduceAxis(1, "m")
+
+    def in_a_loop(window, wanted):
+        def step(s):
+            return s[0] + 1, s[1] + tl.where(wanted(s[0]), window(k), 0)
+
+        return tl.while_loop(lambda s: s[0] < 3, step, (0, 0.0))[1]
+
+    def in_a_fold(window, wanted):
+        def step(s, _):
+            return s[0] + 1, s[1] + tl.where(wanted(s[0]), window(k), 0)
+
+        return tl.reduce(step, 0, j, (0, 0.0))[1]
+
+    return {
+        "another axis": lambda window, wanted: tl.sum(tl.where(wanted(j), window(k), 0), j),
+        "the same axis": lambda window, wanted: tl.sum(tl.where(wanted(k), window(k), 0), k),
+        "two deep": lambda window, wanted: tl.sum(tl.where(wanted(j), tl.max(window(k), m), 0), j),
+        "a loop's state": in_a_loop,
+        "a fold's state": in_a_fold,
+    }
+
+
+@pytest.mark.parametrize("is_data", [False, True], ids=["sizes", "data"])
+@pytest.mark.parametrize("use", _uses_of_a_window())
+def test_a_reduction_is_checked_only_where_it_is_chosen(use, is_data):
+    A, starts = tl.Placeholder((N,), name="A"), tl.Placeholder((M,), "int32", name="starts")
+    limit = tl.Dim("limit")
+
+    def element(i):
+        start = starts[i] if is_data else 2 * i
+        return _uses_of_a_window()[use](lambda k: tl.sum(A[start + k], k), lambda n: start + n // 3 < limit)
+
+    out, a, at = tl.Compute((M,), element, name="out"), data(7), np.arange(0, 22, 2, dtype="int32")
+    expected = [3 * a[n : n + 3].sum() * (n < 5) for n in at]
+    for kernel in (tl.build(vectorized(out), [A, starts]), tl.build(out, [A, starts])):
+        np.testing.assert_array_equal(kernel(a, at, sizes={"limit": 5}), expected)
+        with pytest.raises(tl.BoundsError, match=r"out reads A out of range: index [78] .* size is 7"):
+            kernel(a, at, sizes={"limit": 7})
+
+
+def test_an_empty_maximum_is_an_error_only_where_it_is_chosen():
+    A, counts = tl.Placeholder((N,), name="A"), tl.Placeholder((M,), "int32", name="counts")
+    chosen, j = tl.Placeholder((M, 2), "bool", name="chosen"), tl.ReduceAxis(2)
+
+    def element(i):
+        k = tl.ReduceAxis(counts[i])
+        return tl.sum(tl.where(chosen[i, j], tl.max(A[k], k), 0), j)
+
+    kernel, a = tl.build(tl.Compute((M,), element), [A, counts, chosen]), np.float32([1, 5, 2])
+    given = np.int32([1, 0, 3, 9])
+    np.testing.assert_array_equal(kernel(a, given, np.bool([[1, 1], [0, 0], [0, 1], [0, 0]])), [2, 0, 5, 0])
+    for row, error in ((1, tl.ArgumentError), (3, tl.BoundsError)):
+        with pytest.raises(error):
+            kernel(a, given, np.arange(8).reshape(4, 2) == 2 * row)
