@@ -46,8 +46,8 @@ def _fit_in_one_step(reads: Sequence[SelfRead], sweep: dict[int, int]) -> bool:
 
 
 def _ways_on(reads: list[SelfRead], dimensions: list[int]) -> Iterator[tuple[int, int, list[SelfRead]]]:
-    """Each with the reads that it leaves: by constant distances, by a proof, and last by a check."""
-    by_constants = sorted(dimensions, key=lambda n: any(read.offsets[n].terms for read in reads))
+    """Each with the reads that it leaves: by fixed distances, by a proof, and last by a check."""
+    by_constants = sorted(dimensions, key=lambda n: any(_varies(read, n) for read in reads))
     for may_check in (False, True):
         for dimension in by_constants:
             checked = [read for read in reads if may_check and _is_open(read, dimension)]
@@ -58,6 +58,11 @@ def _ways_on(reads: list[SelfRead], dimensions: list[int]) -> Iterator[tuple[int
                     left = undecided(proved, dimension, step)
                     if len(left) < len(reads) and not _contradicts(checked, dimension, step):
                         yield dimension, step, left
+
+
+def _varies(read: SelfRead, dimension: int) -> bool:
+    offset = read.offsets[dimension].expr()
+    return offset.reads_memory or not all(var.is_size for var in offset.variables)
 
 
 def _with_positive_sizes(read: SelfRead, dimension: int) -> SelfRead:

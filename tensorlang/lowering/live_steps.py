@@ -6,6 +6,8 @@ One that is stored outside the loop where it is computed stops and resumes. Befo
 steps up to the last that is needed, and starts again from its first if an earlier one is gone:
 
     for (i) { for (t, done, i + 1 - done) { S[t % 2] = f(S[(t - 1) % 2]) };  use S[i % 2] }
+
+Where a body has a `delay`, steps are counted beyond that: `S[t - D]` keeps `D + 1`.
 """
 
 from __future__ import annotations
@@ -19,17 +21,17 @@ from typing import NamedTuple
 from tensorlang.arith.monotonic import never_falls
 from tensorlang.arith.regions import AxisBounds, Box, whole
 from tensorlang.ir import make
-from tensorlang.ir.expr import Buffer, Int, Load, Var
+from tensorlang.ir.expr import Binary, Buffer, Call, Cast, Expr, Int, Load, Op, Var
 from tensorlang.ir.linear import Linear
 from tensorlang.ir.stmt import Allocate, Let, LoopKind, Stmt, Store
 from tensorlang.ir.traverse import walk
-from tensorlang.ir.types import INDEX
+from tensorlang.ir.types import INDEX, INT64
 from tensorlang.lowering.bounds_inference import BoundsInference
 from tensorlang.lowering.naming import BoundNames
 from tensorlang.schedule.body import Body
 from tensorlang.schedule.placement import Path, innermost
 from tensorlang.schedule.stage import LoopLevel, Stage
-from tensorlang.schedule.sweeps import Lookback, lookback_of
+from tensorlang.schedule.sweeps import Lookback, live_lookback_of
 
 _SMALL_STEP = 256  # elements; in such a step a remainder costs more than a few spare rows do
 
@@ -45,7 +47,7 @@ class Site(NamedTuple):
 class LiveSteps:
     dimension: int
     region: Box
-    folds: dict[Buffer, int]  # how many steps each member keeps, if not all
+    folds: dict[Buffer, Expr]  # how many steps each member keeps, if not all
     start: list[Stmt] = field(default_factory=list)  # where it is stored
     sites: list[Site] = field(default_factory=list)  # none if it is computed in one go, where it is stored
 
@@ -73,7 +75,7 @@ class StepPlanner:
         """`region` is what the loop where it is computed needs. None leaves it as any other stage."""
         placement = self.placement
         body, computed, stored = placement.bodies[stage], placement.computed[stage], placement.stored[stage]
-        back = lookback_of(body) if _steps_are_whole(stage, body) else None
+        back = live_lookback_of(body) if _steps_are_whole(stage, body) else None
         if computed == stored:
             return back and self._in_one_go(stage, region, back)
         if not placement.can_resume(stage):
@@ -98,16 +100,25 @@ class StepPlanner:
         body, readers = self.placement.bodies[stage], self.placement.readers[stage]
         level, n = innermost(self.placement.computed[stage]), back.dimension
         span = region[n] if stage.is_output else self._needed(level, body.buffers, readers)[n]
-        last, facts = ends_of(span, body, back)[1], self.regions.known_at(level).facts
+        last = ends_of(span, body, back)[1]
         folds = {}
         for buffer in (each for each in body.buffers if each not in stage.schedule.results):
             kept: float = 0
             if any(buffer in self.placement.bodies[reader].reads for reader in readers):
                 first = ends_of(self._needed(level, [buffer], readers)[n], body, back)[0]
-                kept = min(facts.greatest(last - first + 1), _count(span))
+                kept = min(self._most(last - first + 1, body, level), _count(span))
             if fold := _fold(max(kept, self._steps_in_use(stage, buffer, back)), region, body, back):
                 folds[buffer] = fold
         return LiveSteps(n, between_steps(Linear(), last, region, body, back), folds) if folds else None
+
+    def _most(self, steps: Linear, body: Body, level: LoopLevel | None) -> float:
+        return self.regions.known_at(level).facts.greatest(steps - Linear.of(body.delay or make.ZERO))
+
+    def _steps_in(self, span: AxisBounds, body: Body, place: LoopLevel | Stage | None) -> float:
+        if not body.delay:
+            return _count(span)
+        level = place if isinstance(place, LoopLevel) else None
+        return max(min(self._most(span.high - span.low + 1, body, level), _count(span)), 1)
 
     def _steps_in_use(self, stage: Stage, member: Buffer, back: Lookback) -> int:
         """While one is computed. It can replace the oldest, if that is read only where it is replaced."""
@@ -148,12 +159,12 @@ class StepPlanner:
         spans = dict(filter(None, found))
         if len(spans) < len(nests):
             return None
-        kept = max(map(_count, spans.values()))
-        folds = {
-            b: _fold(max(kept, self._steps_in_use(stage, b, back)), region, body, back) for b in body.buffers
-        }
-        if not (fold := min(folds.values())):
+        kept = max(self._steps_in(span, body, place) for place, span in spans.items())
+        counts = {b: max(kept, self._steps_in_use(stage, b, back)) for b in body.buffers}
+        folds = {b: fold for b, count in counts.items() if (fold := _fold(count, region, body, back))}
+        if len(folds) < len(counts):
             return None
+        fewest = Linear.of(folds[min(counts, key=counts.__getitem__)])
         name = body.buffers[0].name
         done, resume, until = (
             Buffer(f"{name}_done", INDEX, ()),
@@ -162,7 +173,7 @@ class StepPlanner:
         sites = []
         for place, span in spans.items():
             first, last = ends_of(span, body, back)
-            is_held = make.le(Load(done, ()), (first + fold).expr())
+            is_held = make.le(Load(done, ()), (first + fewest).expr())
             prelude: list[Stmt] = [
                 Let(resume, make.select(is_held, Load(done, ()), make.ZERO)),
                 Let(until, last.expr()),
@@ -192,7 +203,7 @@ class StepPlanner:
             if level and level not in self.used and any(reader is not level.stage for reader in readers):
                 continue
             span = self._needed(level, body.buffers, readers)[back.dimension]
-            if _fold(_count(span), (), body, back):
+            if _fold(self._steps_in(span, body, level), (), body, back):
                 is_forward = self._moves_on(ends_of(span, body, back)[0], path[depth:])
                 return (level or root, span) if is_forward else None
         return None
@@ -238,10 +249,23 @@ def between_steps(first: Linear, last: Linear, region: Box, body: Body, back: Lo
     return (*region[:n], AxisBounds(low, high, size), *region[n + 1 :])
 
 
-def _fold(steps: float, region: Box, body: Body, back: Lookback) -> int:
-    """How many to store so as to keep that many steps, or 0 if that is not far fewer than all."""
+def _fold(steps: float, region: Box, body: Body, back: Lookback) -> Expr | None:
+    """How many to store so as to keep that many steps, or None if that is not far fewer than all."""
     size = body.shape[back.dimension]
     if steps == math.inf or (isinstance(size, Int) and 2 * steps > size.value):
-        return 0
+        return None
     is_small = math.prod(_count(span) for n, span in enumerate(region) if n != back.dimension) <= _SMALL_STEP
-    return 1 << (int(steps) - 1).bit_length() if is_small else int(steps)
+    if not body.delay:
+        return Int(1 << (int(steps) - 1).bit_length() if is_small else int(steps))
+    count = make.maximum(make.minimum(make.add(body.delay, int(steps)), size), 1)
+    spare_bits = Call("count_leading_zeros", (make.cast(INT64, make.sub(count, 1)),))
+    power = make.binary(Op.SHL, Int(1, INT64), make.sub(Int(64, INT64), spare_bits))
+    return Cast(INDEX, power) if is_small else count
+
+
+def wrapped(index: Expr, fold: Expr) -> Expr:
+    """The remainder. One by a power of two that only the call knows takes no division either."""
+    match fold:
+        case Cast(_, Binary(Op.SHL, Int(1)) as power):
+            return Cast(INDEX, make.binary(Op.AND, make.cast(INT64, index), make.sub(power, 1)))
+    return make.mod(index, fold)

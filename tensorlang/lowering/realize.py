@@ -21,7 +21,7 @@ from tensorlang.ir.traverse import rewrite, substitute
 from tensorlang.lowering.bands import in_bands
 from tensorlang.lowering.bounds_inference import BoundsInference, aligned, period_of
 from tensorlang.lowering.checkpoints import Checkpoints, Place, plan_checkpoints
-from tensorlang.lowering.live_steps import LiveSteps, StepPlanner
+from tensorlang.lowering.live_steps import LiveSteps, StepPlanner, wrapped
 from tensorlang.lowering.naming import BoundNames
 from tensorlang.lowering.nest import Nest
 from tensorlang.lowering.produce import Marker, produce
@@ -49,7 +49,7 @@ class _Storage(NamedTuple):
 
     def place(self, indices: Sequence[Expr]) -> tuple[Expr, ...]:
         inside = [
-            make.mod(index, self.folds[n]) if n in self.folds else make.sub(index, first)
+            wrapped(index, self.folds[n]) if n in self.folds else make.sub(index, first)
             for n, (index, first) in enumerate(zip(indices, self.origin, strict=True))
         ]
         return tuple(part.coordinate(inside) for part in self.parts) if self.parts else tuple(inside)
@@ -153,7 +153,7 @@ class _Realizer:
         self.regions.boxes.update({(stage, level): reach for level in inside})  # it may run outside them too
         for buffer in body.buffers:
             kept = list(reach)
-            folds: dict[int, Expr] = {n: Int(live.folds[buffer])} if buffer in live.folds else {}
+            folds = {n: live.folds[buffer]} if buffer in live.folds else {}
             kept[n] = kept[n]._replace(capacity=folds.get(n, kept[n].capacity))
             self._store([buffer], tuple(kept), folds, stage.parts or order * bool(folds))
         self.regions.nests[stage] = Nest(stage, body, live.region, self.regions.known_at(home))

@@ -66,6 +66,7 @@ class Body:
     sweep: tuple[tuple[Var, int], ...] = ()
     targets: tuple[tuple[Var, Expr], ...] = ()
     distances: tuple[tuple[Gap, ...], ...] = ()  # of each read of earlier steps, by dimension
+    delay: Expr | None = None  # the most steps that it reads back, where only sizes bound them
 
     @staticmethod
     def copy(source: Buffer, destination: Buffer, axes: tuple[Var, ...]) -> Body:

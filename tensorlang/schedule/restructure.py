@@ -180,7 +180,7 @@ def _factor_earlier_blocks(stage: Stage, loop: Var) -> Buffer:
     distances = tuple(
         (*each[:n], each[n]._replace(least=-math.inf), *each[n + 1 :]) for each in body.distances
     )
-    stage.body = dataclasses.replace(body.with_reduction(late), distances=distances)
+    stage.body = dataclasses.replace(body.with_reduction(late), distances=distances, delay=None)
     return buffer
 
 

@@ -13,8 +13,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tensorlang.arith.dependence import ANYWHERE, Gap, SelfRead, is_proved_earlier, self_reads
+from tensorlang.arith.facts import Facts
+from tensorlang.arith.interval import Intervals
+from tensorlang.arith.normal import extreme
+from tensorlang.arith.simplify import Simplifier
 from tensorlang.ir.definition import Formula, comes_earlier
-from tensorlang.ir.expr import Buffer, Checked, Expr, Failure, Load
+from tensorlang.ir.expr import Buffer, Checked, Expr, Failure, Load, Op
+from tensorlang.ir.linear import Linear
 from tensorlang.ir.node import IRNode
 from tensorlang.ir.printer import label
 from tensorlang.ir.traverse import rewrite_both
@@ -30,12 +35,39 @@ class Lookback(NamedTuple):
 
 
 def lookback_of(body: Body) -> Lookback | None:
-    """None if there is no bound."""
+    """None if there is no constant bound."""
     axis, step = body.sweep[0]
     gaps = [distance[body.axes.index(axis)].behind(step) for distance in body.distances]
     if not all(gap.least >= 0 and gap.most < math.inf for gap in gaps):
         return None
     return Lookback(body.axes.index(axis), step, int(max(0, *(gap.most for gap in gaps))))
+
+
+def live_lookback_of(body: Body) -> Lookback | None:
+    """Likewise, or else one of no steps beyond the body's `delay`."""
+    axis, step = body.sweep[0]
+    return Lookback(body.axes.index(axis), step, 0) if body.delay else lookback_of(body)
+
+
+def _delay(reads: Sequence[SelfRead], dimension: int, step: int) -> Expr | None:
+    """A bound in sizes on how far back they lie, if no constant is one and it is not the sweep's length."""
+    gaps = [read.gap(dimension).behind(step) for read in reads]
+    if any(gap.least < 0 for gap in gaps) or all(gap.most < math.inf for gap in gaps):
+        return None
+    ends = []
+    for read, gap in zip(reads, gaps, strict=True):
+        bounds = Intervals(Simplifier(Facts()), {})
+        for var, extent in read.domain[len(read.offsets) :]:
+            bounds = bounds.with_axis(var, extent)
+        end = bounds((read.offsets[dimension] * -step).expr()).high
+        if gap.most < math.inf:
+            ends.append(Linear(None, int(max(gap.most, 0))))
+        elif end and all(var.is_size for var in end.expr().variables):
+            ends.append(end)
+        else:
+            return None
+    delay, length = extreme(Facts(), Op.MAX, Linear(), *ends).expr(), reads[0].reader.shape[dimension]
+    return None if length.variables and length.variables <= delay.variables else delay
 
 
 def recurrence_bodies(buffers: Sequence[Buffer], formula: Formula) -> list[Body]:
@@ -67,7 +99,8 @@ def recurrence_bodies(buffers: Sequence[Buffer], formula: Formula) -> list[Body]
             values[member] = Load(staged[member], axes)
     distances = tuple(dict.fromkeys(_distance(read, apart) for read in earlier))
     own = tuple(map(values.__getitem__, states))
-    return [*bodies, Body(tuple(buffers), axes, own, previous, formula.sweep, distances=distances)]
+    delay = _delay(earlier, *sweep[0]) if sweep else None
+    return [*bodies, Body(tuple(buffers), axes, own, previous, formula.sweep, (), distances, delay)]
 
 
 def _distance(read: SelfRead, apart: Sequence[SelfRead]) -> tuple[Gap, ...]:

@@ -120,3 +120,31 @@ def test_it_resumes_though_what_it_reads_has_stages_inside_it():
     assert scratch(s)["S"] == "1, N"
     x = data(7, dtype="int32")
     np.testing.assert_equal(tl.build(s)(x, sizes={"T": 9}), tl.evaluate(outputs, {X: x}, {"T": 9}))
+
+
+D = tl.Dim("D")
+lag = tl.ReduceAxis(D)
+DELAYED = {
+    "a delay": lambda S, t, x: S[t - D, x] - S[t - 1, x - 1] + A[0, x] * t,
+    "a filter": lambda S, t, x: tl.sum(S[t - 1 - lag, x] * (lag - 1), lag) + A[0, x],
+    "from the end": lambda S, t, x: S[t + 2 * D, x] - S[t + 3, x] + A[0, x] * t,
+}
+
+
+@pytest.mark.parametrize("step", DELAYED)
+def test_a_distance_that_is_a_dim_keeps_that_many_steps(step):
+    S, a = tl.Recurrence((T, N), DELAYED[step], name="S"), data(1, 50, dtype="int32")
+
+    def nth(t):
+        return T - 1 - t if step == "from the end" else t
+
+    state = tl.Compute((D, N), lambda d, x: S[nth(tl.maximum(T - D + d, 0)), x])
+    echo = tl.Compute((T,), lambda t: S[nth(t), 3] - S[nth(tl.maximum(t - D, 0)), 4])
+    s = tl.Schedule(echo)
+    s[S].compute_at(echo, s[echo].axes[0]).store_root()
+    for out, kernel in ((state, tl.build(state)), (echo, tl.build(s))):
+        for sizes in ({"T": 1, "D": 1}, {"T": 5, "D": 9}, {"T": 40, "D": 1}, {"T": 40, "D": 7}):
+            np.testing.assert_array_equal(kernel(a, sizes=sizes), tl.evaluate(out, {A: a}, sizes))
+        take_peak_scratch()
+        kernel(a, sizes={"T": 20_000, "D": 7})
+        assert take_peak_scratch() < 200 * a.nbytes
