@@ -103,7 +103,11 @@ def first_step(step: Callable[[list[Operand]], list[Operand]], starts: list[Oper
     try:
         return step(starts)
     except DefinitionError:
-        return step([Operand(Var.fresh("start", each.node.dtype), each.weak) for each in starts])
+        return step(list(map(as_unknown, starts)))
+
+
+def as_unknown(start: Operand) -> Operand:
+    return Operand(Var.fresh("start", start.node.dtype), start.weak)
 
 
 def convert(operand: Operand, dtype: DType) -> Expr:

@@ -13,7 +13,7 @@ from tensorlang.ir.linear import Linear
 from tensorlang.ir.printer import label
 from tensorlang.ir.types import BOOL
 from tensorlang.lang.expression import Expr, ExprLike, Variable, operand
-from tensorlang.lang.promotion import Operand, convert, stored_type
+from tensorlang.lang.promotion import Operand, as_unknown, convert, stored_type
 from tensorlang.lang.sweep import find_sweep
 from tensorlang.lang.tensor import (
     Defined,
@@ -117,6 +117,10 @@ class _NotYetTyped(_Itself):
     def read(self, indices: tuple[ir.Expr, ...]) -> Operand:
         return self.start(indices)
 
+    def unknown(self) -> _NotYetTyped:
+        """With a variable for its start, which a `where` may keep from a use such as `2 ** (0 - 1)`."""
+        return _NotYetTyped(self.buffer, self.axes, lambda indices: as_unknown(self.start(indices)))
+
 
 def _typed_states(
     step: Callable[[list[_Itself]], list[Operand]],
@@ -134,7 +138,10 @@ def _typed_states(
     ]
     inferred = [n for n, dtype in enumerate(members.dtypes) if not dtype]
     for _ in inferred:
-        values = step(states)
+        try:
+            values = step(states)
+        except DefinitionError:
+            values = step([x.unknown() if isinstance(x, _NotYetTyped) else x for x in states])
         for n in inferred:
             buffer = ir.Buffer(members.names[n], stored_type(values[n]), shape)
             states[n] = _Itself(buffer, axes, starts[n], values[n].weak)

@@ -209,3 +209,9 @@ def test_a_block_of_steps_takes_the_terms_of_earlier_blocks_at_once():
         table, b = data(rows, rows, dtype="int64"), data(rows, 19, dtype="int64")
         for kernel in kernels:
             check(kernel, [table, b], tl.evaluate(X, {L: table, B: b}))
+
+
+def test_a_literal_start_is_not_refused_where_a_step_guards_it():
+    X = tl.Placeholder((N,), "int32", name="X")
+    S = tl.Recurrence((N,), lambda S, i: tl.where(S[i - 1] > 0, 2 ** (S[i - 1] - 1), 0) + X[i])
+    agree(S, {X: np.int32([0, 3, 1, 0])}, np.int64([0, 3, 5, 16]))
