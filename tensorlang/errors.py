@@ -30,6 +30,10 @@ class ScheduleError(TensorlangError):
     """A schedule step that could change the result, or that cannot be carried out."""
 
 
+class NoSuchAxis(ScheduleError, IndexError):
+    """A number that names none of a stage's axes."""
+
+
 class BoundsError(TensorlangError, IndexError):
     """A read or scatter outside a tensor's shape."""
 

@@ -6,10 +6,10 @@ import dataclasses
 import functools
 import operator
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tensorlang.arith.facts import Facts
-from tensorlang.errors import ScheduleError
+from tensorlang.errors import NoSuchAxis, ScheduleError, user_facing
 from tensorlang.ir import expr as ir
 from tensorlang.ir import make
 from tensorlang.ir.expr import FALSE, TRUE, Buffer, Var
@@ -39,6 +39,34 @@ class LoopLevel(NamedTuple):
 
     def __repr__(self) -> str:
         return f"loop {self.loop} of {self.stage.name}"
+
+
+class _Axes(tuple[Variable, ...]):
+    """Some axes of a stage. A number that names none of them is an error that shows what it has."""
+
+    stage: Stage
+    role: str
+
+    @classmethod
+    def of(cls, stage: Stage, role: str, axes: Sequence[Var]) -> _Axes:
+        self = cls(map(Variable, axes))
+        self.stage, self.role = stage, role
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return tuple, (tuple(self),)
+
+    @user_facing
+    def __getitem__(self, key: Any) -> Any:
+        try:
+            return super().__getitem__(key)
+        except IndexError:
+            stage = self.stage
+        apart = " Those of a reduction that is a stage of its own are in .reductions." * bool(stage.hoisted)
+        raise NoSuchAxis(
+            f"{stage.name} has no {self.role}[{key}]. Its axes are {stage.axes}, and its reduce_axes are "
+            f"{stage.reduce_axes}.{apart}"
+        )
 
 
 class PrefetchDirective(NamedTuple):
@@ -80,11 +108,11 @@ class Stage(StageNode):
     @property
     def axes(self) -> tuple[Variable, ...]:
         """Its loops over elements, as they were before any step."""
-        return tuple(map(Variable, self.body.loop_axes))
+        return _Axes.of(self, "axes", self.body.loop_axes)
 
     @property
     def reduce_axes(self) -> tuple[Variable, ...]:
-        return tuple(map(Variable, self.body.reduce_axes))
+        return _Axes.of(self, "reduce_axes", self.body.reduce_axes)
 
     @property
     def reductions(self) -> list[Tensor]:
