@@ -2,6 +2,7 @@
 
 import os
 import platform
+import re
 import shutil
 import subprocess
 
@@ -313,3 +314,74 @@ def test_a_failed_call_in_place_leaves_its_input_whole(tmp_path):
     )
     run(["cc", "main.c", "f.o", "-pthread", "-lm", "-o", "main"], tmp_path)
     assert run(["./main"], tmp_path) == "2 2 0 9"
+
+
+def _features():
+    """Each with its arguments, and what it makes of them in NumPy."""
+    A, Z = tl.Placeholder(("H", "W"), name="A"), tl.Placeholder(("H", "W"), "complex64", name="Z")
+    at, seed = tl.Placeholder(("P", 2), "int32", name="at"), tl.Placeholder(1, "int64", name="seed")
+    E, p = tl.extend(A, "reflect"), tl.ReduceAxis("P")
+    across = tl.Func(lambda y, x: E[y, x - 1] + E[y, x + 1])
+    wide = whole_numbers(3, 25)
+    a, z = wide[:, 2:21], (wide + 1j * wide[::-1]).astype("complex64")[:, :19]
+    border, points = np.pad(a, 1, "reflect"), np.int32([[0, 3], [9, 9], [2, 18], [0, 3]])
+
+    def doublings(y, x):
+        return tl.while_loop(lambda s: s[0] < 50, lambda s: (2 * s[0], s[1] + 1), (abs(A[y, x]) + 1, 0))[1]
+
+    def coupled(fields, y, x):
+        u, v = fields
+        return u[y, x - 1] + A[y, x], v[y, x - 1] + u[y, x]
+
+    added = a.copy()
+    np.add.at(added, tuple(points[[0, 2, 3]].T), 10)
+    return {
+        "funcs": (
+            tl.Compute(A.shape, lambda y, x: across[y - 1, x]),
+            [a],
+            [border[:-2, :-2] + border[:-2, 2:]],
+        ),
+        "tuples": (tl.Recurrence(A.shape, coupled, (0.0, 0.0)), [a], [a.cumsum(1), a.cumsum(1).cumsum(1)]),
+        "loop": (tl.Compute(A.shape, doublings), [a], [np.ceil(np.log2(50 / (abs(a) + 1))).astype("int64")]),
+        "complex": (Z * (Z - 2j), [z], [z * (z - 2j)]),
+        "draws": (
+            tl.Compute(21, lambda i: tl.random.normal(seed[0], i)),
+            [np.int64([7])],
+            [tl.random.normal(7, np.arange(21))],
+        ),
+        "sources": (
+            tl.Scatter(A.shape, (at[p, 0], at[p, 1]), 10, p, initial=A, where=at[p, 0] < 3),
+            [a, points],
+            [added],
+        ),
+    }
+
+
+def test_c_calls_each_kind_of_definition_on_crops(tmp_path):
+    require("cc")
+    features, files, lines = _features(), [], []
+    for name, (outputs, inputs, expected) in features.items():
+        _, header = tl.build(outputs, name=name).export(tmp_path / name, strided=True)
+        lines.append(f'#include "{name}.h"\nstatic int call_{name}(void) {{')
+        arguments = []
+        for n, array in enumerate([*inputs, *map(np.zeros_like, expected)]):
+            rows = np.pad(array, [(0, 0), (0, 3)]) if array.ndim == 2 else array
+            lines.append(f"_Alignas(8) unsigned char a{n}[] = {{{', '.join(map(str, rows.tobytes()))}}};")
+            arguments += [f"(void *)a{n}", *map(str, rows.shape[1:])]
+        sizes = re.findall(r"dim_(\w+)", re.search(rf"int tl_{name}\(.*", header.read_text())[0])
+        arguments += [{"H": "3", "W": "19", "P": "4"}[size] for size in sizes]
+        lines.append(f"int status = tl_{name}({', '.join(arguments)});")
+        for n in range(len(expected)):
+            files.append(f"{name}{n}")
+            array = f"a{len(inputs) + n}"
+            lines.append(f'fwrite({array}, sizeof {array}, 1, fopen("{name}{n}", "wb"));')
+        lines.append("return status; }")
+    calls = " || ".join(f"call_{name}()" for name in features)
+    (tmp_path / "main.c").write_text(
+        "\n".join(["#include <stdio.h>", *lines, f"int main() {{ return {calls}; }}"])
+    )
+    run(["cc", "main.c", *(f"{name}.o" for name in features), "-pthread", "-lm", "-o", "main"], tmp_path)
+    run(["./main"], tmp_path)
+    for file, array in zip(files, (x for *_, expected in features.values() for x in expected), strict=True):
+        rows = np.pad(array, [(0, 0), (0, 3)]) if array.ndim == 2 else array
+        np.testing.assert_array_equal(np.fromfile(tmp_path / file, array.dtype), rows.ravel(), err_msg=file)
