@@ -139,12 +139,15 @@ def test_a_sum_of_powers_is_accurate_unless_it_cancels(name, base, dtype):
         gap = mpmath.fsub(min(x, y), max(x, y), exact=True)
         return max(x, y) + mpmath.log1p(base ** max(gap, -2000)) / mpmath.log(base)
 
-    x, y = pairs_of(dtype)
+    share = np.random.default_rng(0).uniform(0, 1, 300)
+    halves = (np.log(each) / np.log(float(base)) for each in (share, 0.99 * (1 - share)))  # whose sum cancels
+    x, y = (np.concatenate([a, b.astype(dtype)]) for a, b in zip(pairs_of(dtype), halves, strict=True))
     (found,) = kernels.compute([getattr(tl, name)], x, y)
     nearest = truth.in_float64(getattr(np, name), x, y)
     rest = truth.in_mpmath(exactly, nearest, x, y) if dtype == np.float64 else 0.0
     cancels = (np.maximum(x, y) < 0) & (nearest > -1)
-    absolute = cancels * 1.5 * np.finfo("f8" if dtype == "f8" else "f4").eps
+    larger = np.where(cancels, np.maximum(x, y), 0).astype("f8" if dtype == "f8" else "f4")
+    absolute = 4 * np.spacing(abs(larger)) * cancels
     truth.assert_within(3, truth.ulp_errors(found, nearest, rest, absolute), found, x, y, name=name)
 
 
