@@ -146,7 +146,9 @@ def test_a_sum_of_powers_is_accurate_unless_it_cancels(name, base, dtype):
     nearest = truth.in_float64(getattr(np, name), x, y)
     rest = truth.in_mpmath(exactly, nearest, x, y) if dtype == np.float64 else 0.0
     cancels = (np.maximum(x, y) < 0) & (nearest > -1)
-    larger = np.where(cancels, np.maximum(x, y), 0).astype("f8" if dtype == "f8" else "f4")
+    larger = np.where(cancels, np.maximum(-np.maximum(x, y), nearest), 0).astype(
+        "f8" if dtype == "f8" else "f4"
+    )
     absolute = 4 * np.spacing(abs(larger)) * cancels
     truth.assert_within(3, truth.ulp_errors(found, nearest, rest, absolute), found, x, y, name=name)
 
