@@ -9,7 +9,7 @@ from typing import TypeVar
 from tensorlang.codegen import arithmetic, byte_shuffles, dots, memory, near_gathers, tables
 from tensorlang.codegen.clamps import as_clamped_float
 from tensorlang.codegen.memory import Address
-from tensorlang.codegen.writer import Value, Writer, integers, memory_type, typed_constant
+from tensorlang.codegen.writer import Value, Writer, constant, integers, memory_type, typed_constant
 from tensorlang.ir.definition import Input
 from tensorlang.ir.expr import (
     COMPARISONS,
@@ -148,6 +148,15 @@ class Expressions:
                 return out.compare("ne", loaded, 0) if buffer.dtype == BOOL else loaded
             case AddressOf(Load(buffer, (index,))):
                 return out.convert("ptrtoint", (yield from self._access(buffer, index)).first, "i64")
+            case Call("real" | "imag" as part, (Load(buffer, (index,), mask) as whole,)) if (
+                whole.lanes == 1 and mask is TRUE
+            ):  # a load can broadcast a float, but not half of a register
+                self._users.setdefault(buffer, []).append(expr)
+                first, element = (yield from self._access(buffer, index)).first, memory_type(expr.dtype)
+                return out.load(out.offset(first, element, constant(int(part == "imag"))), element)
+            case Call("muladd" | "fma" as name, (Call("negative", (a,)), b, c)) if a.lanes < b.lanes:
+                # The instruction negates a vector for nothing. A scalar would be broadcast a second time.
+                return (yield Call(name, (a, Call("negative", (b,)), c)))
             case Call(name, args):
                 return arithmetic.call(out, name, expr.dtype, (yield from _each(args)))
             case Cast(dtype, value):
