@@ -25,7 +25,7 @@ from tensorlang.mathlib.floats import (
     format_of,
     split,
 )
-from tensorlang.mathlib.lane import Lane, at_least, call, copysign, muladd, rarely, where
+from tensorlang.mathlib.lane import Lane, at_least, call, copysign, muladd, polynomial, rarely, where
 
 _LN10 = Fraction(Context(prec=40).ln(10))
 _ROOT_HALF = math.sqrt(0.5)
@@ -52,8 +52,10 @@ def log10(context: MathContext, x: Lane) -> Lane:
 def log1p(context: MathContext, x: Lane) -> Lane:
     rounded = x + 1
     e, f = decompose(rounded)
-    correction = (x - (rounded - 1)) / rounded
-    usual = copysign(_add_doublings(context, e, log_near_one(context, f) + correction), x)
+    # What the sum lost, over the sum. `(1 - f) / 2**e` will do for that division; 4 keeps the power normal.
+    lost = (x - (rounded - 1)) * (bits_of(x.like(4)) - _exponent_bits(rounded)).view(x.dtype)
+    near_zero = muladd(lost, muladd(f, -0.25, 0.25), log_near_one(context, f))
+    usual = copysign(_add_doublings(context, e, near_zero), x)
     return rarely(is_unusual(rounded), _at_the_ends(rounded, rounded), usual)
 
 
@@ -117,6 +119,17 @@ def extended_log(context: MathContext, e: Lane, f: Lane) -> tuple[Lane, Lane]:
     return exact_sum(total, muladd(e, ln2_low, series_low + rest + total_low))
 
 
+def longer_log(context: MathContext, e: Lane, f: Lane) -> tuple[Lane, Lane]:
+    """Likewise as a sum of two float32, good to 1e-9. It takes fused multiply-add."""
+    s = f / (f + 2)
+    square, double = s * s, s + s
+    ln2_high, ln2_low = ln2_parts(context, f)
+    low = muladd(muladd(-s, f, f - double), 1 - s, e * ln2_low)  # what the division left, times its slope
+    total, lost = exact_sum(e * ln2_high, double)
+    series = polynomial(square, [2 / n for n in range(3, 13, 2)])
+    return exact_sum(total, muladd(square * s, series, low + lost))
+
+
 def _logarithm(x: Lane, combine: Callable[[Lane, Lane], Lane]) -> Lane:
     return rarely(is_unusual(x), _at_the_ends(x, combine(*decompose_any(x))), combine(*decompose(x)))
 
@@ -135,13 +148,18 @@ def decompose(x: Lane, least: float = _ROOT_HALF) -> tuple[Lane, Lane]:
     """`e` and `f` of a positive normal number, with `1 + f` from `least` up to twice that."""
     layout = format_of(x)
     offset = bits_of(x) - bits_of(x.like(least))
-    f = (bits_of(x) - (offset & (-1 << layout.fraction_bits))).view(x.dtype) - 1
+    f = (bits_of(x) - _exponent_bits(x, least)).view(x.dtype) - 1
     if x.dtype == FLOAT32:
         return (offset >> layout.fraction_bits).astype(FLOAT32), f
     # Few CPUs can convert a vector of int64, or shift it with its sign.
     biased = (offset + bits_of(x.like(1))).view(layout.unsigned) >> layout.fraction_bits
     shifted = (biased | x.like(layout.rounder).view(layout.unsigned)).view(x.dtype)
     return shifted - (layout.rounder + layout.bias), f
+
+
+def _exponent_bits(x: Lane, least: float = _ROOT_HALF) -> Lane:
+    """`e`, in the place of a float's exponent."""
+    return (bits_of(x) - bits_of(x.like(least))) & (-1 << format_of(x).fraction_bits)
 
 
 def decompose_any(x: Lane, least: float = _ROOT_HALF) -> tuple[Lane, Lane]:

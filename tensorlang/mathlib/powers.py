@@ -12,11 +12,12 @@ from tensorlang.mathlib.coefficients import EXP2_FOR_POWER, LOG2_FOR_POWER
 from tensorlang.mathlib.exponential import exp_of_sum, moderate_exp2
 from tensorlang.mathlib.floats import MathContext, exact_product, exceeds, format_of, sign_is_set
 from tensorlang.mathlib.lane import Lane, at_least, at_most, call, copysign, muladd, polynomial, rarely, where
-from tensorlang.mathlib.logarithm import decompose, decompose_any, extended_log, is_unusual
+from tensorlang.mathlib.logarithm import decompose, decompose_any, extended_log, is_unusual, longer_log
 from tensorlang.mathlib.rounding import rint
 
 _SMALL_EXPONENT_BITS = 5
 _HUGE = 2.0**70
+_MODERATE = 32  # an exponent that makes under half an ULP of the error in `longer_log`
 
 
 def rsqrt(context: MathContext, x: Lane) -> Lane:
@@ -84,7 +85,8 @@ def power(context: MathContext, base: Lane, exponent: Lane) -> Lane:
 
 def _float_power(context: MathContext, base: Lane, exponent: Lane) -> Lane:
     size, power_of = abs(base), _double_power if base.dtype == FLOAT64 else _single_power
-    usual = power_of(context, *decompose(size), exponent)
+    is_short = base.dtype != FLOAT64 and context.target.has_fma
+    usual = (_moderate_power if is_short else power_of)(context, *decompose(size), exponent)
 
     # Any larger exponent overflows or underflows just the same, unless the base is 1.
     other = power_of(context, *decompose_any(size), at_least(at_most(exponent, _HUGE), -_HUGE))
@@ -92,7 +94,7 @@ def _float_power(context: MathContext, base: Lane, exponent: Lane) -> Lane:
     other = where(size.equals(size + size), at_the_ends, other)
     other = where(size.equals(size) & exponent.equals(exponent), other, math.nan)
     other = where(base.equals(1) | exponent.equals(0), 1, other)
-    result = rarely(is_unusual(size) | exceeds(abs(exponent), _HUGE), other, usual)
+    result = rarely(is_unusual(size) | exceeds(abs(exponent), _MODERATE if is_short else _HUGE), other, usual)
 
     is_whole, half = rint(context, exponent).equals(exponent), exponent * 0.5
     signed = where(is_whole & rint(context, half).differs(half), -result, result)
@@ -102,7 +104,16 @@ def _float_power(context: MathContext, base: Lane, exponent: Lane) -> Lane:
 
 def _double_power(context: MathContext, e: Lane, f: Lane, exponent: Lane) -> Lane:
     """Of the base `2**e (1 + f)`."""
-    logarithm, logarithm_low = extended_log(context, e, f)
+    return _raised(context, *extended_log(context, e, f), exponent)
+
+
+def _moderate_power(context: MathContext, e: Lane, f: Lane, exponent: Lane) -> Lane:
+    """Likewise, in float32 alone."""
+    full = MathContext(f.dtype, context.target)
+    return _raised(full, *longer_log(full, e, f), exponent)
+
+
+def _raised(context: MathContext, logarithm: Lane, logarithm_low: Lane, exponent: Lane) -> Lane:
     product, product_low = exact_product(context, exponent, logarithm)
     return exp_of_sum(context, product, muladd(exponent, logarithm_low, product_low))
 
