@@ -14,6 +14,7 @@ from tensorlang.lowering.gathers import Windows, table_pieces, windows_for
 
 _WIDEST_INTERLEAVE = 7
 _SHARED_ROWS, _SEPARATE_ROWS = 0.07, 0.25
+_MANY_ROWS = 64  # that share a weight, beside which it costs little to store it converted
 _SHUFFLE_BYTES = 16  # the squares that lowering transposes in registers
 
 
@@ -34,6 +35,7 @@ class Price(NamedTuple):
     packed: tuple[Buffer, ...]  # what it reads from a copy that has its vector's axis last
     instructions: float
     accumulators: float  # registers
+    widened: tuple[Buffer, ...]  # narrow constants that it reads from a panel, which each pass converts
 
 
 @dataclass
@@ -128,8 +130,9 @@ class _Pricer:
         for axes, count in operations.on_indices.items():
             self.slots(axes).scalars += self.copies(axes) * count
         packed = tuple(dict.fromkeys(a.buffer for a in summary.accesses if self._is_worth_packing(a)))
+        widened = tuple(a.buffer for a in summary.accesses if self._is_worth_widening(a))
         for access in summary.accesses:
-            self._access(access, access.buffer in packed)
+            self._access(access, access.buffer in packed, access.buffer in widened)
         elements = self.copies(frozenset(summary.elements))
         accumulators = elements * self.registers(summary.state_bytes) if summary.reduced else 0
         self._spill(accumulators)
@@ -150,9 +153,8 @@ class _Pricer:
         # Larger code is decoded again, and takes longer to compile. More rows are more streams of memory.
         weight = (1 + size / machine.DECODED) * (1 + math.log2(elements) / 60 + self._rows_doubt())
         cycles, finish = cycles * weight, finish * weight
-        return Price(
-            tile, cycles, finish, entry, max(limits, key=limits.__getitem__), packed, size, accumulators
-        )
+        bound = max(limits, key=limits.__getitem__)
+        return Price(tile, cycles, finish, entry, bound, packed, size, accumulators, widened)
 
     def _rows_doubt(self) -> float:
         """What several rows must gain, since they rule out short steps and streamed stores."""
@@ -246,9 +248,24 @@ class _Pricer:
         stride = abs(access.strides.get(self.tile.along[0], 0))
         if self._reads_words(access) if self.dotted in access.axes else stride <= 1:
             return False
-        return access.buffer in self.summary.setting.constants or reuse(self.summary, access, self.tile) >= 3
+        summary = self.summary
+        if summary.part_of and access.buffer not in summary.neighbours:  # one copy can serve every region
+            summary = summary.part_of
+        return access.buffer in summary.setting.constants or reuse(summary, access, self.tile) >= 3
 
-    def _access(self, access: Access, is_packed: bool) -> None:
+    def _is_worth_widening(self, access: Access) -> bool:
+        """Only for rows that are sure to be many, since a few are better served by the narrow ones."""
+        summary, buffer, along = self.summary.part_of or self.summary, access.buffer, self.tile.along
+        if not (buffer.dtype.is_float and buffer.dtype.bits < 32 and buffer in summary.setting.constants):
+            return False
+        if len(along) != 1 or along[0] not in summary.elements or access.axes.isdisjoint(self.reducing):
+            return False
+        rows = (axis for axis in summary.elements if axis not in access.axes and summary.axes[axis].is_known)
+        is_alone = sum(each.count for each in summary.accesses if each.buffer is buffer) == 1
+        is_converted = is_alone and buffer in summary.operations.conversions
+        return is_converted and summary.points(rows) >= _MANY_ROWS and can_pack(summary, access, along[0])
+
+    def _access(self, access: Access, is_packed: bool, is_widened: bool) -> None:
         tile, is_scatter = self.tile, access.is_store and bool(self.summary.body.targets)
         axes = access.axes | self.reducing if is_scatter else access.axes
         slots, copies = self.slots(axes), access.copies(self.unrolled)
@@ -260,7 +277,8 @@ class _Pricer:
         if access.buffer in self.summary.body.previous and self.innermost in tile.unrolled:
             copies = access.count  # the others are the values that it has just stored
         slots.shuffles += copies * shuffles
-        if not access.is_store and (conversion := self.summary.operations.conversions.get(access.buffer)):
+        conversion = self.summary.operations.conversions.get(access.buffer)
+        if conversion and not (access.is_store or is_widened):
             count, width = conversion
             slots.arithmetic += copies * count * (1 if self.along.isdisjoint(axes) else self.registers(width))
         slots.stores += copies * moves * access.is_store

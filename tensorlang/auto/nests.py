@@ -204,7 +204,8 @@ def _shape(
     counts = {axis: max(round(_at(size, chosen)), 1) for axis, size in member.step.items()}
     price, summary = member.price, whole
     if members:
-        summary = whole.within(counts, [axis for axis in whole.axes if axis not in draft.loops])
+        neighbours = (buffer for each in members for buffer in each.body.buffers)
+        summary = whole.within(counts, [axis for axis in whole.axes if axis not in draft.loops], neighbours)
         if stage in members:  # a region is known only once it is lowered
             for axis in [a for a in whole.axes if counts[a] < whole.axes[a].count]:
                 draft.loops[axis] = Loop(draft.loops[axis].handle, counts[axis], False)
@@ -218,7 +219,7 @@ def _shape(
         price = choices.pick(("tile", _number(stage)), sorted(usable, key=lambda pair: pair[0])[:_RIVALS])
     passes = _passes(summary, price, steps, chosen, {axis: counts[axis] for axis in summary.axes}, stage)
     shaped = shape_loops(draft, summary, price.tile, passes.depth)
-    pack_operands(draft, summary, price.tile, passes, shaped, members)
+    pack_operands(draft, summary, price, passes, shaped, members)
     core = _at(member.cost.core, chosen)
     outside = (c for b, c in member.cost.fetched.items() if stage.schedule.stages.get(b) not in members)
     traffic = _at(member.cost.refetched + sum(outside), chosen)

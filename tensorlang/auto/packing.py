@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Iterator
 from typing import cast
 
-from tensorlang.auto.core import Tile
+from tensorlang.auto.core import Price
 from tensorlang.auto.draft import Draft, Loop
 from tensorlang.auto.loops import Shaped
 from tensorlang.auto.machine import LAUNCH
@@ -18,8 +18,10 @@ from tensorlang.ir.traverse import postorder
 from tensorlang.lang.expression import Variable
 from tensorlang.lang.tensor import Tensor
 from tensorlang.lowering.inline import inlined_body
+from tensorlang.lowering.narrow_integers import stored_type
 from tensorlang.schedule.schedule import Schedule
 from tensorlang.schedule.stage import Stage
+from tensorlang.schedule.terms import functions_of_one_read
 
 _ROWS_AHEAD = 8  # the pieces of rows that a block copies are too short for the CPU to fetch ahead by itself
 _STEPS_AHEAD = 64
@@ -27,9 +29,10 @@ _WIDEST_VIEW = 16  # times the bytes of what it reads; a copy of a larger one wo
 
 
 def pack_operands(
-    draft: Draft, summary: Summary, tile: Tile, passes: Passes, shaped: Shaped, members: Collection[Stage]
+    draft: Draft, summary: Summary, price: Price, passes: Passes, shaped: Shaped, members: Collection[Stage]
 ) -> None:
     stage, setting, schedule = draft.stage, summary.setting, cast(Schedule, draft.stage.schedule)
+    tile = price.tile
     for buffer, axis in passes.panels.items():
         if not (read := _read_to_copy(stage, summary, buffer, axis)):
             continue
@@ -42,7 +45,11 @@ def pack_operands(
         copy = schedule[schedule.cache_read(Tensor(read.buffer), _readers(stage, read.buffer))]
         inside = [*draft.fixed, *shaped.passes * (not is_shared)]
         is_once = has_other_readers or (not is_inside and (is_shared or buffer in passes.hoisted))
-        if buffer in setting.constants and read.buffer in setting.constants:
+        width = 0 if axis in summary.reduced else tile.lanes if axis in tile.along else tile.unrolled[axis]
+        if buffer in price.widened and inside and _is_converted(stage, copy):
+            wide = schedule[schedule.precompute(copy, stage)].compute_at(stage, inside[-1].handle)
+            _shape_conversion(wide, copy, summary, read, axis, width)
+        elif buffer in setting.constants and read.buffer in setting.constants:
             # A network reads its other weights between two calls, so these come from far away.
             is_large = setting.bytes(buffer) >= setting.target.l2_bytes
             # A step that reads several distant rows would fetch all that lies between them.
@@ -54,8 +61,11 @@ def pack_operands(
             copy.compute_at(stage, inside[-1].handle)
         elif stage.compute_level and not is_once:
             copy.compute_at(stage.compute_level.stage, Variable(stage.compute_level.loop))
-        width = 0 if axis in summary.reduced else tile.lanes if axis in tile.along else tile.unrolled[axis]
         _shape_copy(copy, summary, read, axis, width)
+
+
+def _is_converted(stage: Stage, copy: Stage) -> bool:
+    return any(read.buffer in copy.body.buffers for _, read in functions_of_one_read(stage.body))
 
 
 def _readers(stage: Stage, buffer: Buffer) -> list[Stage]:
@@ -83,7 +93,7 @@ def _sources(schedule: Schedule, buffer: Buffer) -> list[Buffer]:
 
 
 def _read_to_copy(stage: Stage, summary: Summary, buffer: Buffer, axis: Var) -> Load | None:
-    """A read of the buffer itself, unless it comes through an inlined stage that others share."""
+    """A read of the buffer itself, or of an inlined stage over it that others share or that is no larger."""
     schedule = cast(Schedule, stage.schedule)
     others = (each for each in schedule.all_stages() if each is not stage and not each.inlined)
     views = [load for load in stage.body.loads if buffer in _sources(schedule, load.buffer)]
@@ -92,17 +102,23 @@ def _read_to_copy(stage: Stage, summary: Summary, buffer: Buffer, axis: Var) -> 
     ):
         _own_formulas(stage, buffer)
         views = []
-    if (
-        not views
-        or buffer in stage.body.reads
-        or not any(buffer in inlined_body(each).reads for each in others)
-    ):
-        views = [load for access in summary.accesses if access.buffer is buffer for load in access.loads]
+    direct = [load for access in summary.accesses if access.buffer is buffer for load in access.loads]
+    if not views or buffer in stage.body.reads:
+        views = direct
+    elif not any(buffer in inlined_body(each).reads for each in others):
+        is_narrow = stored_type(views[0].buffer, summary.setting.ranges).bits <= buffer.dtype.bits
+        views = views if is_narrow and not views[1:] and _maps(schedule, views[0].buffer, buffer) else direct
     for load in views:
         moving = [index for index in load.indices if axis in index.variables]
         if len(moving) == 1 and Linear.of(moving[0]).slope(axis) == 1:
             return load
     return None
+
+
+def _maps(schedule: Schedule, view: Buffer, source: Buffer) -> bool:
+    """Whether each element is a function of that one of the source, so that a copy can apply it."""
+    body = inlined_body(schedule.stages[view])
+    return view.shape == source.shape and body.loads == [Load(source, body.axes)]
 
 
 def _own_formulas(stage: Stage, buffer: Buffer) -> None:
@@ -126,10 +142,12 @@ def _dotted_dimension(reader: Summary, read: Load) -> int | None:
     return next((n for n, index in enumerate(read.indices) if index.variables & steps), None)
 
 
-def _shape_copy(copy: Stage, reader: Summary, read: Load, axis: Var, width: int) -> None:
-    """A `width` of 0 leaves the axis whole, and only makes it the last."""
-    loops, setting = list(reader.axes), reader.setting
-    places = {axis: n for n, axis in enumerate(loops)}
+def _lay_out(copy: Stage, reader: Summary, read: Load, axis: Var, width: int) -> list[Variable]:
+    """Returns the axis that its panels cut, and then any that its words cut.
+
+    A `width` of 0 leaves the axis whole, and only makes it the last.
+    """
+    places = {axis: n for n, axis in enumerate(reader.axes)}
     places |= {
         whole: places[part.outer] for whole, part in reader.parts.items() if part.inner is reader.dotted
     }
@@ -144,6 +162,24 @@ def _shape_copy(copy: Stage, reader: Summary, read: Load, axis: Var, width: int)
     rows = [*after[:-1], word[0] // group] if word else after
     panel = [along // width, *rows, along % width] if width else [*rows, along]
     copy.layout(*before, *panel, *(each % group for each in word))
+    return [along, *word]
+
+
+def _shape_conversion(wide: Stage, narrow: Stage, reader: Summary, read: Load, axis: Var, width: int) -> None:
+    """Both lie in the same panels, so it goes through them in the order of memory."""
+    (along,) = _lay_out(wide, reader, read, axis, width)
+    draft = Draft(wide, summarize(wide.body, reader.setting, only={}))
+    panels, (lane,) = draft.block(along.node, width, "panel", "lane"), draft.take([along.node])
+    wide.vectorize(lane.handle)
+    rows = draft.take(draft.loops)
+    draft.arrange([*panels, *rows, lane])
+    if rows:
+        wide.prefetch(narrow, rows[-1].handle, _STEPS_AHEAD)
+
+
+def _shape_copy(copy: Stage, reader: Summary, read: Load, axis: Var, width: int) -> None:
+    along, *word = _lay_out(copy, reader, read, axis, width)
+    setting, group = reader.setting, reader.axes[reader.dotted].count if reader.dotted else 1
     summary = summarize(inlined_body(copy), setting, only={})
     draft, itemsize = Draft(copy, summary), read.dtype.itemsize
     panels = draft.block(along.node, width or setting.target.vector_bytes // itemsize, "panel", "lane")

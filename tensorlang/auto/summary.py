@@ -126,6 +126,7 @@ class Summary:
     dotted: Var | None = None  # the few steps of its reduction that one dot-product instruction takes
     used_up: frozenset[Var] = frozenset()
     part_of: Summary | None = None  # the whole stage, if this is one region of it
+    neighbours: frozenset[Buffer] = frozenset()  # those that are computed for that region alone
 
     def with_role(self, *roles: Role) -> list[Var]:
         return [var for var, axis in self.axes.items() if axis.role in roles and var not in self.used_up]
@@ -166,13 +167,17 @@ class Summary:
     def stored_elements(self) -> int:
         return math.prod(each.size for each in self.accesses[0].dimensions)
 
-    def within(self, counts: Mapping[Var, int], used_up: Collection[Var]) -> Summary:
+    def within(
+        self, counts: Mapping[Var, int], used_up: Collection[Var], neighbours: Iterable[Buffer] = ()
+    ) -> Summary:
         """Over a region, in which some axes are left with no loop."""
         axes = {
             var: axis if counts[var] >= axis.count else Axis(counts[var], axis.role, False)
             for var, axis in self.axes.items()
         }
-        return replace(self, axes=axes, used_up=frozenset(used_up), part_of=self)
+        return replace(
+            self, axes=axes, used_up=frozenset(used_up), part_of=self, neighbours=frozenset(neighbours)
+        )
 
     @functools.cached_property
     def is_product(self) -> bool:

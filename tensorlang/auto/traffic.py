@@ -22,6 +22,7 @@ from tensorlang.ir.expr import Buffer, Var
 from tensorlang.target import CACHE_LINE, Target
 
 _ALONE = 0.3  # how much slower one run is fetched than several side by side
+_WIDENING = machine.LOAD + 2 * machine.ARITHMETIC + machine.STORE  # of one vector of narrow floats
 _DEPTHS = (8, 16, 32, 128, 256, 512)  # steps of a reduction in one pass
 
 
@@ -238,6 +239,11 @@ def _cost(
                 core = core + copied + waits * ~is_hoisted  # a copy has no arithmetic to hide them behind
                 source_run = np.where(is_hoisted, math.inf, source_run)
         weight = 1 + (access.is_store and not is_streamed)  # a line is read, and written back
+        if buffer in priced.widened:  # each step converts its own, and has no arithmetic to hide the waits
+            in_steps, growth = sizes[-2].bytes * steps.count, 4 / access.itemsize
+            core = core + in_steps * growth * _WIDENING / target.vector_bytes
+            core = core + _fetching(summary, access, in_steps, sizes[-2].bytes, source_run)
+            sizes = [*(Footprint(*(x * growth for x in each)) for each in sizes[:-2]), *sizes[-2:]]
         moved = [each.bytes * count * weight for each, (_, count) in zip(sizes, boxes, strict=True)]
         for n, each in enumerate(sizes[:-1]):
             occupied[n] = occupied[n] + each.occupied * (not is_streamed)

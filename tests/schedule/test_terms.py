@@ -63,3 +63,25 @@ def test_half_floats_are_widened_once_and_constant_ones_stay_narrow():
     Y = tl.Compute((256, 256), lambda i, j: tl.sum(X[i, k].astype("f4") * W[k, j].astype("f4"), k))
     s = tl.autoschedule(Y, target="avx2")
     assert not s[s.tensor("X_precomputed")].inlined and "W_precomputed" not in str(s)
+
+
+@pytest.mark.parametrize("rows", [4, 130])
+def test_many_rows_share_a_panel_of_widened_weights(rows):
+    x, w = (rng.standard_normal(shape).astype("f2") for shape in ((rows, 300), (300, 200)))
+    X, W, r = tl.Placeholder(x.shape, "float16"), tl.Constant(w, name="W"), tl.ReduceAxis(300)
+    Y = tl.Compute((rows, 200), lambda i, j: tl.sum(X[i, r].astype("f4") * W[r, j], r))
+    s = tl.autoschedule(Y)
+    panels = [s[T] for T in s if T.name.startswith("W") and str(T.dtype) == "float32"]
+    assert [bool(each.compute_level) for each in panels] == [True] * (rows > 4)
+    np.testing.assert_allclose(tl.build(s)(x), x.astype("f8") @ w, atol=1e-4)
+
+
+def test_an_input_of_bytes_is_flipped_as_it_is_packed():
+    P, Q = (tl.Placeholder((256, 256), "int8", name=name) for name in "PQ")
+    r, (p, q) = tl.ReduceAxis(256), rng.integers(-128, 128, (2, 256, 256), "i1")
+    C = tl.Compute((256, 256), lambda i, j: tl.sum(P[i, r].astype("i4") * Q[r, j], r, dtype="int32"))
+    s = tl.autoschedule(C, target="avx512-vnni")
+    assert "Q_precomputed_cache" in [T.name for T in s]
+    np.testing.assert_array_equal(
+        tl.build(tl.Schedule.replay([C], s.steps), [P, Q])(p, q), p.astype("i4") @ q
+    )
