@@ -3,7 +3,11 @@
 declare i64 @pthread_get_stackaddr_np(i64)
 declare i64 @pthread_get_stacksize_np(i64)
 
-define internal void @unpin_this_thread() nounwind {
+define internal i32 @this_cpu() nounwind {
+  ret i32 -1
+}
+
+define internal void @place_thread(i64 %thread, i32 %avoided, i64 %fewest) nounwind {
   ret void
 }
 

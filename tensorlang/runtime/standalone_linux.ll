@@ -2,7 +2,6 @@
 
 @started = internal global i32 0  ; a pthread_once_t
 
-declare i32 @__sched_cpucount(i64, ptr)
 declare i32 @pthread_atfork(ptr, ptr, ptr)
 declare i32 @pthread_once(ptr, ptr)
 declare i64 @sysconf(i32)

@@ -13,6 +13,8 @@
 @hired_for = internal global i64 1  ; the wanted number when the workers were started
 @crew = internal global i64 1  ; the workers that did start, and the caller
 @quitting = internal global i64 0
+@avoided = internal global i32 -1  ; the CPU that the workers keep off, if any
+@crowded_at = internal global i64 0  ; when a worker last yielded its CPU to a thread that kept it
 @task = internal global ptr null
 @closure = internal global ptr null
 @callers_float_mode = internal global i64 0
@@ -42,6 +44,39 @@ define internal void @reset_signal(ptr %signal) nounwind {
   ret void
 }
 
+; A thread that spins, as those of PyTorch's pool do, keeps a CPU that it is given until its turn is over, and news
+; cannot end that turn for a worker that has only yielded. So for a while after that, workers sleep instead.
+; Returns whether to go on spinning.
+define internal i1 @give_way(i64 %round, i1 %is_worker) nounwind {
+start:
+  %cpu = call i32 @this_cpu()
+  %is_known_system = icmp sge i32 %cpu, 0
+  %watches = and i1 %is_worker, %is_known_system
+  br i1 %watches, label %look, label %plainly
+plainly:
+  call void @yield_cpu()
+  br label %done
+look:
+  %before = call i64 @milliseconds()
+  %crowded_at = load atomic i64, ptr @crowded_at monotonic, align 8
+  %since = sub i64 %before, %crowded_at
+  %is_crowded = icmp ult i64 %since, 200
+  br i1 %is_crowded, label %done, label %yield
+yield:
+  call void @yield_cpu()
+  %after = call i64 @milliseconds()
+  %away = sub i64 %after, %before
+  %was_kept = icmp sge i64 %away, 2
+  br i1 %was_kept, label %note, label %done
+note:
+  store atomic i64 %after, ptr @crowded_at monotonic, align 8
+  br label %done
+done:
+  %most = phi i64 [8192, %plainly], [512, %look], [8192, %yield], [8192, %note]
+  %goes_on = icmp ult i64 %round, %most
+  ret i1 %goes_on
+}
+
 ; Return the signal's value once it is not %old. Spin first, yielding often in case CPUs are scarce.
 ; One who is not %patient may get %old after a short sleep.
 define internal i64 @await_change(ptr %signal, i64 %old, i1 %patient) nounwind {
@@ -61,10 +96,14 @@ pause:
   %yields = icmp eq i64 %phase, 0
   br i1 %yields, label %yield, label %spin
 yield:
-  call void @yield_cpu()
-  %tired = icmp uge i64 %next_round, 8192
-  br i1 %tired, label %lie_down, label %spin
+  %goes_on = call i1 @give_way(i64 %next_round, i1 %patient)
+  br i1 %goes_on, label %spin, label %lie_down
 lie_down:
+  br i1 %patient, label %register, label %make_way
+make_way:  ; only the caller is not, and a worker that waits for a CPU may as well have this one
+  call void @keep_workers_off(i32 -1)
+  br label %register
+register:
   %sleepers = getelementptr %Signal, ptr %signal, i32 0, i32 1
   %mutex = getelementptr %Signal, ptr %signal, i32 0, i32 2
   %condition = getelementptr %Signal, ptr %signal, i32 0, i32 3
@@ -158,7 +197,6 @@ start:
   %identity = call i64 @this_thread()
   %identity_field = getelementptr %Share, ptr @shares, i64 %self, i32 3
   store atomic i64 %identity, ptr %identity_field monotonic, align 8
-  call void @unpin_this_thread()
   br label %wait
 wait:
   %old = phi i64 [-1, %start], [%news, %knock], [%news, %help]
@@ -206,7 +244,7 @@ prepare:
   store atomic i64 0, ptr @quitting seq_cst, align 8
   br label %recruit
 recruit:
-  %crew = phi i64 [1, %prepare], [%larger, %create]
+  %crew = phi i64 [1, %prepare], [%larger, %unpin]
   %enough = icmp sge i64 %crew, %wanted
   br i1 %enough, label %done, label %create
 create:
@@ -215,11 +253,41 @@ create:
   store atomic i64 0, ptr %identity_field monotonic, align 8
   %number = inttoptr i64 %crew to ptr
   %started = call i1 @start_thread(ptr %new_field, ptr @worker, ptr %number, i64 8388608)
+  br i1 %started, label %unpin, label %done
+unpin:  ; it has the CPUs of the thread that started it
+  %recruited = load i64, ptr %new_field
+  call void @place_thread(i64 %recruited, i32 -1, i64 0)
   %larger = add i64 %crew, 1
-  br i1 %started, label %recruit, label %done
+  br label %recruit
 done:
+  store i32 -1, ptr @avoided
   store i64 %crew, ptr @crew
   store i64 %wanted, ptr @hired_for
+  ret void
+}
+
+; Linux may wake a worker on its caller's CPU and leave it there, above all while another pool spins on the rest.
+; In a large crew one such worker matters less than the calls that place them all.
+define internal void @keep_workers_off(i32 %cpu) nounwind {
+start:
+  %crew = load i64, ptr @crew
+  %avoided = load i32, ptr @avoided
+  %is_new = icmp ne i32 %cpu, %avoided
+  %is_small = icmp ule i64 %crew, 8
+  %matters = and i1 %is_new, %is_small
+  br i1 %matters, label %next, label %done
+next:
+  %member = phi i64 [1, %start], [%following, %place]
+  store i32 %cpu, ptr @avoided
+  %has_more = icmp ult i64 %member, %crew
+  br i1 %has_more, label %place, label %done
+place:
+  %field = getelementptr %Share, ptr @shares, i64 %member, i32 2
+  %thread = load i64, ptr %field
+  call void @place_thread(i64 %thread, i32 %cpu, i64 %crew)
+  %following = add i64 %member, 1
+  br label %next
+done:
   ret void
 }
 
@@ -263,6 +331,8 @@ staff:
   call void @hire(i64 %wanted)
   br label %describe
 describe:
+  %cpu = call i32 @this_cpu()
+  call void @keep_workers_off(i32 %cpu)
   %caller = call i64 @this_thread()
   %caller_field = getelementptr %Share, ptr @shares, i64 0, i32 3
   store atomic i64 %caller, ptr %caller_field monotonic, align 8

@@ -89,8 +89,12 @@ define internal void @deallocate(ptr %memory) nounwind {
   ret void
 }
 
-; A new thread has the CPUs of the process already.
-define internal void @unpin_this_thread() nounwind {
+; A new thread has the CPUs of the process already, and the system places it.
+define internal i32 @this_cpu() nounwind {
+  ret i32 -1
+}
+
+define internal void @place_thread(i64 %thread, i32 %avoided, i64 %fewest) nounwind {
   ret void
 }
 

@@ -153,28 +153,30 @@ print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
 
 
 @on_linux
-def test_workers_have_the_cpus_of_the_process_whoever_starts_them():
+def test_workers_have_the_cpus_of_the_process_but_their_callers():
     if len(os.sched_getaffinity(0)) < 2:
         pytest.skip("one CPU")
     assert run_python("""
-import os, threading, time, numpy as np, tensorlang as tl
+import os, threading, tensorlang as tl
 os.environ["TENSORLANG_NUM_THREADS"] = "2"
 everywhere = os.sched_getaffinity(0)
 
 def first_call():
-    os.sched_setaffinity(0, {min(everywhere)})
     C = tl.Compute(100, lambda i: i)
     s = tl.Schedule(C)
     s[C].parallel(*s[C].axes)
     kernel, before = tl.build(s), set(os.listdir("/proc/self/task"))
-    kernel()
-    (worker,) = set(os.listdir("/proc/self/task")) - before
-    for _ in range(1000):
-        time.sleep(0.01 * (os.sched_getaffinity(int(worker)) != everywhere))
-    print(os.sched_getaffinity(int(worker)) == everywhere)
+    for cpu in min(everywhere), max(everywhere):
+        os.sched_setaffinity(0, {cpu})
+        for _ in range(1000):  # a caller that has had to wait for the worker gives it its own CPU too
+            kernel()
+            (worker,) = set(os.listdir("/proc/self/task")) - before
+            if (others := everywhere - os.sched_getaffinity(int(worker))):
+                break
+        print(others == {cpu})
 
 threading.Thread(target=first_call).start()
-""").split() == ["True"]
+""").split() == ["True", "True"]
 
 
 @pytest.mark.parametrize(
