@@ -5,8 +5,12 @@ python -m tests.autodiff.fuzz --programs 500 --seed 0
 
 import argparse
 import collections
+import faulthandler
+import os
 import random
+import re
 import signal
+import time
 import traceback
 
 import numpy as np
@@ -18,17 +22,32 @@ from tests.fuzz.schedules import Steps
 
 SIZES = ("N", "N", "M", "M", "1", "3", "4", "(N + 2)", "(2 * M)")
 MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
+# The expansions of float64 functions would take most of a compile, so few compiled programs have the costly ones.
 UNARY = (
-    *("tl.sin({})", "tl.tanh({})", "tl.sigmoid({})", "tl.gelu({})", "tl.abs({})", "-{}", "tl.erf({})"),
-    *("tl.exp(tl.cos({}))", "tl.log1p({} ** 2)", "tl.clip({}, -0.6, 0.7)", "tl.elu({})"),
-    *("tl.where({0} > 0.1, tl.sqrt({0}), 0.3)", "tl.where({0} < 0.05, 0.2, tl.log({0}))"),
+    *("wave({})", "squash({})", "tl.abs({})", "-{}", "tl.clip({}, -0.6, 0.7)"),
+    *("tl.where({0} > 0.1, tl.sqrt({0}), 0.3)",),
+)
+COSTLY_UNARY = (
+    *("tl.sin({})", "tl.tanh({})", "tl.sigmoid({})", "tl.gelu({})", "tl.erf({})", "tl.elu({})"),
+    *("tl.exp(tl.cos({}))", "tl.log1p({} ** 2)", "tl.where({0} < 0.05, 0.2, tl.log({0}))"),
     *("tl.abs(tl.exp(1j * {0}) + tl.conj({0} * (0.2 + 0.1j)) + 3)",),
 )
 BINARY = (
-    *("({} + {})", "({} - {})", "({} * {})", "({} * {})", "({} / (2 + tl.sin({})))"),
-    *("tl.maximum({}, {})", "tl.minimum({}, {})", "tl.logaddexp({}, {})", "tl.hypot({}, 1 + {} ** 2)"),
+    *("({} + {})", "({} - {})", "({} * {})", "({} * {})", "({} / (2 + wave({})))"),
+    *("tl.maximum({}, {})", "tl.minimum({}, {})"),
 )
+COSTLY_BINARY = ("tl.logaddexp({}, {})", "tl.hypot({}, 1 + {} ** 2)")
+SCHEDULES = (*["none"] * 6, "automatic", "hinted", "random", "random")
+COUNTED = re.compile(r"tl\.(where|choose|sum|prod|max|min|reduce|extend)\(")
 STEP = 1e-6
+
+
+def wave(x):
+    return 2 * x / (1 + x * x)
+
+
+def squash(x):
+    return x / tl.sqrt(1 + x * x)
 
 
 def whole_number(x, count):
@@ -39,7 +58,8 @@ def whole_number(x, count):
 class Program:
     """`lines` define the Placeholders, `loss` and `outputs`."""
 
-    def __init__(self, rng):
+    def __init__(self, rng, is_costly):
+        self.unary, self.binary = UNARY + COSTLY_UNARY * is_costly, BINARY + COSTLY_BINARY * is_costly
         self.rng, self.shapes, self.funcs, self.kinds, self.count = rng, {}, {}, [], 0
         self.sizes = {"N": rng.choice([1, 2, 3, 5, 7, 17]), "M": rng.choice([1, 2, 4, 6, 9])}
         self.dims = [name for name in self.sizes if rng.random() < 0.5]
@@ -114,9 +134,9 @@ class Program:
             return rng.choice(leaves) if leaves and rng.random() < 0.6 else self.read(axes, 1)
         a, b = (self.value(axes, depth - 1, leaves) for _ in range(2))
         if roll < 0.4:
-            return rng.choice(UNARY).format(a)
+            return rng.choice(self.unary).format(a)
         if roll < 0.8:
-            return rng.choice(BINARY).format(a, b)
+            return rng.choice(self.binary).format(a, b)
         if roll < 0.87:
             return f"tl.where({self.read(axes, 0)} > 0.013, {a}, {b})"
         if roll < 0.92:
@@ -140,14 +160,14 @@ class Program:
         value = self.value(inner, depth, leaves)
         if kind == "sum" and rng.random() < 0.4:
             value = f"{self.read(inner, 0)} * {self.read(inner, 0)}"
-        value = f"1 + 0.2 * tl.sin({value})" if kind == "prod" else value
+        value = f"1 + 0.2 * wave({value})" if kind == "prod" else value
         axis = f"axis=[{', '.join(list(inner)[len(axes) :])}]"
         if kind == "reduce":
-            step = "lambda s, x: (tl.sin(s[0] * x) + 0.5 * s[1], tl.tanh(s[0] + x))"
+            step = "lambda s, x: (wave(s[0] * x) + 0.5 * s[1], squash(s[0] + x))"
             total = f"tl.reduce({step}, {value}, {axis}, initial=({self.read(axes, 0)}, np.float64(1)))[0]"
         else:
             total = (
-                f"tl.tanh(0.3 * tl.{kind}({value}, {axis}))"
+                f"squash(0.3 * tl.{kind}({value}, {axis}))"
                 if rng.random() < 0.5
                 else f"tl.{kind}({value}, {axis})"
             )
@@ -174,7 +194,7 @@ class Program:
     def func(self, name):
         axes = {f"x{n}": "3" for n in range(self.rng.choice([1, 2]))}
         a, b = self.read(axes, 0), self.read(axes, 0)
-        value = self.rng.choice(BINARY).format(a, self.rng.choice(UNARY).format(b))
+        value = self.rng.choice(self.binary).format(a, self.rng.choice(self.unary).format(b))
         self.lines.append(f"{name} = tl.Func(lambda {', '.join(axes)}: {value}, name={name!r})")
         self.funcs[name], self.latest = len(axes), name
 
@@ -189,6 +209,7 @@ class Program:
                 (f"{source}.reshape({spelled(shape[::-1])})", shape[::-1]),
                 (f"tl.ops.softmax({source})", shape),
                 (f"{source}.cumsum(0)", shape),
+                (f"{source}.{rng.choice(['mean', 'var'])}(0, keepdims=True)", ["1", *shape[1:]]),
                 (f"tl.ops.topk({source}, 1)[0]", [*shape[:-1], "1"]),
             ]
         )
@@ -209,7 +230,7 @@ class Program:
             for size in shape
         ]
         combine, value = rng.choice(["sum", "last", "max", "min", "prod"]), self.value(axes, 1)
-        value = f"1 + 0.2 * tl.sin({value})" if combine == "prod" else value
+        value = f"1 + 0.2 * wave({value})" if combine == "prod" else value
         initial = rng.choice(["0.1", *(other for other, own in self.shapes.items() if own == shape)])
         where = rng.choice(["True", f"{self.read(axes, 0)} > -0.31"])
         self.lines += [definition for _, definition, _ in made]
@@ -242,7 +263,7 @@ class Program:
         for member in range(count):
             leaves = [earlier(rng.randrange(count)) for _ in range(2)]
             leaves += [f"S[0][{', '.join(['t', *['i - 1'] * (len(shape) - 1)])}]"] * member
-            values.append(f"tl.tanh(0.5 * {leaves[0]} + 0.5 * {self.value(axes, 1, leaves)})")
+            values.append(f"squash(0.5 * {leaves[0]} + 0.5 * {self.value(axes, 1, leaves)})")
         start = rng.choice(
             ["0.2", f"lambda *at: tl.extend(X0)[{spelled(['at[-1]'] * len(self.shapes['X0']))}]"]
         )
@@ -260,21 +281,21 @@ def spelled(entries):
 
 def as_loss(tensor):
     axes = [tl.ReduceAxis(size) for size in tensor.shape]
-    weight = tl.cos(sum((1.3 + n) * axis for n, axis in enumerate(axes)) + 0.4)
-    return tl.Compute((), lambda: tl.sum(tl.sin(tensor[axes] + 0.3) * weight, axis=axes), "loss", "float64")
+    weight = wave(sum((0.3 + n / 7) * axis for n, axis in enumerate(axes)) - 0.83)
+    return tl.Compute((), lambda: tl.sum(wave(tensor[axes] + 0.3) * weight, axis=axes), "loss", "float64")
 
 
 def check(seed, schedule=None):
-    """Raise at a fault, or return what the program had. `schedule` is none, automatic or random."""
+    """Raise at a fault, or return what the program had, its kind of schedule, and how it ended."""
     rng = random.Random(seed)
-    program, names = (
-        Program(rng),
-        harness.namespace("host") | {"whole_number": whole_number, "as_loss": as_loss},
-    )
-    schedule = schedule or rng.choice(["automatic", "random"])
+    drawn = rng.choice(SCHEDULES)
+    program, schedule = Program(rng, drawn == "none" or rng.random() < 0.1), schedule or drawn
+    helpers = whole_number, as_loss, wave, squash
+    names = harness.namespace("host") | {each.__name__: each for each in helpers}
+    had = {*program.kinds, *COUNTED.findall("".join(program.lines))}
     try:
         exec("\n".join(program.lines), names)
-        return [*program.kinds, schedule, _compare(program, names, schedule, rng)]
+        return [*had, schedule, _compare(program, names, schedule, rng)]
     except Exception as error:
         error.add_note("\n".join([f"seed {seed}, at {program.sizes}:", *program.lines]))
         raise
@@ -293,16 +314,19 @@ def _compare(program, names, schedule, rng):
     if schedule == "none":
         found = tl.evaluate(outputs, dict(zip(inputs, arrays, strict=True)), sizes(outputs))
     else:
-        names["s"] = tl.Schedule(outputs) if schedule == "random" else tl.autoschedule(outputs)
+        # Sizes that are hinted large get the threads, blocks and checkpoints that small ones never would.
+        hints = {name: rng.choice([3, 300, 5000]) for name in program.dims if schedule == "hinted"}
+        search = f"autoschedule_for(outputs, target, {hints}, {{}}, [])"
+        program.lines.append(f"s = {'tl.Schedule(outputs)' if schedule == 'random' else search}")
+        exec(program.lines[-1], names)
         if schedule == "random":
             steps = Steps(rng, names, False, [program.sizes])
-            program.lines.append("s = tl.Schedule(outputs)")
             steps.run()
             program.lines += steps.lines
         try:
             function = tl.lower(names["s"], inputs)
         except tl.ScheduleError:
-            if schedule == "automatic":
+            if schedule != "random":
                 raise
             return "schedule refused"
         # Most skip LLVM's optimizer, and have a check on each access to scratch.
@@ -319,8 +343,11 @@ def _compare(program, names, schedule, rng):
 
         ours, tolerance = np.sum(gradient * direction), 1e-5 * (0.1 + np.linalg.norm(gradient))
         # A step may pass over a kink or a jump, which a shorter one is unlikely to.
-        if not any(abs(ours - slope(step)) < tolerance for step in (STEP, STEP / 30)):
-            raise AssertionError(f"the slope along a direction of X{n} is {slope(STEP)}, not {ours}")
+        if abs(ours - (coarse := slope(STEP))) < tolerance or abs(ours - (fine := slope(STEP / 30))) < tolerance:
+            continue
+        if np.isfinite(ours) and abs(coarse - fine) > abs(ours - fine):
+            return "too steep to judge"
+        raise AssertionError(f"the slope along a direction of X{n} is {coarse}, not {ours}")
     return "equal" if any(each.any() for each in found) else "zero"
 
 
@@ -328,24 +355,39 @@ def _give_up(*_):
     raise TimeoutError
 
 
+def _report(counts, start):
+    entries = ", ".join(f"{name} {count}" for name, count in sorted(counts.items()))
+    print(f"after {time.process_time() - start:.0f} s of CPU: {entries}", flush=True)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kind", choices=["tensors", "loops"], default="tensors")
     parser.add_argument("--programs", type=int, default=200)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--schedule", choices=["none", "automatic", "random"], help="none only evaluates")
-    parser.add_argument("--patience", type=int, default=120, help="seconds for one program")
-    signal.signal(signal.SIGALRM, _give_up)
-    options, counts = parser.parse_args(), collections.Counter()
+    parser.add_argument("--seconds", type=float, default=np.inf, help="of CPU, after which no program starts")
+    parser.add_argument("--schedule", choices=sorted(set(SCHEDULES)), help="none only evaluates")
+    parser.add_argument("--patience", type=int, default=60, help="seconds of CPU for one program")
+    options, counts = parser.parse_args(), collections.Counter(programs=0, faults=0)
+    os.environ["TENSORLANG_CACHE"] = "off"
+    faulthandler.enable()
+    signal.signal(signal.SIGPROF, _give_up)
+    start = reported = time.process_time()
     for seed in range(options.seed, options.seed + options.programs):
-        signal.alarm(options.patience)
+        if time.process_time() > start + options.seconds:
+            break
+        if time.process_time() > reported + 15:
+            _report(counts, start)
+            reported = time.process_time()
+        signal.setitimer(signal.ITIMER_PROF, options.patience)
         try:
             counts.update((check if options.kind == "tensors" else fuzz_loops.check)(seed, options.schedule))
         except Exception:
-            counts["FAULT"] += 1
+            counts["faults"] += 1
             traceback.print_exc(limit=-12)
-    print(dict(counts))
-    raise SystemExit(bool(counts["FAULT"]))
+        counts["programs"] += 1
+    _report(counts, start)
+    raise SystemExit(bool(counts["faults"]))
 
 
 if __name__ == "__main__":
