@@ -204,7 +204,7 @@ def shape_for_one_step(draft: Draft, counts: Mapping[Var, int], in_a_row: int = 
     elif _fits_registers(summary, summary.axes):
         _write_out(stage, [*elements, *reducing])
     elif elements and cycles > _WORTH_SHARING:
-        draft.share(elements[:1], cycles)
+        draft.share(_enough_for_threads(elements, summary), cycles)
     steps = whole.points(whole.axes) / summary.points(summary.axes)
     cast(Schedule, stage.schedule).reasons[stage.body.buffers[0]] = Reason(cycles * steps, price.bound)
 
@@ -238,7 +238,15 @@ def share_steps(draft: Draft, elements: Sequence[Loop], cycles: float, in_a_row:
                 stage.parallel(loop.handle)
             return
     if cycles > _WORTH_SHARING:
-        draft.share([loop], cycles)
+        draft.share(_enough_for_threads(inside[::-1], summary), cycles)
+
+
+def _enough_for_threads(loops: Sequence[Loop], summary: Summary) -> Sequence[Loop]:
+    """The outermost, and the next if that has too few steps, as a batch of one has."""
+    count = 1
+    while count < len(loops) and math.prod(n.steps for n in loops[:count]) < summary.setting.target.cores:
+        count += 1
+    return loops[:count]
 
 
 def _fits_registers(summary: Summary, axes: Collection[Var]) -> bool:
