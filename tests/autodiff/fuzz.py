@@ -22,7 +22,7 @@ from tests.fuzz.schedules import Steps
 
 SIZES = ("N", "N", "M", "M", "1", "3", "4", "(N + 2)", "(2 * M)")
 MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
-# The expansions of float64 functions would take most of a compile, so few compiled programs have the costly ones.
+# The expansions of the costly functions would take most of a compile, so few compiled programs have them.
 UNARY = (
     *("wave({})", "squash({})", "tl.abs({})", "-{}", "tl.clip({}, -0.6, 0.7)"),
     *("tl.where({0} > 0.1, tl.sqrt({0}), 0.3)",),
@@ -343,7 +343,10 @@ def _compare(program, names, schedule, rng):
 
         ours, tolerance = np.sum(gradient * direction), 1e-5 * (0.1 + np.linalg.norm(gradient))
         # A step may pass over a kink or a jump, which a shorter one is unlikely to.
-        if abs(ours - (coarse := slope(STEP))) < tolerance or abs(ours - (fine := slope(STEP / 30))) < tolerance:
+        if (
+            abs(ours - (coarse := slope(STEP))) < tolerance
+            or abs(ours - (fine := slope(STEP / 30))) < tolerance
+        ):
             continue
         if np.isfinite(ours) and abs(coarse - fine) > abs(ours - fine):
             return "too steep to judge"
