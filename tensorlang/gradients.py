@@ -18,10 +18,12 @@ from tensorlang.ir.printer import label, show_shape
 from tensorlang.jit import Jitted, jit
 from tensorlang.kernel import Kernel
 from tensorlang.lang.expression import Element
+from tensorlang.lang.quantized import QuantizedArray
 from tensorlang.tracing.control.attempts import running_trace
 from tensorlang.tracing.control.syntax import with_control_flow
+from tensorlang.tracing.objects import attributes_of, can_open, with_attributes
 from tensorlang.tracing.operands import as_traced, is_weak
-from tensorlang.tracing.pytree import is_static, tree_map
+from tensorlang.tracing.pytree import tree_map
 
 
 @user_facing
@@ -97,7 +99,7 @@ def _differentiated(function: Any, argnums: Any, with_value: bool, /, *given: An
     positions = argnums if isinstance(argnums, tuple) else (argnums,)
     if not all(-len(given) <= n < len(given) for n in positions):
         raise ArgumentError(f"argnums is {argnums}, but {name} has {len(given)} arguments by position.")
-    variables = Variables(trace, name, given, [n % len(given) for n in positions])
+    variables = Variables(trace, function, given, [n % len(given) for n in positions])
     result = with_control_flow(trace, function)(*variables.arguments, **named)
     if isinstance(result, tuple | list | dict | str | None):
         raise DefinitionError(
@@ -120,21 +122,32 @@ class Variables:
     The function may reach the same array in another way, which the gradient does not follow.
     """
 
-    def __init__(self, trace: Any, name: str, given: Sequence[Any], positions: Sequence[int]) -> None:
-        self.trace, self.name, self.positions = trace, name, positions
+    def __init__(self, trace: Any, function: Any, given: Sequence[Any], positions: Sequence[int]) -> None:
+        self.trace, self.name, self.positions = trace, _name_of(function), positions
+        self.module = str(getattr(function, "__module__", ""))
         self.nodes: list[Node] = []
         self.arguments = list(given)
         self._places: dict[int, Any] = {}  # the nesting of each, which the function may go on to change
         for n in dict.fromkeys(positions):
-            self._places[n] = tree_map(given[n], self._place, f"argument {n}")
-            self.arguments[n] = tree_map(self._places[n], lambda place, _: place and place.value)
+            self._places[n] = self._map(given[n], self._place, f"argument {n}")
+            self.arguments[n] = self._map(self._places[n], lambda place, _: place and place.value)
+
+    def _map(self, nesting: Any, change: Callable[[Any, str], Any], role: str = "") -> Any:
+        """As `tree_map`, but it also goes through the objects that `tl.jit` opens, such as a dataclass."""
+
+        def of_leaf(leaf: Any, role: str) -> Any:
+            if not can_open(type(leaf), self.module):
+                return change(leaf, role)
+            own = attributes_of(leaf).items()
+            return with_attributes(type(leaf), {key: self._map(x, change, f"{role}.{key}") for key, x in own})
+
+        return tree_map(nesting, of_leaf, role)
 
     def _place(self, leaf: Any, role: str) -> _Place | None:
         if leaf is None:
             return None
-        value = (
-            None if is_static(leaf) else leaf if isinstance(leaf, GraphValue) else as_traced(self.trace, leaf)
-        )
+        is_data = isinstance(leaf, float | complex | np.generic | np.ndarray | QuantizedArray | Element)
+        value = leaf if isinstance(leaf, GraphValue) else as_traced(self.trace, leaf) if is_data else None
         if value is None or not value.node.type.element.is_inexact:
             found = type(leaf).__name__ if value is None else value.node.type.element
             raise DefinitionError(
@@ -158,7 +171,7 @@ class Variables:
                 trace.value(found[place.number])
             )
 
-        return [tree_map(self._places[n], gradient) for n in self.positions]
+        return [self._map(self._places[n], gradient) for n in self.positions]
 
 
 class _Place:

@@ -204,7 +204,7 @@ class OfJitted(Function):
         return types
 
     def gradient(self, by: tuple[int, ...], arguments: int, cotangents: int) -> Gradient:
-        backward = self._around(_backward, self.name, by, arguments)
+        backward = self._around(_backward, by, arguments)
         backward.__name__ = f"d_{self.name}"
         return Gradient(
             lambda: OfJitted(jit(backward, fast_math=self.function._code.fast_math), arguments + cotangents)
@@ -244,9 +244,7 @@ def _note_types(function: Callable[..., Any], types: list[ArrayType], /, *argume
     types[:] = (ArrayType(each.shape, each.dtype) for each in _traced_results(function, arguments))
 
 
-def _backward(
-    function: Callable[..., Any], name: str, by: tuple[int, ...], count: int, /, *given: Any
-) -> Any:
-    variables = Variables(array_tracer.get(), name, given[:count], by)
+def _backward(function: Callable[..., Any], by: tuple[int, ...], count: int, /, *given: Any) -> Any:
+    variables = Variables(array_tracer.get(), function, given[:count], by)
     results = [x for x in _traced_results(function, variables.arguments) if x.node.type.element.is_inexact]
     return variables.gradients(list(zip(results, given[count:], strict=True)))

@@ -71,7 +71,7 @@ class _Opener:
             return _mapped(value, lambda item: self.opened(item, within))
         elif is_static(value) or hasattr(kind, "__dlpack__"):
             return value
-        elif _can_open(kind, self._module):
+        elif can_open(kind, self._module):
             self.marks[id(value)] = {_Mark.NUMBER: len(self.objects)}
             self.fields.append(fields := {_Mark.NUMBER: len(self.objects), _Mark.CLASS: kind})
             self.objects.append(value)
@@ -80,7 +80,7 @@ class _Opener:
         return self.other(value, within)
 
     def attributes(self, value: Any) -> dict[Any, Any]:
-        own = _attributes(value)
+        own = attributes_of(value)
         names = own if self._names is None else [name for name in own if name in self._names]
         return {name: self.opened(own[name], name) for name in names}
 
@@ -199,7 +199,7 @@ def _on_twins(function: Any, module: str, held: Any, /, *given: Any, **named: An
     closer = _Closer(value if name is None else vars(value)[name] for name, value in held)
     fields = closer.make((given, named))
     given, named = closer.closed(given), closer.closed(named)
-    before = list(map(_attributes, twins := list(closer.objects.values())))
+    before = list(map(attributes_of, twins := list(closer.objects.values())))
     result = syntax.call(function)(*given, **named)
     if any(list(map(id, _items(copy))) != list(map(id, items)) for _, copy, items in closer.copies):
         raise refusal("a jitted function cannot change a list or a dict of objects. Assign a new one.")
@@ -208,11 +208,18 @@ def _on_twins(function: Any, module: str, held: Any, /, *given: Any, **named: An
     opener.marks = {id(twin): {_Mark.NUMBER: n} for n, twin in enumerate(twins)}
     opener.marks |= {id(value): {_Mark.HELD: n} for n, value in enumerate(closer.held)}
     for twin, own, old in zip(twins, fields, before, strict=True):
-        new = _attributes(twin)
+        new = attributes_of(twin)
         for name in old.keys() - new.keys():
             del own[name]
         own.update({name: opener.opened(x) for name, x in new.items() if x is not old.get(name, MISSING)})
     return opener.opened(result)
+
+
+def with_attributes(kind: type, attributes: dict[str, Any]) -> Any:
+    """An instance of a class that can be opened. Its constructor does not run."""
+    closer = _Closer(())
+    closer.make({_Mark.NUMBER: 0, _Mark.CLASS: kind, **attributes})
+    return closer.objects[0]
 
 
 def _fields_in(value: Any) -> list[dict[Any, Any]]:
@@ -234,7 +241,7 @@ def _mapped(container: Any, change: Callable[[Any], Any]) -> Any:
     return dict(zip(container, new, strict=True)) if type(container) is dict else rebuilt(container, new)
 
 
-def _attributes(value: Any) -> dict[str, Any]:
+def attributes_of(value: Any) -> dict[str, Any]:
     own = dict(getattr(value, "__dict__", ())) if type(value).__dictoffset__ else {}
     return own | {name: x for name in _slots(type(value)) if (x := attribute(value, name)) is not MISSING}
 
@@ -258,4 +265,4 @@ def _is_openable(kind: type, module: str) -> bool:
     return False
 
 
-_can_open: Callable[[type, str], bool] = functools.lru_cache(1 << 8)(_is_openable)
+can_open: Callable[[type, str], bool] = functools.lru_cache(1 << 8)(_is_openable)

@@ -1,5 +1,6 @@
 """`tl.grad` of NumPy functions, and of a graph's values."""
 
+import dataclasses
 import pickle
 import warnings
 
@@ -166,3 +167,25 @@ def test_the_values_of_a_graph_with_a_compute_of_its_own():
 def test_mistakes_are_named(function, argnums, message):
     with pytest.raises(tl.TensorlangError, match=message):
         tl.grad(function, argnums)(np.ones(2), np.int32([1, 2]))
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Layer:
+    weights: np.ndarray
+    gain: float
+    inner: object = None
+
+    def loss(self, x):
+        return np.sum(x @ self.weights) * self.gain + (self.inner.loss(x) if self.inner else 0)
+
+
+def test_the_gradient_by_an_object_is_an_object_of_its_class():
+    layer, x = Layer(np.ones(2), 3.0, Layer(np.array([1.0, 4.0]), 0.5)), np.array([1.0, 2.0])
+    for _ in range(2):
+        found = tl.grad(Layer.loss)(layer, x)
+        assert (type(found), type(found.inner), found.inner.inner) == (Layer, Layer, None)
+        assert [*found.weights, found.gain, *found.inner.weights, found.inner.gain] == [3, 6, 3, 0.5, 1, 9]
+    descend = tl.jit(lambda layer, x: layer.weights - tl.grad(Layer.loss)(layer, x).weights)
+    assert descend(layer, x).tolist() == descend(layer, x).tolist() == [-2, -5]
+    with pytest.raises(tl.DefinitionError, match=r"no gradient by argument 0\.inner, which is builtin_f"):
+        tl.grad(lambda layer: layer.gain)(Layer(x, 1.0, abs))
