@@ -13,13 +13,12 @@ from tensorlang.ir import make
 from tensorlang.ir.expr import AddressOf, Buffer, Checked, Expr, Load, Var
 from tensorlang.ir.loops import loops_in
 from tensorlang.ir.node import IRNode
-from tensorlang.ir.stmt import Block, For, Function, If, Let, LoopKind, Stmt, Store, block, statements_of
-from tensorlang.ir.traverse import replace_nodes, rewrite, substitute, walk
+from tensorlang.ir.stmt import Block, Function, If, Let, Stmt, Store, block, statements_of
+from tensorlang.ir.traverse import replace_nodes, rewrite, walk
 from tensorlang.lowering.assertions import hoist_checks
 from tensorlang.lowering.statements import statements_in
 from tensorlang.schedule.body import Body
 from tensorlang.schedule.stage import Stage
-from tensorlang.target import CACHE_LINE
 
 
 def safe_in_place(
@@ -61,19 +60,8 @@ def _are_one(a: Buffer, b: Buffer) -> Expr:
 
 
 def start_from(source: Buffer, result: Buffer, copy: Stmt) -> Stmt:
-    """A scatter's first loops, in vectors if they have none, and only if it is not in place."""
-
-    def in_vectors(node: IRNode) -> IRNode:
-        if not (isinstance(node, For) and isinstance(node.body, Store) and not node.width):
-            return node
-        width, vector, lane = CACHE_LINE // result.dtype.itemsize, Var.fresh("vector"), Var.fresh("lane")
-        done = make.mul(width, vector)
-        store = substitute(node.body, {node.var: make.add(node.start, make.add(done, lane))})
-        count = make.minimum(width, make.sub(node.extent, done))
-        lanes = For(lane, make.ZERO, count, LoopKind.VECTORIZE, store, width)
-        return For(vector, make.ZERO, make.ceildiv(node.extent, width), LoopKind.SERIAL, lanes)
-
-    return If(make.negate(_are_one(source, result)), rewrite(copy, in_vectors, lambda x: isinstance(x, Stmt)))
+    """A scatter's first loops, only if it is not in place."""
+    return If(make.negate(_are_one(source, result)), copy)
 
 
 def checking_first(function: Function, bodies: Mapping[Stage, Body]) -> Function:

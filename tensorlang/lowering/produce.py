@@ -23,6 +23,7 @@ from tensorlang.lowering.in_place import start_from
 from tensorlang.lowering.inline import combined
 from tensorlang.lowering.nest import LoopHeader, Nest
 from tensorlang.lowering.ranking import rank
+from tensorlang.lowering.scatters import start_in_vectors
 from tensorlang.lowering.summation import PlainTotal, Run, Total, plan_runs, roundings_of, summed_members
 from tensorlang.schedule.body import with_identity
 from tensorlang.schedule.stage import Stage
@@ -229,6 +230,7 @@ class _ReductionEmitter:
             return self._over_tile(tile, lanes[0].around_all(end) if keeps_lanes else end)
 
         begin, end = over_elements(accumulator.write(first)), [finish(before)]
+        begin = start_in_vectors(begin) if self.bins else begin
         if self.bins and not own and producer.nest.stage.is_output and (source := self.body.updates):
             begin = start_from(source, self.body.buffers[0], begin)
         if (passes := self._first_pass()) and level == 0:

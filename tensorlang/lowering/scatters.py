@@ -3,26 +3,63 @@
     for (x) { H[f(A[x])] += g(A[x]) }    becomes
     for (strip) { vectorize (x) { at[x] = f(A[x]);  term[x] = g(A[x]) };  for (x) { H[at[x]] += term[x] } }
 
-The additions keep their order.
+The additions keep their order. The checks on its indices run in those vectors too.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import functools
+import math
+from collections.abc import Callable, Iterator, Sequence
 
 from tensorlang.arith.numeric import is_index_arithmetic
 from tensorlang.ir import make
 from tensorlang.ir.expr import Buffer, Cast, Checked, Expr, Int, Load, Reduction, Var, While
 from tensorlang.ir.linear import Linear
 from tensorlang.ir.node import IRNode
-from tensorlang.ir.stmt import Allocate, Block, For, LoopKind, Stmt, Store, block
+from tensorlang.ir.stmt import Allocate, Assert, Block, For, Let, LoopKind, Stmt, Store, block, statements_of
 from tensorlang.ir.traverse import postorder, replace_nodes, rewrite, substitute, walk
-from tensorlang.ir.types import BOOL, INDEX
+from tensorlang.ir.types import BOOL, INDEX, INT32
 from tensorlang.lowering.statements import loads_of, statements_in
-from tensorlang.target import Target
+from tensorlang.target import CACHE_LINE, Target
 
 _LEAST_OPERATIONS = 4  # for each value that goes through memory
 _MOST_VALUES = 48
+_OFFSETS_AT_ONCE = 8  # that stay in registers
+_MOST_VECTORS, _STRIP_BYTES = 16, 8192
+
+
+def start_in_vectors(start: Stmt) -> Stmt:
+    """The loops that give a scatter's bins their first values are no part of its schedule."""
+
+    def in_vectors(node: IRNode) -> IRNode:
+        if not (isinstance(node, For) and isinstance(node.body, Store) and node.kind is LoopKind.SERIAL):
+            return node
+        width = CACHE_LINE // node.body.buffer.dtype.itemsize
+        if node.var not in node.body.indices[-1].variables or _is_shorter(node, width):
+            return node
+        return _in_vectors(node, width)
+
+    return rewrite(start, in_vectors, lambda node: isinstance(node, Stmt))
+
+
+def _in_vectors(loop: For, lanes: int) -> For:
+    return _split(loop, lanes, "vector", lambda part: part.replace(kind=LoopKind.VECTORIZE, width=lanes))
+
+
+def _split(loop: For, size: int, role: str, shape: Callable[[For], Stmt]) -> For:
+    """`shape` takes the inner loop, which starts at 0."""
+    outer, inner = Var.fresh(f"{loop.var.name}_{role}"), Var.fresh(f"{loop.var.name}_in_{role}")
+    done = make.mul(size, outer)
+    is_whole = isinstance(loop.extent, Int) and loop.extent.value % size == 0
+    count = Int(size) if is_whole else make.minimum(size, make.sub(loop.extent, done))
+    body = substitute(loop.body, {loop.var: make.add(loop.start, make.add(done, inner))})
+    part = shape(For(inner, make.ZERO, count, LoopKind.SERIAL, body))
+    return For(outer, make.ZERO, make.ceildiv(loop.extent, size), LoopKind.SERIAL, part)
+
+
+def _is_shorter(loop: For, steps: int) -> bool:
+    return isinstance(loop.extent, Int) and loop.extent.value < steps
 
 
 def stage_scatters(body: Stmt, target: Target) -> Stmt:
@@ -36,37 +73,64 @@ def stage_scatters(body: Stmt, target: Target) -> Stmt:
 
 
 def _in_strips(loop: For, lanes: int) -> Stmt:
-    stores = [each for each in statements_in(loop.body) if isinstance(each, Store)]
-    is_short = isinstance(loop.extent, Int) and loop.extent.value < lanes
-    if is_short or not stores or not all(_is_update(each, loop.var) for each in stores):
+    checks = [each for each in statements_of(loop.body) if isinstance(each, Assert)]
+    updates = block(each for each in statements_of(loop.body) if not isinstance(each, Assert))
+    stores = [each for each in statements_in(updates) if isinstance(each, Store)]
+    if _is_shorter(loop, lanes) or not stores or not all(_is_update(each, loop.var) for each in stores):
         return loop
     if not all(
-        isinstance(x, Store | Block) or (isinstance(x, For) and x.width) for x in statements_in(loop.body)
+        isinstance(x, Store | Block) or (isinstance(x, For) and x.width) for x in statements_in(updates)
     ):
         return loop
     values = list(_early_values(loop, stores))
-    nodes = [
-        node for node in walk(*values, enter=lambda x: loop.var in x.variables) if loop.var in node.variables
-    ]
+    reached = walk(*values, *checks, enter=lambda x: loop.var in x.variables)
+    nodes = [node for node in reached if loop.var in node.variables]
     if not 0 < len(values) <= min(len(nodes) / _LEAST_OPERATIONS, _MOST_VALUES) or any(
         isinstance(node, Checked | While | Reduction) for node in nodes
     ):
         return loop
-    strip, lane, step = (Var.fresh(f"{loop.var.name}_{role}") for role in ("strip", "lane", "in_strip"))
-    first = make.add(loop.start, make.mul(lanes, strip))
-    is_whole = isinstance(loop.extent, Int) and loop.extent.value % lanes == 0
-    count = Int(lanes) if is_whole else make.minimum(lanes, make.sub(loop.extent, make.mul(lanes, strip)))
-    arrays = {value: Buffer(f"{stores[0].buffer.name}_early", value.dtype, (Int(lanes),)) for value in values}
-    fill = block(
-        Store(x, (lane,), substitute(value, {loop.var: make.add(first, lane)})) for value, x in arrays.items()
+    # The updates wait for the vectors, and the next vectors for them. Long strips wait less often.
+    kept = {value: make.cast(INT32, value) if _is_small_offset(value, stores) else value for value in values}
+    most = max(_STRIP_BYTES // (lanes * sum(each.dtype.itemsize for each in kept.values())), 1)
+    size = lanes * min(most, _MOST_VECTORS)
+    if isinstance(loop.extent, Int):
+        size = lanes * math.ceil(loop.extent.value / math.ceil(loop.extent.value / size) / lanes)
+    arrays = {x: Buffer(f"{stores[0].buffer.name}_early", kept[x].dtype, (Int(size),)) for x in values}
+    place, offsets = Var.fresh("place"), [array for x, array in arrays.items() if x.dtype == INDEX]
+    early = block([*checks, *(Store(array, (place,), kept[x]) for x, array in arrays.items())])
+    late = replace_nodes(
+        updates, {x: make.cast(x.dtype, Load(array, (place,))) for x, array in arrays.items()}
     )
-    rest = replace_nodes(loop.body, {value: Load(x, (step,)) for value, x in arrays.items()})
-    inner = [
-        *map(Allocate, arrays.values()),
-        For(lane, make.ZERO, count, LoopKind.VECTORIZE, fill, lanes),
-        For(step, make.ZERO, count, LoopKind.SERIAL, substitute(rest, {loop.var: make.add(first, step)})),
-    ]
-    return For(strip, make.ZERO, make.ceildiv(loop.extent, lanes), LoopKind.SERIAL, block(inner))
+
+    def in_turns(strip: For) -> Stmt:
+        first, second = (strip.replace(body=x) for x in substitute(strip.body, {place: strip.var}).children)
+        return block(
+            [*map(Allocate, arrays.values()), _in_vectors(first, lanes), _offsets_first(second, offsets)]
+        )
+
+    return _split(loop.replace(body=Block((early, late))), size, "strip", in_turns)
+
+
+def _is_small_offset(value: Expr, stores: Sequence[Store]) -> bool:
+    """Whether it is a whole offset into bins that 32 bits can count, so that half the vectors will do."""
+    bins = (each.buffer for each in stores if each.indices == (value,) and not each.buffer.strides)
+    sizes = (functools.reduce(make.mul, each.shape) for each in bins)
+    return any(isinstance(size, Int) and size.value <= INT32.highest for size in sizes)
+
+
+def _offsets_first(loop: For, offsets: Sequence[Buffer]) -> Stmt:
+    """A CPU may hold a load until it knows where earlier stores go, so a few steps share that wait."""
+    count = _OFFSETS_AT_ONCE // max(len(offsets), 1)
+    if not (offsets and count) or any(isinstance(each, For) for each in statements_in(loop.body)):
+        return loop
+    group, groups = Var.fresh("group"), make.floordiv(loop.extent, count)
+    steps = [make.add(make.mul(count, group), n) for n in range(count)]
+    names = {make.cast(INDEX, Load(array, (step,))): Var.fresh("at") for step in steps for array in offsets}
+    updates = (replace_nodes(substitute(loop.body, {loop.var: step}), names) for step in steps)
+    body = block([*(Let(name, load) for load, name in names.items()), *updates])
+    done = make.mul(count, groups)
+    rest = loop.replace(start=done, extent=make.sub(loop.extent, done))
+    return block([For(group, make.ZERO, groups, LoopKind.SERIAL, body), rest])
 
 
 def _is_update(store: Store, var: Var) -> bool:

@@ -18,3 +18,14 @@ def test_it_gives_the_bits_of_add_at(size):
         x, expected = np.random.default_rng(0).normal(size=count).astype("f4"), np.zeros(8, "f4")
         np.add.at(expected, np.clip(np.floor(x * 3 + 4).astype(int), 0, 7), x / (2 + np.abs(x)))
         np.testing.assert_array_equal(kernel(x), expected)
+
+
+def test_checks_run_ahead_in_the_vectors():
+    A, k = tl.Placeholder(("N",), "uint16", name="A"), tl.ReduceAxis(tl.Dim("N"))
+    s = tl.Schedule(tl.Scatter((8, 40), (A[k] >> 6, A[k] % 40), 1, k, dtype="int32"))
+    assert "_early" in str(tl.lower(s, after="vectorize"))
+    kernel, a = tl.build(s), np.random.default_rng(0).integers(0, 512, 539).astype("u2")
+    np.testing.assert_array_equal(kernel(a).ravel(), np.bincount((a >> 6) * 40 + a % 40, minlength=320))
+    for place in (0, 300, 538):
+        with pytest.raises(tl.BoundsError, match="9"):
+            kernel(np.where(np.arange(539) == place, 9 << 6, a).astype("u2"))
