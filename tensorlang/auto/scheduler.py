@@ -10,7 +10,7 @@ from tensorlang.auto.hints import small_sizes, usual_sizes
 from tensorlang.auto.nests import shape_group
 from tensorlang.auto.normalize import duplicate_for, gather_scatters, inline_for_free
 from tensorlang.auto.setting import Choices, Setting
-from tensorlang.auto.siblings import join_reductions, join_siblings
+from tensorlang.auto.siblings import join_reductions, join_siblings, join_sweeps
 from tensorlang.auto.sweeps import long_sweeps, shape_part
 from tensorlang.auto.terms import lighten_terms
 from tensorlang.errors import user_facing
@@ -50,6 +50,7 @@ def choose_pipeline(
     lighten_terms(schedule, sizes, target)
     join_siblings([stage for stage in schedule.all_stages() if stage.is_output])
     inline_for_free(schedule)
+    join_sweeps(schedule.all_stages(), sizes, target)
     join_reductions(schedule.all_stages())
     given = (buffer for buffer in schedule.tensors if isinstance(buffer.source, Input | Data))
     setting = Setting(

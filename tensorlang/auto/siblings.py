@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
+from tensorlang.auto.hints import usual_extent
 from tensorlang.ir.expr import Buffer, Int, Load, Var
 from tensorlang.ir.linear import normal_form
 from tensorlang.ir.traverse import substitute
 from tensorlang.lowering.inline import inlined_body
 from tensorlang.schedule.body import Body
 from tensorlang.schedule.stage import Stage
+from tensorlang.target import Target
 
 _MOST_SIBLINGS = 4  # each is a stream of stores
 _JOINABLE = {"sum": "sum", "max": "extreme", "min": "extreme"}  # beside another kind, a sum is less accurate
@@ -29,6 +31,25 @@ def join_siblings(
         else:
             leaders.append(stage)
     return leaders
+
+
+def join_sweeps(stages: Sequence[Stage], sizes: Mapping[Var, int], target: Target) -> None:
+    """An output takes each step of a recurrence while that is at hand, if a step fills every core's lanes."""
+
+    def is_wide(body: Body) -> bool:
+        row = usual_extent(body.shape[-1], sizes) * body.buffers[0].dtype.itemsize
+        return body.is_free(len(body.axes) - 1) and row >= target.vector_bytes * target.cores
+
+    for stage in stages:
+        own = stage.body
+        if not stage.is_output or own.reduction or own.previous:
+            continue
+        for leader in stage.schedule.producers(stage):
+            body = leader.body
+            is_alike = body.sweep and not body.reduction and body.shape == own.shape
+            if is_alike and is_wide(body) and _has_room(body) and not stage.waits_for(leader):
+                stage.compute_with(leader)
+                break
 
 
 def join_reductions(stages: Sequence[Stage]) -> None:

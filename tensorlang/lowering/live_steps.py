@@ -123,6 +123,8 @@ class StepPlanner:
     def _steps_in_use(self, stage: Stage, member: Buffer, back: Lookback) -> int:
         """While one is computed. It can replace the oldest, if that is read only where it is replaced."""
         placement, body = self.placement, self.placement.bodies[stage]
+        if member in body.buffers[len(body.previous) :]:  # a map that has joined the sweep
+            return 1
         previous, step = body.previous[body.buffers.index(member)], placement.step_around(stage)
         parts = [
             each

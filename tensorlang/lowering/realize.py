@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
@@ -77,6 +78,13 @@ def _first(folded: int, rank: int) -> tuple[StorageDim, ...]:
     return tuple(map(StorageDim, sorted(range(rank), key=lambda each: each != folded)))
 
 
+def _task_around_sweep(stage: Stage, body: Body) -> LoopLevel | None:
+    """A parallel loop in each step of which some channels take their whole sweep."""
+    loops, free = stage.loops, {axis for n, axis in enumerate(body.axes) if body.is_free(n)}
+    outer = itertools.takewhile(lambda loop: loops.origins[loop] <= free, loops.nest)
+    return next((LoopLevel(stage, loop) for loop in outer if loops.kind(loop) is LoopKind.PARALLEL), None)
+
+
 class _Realizer:
     def __init__(
         self,
@@ -91,13 +99,14 @@ class _Realizer:
         self.storage: dict[Buffer, _Storage] = {}
         recurrences = (body for body in placement.bodies.values() if body.sweep)
         self.written = {
-            a: b for each in recurrences for a, b in zip(each.previous, each.buffers, strict=True)
+            a: b for each in recurrences for a, b in zip(each.previous, each.buffers, strict=False)
         }
         self.windows: list[SlidingWindow] = []
         self.names = BoundNames()
         # What runs at the top of each loop: first what sets it up, then its producers in order.
         self.setup: dict[LoopLevel | None, list[Stmt]] = defaultdict(list)
         self.producers: dict[LoopLevel | None, list[Stmt]] = defaultdict(list)
+        self.private: dict[Buffer, LoopLevel] = {}  # members of a recurrence that each task keeps for itself
         self.live: dict[Stage, LiveSteps] = {}
         self.checkpoints: dict[Stage, Checkpoints] = {}
         self.fetches: dict[Place, list[Stmt]] = defaultdict(list)
@@ -151,12 +160,17 @@ class _Realizer:
         reach = tuple(span if body.is_free(m) else whole(body.shape)[m] for m, span in enumerate(live.region))
         inside = self.placement.computed[stage][len(self.placement.stored[stage]) :]
         self.regions.boxes.update({(stage, level): reach for level in inside})  # it may run outside them too
+        self.regions.nests[stage] = Nest(stage, body, live.region, self.regions.known_at(home))
+        read = {b for each in self.placement.readers[stage] for b in self.placement.bodies[each].reads}
+        task = None if live.sites else _task_around_sweep(stage, body)
         for buffer in body.buffers:
             kept = list(reach)
+            if task and buffer in live.folds and buffer not in read:  # or threads would fight over its lines
+                own, self.private[buffer] = self._touched((task,), buffer), task
+                kept = [own[m] if body.is_free(m) else span for m, span in enumerate(reach)]
             folds = {n: live.folds[buffer]} if buffer in live.folds else {}
             kept[n] = kept[n]._replace(capacity=folds.get(n, kept[n].capacity))
             self._store([buffer], tuple(kept), folds, stage.parts or order * bool(folds))
-        self.regions.nests[stage] = Nest(stage, body, live.region, self.regions.known_at(home))
 
     def _plan(self, stage: Stage, region: Box, periods: Sequence[int]) -> None:
         body = self.placement.bodies[stage]
@@ -213,7 +227,12 @@ class _Realizer:
     def _emit(self, stage: Stage) -> None:
         computed, stored = (innermost(t[stage]) for t in (self.placement.computed, self.placement.stored))
         buffers = [buffer for buffer in self.placement.bodies[stage].buffers if buffer in self.storage]
-        self.producers[stored] += [Allocate(self.storage[buffer].buffer) for buffer in buffers]
+        for buffer in buffers:
+            allocation = Allocate(self.storage[buffer].buffer)
+            if task := self.private.get(buffer):  # ahead of the producers that are placed there
+                self.setup[task].append(allocation)
+            else:
+                self.producers[stored].append(allocation)
         loops = produce(
             self.regions.nests[stage], lambda loop: self._prologue(LoopLevel(stage, loop)), self.mark
         )

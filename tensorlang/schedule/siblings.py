@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from tensorlang.errors import ScheduleError
 from tensorlang.ir.expr import Combiner, Load, Reduction, Var
 from tensorlang.ir.printer import label, show_shape
@@ -13,15 +15,18 @@ def check_same_domain(first: Body, second: Body, refusal: str) -> None:
     if first.shape != second.shape:
         shapes = f"{show_shape(second.shape)} and {show_shape(first.shape)}"
         raise ScheduleError(f"{refusal}: their shapes, {shapes}, differ.")
-    if first.sweep or first.targets or second.sweep or second.targets:
+    if first.targets or second.sweep or second.targets:
         raise ScheduleError(f"{refusal}: a recurrence or a scatter needs loops of its own.")
-    if first.previous != second.previous:
+    if first.sweep and (second.reduction or second.previous):
+        raise ScheduleError(f"{refusal}: only a stage with no reduction, outside any step, can join a sweep.")
+    if first.previous != second.previous and not first.sweep:
         raise ScheduleError(f"{refusal}: only one of them is a part of that step of a recurrence.")
 
 
 def reads_own_index(reader: Body, producer: Body) -> bool:
-    """Whether both are plain maps, and each element of one reads only that element of the other."""
-    is_plain = not any(body.reduction or body.previous or body.targets for body in (reader, producer))
+    """Whether each element of a plain map reads only that element of another, or of a recurrence."""
+    maps = (reader,) if producer.sweep else (reader, producer)
+    is_plain = not any(body.reduction or body.previous or body.targets for body in maps)
     reads = (load for load in reader.loads if load.buffer in producer.buffers)
     return is_plain and all(load.indices == reader.axes for load in reads)
 
@@ -52,8 +57,9 @@ def merge_bodies(first: Body, second: Body, refusal: str) -> tuple[Body, dict[Va
     elif second.reduction:
         name = label(first.buffers[0].name)
         raise ScheduleError(f"{refusal}, which has no reduction loop. Compute {name} with it instead.")
-    both_values = first.values + second.values
-    return Body(first.buffers + second.buffers, first.axes, both_values, first.previous), renamed
+    return replace(
+        first, buffers=first.buffers + second.buffers, values=first.values + second.values
+    ), renamed
 
 
 def side_by_side(a: Reduction, b: Reduction) -> Reduction:

@@ -602,7 +602,7 @@ class Stage(StageNode):
                 f"{refusal}: {self.name} takes the loops and place of {leader.name}, which would drop the "
                 f"steps that name its own. Call compute_with first, then schedule {leader.name}."
             )
-        if self.is_output and (leader.compute_level or leader.parts):
+        if self.is_output and (leader.compute_level or leader.parts or leader.has_checkpoints):
             raise ScheduleError(f"{refusal}: it is an output, but {leader.name} has been placed or laid out.")
 
     def _refuse_for_output(self, action: str) -> None:
