@@ -8,11 +8,40 @@ LLVM does so for scalars and whole vectors, but not for the strided ones of a re
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import cast
 
-from tensorlang.ir.expr import TRUE, Expr, Int, Load, Ramp, Var
+from tensorlang.ir.expr import TRUE, Buffer, Dot, Expr, Int, Load, Ramp, Shuffle, Var
 from tensorlang.ir.linear import Linear
-from tensorlang.ir.stmt import Let, Stmt, Store
-from tensorlang.ir.traverse import replace_nodes
+from tensorlang.ir.node import IRNode
+from tensorlang.ir.stmt import Allocate, Block, Let, Stmt, Store, block
+from tensorlang.ir.traverse import replace_nodes, rewrite, walk
+from tensorlang.lowering.statements import loads_of
+
+
+def without_accumulators(body: Stmt) -> Stmt:
+    """A sum that is written out needs none. Its strided store then stands beside those of the other steps."""
+
+    def flattened(node: IRNode) -> IRNode:
+        match node:
+            case Block((Allocate(own), *updates, Store(_, (Ramp(is_dense=False),)) as last)):
+                return _as_one_store(own, updates, last) or block(node.statements)
+        return block(node.statements) if isinstance(node, Block) else node
+
+    return rewrite(body, flattened, enter=lambda node: isinstance(node, Stmt))
+
+
+def _as_one_store(own: Buffer, updates: Sequence[Stmt], last: Store) -> Store | None:
+    """If each update fills the whole accumulator, and each lane of that goes its own way."""
+    places = {
+        x.indices if isinstance(x, Store) and x.buffer is own and x.mask is TRUE else () for x in updates
+    }
+    if len(places) != 1 or () in places or any(isinstance(x, Shuffle | Dot) for x in walk(*updates, last)):
+        return None
+    whole, known = Load(own, places.pop()), dict[Load, Expr]()
+    for update in cast(Sequence[Store], updates):
+        known = {whole: replace_nodes(update.value, known)}
+    store = replace_nodes(last, known)
+    return None if any(each.buffer is own for each in (store, *loads_of(store))) else store
 
 
 def forward_stores(run: Sequence[Stmt]) -> list[Stmt]:

@@ -18,6 +18,7 @@ from tensorlang.lowering.checks import size_checks
 from tensorlang.lowering.dot_products import form_dot_products, sum_unrolled_steps
 from tensorlang.lowering.first_true import as_least_place
 from tensorlang.lowering.flatten import flatten_accesses
+from tensorlang.lowering.forwarding import without_accumulators
 from tensorlang.lowering.in_place import checking_first, reading_first, safe_in_place
 from tensorlang.lowering.inline import inline_stages
 from tensorlang.lowering.live_steps import in_order_of_steps
@@ -95,7 +96,9 @@ PASSES: dict[str, Callable[[Stmt, Simplifier, Target], Stmt]] = {
     "vectorize": lambda body, known, target: vectorize_loops(
         stage_scatters(shorten_chains(body, target), target), known, target
     ),
-    "shuffles": lambda body, known, target: shuffle_accesses(form_dot_products(body, target), target),
+    "shuffles": lambda body, known, target: shuffle_accesses(
+        without_accumulators(form_dot_products(body, target)), target
+    ),
     "memory": lambda body, known, target: plan_memory(body),
 }
 PASS_NAMES = ("setup", *PASSES)

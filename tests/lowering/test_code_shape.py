@@ -198,3 +198,15 @@ def test_the_border_rows_of_a_pad_compute_nothing():
     assert "X[" not in border_rows
     x = np.random.default_rng(0).random((40, 50), np.float32)
     np.testing.assert_array_equal(tl.build(s)(x), np.pad(x * 3, 1))
+
+
+def test_a_filter_along_rows_stores_whole_pieces_of_them():
+    X, k = tl.Placeholder((M, N), "int32", name="X"), tl.ReduceAxis(2)
+    Y = tl.Recurrence((M, N), lambda Y, c, t: X[c, t] - tl.sum(Y[c, t - 1 - k], k, "int32"), name="Y")
+    s = tl.Schedule(Y)
+    (rows, lanes), (tiles, steps) = (s[Y].split(axis, 8) for axis in s[Y].axes)
+    s[Y].reorder(rows, tiles, steps, k, lanes).vectorize(lanes).unroll(steps).unroll(k)
+    stores = [nodes(loop, Store) for loop in innermost_loops(final(s))]
+    assert any(len(each) == 16 and all(map(is_plain, each)) for each in stores)
+    x = data(19, 37, dtype="int32")
+    check(tl.build(s), [x], tl.evaluate(Y, {X: x}))
