@@ -41,7 +41,7 @@ def _as_one_store(own: Buffer, updates: Sequence[Stmt], last: Store) -> Store | 
     for update in cast(Sequence[Store], updates):
         known = {whole: replace_nodes(update.value, known)}
     store = replace_nodes(last, known)
-    return None if any(each.buffer is own for each in (store, *loads_of(store))) else store
+    return None if any(each.buffer is own for each in loads_of(store)) or store.buffer is own else store
 
 
 def forward_stores(run: Sequence[Stmt]) -> list[Stmt]:

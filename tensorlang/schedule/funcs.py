@@ -22,14 +22,16 @@ from tensorlang.errors import DefinitionError
 from tensorlang.ir import make
 from tensorlang.ir.definition import is_func
 from tensorlang.ir.expr import Buffer, Expr, Load, Var
-from tensorlang.ir.linear import normal_form
+from tensorlang.ir.linear import Linear, normal_form
 from tensorlang.ir.loops import loops_in, with_reductions_inside
 from tensorlang.ir.node import IRNode
 from tensorlang.ir.printer import label
 from tensorlang.ir.traverse import postorder, rewrite, rewrite_both, substitute
 from tensorlang.ir.types import MAX_SIZE
 from tensorlang.schedule.body import Body, is_window, reductions_in
+from tensorlang.schedule.plateaus import Plateaus, plateaus_along
 
+_WIDE_BORDER = 16  # elements on the plateaus of a coarser level, which would cost more than a clamp does
 LARGEST_TABLE = 1 << 24  # elements; a larger box that data picks from says only how wide its type is
 
 
@@ -52,7 +54,12 @@ class _Bounder:
         self.origins: dict[Buffer, list[Expr]] = {}
         self.twins: dict[object, Var] = {}
         self.looping: set[Buffer] = set()  # a while loop might never end at a point that nothing reads
+        self.plateaus: dict[Buffer, tuple[Plateaus | None, ...]] = {}
+        self.cuts: dict[Buffer, dict[int, Plateaus]] = {}  # the dimensions along which a box ends at those
         for func in self.boxes:
+            extents = {axis: n for axis, n in func.all_extents.items() if axis not in func.axes}
+            found = (plateaus_along(func, axis, self.plateaus, _ranges(extents, known)) for axis in func.axes)
+            self.plateaus |= dict.fromkeys(func.buffers, tuple(found))
             if loops_in(*func.values) or not self.looping.isdisjoint(func.reads):
                 self.looping.update(func.buffers)
 
@@ -70,25 +77,34 @@ class _Bounder:
         def move(node: IRNode) -> IRNode:
             if not (isinstance(node, Load) and node.buffer in self.shaped):
                 return node
-            indices = map(make.sub, node.indices, self.origins[node.buffer])
+            cuts = self.cuts[node.buffer]
+            inside = (cuts[n].clipped(index) if n in cuts else index for n, index in enumerate(node.indices))
+            indices = map(make.sub, inside, self.origins[node.buffer])
             return Load(self.shaped[node.buffer], tuple(map(normal_form, indices)))
 
         return rewrite(value, move, lambda node: node.reads_memory)
 
     def _shape(self, func: Body) -> Body:
         union = Intervals(self.known, {}).union
-        origin, shape = [], []
-        for intervals in zip(*self.boxes[func], strict=True):
+        origin, shape, cuts = [], [], {}
+        for n, intervals in enumerate(zip(*self.boxes[func], strict=True)):
             low, high = functools.reduce(union, dict.fromkeys(intervals))
             assert low and high
+            flat = self.plateaus[func.buffers[0]][n]
+            if flat and flat.stride > 1 and self._is_wide((flat.low - low) + (high - flat.high)):
+                cuts[n] = flat
+                low, high = (self.known.form(flat.clipped(end.expr())) for end in (low, high))
             origin.append(low.expr())
             shape.append(self.known(make.maximum((high - low + 1).expr(), 0)))
         for buffer in func.buffers:
             self.shaped[buffer] = dataclasses.replace(buffer, shape=tuple(shape), source=None)
-            self.origins[buffer] = origin
+            self.origins[buffer], self.cuts[buffer] = origin, cuts
         coordinates = {axis: make.add(axis, first) for axis, first in zip(func.axes, origin, strict=True)}
         shaped = dataclasses.replace(func, buffers=tuple(map(self.shaped.__getitem__, func.buffers)))
         return shaped.map(lambda value: substitute(value, coordinates))
+
+    def _is_wide(self, border: Linear) -> bool:
+        return self.known.facts.least(border) >= _WIDE_BORDER
 
     def _note_reads(self, reader: Body) -> set[Load]:
         """Returns those that have no bound, and notes the boxes only once there are none."""

@@ -176,3 +176,19 @@ def test_a_coordinate_past_int64_is_not_taken_for_a_negative_one():
     assert kernel(x, np.uint64([2**62])) == [3]
     with pytest.raises(tl.BoundsError, match=r"2\*\*63 or more"):
         kernel(x, np.uint64([2**63]))
+
+
+@pytest.mark.parametrize("size", [200, N])
+def test_a_pyramid_computes_little_of_a_border_that_no_longer_changes(size):
+    A, k = tl.Placeholder((size,), "int32", name="A"), tl.ReduceAxis(4)
+    levels = [tl.extend(A)]
+    for n in range(6):
+        levels.append(
+            tl.Func(lambda x, f=levels[-1]: tl.sum(f[2 * x + k - 1] * (k + 1), k), name=f"level{n}")
+        )
+    out = tl.Compute(((size + 63) // 64 + 8,), lambda x: levels[-1][x - 4])
+    s = tl.Schedule(out)
+    for length in [1, 7, 200] if size is N else [200]:
+        a = data(length, dtype="int32")
+        check(tl.build(s), [a], tl.evaluate(out, {A: a}))
+    assert tl.build(tl.Compute((), lambda: A[0] * 0 + s.tensor("level0").shape[0]))(a) < 120
