@@ -21,9 +21,11 @@ NUMPY_FUNCTIONS = {  # places in the table of NumPy's C interface
     "PyArray_NewFromDescr": 94,
     "PyArray_EquivTypes": 182,
     "PyArray_SetBaseObject": 282,
+    "PyDataMem_SetHandler": 304,
 }
 
 ALIGNED_FROM = 1 << 14  # bytes; a smaller output gains less from alignment than it costs to make
+_RECYCLED_FROM = 1 << 19
 
 _NULL = Value("null", "ptr")
 _C_CONTIGUOUS, _WRITEABLE = 0x1, 0x400
@@ -276,7 +278,7 @@ class _Stub(Writer):
             self.put(self.buffers, n, self.field(array, NumPyArray, "data"))
 
     def new_output(self, wanted: Value) -> Value:
-        """An array or null. A large one is a view of bytes that start on a cache line."""
+        """An array or null. Unless it is small, it starts on a cache line."""
         shape = self.offset(self.extents, "i64", self.field(wanted, Argument, "first_axis"))
         layout = self.field(wanted, Argument, "dtype"), self.field(wanted, Argument, "rank"), shape
         size = self.array_bytes(wanted, shape)  # if this wrapped, NumPy refuses the shape
@@ -284,7 +286,14 @@ class _Stub(Writer):
         is_small = self.compare("slt", size, ALIGNED_FROM)
         with self.when(is_small):
             self.store(self.new_array(*layout), result)
-        with self.when(self.op("xor", is_small, 1)):
+        is_large = self.compare("sge", size, _RECYCLED_FROM)
+        with self.when(is_large):
+            usual = self.call("PyDataMem_SetHandler", [self.setting("result_allocator")], "ptr")
+            with self.when(self.compare("ne", usual, _NULL)):
+                self.store(self.new_array(*layout), result)
+                self.call("Py_DecRef", [self.call("PyDataMem_SetHandler", [usual], "ptr")])
+                self.call("Py_DecRef", [usual])
+        with self.when(self.compare("eq", is_small, is_large)):  # neither
             padded = self.cell(self.op("add", size, CACHE_LINE))
             storage = self.new_array(self.setting("byte_dtype"), constant(1), padded)
             with self.when(self.compare("ne", storage, _NULL)):

@@ -23,6 +23,9 @@ _METH_VARARGS_KEYWORDS = 0x3
 _new_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(
     ("PyCFunction_NewEx", ctypes.pythonapi)
 )
+_new_capsule = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p)(
+    ("PyCapsule_New", ctypes.pythonapi)
+)
 _capsule_table = ctypes.PYFUNCTYPE(ctypes.POINTER(ctypes.c_void_p), ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
@@ -47,6 +50,14 @@ def _stub() -> _MethodDef:
     # Never freed: a builtin reads its definition as it dies, which may be after this module has.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object((method, library)))
     return method
+
+
+@once
+def _result_allocator() -> object:
+    name = b"mem_handler"
+    # Never freed: a result needs both as it dies, which may be after this module has.
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object((name, support())))
+    return _new_capsule(support().address("tensorlang_result_allocator"), name, None)
 
 
 def decline(*arguments: object, **named: object) -> None:
@@ -105,6 +116,7 @@ def native_call(
         tuple_type=tuple,
         dict_type=dict,
         byte_dtype=np.dtype(np.uint8),
+        result_allocator=_result_allocator(),
     )
     builtin: Callable[..., Any] = _new_builtin(
         ctypes.addressof(_stub()), np.frombuffer(memoryview(plan), np.uint8), None

@@ -48,6 +48,7 @@ class CallPlan(ctypes.Structure):
         ("tuple_type", ctypes.py_object),
         ("dict_type", ctypes.py_object),
         ("byte_dtype", ctypes.py_object),
+        ("result_allocator", ctypes.py_object),
     )
 
 

@@ -133,6 +133,9 @@ look:
   br i1 %is_empty, label %next, label %give_back
 give_back:
   store ptr null, ptr %slot
+  %field = getelementptr %Block, ptr %block, i32 0, i32 1
+  %capacity = load i64, ptr %field
+  atomicrmw sub ptr @tensorlang_scratch_in_use, i64 %capacity monotonic
   call void @keep_spare(ptr %block)
   br label %next
 next:
@@ -146,9 +149,6 @@ done:
 ; The list keeps the newest blocks that fit in 256 MiB. Each counts as at least 1 MiB, to keep the list short.
 define internal void @keep_spare(ptr %returned) nounwind {
 start:
-  %returned_field = getelementptr %Block, ptr %returned, i32 0, i32 1
-  %returned_capacity = load i64, ptr %returned_field
-  atomicrmw sub ptr @tensorlang_scratch_in_use, i64 %returned_capacity monotonic
   %self = call i64 @this_thread()
   %owner_field = getelementptr %Block, ptr %returned, i32 0, i32 2
   store i64 %self, ptr %owner_field

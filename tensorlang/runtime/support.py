@@ -54,7 +54,7 @@ def load_source(description: str, write: Callable[[Target], str], given: Mapping
     return Library([code], process_symbols(needed) | dict(given))
 
 
-def support_text(target: Target, hosts: tuple[str, ...] = ("python",)) -> str:
+def support_text(target: Target, hosts: tuple[str, ...] = ("python", "results")) -> str:
     """The whole runtime of a kernel, with the files for the kind of program that calls it."""
     cpu = "x86" if target.is_x86 else "aarch64"
     systems = ["windows"] if target.system == "windows" else ["posix", target.system]

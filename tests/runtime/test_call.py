@@ -168,6 +168,20 @@ def test_an_output_may_overlap_an_input(add, flip, shift):
         np.testing.assert_array_equal(c, expected)
 
 
+def test_a_large_result_is_an_ordinary_array_whose_memory_serves_again(add):
+    a = ramp(654_321)
+    first, second = add(a, a), add(a, a)
+    address, view = first.ctypes.data, second[5:]
+    assert address % 64 == 0 and not np.shares_memory(first, second)
+    del first, second
+    others = [add(a, 2 * a) for _ in range(3)]
+    assert others[0].ctypes.data == address and np.array_equal(view, 2 * a[5:])
+    for size in (1 << 20, 3):
+        others[1].resize(size, refcheck=False)
+        np.testing.assert_array_equal(others[1][: len(a)], 3 * a[:size])
+    assert np._core.multiarray.get_handler_name() == "default_allocator"
+
+
 def test_contiguous_arrays_are_not_copied_even_in_place(add):
     a, b = ramp(1 << 18), ramp(1 << 18)
     tracemalloc.start()
