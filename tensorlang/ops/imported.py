@@ -1,4 +1,4 @@
-"""Small operators that only imported models need."""
+"""Small operators that only imported models and traced functions need."""
 
 from __future__ import annotations
 

@@ -117,12 +117,18 @@ def _count_nonzero(a: Array, axis: Any = None, *, keepdims: bool = False) -> Arr
     return _reduced(np.add, a != 0, axis, None, None, keepdims)
 
 
-@implements(np.cumsum)
-def _cumsum(a: Array, axis: Any = None, dtype: Any = None, out: Array = None) -> Array:
-    x = as_traced(trace := trace_of([a, out]), a)
-    x = ops.reshape(x, x.size) if x.ndim == 0 or (axis is None and x.ndim > 1) else x
-    options = {"axis": 0 if axis is None else as_axis(axis, x.ndim, "cumsum"), "dtype": dtype, "out": (out,)}
-    return trace.apply_ufunc(np.add, "accumulate", [x], options)
+def _running(ufunc: np.ufunc, name: str) -> Callable[..., Any]:
+    def accumulate(a: Array, axis: Any = None, dtype: Any = None, out: Array = None) -> Array:
+        x = as_traced(trace := trace_of([a, out]), a)
+        x = ops.reshape(x, x.size) if x.ndim == 0 or (axis is None and x.ndim > 1) else x
+        options = {"axis": 0 if axis is None else as_axis(axis, x.ndim, name), "dtype": dtype, "out": (out,)}
+        return trace.apply_ufunc(ufunc, "accumulate", [x], options)
+
+    return accumulate
+
+
+implements(np.cumsum)(_running(np.add, "cumsum"))
+implements(np.cumprod)(_running(np.multiply, "cumprod"))
 
 
 @implements(np.mean)

@@ -12,6 +12,8 @@ from tensorlang.errors import DefinitionError
 from tensorlang.graph.value import GraphValue
 from tensorlang.ir.printer import show_shape
 from tensorlang.lang.expression import Expr
+from tensorlang.ops.imported import running_product
+from tensorlang.ops.sizes import as_axis
 from tensorlang.tracing.operands import (
     COMPARISONS,
     as_operand,
@@ -38,8 +40,8 @@ def apply_ufunc(
     trace: Any, ufunc: np.ufunc, method: str, inputs: Sequence[Any], options: dict[str, Any]
 ) -> Any:
     name = f"np.{ufunc.__name__}" + f".{method}" * (method != "__call__")
-    has_method = {"reduce": ufunc in FOLDS, "accumulate": ufunc is np.add}.get(method, method in _OPTIONS)
-    if not has_method:
+    has_method = {"reduce": ufunc in FOLDS, "accumulate": ufunc in (np.add, np.multiply)}
+    if not has_method.get(method, method in _OPTIONS):
         raise unsupported(name)
     implementation(ufunc)
     outs = options.pop("out", None) or (None,) * ufunc.nout
@@ -184,6 +186,10 @@ def _folded(ufunc: np.ufunc, method: str, x: Any, out: Any, options: dict[str, A
             # NumPy passes partial results through `out`, at points that depend on strides.
             raise unsupported(f"a reduction of {loop} into an out= of {out.dtype}")
         dtype = None if loop == on_samples(ufunc.reduce, x).dtype else loop
+    if method == "accumulate" and ufunc is np.multiply:
+        if not has_numpy_type(x) or (own := on_samples(ufunc.accumulate, x, dtype=dtype).dtype).kind in "bc":
+            raise unsupported("a running product of this type")
+        return running_product(as_type(x, own), as_axis(0 if axis is None else axis, x.ndim, "cumprod"))
     if method == "accumulate":
         return ops.cumsum(x, 0 if axis is None else axis, dtype)
     axis, keepdims = axis if x.ndim else None, options.get("keepdims", False)

@@ -28,7 +28,7 @@ from tensorlang.tracing.ufuncs import implementation
 
 _METHODS_IN_NUMPY = (
     *("sort", "argsort", "partition", "argpartition", "searchsorted"),
-    *("cumprod", "choose", "compress", "put", "view"),
+    *("choose", "compress", "put", "view"),
 )
 _OF_COMPLEX = (np.add, np.subtract, np.multiply, np.divide, np.power)
 _MAY_OVERFLOW = {np.add: "+", np.subtract: "-", np.multiply: "*", np.power: "**", np.left_shift: "<<"}
@@ -251,6 +251,7 @@ class Tracer(GraphValue):
     any, all, cumsum, take = _method(np.any), _method(np.all), _method(np.cumsum), _method(np.take)
     round, dot, repeat, std = _method(np.round), _method(np.dot), _method(np.repeat), _method(np.std)
     squeeze, swapaxes, ravel = _method(np.squeeze), _method(np.swapaxes), _method(np.ravel)
+    cumprod = _method(np.cumprod)
     nonzero, diagonal, trace = _method(np.nonzero), _method(np.diagonal), _method(np.trace)
     mT, real, imag = (property(_method(each)) for each in (np.matrix_transpose, np.real, np.imag))
 

@@ -189,3 +189,7 @@ def test_the_gradient_by_an_object_is_an_object_of_its_class():
     assert descend(layer, x).tolist() == descend(layer, x).tolist() == [-2, -5]
     with pytest.raises(tl.DefinitionError, match=r"no gradient by argument 0\.inner, which is builtin_f"):
         tl.grad(lambda layer: layer.gain)(Layer(x, 1.0, abs))
+
+
+def test_a_running_product_has_a_gradient_at_zero():
+    assert tl.grad(lambda x: np.cumprod(x).sum())(np.array([2.0, 0.0, 3.0])).tolist() == [1, 8, 0]

@@ -35,13 +35,14 @@ z * w + 1j, z / v, abs(z), np.angle(z), z.conj().T @ z, np.exp(1j * t * a), z.re
 w * w, w.real, abs(w), w.conjugate(), z.sum(), z.mean(0), z.var(), np.linalg.norm(z), z.astype(np.complex64) * w
 y = z + 0; y.real = v; y.imag[1] *= 2; r = y.real; y += w; y[abs(y) > 3] = 0; y, r
 y = np.zeros(4, complex); y[1:] = z[0, 1:]; y[0] = w; y, np.where(v > 0, y, t), np.round(y, 1), np.array([w, t])
+np.cumprod(a), a.cumprod(-1), np.multiply.accumulate(i.astype("i1") * 50), np.cumprod(v, dtype="f4")
 """
 
 IN_NUMPY = """
 np.fft.ifft(np.fft.fft(a * 2, axis=0) * w).real + 1, np.fft.rfft2(a.T), np.fft.irfft(z, n=6), np.fft.fftshift(v)
 np.linalg.solve(a, v + 1) * 2, np.linalg.inv(a[1:, 1:]), np.linalg.det(a) + 1, np.linalg.eigh(a + a.T).eigenvalues
 u, s, h = np.linalg.svd(z); s * 2, np.linalg.lstsq(a[:, :2], v)[0], np.linalg.norm(a, 2), np.linalg.matrix_rank(a)
-np.sort(v) + 1, v.argsort(), np.median(a, 0), np.percentile(a, 100 * t), np.cumprod(v), np.interp(v, i.cumsum(), v)
+np.sort(v) + 1, v.argsort(), np.median(a, 0), np.percentile(a, 100 * t), np.cumprod(v * 1j), np.interp(v, i.cumsum(), v)
 y = v * 2; y.sort(); np.put(y, i[:2], t); y, np.histogram(a, 3), np.cov(a), np.searchsorted(y, t), z.max()
 np.pad(a, 1, "mean"), np.roll(v, i[0]), np.subtract.reduce(a), np.maximum.accumulate(v), a.ravel("F") + 0
 np.linalg.eigvals(a - a.T), np.linalg.eigvals(a + a.T), np.linspace(v, 1, 3), np.logspace(0, t, 3)
