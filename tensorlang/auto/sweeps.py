@@ -30,7 +30,7 @@ from tensorlang.schedule.placement import step_loop
 from tensorlang.schedule.restructure import sums_earlier_steps
 from tensorlang.schedule.schedule import Reason, Schedule
 from tensorlang.schedule.stage import Stage
-from tensorlang.schedule.sweeps import lookback_of
+from tensorlang.schedule.sweeps import live_lookback_of
 
 _WORTH_SHARING = 4 * machine.LAUNCH  # cycles in one step
 _MOST_STEPS = 32  # that a band takes in a row
@@ -86,7 +86,7 @@ def long_sweeps(schedule: Schedule, setting: Setting, taken: Collection[Stage]) 
     found: list[Watched] = []
     stepped = set(taken)  # the loops of each already follow one recurrence
     for stage in reversed(schedule.all_stages()):
-        if not (stage.body.sweep and is_large(stage) and lookback_of(stage.body)):
+        if not (stage.body.sweep and is_large(stage) and live_lookback_of(stage.body)):
             continue
         between, readers = _readers(stage, is_large)
         watched = _watch(stage, readers, setting)

@@ -142,7 +142,8 @@ def test_a_distance_that_is_a_dim_keeps_that_many_steps(step):
     echo = tl.Compute((T,), lambda t: S[nth(t), 3] - S[nth(tl.maximum(t - D, 0)), 4])
     s = tl.Schedule(echo)
     s[S].compute_at(echo, s[echo].axes[0]).store_root()
-    for out, kernel in ((state, tl.build(state)), (echo, tl.build(s))):
+    automatic = tl.build(echo, sizes={"T": 10_000}) if step == "a delay" else None
+    for out, kernel in ((state, tl.build(tl.Schedule(state))), (echo, automatic or tl.build(s))):
         for sizes in ({"T": 1, "D": 1}, {"T": 5, "D": 9}, {"T": 40, "D": 1}, {"T": 40, "D": 7}):
             np.testing.assert_array_equal(kernel(a, sizes=sizes), tl.evaluate(out, {A: a}, sizes))
         take_peak_scratch()
