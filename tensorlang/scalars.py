@@ -69,7 +69,7 @@ def any_lane(lanes: Any) -> Any:
     return np.full_like(lanes, np.any(lanes))
 
 
-def _marked(value: Any) -> Any:
+def _marked(value: Any, *_: Any) -> Any:
     return value
 
 

@@ -12,7 +12,7 @@ from tensorlang.arith.facts import Facts
 from tensorlang.arith.normal import at_least_zero, divmod_forms, extreme, is_zero, tidy_sum
 from tensorlang.arith.polynomial import cancelled, product
 from tensorlang.ir import make
-from tensorlang.ir.definition import Data
+from tensorlang.ir.definition import Data, Known
 from tensorlang.ir.expr import (
     COMPARISONS,
     FALSE,
@@ -173,8 +173,8 @@ class Simplifier:
                 return self._conjunction(node)
             case Checked(value, ok) if self.proves(ok):
                 return value
-            case Load(Buffer(source=Data(values=values)) as buffer, indices, mask) if values and mask is TRUE:
-                offset = _constant_offset(indices, buffer.shape)
+            case Load(Buffer(source=Data(values=values) | Known(values)) as buffer, indices, mask) if values:
+                offset = _constant_offset(indices, buffer.shape) if mask is TRUE else None
                 return node if offset is None else Int(values[offset], node.dtype)
         return node
 

@@ -17,7 +17,7 @@ _USUAL_ELEMENTS = 1 << 20  # large enough to need threads and blocks, and small 
 _LEAST_SIZE = 64
 _SPARSE_ROW = 8  # the extent of a loop that data decides
 _USUAL_INDEX = 256  # where an extent depends on an outer loop
-_SMALL = 16
+_SMALL = 127  # fewer than the lanes of the widest tile
 _IMAGE_SIDE, _SEQUENCE_LENGTH = 224, 128
 
 
@@ -47,7 +47,7 @@ def _factors(size: Expr) -> int:
 
 
 def small_sizes(sizes: Iterable[Var], hints: Mapping[str, int]) -> frozenset[Var]:
-    """Those at which loops for any size would be mostly tails."""
+    """Those at which loops for any size would spend much of their time in tails."""
     return frozenset(var for var in sizes if 0 < hints.get(var.name, 0) <= _SMALL)
 
 

@@ -35,6 +35,7 @@ from tensorlang.lowering.dot_products import Product, as_product, terms_of
 from tensorlang.lowering.inline import combined
 from tensorlang.lowering.narrow_storage import is_storage_for
 from tensorlang.mathlib.cost import complex_cost, cost
+from tensorlang.mathlib.rounding import is_scaled_integer
 from tensorlang.schedule.body import Body
 from tensorlang.target import Target
 
@@ -239,7 +240,7 @@ def _instructions(node: Expr) -> float:
         case Binary(Op.FLOORDIV | Op.MOD, _, Int(number)):
             return 1 if number.bit_count() == 1 else 2 if node.dtype.bits == 16 else 6
         case Binary(Op.DIV):
-            return _SLOW
+            return 3 if is_scaled_integer(node) else _SLOW
         case Binary(Op.FLOORDIV | Op.MOD):
             return 3 * _SLOW
         case Binary(Op.MIN | Op.MAX, a, b) if node.dtype.is_float:

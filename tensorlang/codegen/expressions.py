@@ -202,8 +202,8 @@ class Expressions:
         firsts, run = _runs(index) if mask is TRUE else (index, 1)
         access = (yield from self._access(buffer, firsts))._replace(run=run)
         match _terms(firsts)[1]:
-            case Cast(_, Call("nearby")):
-                return near_gathers.gather_nearby(self.out, access)
+            case Cast(_, Call("nearby", (_, starts))):
+                return near_gathers.gather_nearby(self.out, access, (yield starts))
         return memory.load(self.out, access, (yield mask))
 
     def _compare_ramp(self, op: Op, a: Expr, b: Expr) -> Steps[Value | None]:

@@ -92,7 +92,7 @@ def load(out: Writer, access: Address, mask: Value) -> Value:
 
 
 def _is_ragged(out: Writer, access: Address) -> bool:
-    """Whether LLVM would piece its last register together from three loads or more."""
+    """Whether LLVM would piece its last register together from three accesses or more."""
     last = access.lanes % (out.target.vector_bytes // access.itemsize)
     return last.bit_count() > 2 and not access.private and out.target.masks_natively(access.itemsize)
 
@@ -185,6 +185,15 @@ def store(out: Writer, access: Address, value: Value, mask: Value, streaming: Va
     elif access.is_dense and mask.number == 1:
         if streaming.number != 0 and access.lanes * access.itemsize % 16 == 0:
             _stream(out, value, access.first, streaming, math.gcd(access.lanes * access.itemsize, CACHE_LINE))
+        elif _is_ragged(out, access) and out.target.masks_natively(1):  # AMD masks an AVX2 store slowly
+            whole, taken = _padded(out, access)
+            store(
+                out,
+                whole,
+                shuffle(out, [value], [n % access.lanes for n in range(whole.lanes)]),
+                taken,
+                streaming,
+            )
         else:
             out.store(value, access.first)
     elif access.is_dense and out.target.masks_natively(access.itemsize):

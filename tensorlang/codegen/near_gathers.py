@@ -11,14 +11,13 @@ from tensorlang.lowering.gathers import Windows, windows_for
 _REGISTER = 64  # bytes, where a shuffle can cross all of them
 
 
-def gather_nearby(out: Writer, address: Address) -> Value:
+def gather_nearby(out: Writer, address: Address, starts: Value) -> Value:
     """Lowering has made sure that each few lanes lie in one window, and that the buffer holds all of it."""
     lanes, size = address.lanes, address.itemsize
     windows = windows_for(lanes, address.scale * size, address.run * size, out.target)
     assert windows and address.offsets is not None
-    leaders = [lane - lane % windows.lanes for lane in range(lanes)]
-    gaps = out.op("sub", address.offsets, arithmetic.shuffle(out, [address.offsets], leaders))
-    pointers = address.pointers(out, leaders[:: windows.lanes])
+    gaps = out.op("sub", address.offsets, starts)
+    pointers = address._replace(offsets=starts).pointers(out, range(0, lanes, windows.lanes))
     if windows.size == ROW:
         picked = _from_rows(out, address, pointers, gaps)
     elif size == 4 and address.run == 1 and windows == (16, 2 * _REGISTER):

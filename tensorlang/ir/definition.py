@@ -41,6 +41,13 @@ class Data(TensorSource):
 
 
 @dataclass(frozen=True, eq=False)
+class Known(TensorSource):
+    """What an outlined loop nest keeps of some `Data`."""
+
+    values: tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False)
 class Formula(TensorSource):
     """The element at `axes` is `value`.
 

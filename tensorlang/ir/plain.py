@@ -20,7 +20,7 @@ import numpy as np
 from tensorlang.errors import DefinitionError
 from tensorlang.ir import expr, stmt
 from tensorlang.ir.arrays import frozen_copy, is_frozen
-from tensorlang.ir.definition import Data, Formula, Input
+from tensorlang.ir.definition import Data, Formula, Input, Known
 from tensorlang.ir.expr import Buffer, Var
 from tensorlang.ir.float_mode import in_default_float_mode
 from tensorlang.ir.traverse import postorder
@@ -50,7 +50,7 @@ def storable(cls: Class) -> Class:
     return cls
 
 
-for _cls in (*vars(expr).values(), *vars(stmt).values(), Data, DType, Formula, Input, Target):
+for _cls in (*vars(expr).values(), *vars(stmt).values(), Data, DType, Formula, Input, Known, Target):
     if isinstance(_cls, type) and dataclasses.is_dataclass(_cls):
         storable(_cls)
 

@@ -245,9 +245,9 @@ def _position(extreme: str, beats: Op, value: Operand, axes: Axes) -> Expr:
     best_at, new_at = ir.Var.fresh("best_at", position_type), ir.Var.fresh("at", position_type)
     better, tied = make.binary(beats, new, best), make.eq(new, best)
     if dtype.is_float:
-        new_is_nan = make.ne(new, new)
-        better = make.any_of([better, make.all_of([new_is_nan, make.eq(best, best)])])
-        tied = make.any_of([tied, new_is_nan])  # with a NaN that is not better, both are NaN
+        is_no_better = make.le(new, best) if beats is Op.GT else make.ge(new, best)  # never, beside a NaN
+        better = make.all_of([make.negate(is_no_better), make.eq(best, best)])
+        tied = make.any_of([tied, make.ne(new, new)])  # with a NaN that is not better, both are NaN
     wins = make.any_of([better, make.all_of([tied, make.lt(new_at, best_at)])])
     identity = (*standard_combiner(extreme, dtype).identity, ir.Int(position_type.highest, position_type))
     results = ir.Select(wins, new, best), ir.Select(wins, new_at, best_at)

@@ -9,14 +9,16 @@ One in the step of a while loop stays where it is.
 
 from __future__ import annotations
 
+from collections.abc import Container
+
 from tensorlang.arith.facts import Facts
 from tensorlang.arith.simplify import Simplifier
 from tensorlang.ir import make
-from tensorlang.ir.expr import Checked, While
+from tensorlang.ir.expr import TRUE, Checked, Expr, Load, While
 from tensorlang.ir.linear import age
 from tensorlang.ir.node import IRNode
 from tensorlang.ir.stmt import Assert, Block, If, Stmt, block
-from tensorlang.ir.traverse import postorder, walk
+from tensorlang.ir.traverse import postorder, rewrite, walk
 from tensorlang.lowering.statements import map_operands, operands
 
 _USUAL_SIZES = 2, 1 << 24  # room for a pair of neighbours, and exact in float32
@@ -44,6 +46,7 @@ def _assertion(check: Checked) -> Stmt:
 
 def _with_checks(statement: Stmt) -> list[Stmt]:
     checks: dict[Stmt, None] = {}
+    passed: set[Expr] = set()
     done: dict[IRNode, IRNode] = {}
     if isinstance(statement, Block):
         return [_hoist(statement)]
@@ -54,5 +57,17 @@ def _with_checks(statement: Stmt) -> list[Stmt]:
         done[node] = taken = node.with_children(done[c] for c in node.children) if node.children else node
         if isinstance(taken, Checked):
             checks[_assertion(taken)], done[node] = None, taken.value
-    plain = map_operands(statement, done.__getitem__)
+            passed.update(make.conjuncts(taken.ok))
+    plain = map_operands(statement, lambda part: _unmasked(done[part], passed) if passed else done[part])
     return [*checks, plain.with_children(_hoist(c) if isinstance(c, Stmt) else c for c in plain.children)]
+
+
+def _unmasked(root: IRNode, passed: Container[Expr]) -> IRNode:
+    """An inlined stage masks the reads that a bad index would move, and the check has now ruled that out."""
+
+    def unmask(node: IRNode) -> IRNode:
+        if not isinstance(node, Load) or node.mask is TRUE:
+            return node
+        return node.replace(mask=make.all_of(x for x in make.conjuncts(node.mask) if x not in passed))
+
+    return rewrite(root, unmask, enter=lambda node: node.reads_memory)

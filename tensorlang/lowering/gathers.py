@@ -2,7 +2,8 @@
 
 - Neighbours, such as the taps of an interpolation or a pixel's channels, are one gather of runs:
   `T[i] + T[i + 1]` becomes `run = T[i0, i0 + 1, i1, i1 + 1, ...];  run[0, 2, ...] + run[1, 3, ...]`.
-- Lanes that resample a row are picked from a few windows of it. Their offsets are marked `nearby`.
+- Lanes that resample a row are picked from a few windows of it. Their offsets are marked `nearby`, with
+  the start of each lane's window.
 
 Both are guesses. The running code tests them once for each vector, and if any fails takes the plain gathers.
 """
@@ -46,7 +47,7 @@ _HIGHEST_START = INT32.highest - 256  # so that no offset in a window wraps
 
 
 class Windows(NamedTuple):
-    lanes: int  # that share one, which starts at the first of them
+    lanes: int  # that share one, which starts at the first or the last of them
     size: int  # in bytes
 
 
@@ -103,9 +104,9 @@ def version_gathers(statements: Sequence[Stmt], target: Target) -> tuple[Expr, l
 
 
 def _is_resampled(offset: Expr) -> bool:
-    """Whether its lanes differ by one computed coordinate, and by no data."""
+    """Whether its lanes differ by one computed coordinate, and by no data of their own."""
     vectors = [atom for atom in _linear(offset, through_clamps=False).terms if atom.lanes > 1]
-    return len(vectors) == 1 and not vectors[0].reads_memory
+    return len(vectors) == 1 and all(load.lanes == 1 for load in loads_of(vectors[0]))
 
 
 def _reads(load: Load, buffers: Container[Buffer]) -> bool:
@@ -230,12 +231,16 @@ class _Guesses:
         if not (windows := windows_for(load.lanes, scale * size, length * size, self.target)):
             return None
         most = (windows.size // size - length) // scale
-        if not 0 <= _slope(vector) * (windows.lanes - 1) <= most:
+        if abs(slope := _slope(vector)) * (windows.lanes - 1) > most:
             return None
-        leaders = Shuffle((vector,), tuple(lane - lane % windows.lanes for lane in range(load.lanes)))
-        self.conditions[make.le(make.cast(UINT32, make.sub(vector, leaders)), most)] = None
+        first, last = (
+            Shuffle((vector,), tuple(lane - lane % windows.lanes + end for lane in range(load.lanes)))
+            for end in (0, windows.lanes - 1)
+        )
+        starts = make.minimum(first, last) if vector.reads_memory else first if slope >= 0 else last
+        self.conditions[make.le(make.cast(UINT32, make.sub(vector, starts)), most)] = None
         self._require_room(load, windows.size // size)
-        return make.add(scalars, make.mul(scale, Cast(INDEX, Call("nearby", (vector,)))))
+        return make.add(scalars, make.mul(scale, Cast(INDEX, Call("nearby", (vector, starts)))))
 
     def _require_room(self, load: Load, elements: int) -> None:
         (offset,) = load.indices

@@ -14,7 +14,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple, cast
 
 from tensorlang.arith.facts import Facts
-from tensorlang.arith.ranges import DataRanges, Range
+from tensorlang.arith.ranges import DataRanges, Range, binary_range
 from tensorlang.arith.simplify import Simplifier
 from tensorlang.ir import make
 from tensorlang.ir.definition import Data
@@ -39,6 +39,7 @@ from tensorlang.ir.traverse import postorder, substitute, walk
 from tensorlang.ir.types import INDEX, INT8, INT16, INT32, INT64, UINT8, UINT16, UINT32, UINT64, DType
 from tensorlang.lang.reductions import standard_combiner
 from tensorlang.lowering.inline import written_out
+from tensorlang.lowering.statements import loads_of
 from tensorlang.schedule.body import Body
 
 _TYPES = (UINT8, INT8, INT16, UINT16, INT32, UINT32, INT64, UINT64)  # signed ones convert to floats faster
@@ -181,6 +182,8 @@ class _Narrower:
             case Select(condition, a, b) if _is_data(node):
                 work = self._modular_type(node, bits, None)
                 return work, [_whole(condition), _Demand(a, work.bits), _Demand(b, work.bits)]
+            case Binary(Op.EQ | Op.NE, a, b) if _is_data(a) and (low := self._telling_type(a, b)):
+                return low, [_Demand(a, low.bits), _Demand(b, low.bits)]
             case Binary(op, a, b) if _is_data(a):
                 sides = [self.ranges(each) for each in (a, b, *[node] * (op not in COMPARISONS))]
                 work = _fitting(*sides, least_bits=16 if op in _NO_BYTE_FORM else 8)
@@ -194,7 +197,7 @@ class _Narrower:
                 is_exact = bits == dtype.bits and self._keeps_value(node)
                 return None, [_whole(inner) if is_exact else _Demand(inner, min(bits, inner.dtype.bits))]
             case Reduced(reduction) if _is_data(node) and reduction.combiner.name == "sum":
-                work = _fitting(self.ranges(node))
+                work = _fitting(self.ranges(node), least_bits=self._widest_read(reduction))
                 work = INT32 if self.bits_of_sum <= 32 < work.bits else work
                 if len(reduction.initial) == 1 and work.bits < node.dtype.bits:
                     return work, [
@@ -207,6 +210,12 @@ class _Narrower:
                     return work, [_whole(term)]
         return None, list(map(_whole, node.children))
 
+    def _widest_read(self, reduction: Reduction) -> int:
+        """A sum in fewer bits would take a conversion in each step, and have no more lanes."""
+        read = (x.buffer for x in loads_of(*reduction.values) if not x.variables.isdisjoint(reduction.axes))
+        bits = (stored_type(each, self.stored).bits for each in read if not isinstance(each.source, Data))
+        return min(max(bits, default=8), 64)
+
     def _modular_type(self, node: Expr, bits: int, op: Op | None) -> DType:
         least = 16 if op in _NO_BYTE_FORM else 8
         if op is Op.MUL:  # a product that is widened next is faster as a widening product
@@ -215,6 +224,22 @@ class _Narrower:
         if exact.bits < node.dtype.bits and exact.bits <= bits:
             return exact
         return DType(node.dtype.kind, min(max(bits, least), node.dtype.bits))
+
+    def _telling_type(self, a: Expr, b: Expr) -> DType | None:
+        """Integers that lie near each other are equal if their low bits are, even where one has wrapped."""
+
+        def parts(node: Expr) -> tuple[Expr, ...]:
+            return (node.a, node.b) if isinstance(node, Binary) and node.op in (Op.ADD, Op.SUB) else ()
+
+        unwrapped: dict[Expr, Range] = {}
+        gap: Expr = Binary(Op.SUB, a, b)
+        for node in postorder([gap], parts):
+            if isinstance(node, Binary) and parts(node):
+                unwrapped[node] = cast(Range, binary_range(node.op, unwrapped[node.a], unwrapped[node.b]))
+            else:
+                unwrapped[node] = self.ranges(node)
+        work = _fitting((0, max(map(abs, unwrapped[gap]))))
+        return work if work.bits < min(_fitting(self.ranges(a), self.ranges(b)).bits, a.dtype.bits) else None
 
     def _keeps_value(self, conversion: Cast) -> bool:
         low, high = self.ranges(conversion.value)

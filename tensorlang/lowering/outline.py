@@ -14,8 +14,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, cast
 
-from tensorlang.ir.definition import Input
-from tensorlang.ir.expr import Buffer, Expr, Failure, Int, Var
+from tensorlang.ir.definition import Data, Input, Known
+from tensorlang.ir.expr import Buffer, Expr, Failure, Int, Load, Var
 from tensorlang.ir.linear import age
 from tensorlang.ir.memory import named_buffers, touches_memory, with_buffers
 from tensorlang.ir.node import IRNode
@@ -110,6 +110,19 @@ def _buffers(statements: Iterable[Stmt]) -> list[Buffer]:
     return list(dict.fromkeys(buffer for node in nodes for buffer in named_buffers(node)))
 
 
+def _unrolled_tables(nest: Stmt) -> dict[Buffer, Known]:
+    """The few integers that unrolling will read at constant places, as it does a stencil's offsets."""
+    loops = (each for each in statements_in(nest) if isinstance(each, For))
+    unrolled = {each.var for each in loops if each.kind is LoopKind.UNROLL}
+    nodes = walk(nest, enter=touches_memory) if unrolled else ()
+    return {
+        node.buffer: Known(source.values)
+        for node in nodes
+        if isinstance(node, Load) and isinstance(source := node.buffer.source, Data)
+        if source.values and node.variables <= unrolled
+    }
+
+
 def outline(nest: Stmt, function: Function, is_finished: bool) -> tuple[Outlined, CallSite]:
     buffers = _buffers([nest])
     nodes = walk(
@@ -127,12 +140,13 @@ def outline(nest: Stmt, function: Function, is_finished: bool) -> tuple[Outlined
         texts.append(text)
         return f"text{len(texts) - 1}_"
 
+    tables = _unrolled_tables(nest)
     twins = {
         each: Buffer(
             placeholder(label(each.name)),
             each.dtype,
             tuple(substitute(size, renamed) for size in each.shape),
-            Input() if isinstance(each.source, Input) else None,
+            Input() if isinstance(each.source, Input) else tables.get(each),
             strides=tuple(stride and substitute(stride, renamed) for stride in each.strides),
         )
         for each in buffers

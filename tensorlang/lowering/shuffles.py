@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from tensorlang.ir import make
@@ -18,7 +18,7 @@ from tensorlang.ir.expr import FALSE, TRUE, Buffer, Call, Expr, Int, Load, Ramp,
 from tensorlang.ir.linear import Linear, normal_form
 from tensorlang.ir.node import IRNode
 from tensorlang.ir.stmt import Block, If, Let, Stmt, Store, block, statements_of
-from tensorlang.ir.traverse import rewrite
+from tensorlang.ir.traverse import rewrite, substitute
 from tensorlang.lowering.forwarding import are_apart, forward_stores
 from tensorlang.lowering.gathers import version_gathers
 from tensorlang.lowering.statements import loads_of
@@ -33,12 +33,29 @@ _WIDEST_GAP = 12  # bytes from lane to lane, beyond which the vectors between co
 
 def shuffle_accesses(body: Stmt, target: Target) -> Stmt:
     rewritten: list[Stmt] = []
-    for is_simple, run in itertools.groupby(statements_of(body), lambda each: isinstance(each, Store | Let)):
-        if is_simple:
-            rewritten += _versioned(list(run), target)
+    statements = [part for each in statements_of(body) for part in _opened(each)]
+    runs = [list(run) for _, run in itertools.groupby(statements, _is_simple)]
+    for n, run in enumerate(runs):
+        if _is_simple(run[0]):
+            rewritten += _versioned(run, itertools.chain(*runs[n + 1 :]), target)
         else:
             rewritten += (_within(each, target) for each in run)
     return block(rewritten)
+
+
+def _is_simple(statement: Stmt) -> bool:
+    return isinstance(statement, Store | Let)
+
+
+def _opened(statement: Stmt) -> Sequence[Stmt]:
+    """Unrolled steps that name their values are scopes of their own, which would keep neighbours apart."""
+    if not isinstance(statement, Block):
+        return [statement]
+    parts = [part for each in statement.statements for part in _opened(each)]
+    if not (all(map(_is_simple, parts)) and _has_irregular(parts)):
+        return [statement]
+    named = (each.var for each in parts if isinstance(each, Let))
+    return statements_of(substitute(block(parts), {v: Var.fresh(v.name, v.dtype, v.lanes) for v in named}))
 
 
 def _within(statement: Stmt, target: Target) -> Stmt:
@@ -49,9 +66,11 @@ def _within(statement: Stmt, target: Target) -> Stmt:
     )
 
 
-def _versioned(run: list[Stmt], target: Target) -> list[Stmt]:
-    """What a Let names may be used after the run, so the branch starts after the last one."""
-    start = max((n + 1 for n, each in enumerate(run) if isinstance(each, Let)), default=0)
+def _versioned(run: list[Stmt], later: Iterable[Stmt], target: Target) -> list[Stmt]:
+    """The branch starts after each Let that its test, or a later statement, may use."""
+    lets = [(n, each.var) for n, each in enumerate(run) if isinstance(each, Let)]
+    used = {var for each in (*later, *loads_of(*run)) for var in each.variables} if lets else ()
+    start = max((n + 1 for n, var in lets if var in used), default=0)
     fails, guessed = version_gathers(run[start:], target)
     if fails is FALSE:
         return _straight_line(run[:start] + guessed, target)
@@ -63,17 +82,22 @@ def _accesses(run: list[Stmt]) -> tuple[list[Load], list[Store]]:
     return loads_of(*run), [each for each in run if isinstance(each, Store)]
 
 
-def _straight_line(run: list[Stmt], target: Target) -> list[Stmt]:
+def _has_irregular(run: list[Stmt]) -> bool:
     loads, stores = _accesses(run)
-    if not any(map(_irregular, loads)) and not any(map(_irregular, stores)):
+    return any(map(_irregular, loads)) or any(map(_irregular, stores))
+
+
+def _straight_line(run: list[Stmt], target: Target) -> list[Stmt]:
+    if not _has_irregular(run):
         return run
+    loads, stores = _accesses(run)
     if {store.buffer for store in stores if _irregular(store)} & {load.buffer for load in loads}:
         run = forward_stores(run)
         loads, stores = _accesses(run)
     written = {store.buffer for store in stores}
     grouped: dict[IRNode, Expr] = {}
     for group in _neighbours([load for load in loads if load.buffer not in written]):
-        grouped.update(zip(group, _load_together(group), strict=True))
+        grouped.update(zip(group, _load_together(group, target), strict=True))
     replaced: dict[Stmt, list[Stmt]] = {}
     for neighbours in _neighbours(
         [store for store in stores if all(are_apart(store, load) for load in loads)]
@@ -190,11 +214,15 @@ def _leader(group: Sequence[Load | Store]) -> tuple[Ramp, bool]:
     return ramp, ramp.stride is Int(len(group))
 
 
-def _load_together(group: list[Load]) -> list[Expr]:
+def _load_together(group: list[Load], target: Target) -> list[Expr]:
     (ramp, interleaved), buffer, count = _leader(group), group[0].buffer, len(group)
     if interleaved:
-        wide = Load(buffer, _dense(ramp.base, 0, count * ramp.lanes))
-        return [Shuffle((wide,), tuple(range(n, wide.lanes, count))) for n in range(count)]
+        # LLVM has patterns for a wide load of bytes, or on Arm. Other odd lengths it may move lane by lane.
+        is_one = not target.is_x86 or buffer.dtype.itemsize == 1 or count.bit_count() == 1
+        lanes = count * ramp.lanes
+        width = lanes if is_one else ramp.lanes
+        wide = tuple(Load(buffer, _dense(ramp.base, at, width)) for at in range(0, lanes, width))
+        return [Shuffle(wide, tuple(range(n, lanes, count))) for n in range(count)]
     rows = [Load(buffer, _dense(ramp.base, make.mul(n, ramp.stride), count)) for n in ramp.steps]
     return _transpose([Shuffle(tuple(rows[n::count]), ramp.steps) for n in range(count)])
 

@@ -24,6 +24,7 @@ from tensorlang.ir.expr import (
     Checked,
     Expr,
     Failure,
+    Final,
     Int,
     Load,
     Op,
@@ -73,7 +74,7 @@ def _vectorize(loop: For, known: Simplifier, private: set[Buffer], target: Targe
     is_masked = not isinstance(loop.extent, Int) or (count.bit_count() > 2 and _masks_well(loop, target))
     if count > 1 and is_masked:  # under a mask, whole registers are cheapest
         count = min(loop.width, 1 << (count - 1).bit_length())
-    if count.bit_count() > 1 and _accumulates_past_a_register(loop, count, private, target):
+    if count.bit_count() > 1 and _outlasts_a_block(loop, count, private, target):
         return block(_vectorize(part, known, private, target) for part in _in_two(loop, count, known))
     if count <= 1:
         body = substitute(loop.body, {loop.var: make.ZERO}) if count == 1 else NOTHING
@@ -86,13 +87,14 @@ def _vectorize(loop: For, known: Simplifier, private: set[Buffer], target: Targe
     return body if known.facts.least(Linear.of(loop.extent)) >= 1 else If(make.ge(loop.extent, 1), body)
 
 
-def _accumulates_past_a_register(loop: For, count: int, private: set[Buffer], target: Target) -> bool:
-    """LLVM carries such a vector from step to step lane by lane, unless its length is a power of two."""
+def _outlasts_a_block(loop: For, count: int, private: set[Buffer], target: Target) -> bool:
+    """LLVM carries several registers past a branch lane by lane, unless their length is a power of two."""
     accesses = (each for each in accesses_in(loop.body) if each.buffer in private)
-    return any(
-        each.indices[0].variables == {loop.var} and count * each.buffer.dtype.itemsize > target.vector_bytes
-        for each in accesses
-    )
+    carried = [each.buffer.dtype for each in accesses if each.indices[0].variables == {loop.var}]
+    for node in walk(loop.body, enter=lambda node: loop.var in node.variables):
+        if isinstance(node, Final) or (isinstance(node, Select) and node.rare):
+            carried.append(node.dtype)
+    return any(count * dtype.itemsize > target.vector_bytes for dtype in carried)
 
 
 def _in_two(loop: For, count: int, known: Simplifier) -> tuple[For, For]:

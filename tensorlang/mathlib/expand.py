@@ -93,6 +93,8 @@ def _arithmetic(context: MathContext, op: Op, a: Lane, b: Lane) -> Lane:
     if is_narrow(dtype):
         a, b = narrow.widen(a, target), narrow.widen(b, target)
     result = _DIVISIONS[op](context, a, b) if op in _DIVISIONS else Lane(Binary(op, a.node, b.node))
+    if target.has_fma and rounding.is_scaled_integer(result.node):
+        result = rounding.scaled_integer(a, b)
     if not is_narrow(dtype) or op in COMPARISONS:
         return result
     return (narrow.narrow_exact if op in (Op.MIN, Op.MAX) else narrow.narrow_result)(result, dtype, target)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+from typing import cast
 
+from tensorlang.ir.expr import Binary, Cast, Expr, Float, Op
 from tensorlang.mathlib.floats import MathContext, format_of
 from tensorlang.mathlib.lane import Lane, call, copysign, rarely, where
 
@@ -60,3 +62,20 @@ def floor_divide(context: MathContext, a: Lane, b: Lane) -> Lane:
 
 def _signs_differ(a: Lane, b: Lane) -> Lane:
     return (a < 0) ^ (b < 0)
+
+
+def is_scaled_integer(node: Expr) -> bool:
+    """Whether it divides an integer by a constant, as `pixel / 255` does, and so stays in range."""
+    match node:
+        case Binary(Op.DIV, Cast(dtype, whole), Float(divisor)) if (
+            whole.dtype.is_integer and dtype.bits >= 32
+        ):
+            return 2**-32 < abs(divisor) < 2**32 and abs(math.frexp(divisor)[0]) != 0.5
+    return False
+
+
+def scaled_integer(x: Lane, divisor: Lane) -> Lane:
+    """The exact remainder of a product with the reciprocal corrects it to the quotient's very bits."""
+    inverse = 1 / x.dtype.numpy.type(cast(Float, divisor.node).value)
+    estimate = x * float(inverse)
+    return call("fma", call("fma", -estimate, divisor, x), float(inverse), estimate)

@@ -210,3 +210,47 @@ def test_a_filter_along_rows_stores_whole_pieces_of_them():
     assert any(len(each) == 16 and all(map(is_plain, each)) for each in stores)
     x = data(19, 37, dtype="int32")
     check(tl.build(s), [x], tl.evaluate(Y, {X: x}))
+
+
+def test_unrolled_steps_of_several_members_share_their_transposition():
+    X, k = tl.Placeholder((32, 8)), tl.ReduceAxis(8)
+    s = tl.Schedule(Y := tl.Compute(32, lambda i: tl.argmax(X[i, k], k)))
+    outer, lane = s[Y].split(s[Y].axes[0], 8)
+    s[Y].reorder(outer, k, lane).unroll(k).vectorize(lane)
+    assert all(map(is_plain, accesses(final(s))))
+    x = data(32, 8)
+    x[3], x[4, 5:], x[5, 2:4] = -np.inf, np.nan, 9
+    check(tl.build(s), [x], x.argmax(1))
+
+
+def test_offsets_from_a_constant_are_compiled_into_the_unrolled_steps():
+    X, k = tl.Placeholder(1100), tl.ReduceAxis(3)
+    offsets, weights = tl.Constant(np.int32([1021, 7, 515])), tl.Constant(np.float32([1, 2, 4]))
+    s = tl.Schedule(Y := tl.Compute(64, lambda i: tl.sum(X[i + offsets[k]] * weights[k], k)))
+    outer, lane = s[Y].split(s[Y].axes[0], 8)
+    s[Y].reorder(outer, k, lane).unroll(k).vectorize(lane)
+    kernel, x = tl.build(s), data(1100)
+    assert re.search(r"\b(1021|4084)\b", kernel.assembly)
+    check(kernel, [x], x[1021:1085] + 2 * x[7:71] + 4 * x[515:579])
+
+
+@pytest.mark.parametrize("width", [7, 23, 62])
+def test_a_row_of_an_odd_length_is_right_on_both_sides_of_a_rare_branch(width):
+    X = tl.Placeholder((3, width))
+    s = tl.Schedule(Y := tl.Compute(X.shape, lambda i, j: tl.exp(X[i, j])))
+    s[Y].vectorize(s[Y].axes[1])
+    x = data(3, width)
+    x[1, -1], x[2, 0] = -200, np.nan
+    check(tl.build(s), [x], np.exp(x))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("divisor", [255, -3, 0.1, 2**24 - 1])
+def test_an_integer_over_a_constant_has_the_bits_of_a_division(dtype, divisor):
+    X = tl.Placeholder((N,), "int64")
+    s = vectorized(tl.Compute((N,), lambda i: X[i].astype(dtype) / divisor), 8)
+    assert not [x for x in nodes(tl.lower(s, after="math", target="avx2"), Binary) if x.op is Op.DIV]
+    x = np.concatenate(
+        [np.arange(-1 << 16, 1 << 16), np.random.default_rng(0).integers(-(2**63), 2**63, 1 << 16)]
+    )
+    assert tl.build(s)(x).tobytes() == (x.astype(dtype) / divisor).tobytes()

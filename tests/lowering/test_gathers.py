@@ -166,3 +166,39 @@ def test_a_guarded_gather_takes_no_call_and_reads_nothing_outside(dtype):
     assert "masked_gather" not in kernel.llvm_ir
     x, at = np.arange(1, 51).astype(dtype), np.arange(-7, 57, dtype="int32") * 2
     check(kernel, [x, at], np.where((at >= 0) & (at < 50), x[at % 50], 0).astype(dtype))
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float32"])
+def test_resampling_by_a_scale_that_is_data_reads_near_by_in_both_directions(dtype):
+    X, scale = tl.Placeholder(600, dtype), tl.Placeholder(())
+
+    def element(x):
+        at = tl.clip((x.astype("float32") * scale[()] + 100).astype("int32"), 0, 598)
+        return X[at] + X[at + 1]
+
+    s = vectorized(Y := tl.Compute(64, element), 16)
+    if dtype == "uint8" or "avx512vbmi" in tl.host_target().features:
+        assert ("nearby" in str(tl.lower(s, after="memory"))) == tl.host_target().shuffles_bytes
+    kernel, x = tl.build(s, [X, scale]), np.random.default_rng(0).integers(0, 100, 600).astype(dtype)
+    for step in np.float32([0, 0.4, 1.5, 9, -0.4, -1.5, -9, np.nan]):
+        for at_end in (False, True):
+            np.testing.assert_array_equal(
+                kernel(fenced(x, at_end), step), tl.evaluate(Y, {X: x, scale: step})
+            )
+
+
+def test_an_inlined_read_needs_no_mask_once_its_index_is_checked():
+    M, places = tl.Placeholder((60, 4), name="M"), tl.Placeholder(37, "int32")
+    P = tl.Compute(60, lambda row: M[row, 0] * M[row, 1] + M[row, 2] * M[row, 3])
+    s = tl.Schedule(Y := tl.Compute(32, lambda i: P[places[i]]))
+    s[P].inline(), s[Y].vectorize(s[Y].axes[0], 8)
+    assert " if " not in str(tl.lower(s, after="checks"))
+    kernel, m, at = (
+        tl.build(s, [M, places]),
+        np.arange(240, dtype="f").reshape(60, 4),
+        np.int32(range(23, 60)),
+    )
+    np.testing.assert_array_equal(kernel(fenced(m, True), at), tl.evaluate(Y, {M: m, places: at}))
+    for bad in (-1, 60, 1 << 30):
+        with pytest.raises(tl.BoundsError):
+            kernel(m, np.where(at == 30, np.int32(bad), at))

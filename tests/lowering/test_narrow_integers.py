@@ -79,3 +79,22 @@ def test_an_extreme_of_small_numbers_needs_no_wide_accumulator(name):
     x = np.random.default_rng(0).integers(0, 256, (24, 70), np.uint8)
     x[0], x[1] = 0, 255
     np.testing.assert_array_equal(tl.build(s)(x), getattr(np, name)(x.astype(np.int64) - 128, axis=1))
+
+
+@pytest.mark.parametrize("other", [3, 256 + 3, 2**64 - 1])
+def test_a_difference_that_may_wrap_is_compared_in_few_bits(other):
+    X = tl.Placeholder(65, "uint8")
+    Y = tl.Compute(64, lambda i: X[i].astype("uint64") - X[i + 1] == np.uint64(other))
+    s = tl.Schedule(Y)
+    s[Y].vectorize(s[Y].axes[0], 32)
+    assert other > 1000 or "uint64" not in str(tl.lower(s))
+    x = np.uint8([3, 0, 1, 255, 252, 0, 253] * 10)[:65]
+    np.testing.assert_array_equal(tl.build(s)(x), x[:-1].astype("uint64") - x[1:] == np.uint64(other))
+
+
+def test_a_sum_is_no_narrower_than_what_it_reads():
+    X, k = tl.Placeholder(64, "uint64"), tl.ReduceAxis(64)
+    s = tl.Schedule(Y := tl.Compute((), lambda: tl.sum(tl.popcount(X[k]), k), name="Y"))
+    s[Y].vectorize(k, 8)
+    assert "int16" not in str(tl.lower(s))
+    assert tl.build(s)(np.full(64, 2**64 - 2, np.uint64)) == 63 * 64
