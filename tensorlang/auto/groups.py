@@ -21,6 +21,7 @@ from tensorlang.schedule.stage import Stage
 _SHARED_WAITS = 0.6  # one member reads while what another wrote is still on its way
 _PLAIN = 1.2
 _BORDERED_STRIPS = 0.25
+_SMALL_CALLS = 4  # that are expected for each at the usual sizes
 _ONCE = 0.01  # the weight of work that is done as the kernel is loaded
 
 
@@ -202,6 +203,8 @@ class Group:
             )  # each piece starts cold
             work = together + np.maximum(apart + near / 2 - together, 0) * long_turns
         elapsed = steps.elapsed(work) * steps.doubt
+        if not all(axis.is_known for axis in steps.axes.values()):
+            elapsed = elapsed + _SMALL_CALLS * self._reading_weights() * steps.idle_when_small
         if inside:  # in a single step, the members might as well be at the root
             has_window = functools.reduce(np.logical_or, (each.has_window for each in self.members))
             elapsed = np.where((steps.count > 1) & (has_window | ~steps.slides), elapsed, np.inf)
@@ -210,6 +213,17 @@ class Group:
             elapsed = elapsed + (steps.parts > 1) * steps.parts * (partial + machine.LOOP_ENTRY)
         # Sets of axes come in any order, and the last bits of a product must not break a tie.
         return Estimate(core, traffic, work, elapsed.astype(np.float32))
+
+    def _reading_weights(self) -> float:
+        """The cycles that even a call on one row takes, such as a decoder makes for each token."""
+        summaries = (member.candidate.summary for member in self.members)
+        weights = {
+            access.buffer: access.bytes
+            for each in summaries
+            for access in each.accesses
+            if access.buffer in each.setting.constants and not access.axes.isdisjoint(each.reduced)
+        }
+        return max(sum(weights.values()) * machine.LEVELS[-1].byte - machine.LAUNCH, 0)
 
     @property
     def least_core(self) -> float:

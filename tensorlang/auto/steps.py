@@ -80,6 +80,12 @@ class Steps:
         rounds = np.where(guessed, np.maximum(rounds, exact), exact)
         return np.asarray(np.minimum((np.maximum(rounds, 1) + _UNEVEN) / self.tasks, 1))
 
+    @functools.cached_property
+    def idle_when_small(self) -> Array:
+        """The share of all the work that one thread does beyond its own, in a call where each Dim is 1."""
+        tasks = self._count({axis: n for axis, n in self.task.items() if self.axes[axis].is_known})
+        return np.asarray(np.maximum(1 / tasks - 1 / self.cores, 0))
+
     def threaded(self, cycles: Array) -> Array:
         handed = np.minimum(self.tasks, cycles / (WORTHWHILE_TASK) + 1)  # small steps go several at a time
         return np.asarray(cycles * self.longest_share + handed * machine.TASK / self.cores + machine.LAUNCH)
