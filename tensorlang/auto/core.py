@@ -97,6 +97,8 @@ class _Pricer:
         self.reducing = frozenset(reduction_loops(summary, tile))
         self.innermost = next(reversed(loop_order(summary, tile)), None)
         self.step, self.finish = _Slots(scalars=2), _Slots()
+        self.inner = self.reducing & summary.inner
+        self.between = _Slots()  # after each run of those loops, which a nested sum has
         self.hoisted = _Slots()  # out of the innermost loop over elements
         self.shared = 0.0  # registers of values that several of its steps use
 
@@ -108,6 +110,8 @@ class _Pricer:
 
     def slots(self, axes: frozenset[Var]) -> _Slots:
         """Where the work that varies with these axes is done."""
+        if self.inner and axes.isdisjoint(self.inner) and not axes.isdisjoint(self.reducing):
+            return self.between
         if self.reducing:
             return self.finish if axes.isdisjoint(self.reducing) else self.step
         moves = self.innermost is None or self.innermost in axes
@@ -135,7 +139,7 @@ class _Pricer:
             self._access(access, access.buffer in packed, access.buffer in widened)
         elements = self.copies(frozenset(summary.elements))
         accumulators = elements * self.registers(summary.state_bytes) if summary.reduced else 0
-        self._spill(accumulators)
+        self._spill(accumulators * (2 if summary.inner and not self.inner else 1))
         if self.along & self.reducing:  # the lanes are combined, by halves
             rounds = math.log2(tile.lanes / self.registers(summary.state_bytes) * 2)
             self.finish.shuffles += elements * rounds * math.ceil(summary.state_bytes / 4)
@@ -144,17 +148,28 @@ class _Pricer:
         size = step.instructions
         limits = step.cycles() | {"latency": self._latency(size)}
         cycles = _together(limits) * self._borders()
+        if self.inner:
+            cycles += self._between_sums(accumulators) / summary.points(self.inner)
         finish = _together(self.finish.cycles())
         if self.reducing:
             finish += machine.LOOP_ENTRY / 3 + operations.carried * 2 * bool(self.along & self.reducing)
         is_learnt = self.innermost is not None and summary.is_tiny(self.innermost)  # by the branch predictor
         entry = machine.LOOP_ENTRY / (4 if is_learnt else 1) + _together(self.hoisted.cycles())
         size += self.finish.instructions + self.hoisted.instructions - step.instructions * operations.rerun
+        size += self.between.instructions
         # Larger code is decoded again, and takes longer to compile. More rows are more streams of memory.
         weight = (1 + size / machine.DECODED) * (1 + math.log2(elements) / 60 + self._rows_doubt())
         cycles, finish = cycles * weight, finish * weight
         bound = max(limits, key=limits.__getitem__)
         return Price(tile, cycles, finish, entry, bound, packed, size, accumulators, widened)
+
+    def _between_sums(self, accumulators: float) -> float:
+        """The outer sum's accumulators wait in memory, where the inner one leaves them no registers."""
+        stored = min(max(2 * accumulators + self.shared - self.target.vector_registers, 0), accumulators)
+        self.between.loads += stored
+        self.between.stores += stored
+        self.between.scalars += accumulators  # to start the next
+        return _together(self.between.cycles()) + machine.LATENCY
 
     def _rows_doubt(self) -> float:
         """What several rows must gain, since they rule out short steps and streamed stores."""

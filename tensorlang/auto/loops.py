@@ -64,7 +64,7 @@ def shape_loops(draft: Draft, summary: Summary, tile: Tile, depth: int) -> Shape
         pass  # such rows are mostly short, and lowering keeps a long one accurate
     elif summary.ragged.intersection(summary.reduced) and summary.body.buffers[0].dtype == FLOAT64:
         pass  # and even 10**7 terms in a row keep nine digits
-    elif not is_product and not summary.body.targets:  # a scatter adds in order
+    elif not (is_product or summary.inner or summary.body.targets):  # a scatter adds in order
         reducing = draft.in_runs(reducing)
     elif is_product and tile.along and tile.along[-1] in summary.reduced:
         reducing = draft.in_runs(reducing, _PRODUCT_RUNS)

@@ -69,7 +69,8 @@ def lane_bytes(dtype: DType) -> int:
 def count_operations(body: Body, step: Sequence[Expr], target: Target) -> Operations:
     """`step` is from `one_step`."""
     nodes = list(postorder(step, operands))
-    state = body.reduction.combiner.state if body.reduction else ()
+    innermost = body.inner or body.reduction
+    state = innermost.combiner.state if innermost else ()
     every_axis = frozenset(var for each in step for var in each.variables)
     repeated = frozenset(body.reduce_axes) & every_axis
     uses = Counter(child for node in nodes for child in operands(node))
@@ -107,7 +108,8 @@ def count_operations(body: Body, step: Sequence[Expr], target: Target) -> Operat
             ):  # steps that share the read share this
                 conversions[node.value.buffer] = count, wider
             else:
-                counts[every_axis if node.variables.intersection(state) else node.variables][wider] += count
+                is_update = node.variables.intersection(state) and not body.inner
+                counts[every_axis if is_update else node.variables][wider] += count
         delay = _latency(node, count)
         ready[node] = delay + max((ready[part] for part in parts), default=0)
         if chains := [carried[part] for part in parts if part in carried]:
@@ -143,7 +145,7 @@ def count_operations(body: Body, step: Sequence[Expr], target: Target) -> Operat
 
 def dot_products(body: Body, target: Target) -> list[Product]:
     """The terms of its sum, if they all suit the same dot-product instruction."""
-    reduction = body.reduction
+    reduction = body.inner or body.reduction
     if not reduction or reduction.combiner.name != "sum" or body.targets or reduction.condition is not TRUE:
         return []
     found = [as_product(term, target) for value in reduction.values for term in terms_of(value)]
@@ -166,7 +168,8 @@ def with_dot_products(
     widened = {
         buffer: (1.0, 4) for buffer in operations.conversions if buffer.dtype.bits * products[0].group < 32
     }
-    return operations._replace(counts=counts, conversions=widened, carried=LATENCY, latency=LATENCY, widest=4)
+    chain = LATENCY * len(products)
+    return operations._replace(counts=counts, conversions=widened, carried=chain, latency=LATENCY, widest=4)
 
 
 def instructions_of(body: Body) -> float:
@@ -178,9 +181,10 @@ def instructions_of(body: Body) -> float:
 
 def one_step(body: Body) -> tuple[Expr, ...]:
     """What it computes once for each step of its reduction, and then once for each element."""
-    if not (reduction := body.reduction):
+    if not body.reduction:
         return body.values
-    updates = combined(reduction.combiner, reduction.combiner.state, reduction.values)
+    reductions = filter(None, (body.inner, body.reduction))
+    updates = (each for x in reductions for each in combined(x.combiner, x.combiner.state, x.values))
     return *updates, *body.expressions, *body.conditions_on_data
 
 

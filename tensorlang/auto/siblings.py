@@ -58,7 +58,7 @@ def join_reductions(stages: Sequence[Stage]) -> None:
     places = collections.defaultdict[int, Var](lambda: Var.fresh("axis"))
     for stage in stages:
         body, reduction = stage.body, stage.body.reduction
-        if not reduction or body.is_window or body.previous or body.targets or body.ends_early:
+        if not reduction or body.inner or body.is_window or body.previous or body.targets or body.ends_early:
             continue
         if (kind := _JOINABLE.get(reduction.combiner.name)) is None:
             continue

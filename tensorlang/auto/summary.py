@@ -188,12 +188,18 @@ class Summary:
 
     @property
     def is_associative(self) -> bool:
-        return bool(self.body.reduction and self.body.reduction.combiner.associative)
+        return bool(self.body.reduction and self.body.reduction.combiner.associative and not self.body.inner)
+
+    @functools.cached_property
+    def inner(self) -> frozenset[Var]:
+        """The axes of the sum that is nested in its reduction."""
+        axes = self.body.inner.axes if self.body.inner else ()
+        return frozenset(each for axis in axes for each in self.parts.get(axis, (axis,))[:2])
 
     @functools.cached_property
     def state_bytes(self) -> int:
         """Of one element's accumulators."""
-        reduction = self.body.reduction
+        reduction = self.body.inner or self.body.reduction
         return sum(lane_bytes(start.dtype) for start in reduction.initial) if reduction else 0
 
 

@@ -170,8 +170,10 @@ def _scattered(summary: Summary, tile: Tile) -> Iterator[tuple[Buffer, Var]]:
     for access, (axis, width) in itertools.product(summary.accesses, widths.items()):
         if access.is_store or access.axes.isdisjoint(reducing) or abs(access.strides.get(axis, 0)) != 1:
             continue
-        is_cut = axis in summary.elements and width < summary.axes[axis].count
-        is_reused = access.buffer in summary.setting.constants or reuse(summary, access, tile) >= 2
+        is_constant = access.buffer in summary.setting.constants  # then one copy serves every region
+        count = (summary.part_of if summary.part_of and is_constant else summary).axes[axis].count
+        is_cut = axis in summary.elements and width < count
+        is_reused = is_constant or reuse(summary, access, tile) >= 2
         if is_cut and is_reused and can_pack(summary, access, axis):
             yield access.buffer, axis
 
@@ -268,7 +270,8 @@ def copying(summary: Summary, priced: Price, access: Access, in_steps: Count) ->
     is_transposed = access.buffer in priced.packed
     per_vector = (machine.LOAD + machine.STORE) / summary.setting.target.vector_bytes
     per_byte = TRANSPOSED_COPY / access.itemsize if is_transposed else per_vector
-    whole = summary.setting.bytes(access.buffer)
+    touched = access.count * (summary.part_of or summary).points(access.axes) * access.itemsize
+    whole = min(summary.setting.bytes(access.buffer), touched)  # a copy holds only what is read
     once = whole * (per_byte + 3 * machine.LEVELS[1].byte) + machine.LAUNCH
     once = once if whole <= summary.setting.target.l3_bytes / 4 else math.inf  # scratch should stay small
     return np.minimum(in_steps * per_byte, once), once < in_steps * per_byte

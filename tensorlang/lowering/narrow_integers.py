@@ -38,6 +38,7 @@ from tensorlang.ir.node import IRNode
 from tensorlang.ir.traverse import postorder, substitute, walk
 from tensorlang.ir.types import INDEX, INT8, INT16, INT32, INT64, UINT8, UINT16, UINT32, UINT64, DType
 from tensorlang.lang.reductions import standard_combiner
+from tensorlang.lowering.dot_products import terms_of
 from tensorlang.lowering.inline import written_out
 from tensorlang.lowering.statements import loads_of
 from tensorlang.schedule.body import Body
@@ -67,19 +68,30 @@ def narrow_integers(body: Body, stored: Mapping[Buffer, Range]) -> Body:
     nodes = walk(*body.values, enter=lambda node: node.reads_memory)
     if not any(isinstance(node, Expr) and _is_wide(node.dtype) for node in nodes):
         return body
-    narrower = _Narrower(_ranges(body, stored), stored, _bits_kept(body))
+    narrower = _Narrower(_ranges(body, stored), stored, _bits_kept(body), _sums_of_products(body))
     values = tuple(map(narrower.same, body.values))
     return body if values == body.values else body.with_values(values)
 
 
 def _bits_kept(body: Body) -> int:
     """Of the result of its reduction, by the conversions that alone read it."""
-    if not body.reduction:
-        return 0
+    if not body.reduction or body.inner:
+        return 64
     total = Reduced(body.reduction)
     readers = [node for node in walk(*body.values) if total in node.children]
     is_cut = total not in body.values and all(isinstance(each, Cast) and _is_data(each) for each in readers)
     return max((cast(Cast, each).dtype.bits for each in readers), default=64) if is_cut else 64
+
+
+def _sums_of_products(body: Body) -> frozenset[Expr]:
+    """Terms of its sum that add products. Those stay as wide as a dot-product instruction's result."""
+    reduction = body.inner or body.reduction
+    terms = reduction.values if reduction and reduction.combiner.name == "sum" else ()
+    return frozenset(
+        term
+        for term in terms
+        if term.dtype == INT32 and all(isinstance(x, Binary) and x.op is Op.MUL for x in terms_of(term))
+    )
 
 
 def _is_wide(dtype: DType) -> bool:
@@ -157,8 +169,10 @@ class _Demand(NamedTuple):
 class _Narrower:
     """The answer to a demand agrees with the node in that many bits. For all, it is the same number."""
 
-    def __init__(self, ranges: DataRanges, stored: Mapping[Buffer, Range], bits_of_sum: int) -> None:
-        self.ranges, self.stored, self.bits_of_sum = ranges, stored, bits_of_sum
+    def __init__(
+        self, ranges: DataRanges, stored: Mapping[Buffer, Range], bits_of_sum: int, dotted: frozenset[Expr]
+    ) -> None:
+        self.ranges, self.stored, self.bits_of_sum, self.dotted = ranges, stored, bits_of_sum, dotted
         self.answers: dict[_Demand, IRNode] = {}
         self.plans: dict[_Demand, tuple[DType | None, list[_Demand]]] = {}
 
@@ -218,7 +232,9 @@ class _Narrower:
 
     def _modular_type(self, node: Expr, bits: int, op: Op | None) -> DType:
         least = 16 if op in _NO_BYTE_FORM else 8
-        if op is Op.MUL:  # a product that is widened next is faster as a widening product
+        if (
+            op is Op.MUL or node in self.dotted
+        ):  # a product that is widened next is faster as a widening product
             least = max(least, min(bits, 32))
         exact = _fitting(self.ranges(node), least_bits=least)
         if exact.bits < node.dtype.bits and exact.bits <= bits:

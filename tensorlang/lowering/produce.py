@@ -6,6 +6,7 @@ A reduction gets an accumulator with an element for each step of the element loo
 
 A further accumulator starts where the rest fits in registers, and for each block of a split float sum,
 which makes the sum more accurate. `summation.py` bounds how many terms each of them adds in a row.
+A nested sum has an accumulator of its own, which each step of the outer one starts and then reads.
 """
 
 from __future__ import annotations
@@ -96,7 +97,10 @@ class _Accumulator(NamedTuple):
 
 class _ReductionEmitter:
     def __init__(self, producer: _Producer, reduction: Reduction) -> None:
-        self.producer, self.body, self.headers = producer, producer.body, producer.nest.headers
+        self.producer, self.body, everything = producer, producer.body, producer.nest.headers
+        inner = producer.nest.loops.made_from(self.body.inner.axes if self.body.inner else ())
+        self.headers = [header for header in everything if header.loop not in inner]
+        self.depth = next((n for n, header in enumerate(everything) if header.loop in inner), len(everything))
         last = self.headers[-1]
         self.lanes = last if last.reduces and last.kind is LoopKind.VECTORIZE else None
         self.bins = {axis: self.body.extents[axis] for axis, _ in self.body.targets}
@@ -117,7 +121,8 @@ class _ReductionEmitter:
         terms = (reduction.values[n] for n in self.summed)
         stored = [term.buffer for term in terms if isinstance(term, Load) and term.buffer.source is None]
         parts = (stages[buffer].body.reduction for buffer in stored if buffer in stages)
-        return max((roundings_of(part) for part in parts if part), default=0)
+        nested = self.body.inner if self.body.inner and self.body.inner.initial[0].dtype.is_inexact else None
+        return max((roundings_of(part) for part in (*parts, nested) if part), default=0)
 
     def _tile(self, start: int) -> list[LoopHeader]:
         return [header for header in self.headers[start:] if not header.reduces]
@@ -207,7 +212,10 @@ class _ReductionEmitter:
 
         run = self.runs.get(start)
         total = self._total(start, run, accumulator, [*tile, *lanes], over_elements) if run else None
-        if is_last:
+        if is_last and self.body.inner:
+            step = self._with_inner_sum(self.body.inner, accumulator)
+            loops = producer.enclose(self.headers[start : self.depth], step, total)
+        elif is_last:
             place = accumulator.where({axis: producer.at_point(target) for axis, target in self.body.targets})
             step = place.write(self._combine(place.read(), [*map(producer.at_point, self.reduction.values)]))
             if producer.mark and not self.bins:
@@ -239,6 +247,24 @@ class _ReductionEmitter:
             is_first = Let(Var.fresh("is_first", BOOL), make.eq(passes.var, 0))
             end = [is_first, If(is_first.var, finish(self.initial), finish(before))]
         return block([*map(Allocate, own), begin, *(total.around(loops) if total else [loops]), *end])
+
+    def _with_inner_sum(self, inner: Reduction, outer: _Accumulator) -> Stmt:
+        """One step of the reduction, for all the elements whose loops lie inside those of the nested sum."""
+        producer, tile = self.producer, self._tile(self.depth)
+        start, term = producer.at_point(inner.initial[0]), producer.at_point(inner.values[0])
+        buffer = Buffer(f"{self.body.buffers[0].name}_inner", start.dtype, tuple(h.capacity for h in tile))
+        own = _Accumulator((buffer,), tuple(header.position for header in tile))
+        rounded_up = self._fits_registers(self.depth) and not start.children
+        begin = self._over_tile(tile, own.write([start]), rounded_up)
+        step = own.write(combined(inner.combiner, own.read(), [term]))
+        if producer.mark:
+            place = (*producer.indices, *map(producer.at_point, self.body.reduce_axes))
+            step = block([step, producer.mark(producer.nest.stage, place)])
+        value = producer.at_point(replace_nodes(self.reduction.values[0], {Reduced(inner): own.read()[0]}))
+        end = self._over_tile(tile, outer.write(self._combine(outer.read(), [value])))
+        return block(
+            [Allocate(buffer), begin, producer.enclose(producer.nest.headers[self.depth :], step), end]
+        )
 
     def _is_undecided(self, accumulator: _Accumulator, lanes: Sequence[LoopHeader]) -> Expr | None:
         """Whether later steps could change the result. It is tested only between runs of steps."""

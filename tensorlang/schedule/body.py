@@ -53,7 +53,8 @@ def is_window(reduction: Reduction) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class Body:
-    """A Formula with a value for each of several buffers of one shape. A stage's has at most one reduction.
+    """A Formula with a value for each of several buffers of one shape. A stage's has at most one reduction,
+    unless a step has nested a second sum in the terms of the first.
 
     A recurrence has a `previous` for each of its buffers. A body that has those but no sweep is a part of
     that recurrence's step: it reads its earlier elements, so it runs inside its loops.
@@ -67,6 +68,7 @@ class Body:
     targets: tuple[tuple[Var, Expr], ...] = ()
     distances: tuple[tuple[Gap, ...], ...] = ()  # of each read of earlier steps, by dimension
     delay: Expr | None = None  # the most steps that it reads back, where only sizes bound them
+    is_nested: bool = False
 
     @staticmethod
     def copy(source: Buffer, destination: Buffer, axes: tuple[Var, ...]) -> Body:
@@ -87,11 +89,11 @@ class Body:
 
     @property
     def reduce_axes(self) -> tuple[Var, ...]:
-        return self.reduction.axes if self.reduction else ()
+        return tuple(axis for each in (self.reduction, self.inner) if each for axis in each.axes)
 
     @property
     def extents(self) -> dict[Var, Expr]:
-        extents = self.reduction.extents if self.reduction else ()
+        extents = tuple(n for each in (self.reduction, self.inner) if each for n in each.extents)
         return dict(zip(self.axes + self.reduce_axes, self.shape + extents, strict=True))
 
     @property
@@ -111,13 +113,18 @@ class Body:
 
     @functools.cached_property
     def reduction(self) -> Reduction | None:
-        return next(iter(reductions_in(self.values)), None)
+        return next(iter(reductions_in(self.values)[self.is_nested :]), None)
+
+    @functools.cached_property
+    def inner(self) -> Reduction | None:
+        """The sum that is nested in its reduction."""
+        return reductions_in(self.values)[0] if self.is_nested else None
 
     @functools.cached_property
     def step(self) -> tuple[Expr, ...]:
         """What its innermost loop evaluates."""
         targets = [target for _, target in self.targets]
-        reduction = self.reduction
+        reduction = self.inner or self.reduction
         if not reduction:
             return self.values
         return (*reduction.values, *reduction.combiner.results, *targets, *self.conditions_on_data)
@@ -143,7 +150,7 @@ class Body:
     @property
     def is_window(self) -> bool:
         """Whether it has a reduction that is short enough to write out."""
-        return self.reduction is not None and not self.targets and is_window(self.reduction)
+        return self.reduction is not None and not (self.targets or self.inner) and is_window(self.reduction)
 
     @functools.cached_property
     def ends_early(self) -> bool:
@@ -176,6 +183,14 @@ class Body:
         outer = (*reduction.initial, *reduction.extents, *reduction.combiner.results)
         nodes = scope_nodes(self.values)
         return buffers_read(outer) + [node.buffer for node in nodes if isinstance(node, Load)]
+
+    @functools.cached_property
+    def reads_around_inner(self) -> list[Buffer]:
+        """What a step of its reduction reads before the loops of the nested sum begin or after they end."""
+        if not (self.reduction and self.inner):
+            return []
+        nodes = scope_nodes(self.reduction.values)
+        return buffers_read(self.inner.initial) + [node.buffer for node in nodes if isinstance(node, Load)]
 
     def is_free(self, dimension: int) -> bool:
         """Whether part of that dimension can be computed without the rest."""

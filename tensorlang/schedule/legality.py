@@ -43,6 +43,8 @@ def check_loops(body: Body, loops: Loops) -> None:
         _check_ranking(body, loops, name)
     elif body.reduction:
         _check_reduction(body, loops, name)
+    if body.inner:
+        _check_nested(body, body.inner.axes, loops, name)
     if body.sweep:
         _check_recurrence(body, loops, name)
 
@@ -75,6 +77,17 @@ def _check_reduction(body: Body, loops: Loops, name: str) -> None:
         raise ScheduleError(
             f"cannot run the reduction loops of {name} in the order {listed(reducing)}: {in_order}. "
             f"Loops over {listed(body.loop_axes)} may go anywhere among them."
+        )
+
+
+def _check_nested(body: Body, axes: Sequence[Var], loops: Loops, name: str) -> None:
+    reducing, inner = loops.made_from(body.reduce_axes), loops.made_from(axes)
+    is_inside = reducing[-len(inner) :] == inner and all(loops.origins[loop] <= set(axes) for loop in inner)
+    if not is_inside or any(loops.kind(loop) is LoopKind.VECTORIZE for loop in reducing):
+        outer = listed(axis for axis in body.reduce_axes if axis not in axes)
+        raise ScheduleError(
+            f"cannot arrange {name} this way: each step over {outer} needs a whole sum over {listed(axes)}, "
+            f"whose loops must stay inside. Only a loop over {listed(body.loop_axes)} may be vectorized."
         )
 
 

@@ -117,6 +117,8 @@ class Placement:
         body, path = self.bodies[reader], self.around(reader)
         if any(buffer in body.reads_around_reduction for buffer in producer.body.buffers):
             return path[: path.index(LoopLevel(reader, reader.loops.made_from(body.reduce_axes)[0]))]
+        if body.inner and any(buffer in body.reads_around_inner for buffer in producer.body.buffers):
+            return path[: path.index(LoopLevel(reader, reader.loops.made_from(body.inner.axes)[0]))]
         return path
 
     def _compute_path(self, stage: Stage) -> Path:

@@ -197,6 +197,8 @@ def rfactor(stage: Stage, loop: Var) -> Buffer:
             f"{refusal}: its combiner was not declared associative, so partial results cannot be joined. "
             "Pass associative=True to tl.reduce if any order and grouping will do."
         )
+    if body.inner:
+        raise ScheduleError(f"{refusal}: another sum is nested in it. Take this step first.")
     if body.sweep and body.reads_itself(body.reduction):
         raise ScheduleError(
             f"{refusal}: the reduction reads {stage.name} itself, so it cannot run before it."

@@ -15,7 +15,7 @@ from tensorlang.ir.printer import label
 from tensorlang.lang.expression import Variable
 from tensorlang.lang.func import as_outputs
 from tensorlang.lang.tensor import Tensor, as_tensors
-from tensorlang.schedule import restructure, running_maximum, terms
+from tensorlang.schedule import nesting, restructure, running_maximum, terms
 from tensorlang.schedule.arguments import result_buffers
 from tensorlang.schedule.body import Body
 from tensorlang.schedule.funcs import bound_funcs
@@ -258,6 +258,18 @@ class Schedule(StageGraph[Stage]):
         True
         """
         terms.factor_offsets(self[tensor], None if flip is None else self.buffer(flip))
+
+    @recorded
+    def nest(self, tensor: Tensor | Stage, reader: Tensor | Stage) -> Tensor:
+        """Compute a short sum in the terms of a sum that reads it, which gains its loops and is returned.
+
+        >>> A, b, k = tl.Placeholder((8, 4, 32)), tl.ReduceAxis(4, name="b"), tl.ReduceAxis(32, name="k")
+        >>> T = tl.Compute((8, 4), lambda i, j: tl.sum(A[i, j, k], axis=k))
+        >>> s = tl.Schedule(C := tl.Compute((8,), lambda i: tl.sum(abs(T[i, b]), axis=b), name="C"))
+        >>> s[s.nest(T, C)]
+        Stage(C: i, b, k)
+        """
+        return Tensor(nesting.nest(self[tensor], self[reader]))
 
     @recorded
     def factor_maximum(self, tensor: Tensor | Stage) -> None:

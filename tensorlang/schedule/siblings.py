@@ -19,6 +19,8 @@ def check_same_domain(first: Body, second: Body, refusal: str) -> None:
         raise ScheduleError(f"{refusal}: a recurrence or a scatter needs loops of its own.")
     if first.sweep and (second.reduction or second.previous):
         raise ScheduleError(f"{refusal}: only a stage with no reduction, outside any step, can join a sweep.")
+    if first.inner or second.inner:
+        raise ScheduleError(f"{refusal}: a sum with another nested in it needs loops of its own.")
     if first.previous != second.previous and not first.sweep:
         raise ScheduleError(f"{refusal}: only one of them is a part of that step of a recurrence.")
 

@@ -94,6 +94,7 @@ def factors_of(body: Body) -> tuple[Factor, Factor] | None:
     if (
         body.targets
         or body.previous
+        or body.inner
         or not (is_box and reduction.condition is TRUE and term.dtype.is_integer)
     ):
         return None

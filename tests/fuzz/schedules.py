@@ -5,6 +5,7 @@ from tensorlang.ir.expr import Load
 from tensorlang.ir.stmt import LoopKind
 from tensorlang.schedule.bands import reach_along
 from tensorlang.schedule.loops import Split
+from tensorlang.schedule.nesting import read_to_nest
 from tensorlang.schedule.placement import step_loop
 from tensorlang.schedule.restructure import sums_earlier_steps
 from tensorlang.schedule.running_maximum import rescaled_sums
@@ -88,6 +89,9 @@ class Steps:
             return
         if body.targets and self.chance(0.5) and self.step(stage, "gather"):
             return
+        nestable = [each for each in s.producers(stage) if isinstance(read_to_nest(each, stage), Load)]
+        if nestable and self.chance(0.7):
+            self.step(stage, "nest", self.named(rng.choice(nestable)), self.named(stage))
         siblings = [
             other
             for other in s.all_stages()
