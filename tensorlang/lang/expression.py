@@ -66,6 +66,7 @@ _OPERATOR_UFUNCS: dict[np.ufunc, str] = {
 }
 # Element functions that are no ufuncs, each with its number of arguments.
 _NUMPY_FUNCTIONS: dict[object, int] = {np.where: 3, np.clip: 3, np.angle: 1}
+_NUMPY_OPERATORS = (np.reshape, np.concatenate, np.einsum, np.broadcast_to)  # with the parameters of tl.ops
 
 
 _REDUCTIONS = {"add": "sum", "multiply": "prod", "maximum": "max", "minimum": "min"}  # by their ufuncs
@@ -136,6 +137,8 @@ class Element:
     def __array_function__(self, function: Any, types: Any, given: Any, named: dict[str, Any]) -> Any:
         if not all(issubclass(each, Element | np.ndarray) for each in types):
             return NotImplemented
+        if function in _NUMPY_OPERATORS and self.is_whole:
+            return on_arrays(function.__name__, *given, **named)
         is_of_sizes = all(isinstance(x, Expr) and x.is_of_sizes for x in given if isinstance(x, Element))
         if _NUMPY_FUNCTIONS.get(function) != len(given) or named or is_of_sizes:
             return function._implementation(*given, **named)

@@ -33,6 +33,8 @@ PROGRAMS = [
     "A[I] + B.take(I, 0) + A[0, ...]",
     "np.exp(A) + np.arctan2(A, b) + scipy.special.erf(A)",
     "np.where(A == B, 0, A)",
+    "np.reshape(np.concatenate([A, B], axis=1), -1)",
+    "np.einsum('ij,kj', A, np.broadcast_to(B[0, :], (2, 4))) + B.std()",
     "A / (A.sum() / A.shape[0])",
     "np.sqrt((A * A).sum()) / 2",
 ]
