@@ -89,9 +89,9 @@ class _Scope:
     speculative: bool  # they may be evaluated where the domain has no point
     steps: dict[While, _Scope] = dataclasses.field(default_factory=dict)  # of each loop among them
 
-    def part(self, root: Expr) -> _Scope:
-        guards = {node: self.guards[node] for node in scope_nodes([root], with_steps=False)}
-        return dataclasses.replace(self, roots=(root,), guards=guards)
+    def part(self, *roots: Expr) -> _Scope:
+        guards = {node: self.guards[node] for node in scope_nodes(roots, with_steps=False)}
+        return dataclasses.replace(self, roots=roots, guards=guards)
 
 
 class _CheckInserter:
@@ -128,18 +128,20 @@ class _CheckInserter:
             self.members = tuple(member for member, own in held.items() if reduction in own)
             start, *extents, condition, step = scopes[reduction]
             self.deferring = reduction if reduction in self.deferred else None
-            checked = self._checked(step)
-            count, members = len(reduction.values), len(reduction.initial)
+            # A fold may ignore any of its values, so each keeps its own checks, and so does the combiner.
+            places = step.roots[len(reduction.values) + len(reduction.initial) :]
+            first, *indices = self._checked(step.part(reduction.values[0], *places))
+            others = [self._checked(step.part(value))[0] for value in reduction.values[1:]]
+            results = self._checked(step.part(*reduction.combiner.results))
             if reduction in self.owned and targets:
-                targets = self._targets(checked[count + members :], step)
-            results = checked[count : count + members]
+                targets = self._targets(indices, step)
             # A partial result could fail a check, or loop for ever, where no step of the whole fold does.
             reorderable = reduction.combiner.associative and not any(
                 isinstance(n, Checked | While) for n in walk(*results)
             )
             self.checked[reduction] = reduction.replace(
                 combiner=reduction.combiner.replace(results=results, associative=reorderable),
-                values=checked[:count],
+                values=(first, *others),
                 initial=self._checked(start),
                 condition=self._checked(condition)[0],
                 extents=tuple(self._extent(reduction, n, scope) for n, scope in enumerate(extents)),

@@ -149,3 +149,20 @@ def test_an_empty_maximum_is_an_error_only_where_it_is_chosen():
     for row, error in ((1, tl.ArgumentError), (3, tl.BoundsError)):
         with pytest.raises(error):
             kernel(a, given, np.arange(8).reshape(4, 2) == 2 * row)
+
+
+def test_a_fold_that_ignores_a_value_keeps_its_other_checks():
+    A, starts = tl.Placeholder((N,), name="A"), tl.Placeholder((M,), "int32", name="starts")
+    k = tl.ReduceAxis(3)
+
+    def in_the_combiner(i):
+        return tl.reduce(lambda s, _: s + tl.where(s > 1, A[starts[i]], 1), 0, k, 0.0)
+
+    def in_another_value(i):
+        return tl.reduce(lambda s, x: s + x[1], (0, tl.where(k > 1, A[starts[i]], 1)), k, 0.0)
+
+    for element in (in_the_combiner, in_another_value):
+        kernel = tl.build(tl.Compute((M,), element), [A, starts])
+        np.testing.assert_array_equal(kernel(np.float32([5, 7]), np.int32([1, 0])), [9, 7])
+        with pytest.raises(tl.BoundsError, match="index 2"):
+            kernel(np.float32([5, 7]), np.int32([1, 2]))
