@@ -166,6 +166,7 @@ class _Vectorizer:
         self.every_lane = known.facts.inside(var, make.ZERO, Int(count))  # the idle ones too
         self.vectors: dict[Var, Expr] = {var: Ramp(make.ZERO, make.ONE, self.steps)}
         self.some_lane: Expr = TRUE  # whether the mask in force lets any lane through
+        self.loops: dict[object, While] = {}  # statements that share one must get one node, or it runs again
 
     def statement(self, statement: Stmt, mask: Expr) -> Stmt:
         match statement:
@@ -232,7 +233,11 @@ class _Vectorizer:
         for node in postorder(list[IRNode]([root]), _outside_loops, is_pending):
             match node:
                 case While():
-                    done[node] = self._loop(node, list(map(wide, node.initial)), mask)
+                    initial = tuple(map(wide, node.initial))
+                    given = (node, initial, mask, frozenset(map(self.vectors.get, node.variables)))
+                    if given not in self.loops:
+                        self.loops[given] = self._loop(node, initial, mask)
+                    done[node] = self.loops[given]
                 case Checked(value, ok, failure):  # in a loop's step, where no statement can stand
                     passes = make.any_of([wide(ok), make.negate(mask)])
                     done[node] = Checked(wide(value), passes, cast(Failure, done.get(failure, failure)))
@@ -246,7 +251,7 @@ class _Vectorizer:
                     done[node] = node.with_children(done.get(child, child) for child in node.children)
         return wide(root)
 
-    def _loop(self, loop: While, initial: list[Expr], mask: Expr) -> While:
+    def _loop(self, loop: While, initial: Sequence[Expr], mask: Expr) -> While:
         """Lanes that are done keep their state and read nothing.
 
         A member that is the same in all running lanes, as a counter is, is also kept as a scalar.

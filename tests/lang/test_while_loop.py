@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 import tensorlang as tl
+from tensorlang.ir.expr import While
+from tests.samples import final, innermost_loops, nodes
 
 X = tl.Placeholder("N", "int32", name="X")
 T = tl.Placeholder("M", "int32", name="T")
@@ -266,3 +268,17 @@ def test_a_literal_start_is_not_refused_where_a_step_guards_it():
     looped = tl.Compute((), lambda: tl.while_loop(lambda s: s[0] < 4, step, (0, 0))[1])
     folded = tl.Compute((), lambda: tl.reduce(step, 0, tl.ReduceAxis(4), (0, 0))[1])
     assert tl.build([looped, folded])() == (7, 7)
+
+
+def test_the_members_of_a_tuple_and_their_checks_share_one_run():
+    def found(i):
+        at, steps = tl.while_loop(lambda s: s[0] > 2, lambda s: (s[0] // 2, s[1] + 1), (X[i], 0))
+        return T[at] + T[at + 1], steps
+
+    outputs = tl.Compute(X.shape, found)
+    s = tl.Schedule(outputs)
+    s[outputs[0]].vectorize(s[outputs[0]].axes[0], 8)
+    kernel = tl.build(s, [X, T])
+    given = {X: np.arange(21, dtype="int32"), T: np.int32([1, 10, 100, 1000])}
+    np.testing.assert_equal(kernel(*given.values()), tl.evaluate(outputs, given))
+    assert {len(nodes(loop, While)) for loop in innermost_loops(final(s))} == {1}
