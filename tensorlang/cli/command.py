@@ -115,10 +115,12 @@ def _run(graph: Graph, arguments: argparse.Namespace) -> None:
 
 
 def _refuse_source(output: Path, arguments: argparse.Namespace) -> None:
-    from tensorlang.onnx.files import data_paths, parse_model  # by now, onnx is known to be installed
+    from tensorlang.onnx.files import data_paths, opened_model  # by now, onnx is known to be installed
 
     inputs = [_name_and_path(text)[1] for text in arguments.inputs]
-    for source in (*inputs, arguments.model, *data_paths(parse_model(arguments.model), arguments.model)):
+    with opened_model(arguments.model) as file:
+        beside = data_paths(file.model, arguments.model)
+    for source in (*inputs, arguments.model, *beside):
         if os.path.exists(source) and output.samefile(source):
             raise ArgumentError(
                 f"-o {output} would overwrite {source}, which this run reads. Name another file."

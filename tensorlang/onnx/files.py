@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import json
 import math
 import os
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 import onnx
@@ -20,6 +22,7 @@ from onnx import helper
 
 from tensorlang.errors import ArgumentError, DefinitionError
 from tensorlang.onnx.pointers import refuse_pointer
+from tensorlang.onnx.wire import read_range, without_large_data
 
 _FIRST_BYTE = b"\x08"  # writers start with field 1, the IR version
 _TEXT_ERRORS = (json_format.ParseError, text_format.ParseError, onnx.parser.ParseError, RecursionError)
@@ -30,14 +33,40 @@ _TEXT_FORMS = {  # each by how it starts
 }
 
 
-def parse_model(path: Path) -> onnx.ModelProto:
+class ModelFile(NamedTuple):
+    model: onnx.ModelProto
+    left_out: Mapping[int, Callable[[], bytes]]  # what reads the raw data of each large initializer
+
+
+@contextlib.contextmanager
+def opened_model(path: Path) -> Iterator[ModelFile]:
     """Its content tells its form, whatever it is called."""
     try:
-        content = path.read_bytes()
+        file = path.open("rb")
     except OSError as error:
         raise ArgumentError(f"cannot read the model {path}: {error.strerror}.") from None
     except ValueError as error:
         raise ArgumentError(f"cannot read the model {str(path)!r}: {error}.") from None
+    with file:
+        try:
+            yield _lean_model(file) or ModelFile(_parse_whole(file.read(), path), {})
+        except OSError as error:
+            raise ArgumentError(f"cannot read the model {path}: {error.strerror}.") from None
+
+
+def _lean_model(file: BinaryIO) -> ModelFile | None:
+    if not file.seekable():
+        return None
+    with contextlib.suppress(ValueError, DecodeError):
+        content, places = without_large_data(file)
+        model = onnx.load_model_from_string(content)
+        if model.opset_import and places and max(places) < len(model.graph.initializer):
+            return ModelFile(model, {n: functools.partial(read_range, file, x) for n, x in places.items()})
+    file.seek(0)
+    return None
+
+
+def _parse_whole(content: bytes, path: Path) -> onnx.ModelProto:
     try:
         model = onnx.load_model_from_string(content)
         if model.HasField("graph") and model.opset_import:

@@ -9,7 +9,7 @@ import math
 import mmap
 import os
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -24,7 +24,7 @@ from tensorlang.errors import ArgumentError, DefinitionError, TensorlangError
 from tensorlang.ir.arrays import freeze
 from tensorlang.ir.traverse import postorder
 from tensorlang.ir.types import ELEMENT_TYPES
-from tensorlang.onnx.files import data_paths, parse_model, with_own_data
+from tensorlang.onnx.files import ModelFile, data_paths, opened_model, with_own_data
 from tensorlang.onnx.functions import all_nodes, specialize_functions
 from tensorlang.onnx.narrow import NARROW_TYPES
 from tensorlang.target import CACHE_LINE
@@ -49,13 +49,17 @@ class Source(NamedTuple):
 
 def read_model(given: object) -> Source:
     if isinstance(given, onnx.ModelProto):
-        whole, origin, name = given, None, "the model"
-    elif isinstance(given, str | os.PathLike):
-        whole, origin, name = parse_model(Path(given)), Path(given), os.fspath(given)
-    else:
+        return _read(ModelFile(given, {}), None, "the model")
+    if not isinstance(given, str | os.PathLike):
         raise ArgumentError(f"load takes a path or an onnx.ModelProto, found {type(given).__name__}.")
+    with opened_model(Path(given)) as file:
+        return _read(file, Path(given), os.fspath(given))
+
+
+def _read(file: ModelFile, origin: Path | None, name: str) -> Source:
+    whole = file.model
     try:
-        model, weights = _without_weights(whole, origin)
+        model, weights = _without_weights(file, origin)
         _set_nonstandard_apart(model)
         _sort(model.graph)
         onnx.checker.check_model(model)
@@ -111,12 +115,12 @@ def read_tensor(tensor: onnx.TensorProto, origin: Path | None) -> Array:
     return freeze(array)
 
 
-def _without_weights(whole: onnx.ModelProto, origin: Path | None) -> tuple[onnx.ModelProto, dict[str, Array]]:
-    old = whole.graph
+def _without_weights(file: ModelFile, origin: Path | None) -> tuple[onnx.ModelProto, dict[str, Array]]:
+    whole, old = file.model, file.model.graph
     nodes = all_nodes([*old.node, *(node for each in whole.functions for node in each.node)])
     if any(each.sparse_initializer for each in (old, *(x.g for node in nodes for x in node.attribute))):
         raise DefinitionError("sparse initializers are not supported. Export the model with dense weights.")
-    weights = _read_weights(old.initializer, origin)
+    weights = _read_weights(file, origin)
     declared = [helper.make_tensor_value_info(x.name, x.data_type, x.dims) for x in old.initializer]
     inputs = [each for each in old.input if each.name not in weights]
     small = [numpy_helper.from_array(x, name) for name, x in weights.items() if x.size <= _MOST_KEPT]
@@ -183,19 +187,28 @@ def _is_standard(name: str, version: int) -> bool:
     return onnx.defs.has(name, version) and not onnx.defs.get_schema(name, version).deprecated
 
 
-def _read_weights(tensors: Sequence[onnx.TensorProto], origin: Path | None) -> dict[str, Array]:
+def _read_weights(source: ModelFile, origin: Path | None) -> dict[str, Array]:
     """Large ones go to a nameless temporary file, which unlike the model's own can never change under us.
 
     Mapped from there, a weight takes no memory once it is packed, nor does an unused row of a table.
     """
     weights: dict[str, Array] = {}
     places: dict[str, tuple[tuple[int, ...], np.dtype[Any], int]] = {}
-    large = [each for each in tensors if math.prod(each.dims) >= _FEWEST_MAPPED]
+    tensors = source.model.graph.initializer
+
+    def read(n: int) -> Array:
+        tensor = tensors[n]
+        if n in source.left_out:
+            tensor = copy.deepcopy(tensor)
+            tensor.raw_data = source.left_out[n]()
+        return read_tensor(tensor, origin)
+
+    large = [n for n, each in enumerate(tensors) if math.prod(each.dims) >= _FEWEST_MAPPED]
     # With nowhere to write them, they all stay in memory.
     with contextlib.suppress(OSError), tempfile.TemporaryFile() as file:
-        for tensor in large:
-            array = read_tensor(tensor, origin)
-            places[tensor.name] = array.shape, array.dtype, file.tell()
+        for n in large:
+            array = read(n)
+            places[tensors[n].name] = array.shape, array.dtype, file.tell()
             file.writelines([array.reshape(-1).view(np.uint8).data, bytes(-array.nbytes % CACHE_LINE)])
         file.flush()
         if places:
@@ -204,4 +217,4 @@ def _read_weights(tensors: Sequence[onnx.TensorProto], origin: Path | None) -> d
                 name: freeze(np.ndarray(shape, dtype, mapped, at))
                 for name, (shape, dtype, at) in places.items()
             }
-    return {x.name: weights[x.name] if x.name in weights else read_tensor(x, origin) for x in tensors}
+    return {x.name: weights[x.name] if x.name in weights else read(n) for n, x in enumerate(tensors)}

@@ -3,7 +3,8 @@ import onnx
 import pytest
 
 import tensorlang as tl
-from tests.onnx.models import POINTER, assert_agrees, model, normal
+from tensorlang.onnx.files import opened_model
+from tests.onnx.models import POINTER, assert_agrees, evaluator, model, normal
 
 
 def scaled():
@@ -183,3 +184,15 @@ def test_nodes_out_of_order_are_sorted_but_a_cycle_is_refused():
     )
     with pytest.raises(tl.DefinitionError, match="topologically"):
         tl.onnx.load(model(head + "{ y = Neg(a)  a = Add(x, y) }"))
+
+
+def test_large_weights_are_read_one_at_a_time_and_a_cut_in_one_is_told(tmp_path):
+    text = "m (float[2, 300] x) => (float[2, 60] y) { a = MatMul(x, u)  b = Add(a, c)  y = MatMul(b, v) }"
+    proto = model(text, u=normal(300, 310), c=normal(310), v=normal(310, 60))
+    onnx.save(proto, path := tmp_path / "m.onnx")
+    with opened_model(path) as file:
+        assert list(file.left_out) == [0, 2] and file.model.ByteSize() < 2000
+    assert_agrees(evaluator(tl.onnx.load(path)), proto, normal(2, 300), tolerance=1e-3)
+    (cut := tmp_path / "cut.onnx").write_bytes(path.read_bytes()[:100_000])
+    with pytest.raises(tl.DefinitionError, match="truncated"):
+        tl.onnx.load(cut)
