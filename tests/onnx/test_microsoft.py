@@ -56,3 +56,17 @@ def test_a_skip_norm_and_a_fused_gelu():
     expected = z / 2 * (1 + np.tanh((2 / np.pi) ** 0.5 * (z + 0.044715 * z**3)))
     found = evaluator(tl.onnx.load(model(text, scale=scale, shift=shift, bias=bias)))(x, skip)
     np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+def test_grouped_attention_reads_its_past_though_the_model_drops_the_cache():
+    """ONNX Runtime 1.32 ignores the past in that case, so its result is no oracle."""
+    text = """m (float[2, 1, 32] x, float[2, 2, 4, 4] k, float[2, 2, 4, 4] v) => (float[2, 1, 16] y)
+            <int32[2] last = {4, 2}, int32 total = {5}> {
+        y = com.microsoft.GroupQueryAttention<num_heads = 4, kv_num_heads = 2>(x, , , k, v, last, total) }"""
+    x, past = normal(2, 1, 32), normal(2, 2, 2, 4, 4)
+    found = evaluator(tl.onnx.load(model(text)))(x, *past)
+    for n, length in enumerate((4, 2)):
+        q, *new = np.split(x[n].reshape(1, 1, 8, 4), [4, 6], 2)
+        pairs = zip(past[:, n, None, :, :length].swapaxes(2, 3), new, strict=True)
+        k, v = (np.concatenate(pair, 1).repeat(2, 2) for pair in pairs)
+        np.testing.assert_allclose(found[n], attention(q, k, v, np.ones((1, length + 1)))[0], atol=1e-5)
