@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
-import gc
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import cast
@@ -32,9 +30,8 @@ from tensorlang.lowering.statements import statements_in
 from tensorlang.runtime.compiled import Compiled
 from tensorlang.schedule.safety import shape_preconditions
 from tensorlang.schedule.schedule import Schedule
+from tensorlang.system.garbage import collecting_seldom
 from tensorlang.target import CACHE_LINE, Target
-
-_YOUNG_OBJECTS = 200_000
 
 Instrument = Callable[[int, Sequence[Stmt]], Sequence[Stmt]]  # adds to the calls of the region of that number
 
@@ -47,7 +44,7 @@ def link(
     instrument: Instrument = lambda number, calls: calls,
 ) -> Compiled:
     """`arrays` hold the constants. `schedule` is that of a program's one region, if it is at hand."""
-    with _collecting_seldom(), Background() as llvm:
+    with collecting_seldom(), Background() as llvm:
         program, nests = join_regions(program, target), Nests(target, llvm)
         parts = list(lower_regions(program, nests, schedule))
         function = _driver(program, parts, instrument)
@@ -84,20 +81,6 @@ def link(
         layouts=program.layouts,
         called_constants=places_of(_constants(function.body)),
     )
-
-
-@contextlib.contextmanager
-def _collecting_seldom() -> Iterator[None]:
-    """A build makes many objects and few cycles, and looking for those would take a tenth of its time."""
-    usual = gc.get_threshold()
-    if not 0 < usual[0] < _YOUNG_OBJECTS:  # the user, or another build, has seen to it
-        yield
-        return
-    try:
-        gc.set_threshold(_YOUNG_OBJECTS)
-        yield
-    finally:
-        gc.set_threshold(*usual)
 
 
 def _driver(program: Program, parts: Sequence[Function], instrument: Instrument) -> Function:

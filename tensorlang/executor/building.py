@@ -10,6 +10,7 @@ from tensorlang.executor.staged import StagedModel, hints_for, needs_stages
 from tensorlang.graph.graph import Graph
 from tensorlang.passes.checked import Pass
 from tensorlang.passes.manager import DEFAULT, FAST_MATH, run
+from tensorlang.system.garbage import collecting_seldom
 from tensorlang.target import Target
 
 
@@ -29,6 +30,7 @@ class Settings(NamedTuple):
         return Model(part, self.name, [x.name for x in part.outputs], self.fast_math, usual, self.target)
 
 
+@collecting_seldom()
 def build_graph(graph: Graph, settings: Settings, passes: Iterable[Pass] | None = None) -> Model:
     graph.verify()
     optimized = run(graph, settings.passes if passes is None else passes)

@@ -14,6 +14,7 @@ from tensorlang.ir import make
 from tensorlang.ir.expr import Buffer, Load, Var
 from tensorlang.ir.program import Program, Recipe, Region
 from tensorlang.ir.stmt import Assert, Fill, Procedure
+from tensorlang.ir.traverse import postorder
 from tensorlang.lang.tensor import Tensor
 from tensorlang.ops.imported import BARRIERS
 from tensorlang.ops.operator import Kind
@@ -21,6 +22,8 @@ from tensorlang.ops.sizes import size_node
 from tensorlang.passes.groups import has_kind
 from tensorlang.reference.sizes import size_at
 from tensorlang.schedule.schedule import Schedule
+
+_MANY_BLOCKS = 3
 
 
 def graph_program(
@@ -38,7 +41,8 @@ def graph_program(
     }
     views: Views = {}
     regions, kept, users = [], set[Node](), graph.users()
-    for node in graph.nodes:
+    shared = _shared_by_layers(graph, users)
+    for node in postorder([*shared, *graph.nodes], lambda node: node.inputs):
         is_constant = node.op == "constant"
         operands[node] = node.as_constant(node.name) if is_constant else node.type.placeholder(node.name)
         if node.op == "reshape":
@@ -60,7 +64,7 @@ def graph_program(
         what, inputs = as_tensor(node, operands, views).buffer, tuple(operands[x].buffer for x in read)
         recipe = Recipe(node.name, (what,), inputs, None, fast_math, hints)
         inputs = tuple(arrays[owners[x]] for x in read)
-        is_last = _is_layer(node) and len(users[node]) > 1
+        is_last = node in shared or (_is_layer(node) and len(users[node]) > 1)
         regions.append(Region(recipe, inputs, (result,), joinable=node.op not in BARRIERS, is_last=is_last))
     return Program(
         name,
@@ -76,6 +80,15 @@ def _is_layer(node: Node) -> bool:
     """A product with weights. A block of a network ends where one forks, and equal blocks compile once."""
     has_weights = any(each.op == "constant" and len(each.shape) > 1 for each in node.inputs)
     return has_weights and has_kind(node, Kind.CONTRACTION)
+
+
+def _shared_by_layers(graph: Graph, users: Mapping[Node, Sequence[Node]]) -> list[Node]:
+    """What all the blocks read, such as a mask. It comes first, so that the first block is like the rest."""
+    depths: dict[Node, int] = {}
+    for node in graph.nodes:
+        depths[node] = max((depths[each] for each in node.inputs), default=0) + _is_layer(node)
+    computed = (node for node in graph.nodes if node.op not in ("input", "constant") and not depths[node])
+    return [node for node in computed if len({depths[each] for each in users[node]} - {0}) >= _MANY_BLOCKS]
 
 
 def _procedure_program(

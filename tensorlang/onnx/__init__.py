@@ -15,6 +15,7 @@ from tensorlang.graph.graph import Graph
 from tensorlang.graph.imported import ImportedGraph
 from tensorlang.ir.float_mode import in_default_float_mode
 from tensorlang.onnx.remembered import remembered
+from tensorlang.system.garbage import collecting_seldom
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -50,6 +51,7 @@ def load(
         )
     sizes, constants = {} if sizes is None else sizes, {} if constants is None else constants
 
+    @collecting_seldom()
     def read(given: object, sample: Mapping[str, int] | None) -> tuple[ImportedGraph, Collection[Path]]:
         from tensorlang.onnx.importer import import_model
         from tensorlang.onnx.reader import read_model

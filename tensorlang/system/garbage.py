@@ -1,0 +1,23 @@
+"""Python's collector of cycles."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+from collections.abc import Iterator
+
+_YOUNG_OBJECTS = 200_000
+
+
+@contextlib.contextmanager
+def collecting_seldom() -> Iterator[None]:
+    """A build makes many objects and few cycles, and looking for those would take a tenth of its time."""
+    usual = gc.get_threshold()
+    if not 0 < usual[0] < _YOUNG_OBJECTS:  # the user, or another build, has seen to it
+        yield
+        return
+    try:
+        gc.set_threshold(_YOUNG_OBJECTS)
+        yield
+    finally:
+        gc.set_threshold(*usual)
