@@ -45,9 +45,12 @@ from tensorlang.lowering.rows import accesses_in
 from tensorlang.lowering.statements import map_nested, map_operands
 from tensorlang.target import Target
 
+Loops = dict[object, While]  # statements that share a loop must get one node for it, or it runs again
+
 
 def vectorize_loops(body: Stmt, known: Simplifier, target: Target) -> Stmt:
     private: set[Buffer] = set()  # scratch that no other thread touches
+    loops: Loops = {}
     has_reductions = any(isinstance(node, Reduced) for node in walk(body))
 
     def visit(statement: Stmt, known: Simplifier) -> Stmt:
@@ -56,7 +59,7 @@ def vectorize_loops(body: Stmt, known: Simplifier, target: Target) -> Stmt:
             case Allocate(buffer):
                 private.add(buffer)
             case For(kind=LoopKind.VECTORIZE):
-                return _vectorize(statement, known, private, target)
+                return _vectorize(statement, known, private, loops, target)
             case For(kind=LoopKind.PARALLEL):
                 shared, private = private, set()
                 threaded = map_nested(statement, known, visit)
@@ -69,17 +72,17 @@ def vectorize_loops(body: Stmt, known: Simplifier, target: Target) -> Stmt:
     return visit(body, known)
 
 
-def _vectorize(loop: For, known: Simplifier, private: set[Buffer], target: Target) -> Stmt:
+def _vectorize(loop: For, known: Simplifier, private: set[Buffer], loops: Loops, target: Target) -> Stmt:
     count = int(min(loop.width, known.facts.greatest(Linear.of(loop.extent))))
     is_masked = not isinstance(loop.extent, Int) or (count.bit_count() > 2 and _masks_well(loop, target))
     if count > 1 and is_masked:  # under a mask, whole registers are cheapest
         count = min(loop.width, 1 << (count - 1).bit_length())
     if count.bit_count() > 1 and _outlasts_a_block(loop, count, private, target):
-        return block(_vectorize(part, known, private, target) for part in _in_two(loop, count, known))
+        return block(_vectorize(part, known, private, loops, target) for part in _in_two(loop, count, known))
     if count <= 1:
         body = substitute(loop.body, {loop.var: make.ZERO}) if count == 1 else NOTHING
     else:
-        lanes = _Vectorizer(loop.var, count, known, private)
+        lanes = _Vectorizer(loop.var, count, known, private, loops)
         is_full = known.facts.least(Linear.of(loop.extent)) >= count
         body = lanes.statement(
             loop.body, TRUE if is_full else lanes.widen(make.lt(loop.var, loop.extent), TRUE)
@@ -126,7 +129,7 @@ def _fold_lanes(node: IRNode, known: Simplifier) -> IRNode:
 
             if count == 1:
                 return substitute(values[position], {lane: make.ZERO})
-            lanes = _Vectorizer(lane, count, known, set())
+            lanes = _Vectorizer(lane, count, known, set(), {})
             own = combiner.state[position], combiner.element[position]
             for op, flip in ((Op.OR, lambda flag: flag), (Op.AND, make.negate)):
                 if own[0].dtype == BOOL and combiner.results[position] is Binary(op, *own):
@@ -160,13 +163,12 @@ def _halve(
 
 
 class _Vectorizer:
-    def __init__(self, var: Var, count: int, known: Simplifier, private: set[Buffer]) -> None:
-        self.var, self.count, self.known, self.private = var, count, known, private
+    def __init__(self, var: Var, count: int, known: Simplifier, private: set[Buffer], loops: Loops) -> None:
+        self.var, self.count, self.known, self.private, self.loops = var, count, known, private, loops
         self.steps = tuple(range(count))
         self.every_lane = known.facts.inside(var, make.ZERO, Int(count))  # the idle ones too
         self.vectors: dict[Var, Expr] = {var: Ramp(make.ZERO, make.ONE, self.steps)}
         self.some_lane: Expr = TRUE  # whether the mask in force lets any lane through
-        self.loops: dict[object, While] = {}  # statements that share one must get one node, or it runs again
 
     def statement(self, statement: Stmt, mask: Expr) -> Stmt:
         match statement:
@@ -234,7 +236,8 @@ class _Vectorizer:
             match node:
                 case While():
                     initial = tuple(map(wide, node.initial))
-                    given = (node, initial, mask, frozenset(map(self.vectors.get, node.variables)))
+                    vectors = frozenset(map(self.vectors.get, node.variables))
+                    given = (node, initial, mask, vectors, self.count, self.known)
                     if given not in self.loops:
                         self.loops[given] = self._loop(node, initial, mask)
                     done[node] = self.loops[given]

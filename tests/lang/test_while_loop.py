@@ -270,6 +270,16 @@ def test_a_literal_start_is_not_refused_where_a_step_guards_it():
     assert tl.build([looped, folded])() == (7, 7)
 
 
+def test_unrolled_channels_share_one_run():
+    out = tl.Compute((*X.shape, 3), lambda i, c: collatz(X[i]) * c)
+    s = tl.Schedule(out)
+    (vectors, lanes), c = s[out].split(s[out].axes[0], 8), s[out].axes[1]
+    s[out].reorder(vectors, c, lanes).unroll(c).vectorize(lanes)
+    x = np.arange(1, 22, dtype="int32")
+    np.testing.assert_array_equal(tl.build(s)(x), np.outer(list(map(collatz_in_python, x)), range(3)))
+    assert len(nodes(innermost_loops(final(s))[0], While)) == 1
+
+
 def test_the_members_of_a_tuple_and_their_checks_share_one_run():
     def found(i):
         at, steps = tl.while_loop(lambda s: s[0] > 2, lambda s: (s[0] // 2, s[1] + 1), (X[i], 0))
