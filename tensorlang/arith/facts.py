@@ -22,6 +22,7 @@ from tensorlang.ir.types import INDEX, INT64, MAX_SIZE
 # A search that runs past either limit proves nothing, which is always safe.
 _MOST_STEPS = 600
 _DEEPEST = 40
+_TALLEST_REACH = 10
 
 Arguments = ParamSpec("Arguments")
 Answer = TypeVar("Answer")
@@ -76,6 +77,20 @@ def least_of(form: Linear) -> list[Linear]:
         else:
             found.append(current)
     return found
+
+
+def _reach(form: Linear) -> float:
+    """How far from 0 it can be, since no size or count is beyond MAX_SIZE."""
+
+    def of_atom(atom: Expr) -> float:
+        match atom:
+            case Var():
+                return MAX_SIZE
+            case Binary(Op.FLOORDIV | Op.MOD | Op.MIN | Op.MAX, a, b) if atom.height <= _TALLEST_REACH:
+                return max(_reach(Linear.of(a)), _reach(Linear.of(b)))
+        return math.inf
+
+    return abs(form.constant) + sum(abs(c) * of_atom(atom) for atom, c in form.terms.items())
 
 
 def memoized(
@@ -263,7 +278,6 @@ class Facts:
     def _index_range(self, index: Expr) -> Range:
         form = Linear.of(index)
         low, high = self.least(form), self.greatest(form)
-        if all(isinstance(atom, Var) for atom in form.terms):  # no size or count is beyond MAX_SIZE
-            magnitude = sum(map(abs, form.terms.values())) * MAX_SIZE
-            low, high = max(low, form.constant - magnitude), min(high, form.constant + magnitude)
+        reach = _reach(form - form.constant)
+        low, high = max(low, form.constant - reach), min(high, form.constant + reach)
         return int(max(low, INDEX.lowest)), int(min(high, INDEX.highest))

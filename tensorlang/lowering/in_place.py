@@ -68,7 +68,8 @@ def checking_first(function: Function, bodies: Mapping[Stage, Body]) -> Function
     """A scatter in place runs once for its checks alone, since a call that fails leaves its inputs whole."""
     outputs = set(function.outputs)
     is_update = any(body.targets and body.updates and outputs & {*body.buffers} for body in bodies.values())
-    if not (is_update and function.in_place) or any(outputs & {*body.reads} for body in bodies.values()):
+    read = ([*body.reads, *body.buffers * bool(body.previous)] for body in bodies.values())
+    if not (is_update and function.in_place) or any(map(outputs.intersection, read)):
         return function
 
     def is_result(node: IRNode) -> bool:
@@ -81,16 +82,16 @@ def checking_first(function: Function, bodies: Mapping[Stage, Body]) -> Function
         return block(Let(Var.fresh("unused", each.dtype), each) for each in loops)
 
     statements = statements_of(function.body)
-    writers = [each for each in statements if any(map(is_result, statements_in(each)))]
-    if not any(isinstance(node, Checked) for node in walk(*writers)):
+    before = list(itertools.takewhile(lambda each: not any(map(is_result, statements_in(each))), statements))
+    rest = statements[len(before) :]  # in order, since a nest may write both an output and scratch
+    if not any(isinstance(node, Checked) for node in walk(*rest)):
         return function
-    trial = rewrite(hoist_checks(block(writers)), without_results, lambda node: isinstance(node, Stmt))
+    trial = rewrite(hoist_checks(block(rest)), without_results, lambda node: isinstance(node, Stmt))
     is_in_place = make.any_of(
         _are_one(function.inputs[i], function.outputs[o]) for i, o in sorted(function.in_place)
     )
     checks = Simplifier(Facts()).statement(If(is_in_place, trial))
-    body = block([*(each for each in statements if each not in writers), checks, *writers])
-    return dataclasses.replace(function, body=body, checks_first=True)
+    return dataclasses.replace(function, body=block([*before, checks, *rest]), checks_first=True)
 
 
 def reading_first(function: Function) -> Function:

@@ -35,6 +35,7 @@ from tensorlang.ir.traverse import substitute
 from tensorlang.ir.types import BOOL, FLOAT32, FLOAT64, INDEX, DType
 from tensorlang.lang.promotion import promote_types
 from tensorlang.lowering.nest import LoopHeader
+from tensorlang.lowering.statements import statements_in
 
 _LONGEST_RUN = 512  # terms that one accumulator adds in a row
 _SHORTEST_RUN = 32  # what it may always add, however many roundings its terms have had
@@ -186,8 +187,11 @@ def _in_runs(loop: For, length: int) -> For:
     run = Var.fresh(f"{loop.var.name}_run")
     done = make.mul(length, run)
     extent = make.minimum(length, make.sub(loop.extent, done))
-    body = substitute(loop.body, {loop.var: make.add(done, loop.var)})
-    inner = loop.replace(extent=extent, body=body, width=min(loop.width, length))
+    inner = loop.replace(extent=extent, width=min(loop.width, length))
+    if any(isinstance(each, Allocate) for each in statements_in(loop.body)):
+        inner = inner.replace(start=done)  # storage gets its origin later, in the loop's own numbers
+    else:
+        inner = inner.replace(body=substitute(loop.body, {loop.var: make.add(done, loop.var)}))
     return For(run, make.ZERO, make.ceildiv(loop.extent, length), LoopKind.SERIAL, inner)
 
 

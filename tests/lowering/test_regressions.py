@@ -184,3 +184,31 @@ def test_fusing_the_outer_loops_of_a_sweep_does_not_free_its_inner_one():
     s[S].fuse(*s[S].split(outer, 2))
     with pytest.raises(tl.ScheduleError, match="reads its own earlier elements"):
         s[S].vectorize(inner)
+
+
+@pytest.mark.parametrize("size", [1100, "N"])
+def test_a_stage_may_be_computed_at_each_term_of_a_long_float_sum(size):
+    A, k = tl.Placeholder((size,)), tl.ReduceAxis(size)
+    P = tl.Compute((size,), lambda i: A[i] + 1)
+    total = tl.Compute((), lambda: tl.sum(P[k], axis=k))
+    s = tl.Schedule(total)
+    s[P].compute_at(total, s[total].reduce_axes[0])
+    assert_right(s, {A: numbers(1100, dtype="float32")})
+
+
+@pytest.mark.parametrize("in_place", [False, True])
+def test_a_scatter_in_place_keeps_the_order_of_a_nest_that_writes_an_output_and_scratch(in_place):
+    A, bins, start = (tl.Placeholder((n,), "int32") for n in (6, 6, 3))
+    shown, kept = tl.Compute((6,), lambda i: (A[i] + 1, A[i] * 2))
+    terms, k = tl.Compute((6,), lambda i: kept[5 - i]), tl.ReduceAxis(6)
+    outputs = [shown, tl.Scatter((3,), bins[k], terms[k], axis=k, initial=start)]
+    given = {A: numbers(6), bins: numbers(6) % 3, start: numbers(3)}
+    expected, out = tl.evaluate(outputs, given), (numbers(6), given[start] if in_place else numbers(3))
+    np.testing.assert_equal(tl.build(tl.Schedule(outputs), list(given))(*given.values(), out=out), expected)
+
+
+def test_a_quotient_plus_clipped_data_bounds_a_read_of_a_func():
+    A, shifts, k = tl.Placeholder((100,), "int32"), tl.Placeholder((8,), "int64"), tl.ReduceAxis(100)
+    F = tl.Func(lambda x: tl.sum(A[k] * x, axis=k))
+    out = tl.Compute((8,), lambda i: F[i // 2 + tl.clip(shifts[i], -2, 2)])
+    assert_right(tl.Schedule(out), {A: numbers(100), shifts: numbers(8, dtype="int64")})
