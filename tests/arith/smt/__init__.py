@@ -1,0 +1,1 @@
+"""The simplifier and the prover, held to an SMT solver."""
