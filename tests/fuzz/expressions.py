@@ -45,7 +45,7 @@ class Expressions:
     def __init__(self, rng, large, deep, hinted):
         self.rng, self.large, self.deep = rng, large, deep
         self.lines, self.tensors, self.unread, self.features = [], [], {}, set()
-        self.numbers = itertools.count()
+        self.numbers, self.extents = itertools.count(), {}
         self.most_points = 2_000_000 if large else 20_000 if deep else 5_000
         self.dtype = rng.choice(rng.choice([INTEGERS, FLOATS]))
         self._choose_sizes(hinted)
@@ -94,6 +94,7 @@ class Expressions:
 
     def axis(self, extent):
         name = f"r{next(self.numbers)}"
+        self.extents[name] = extent
         self.lines.append(f'{name} = tl.ReduceAxis({extent}, "{name}")')
         return name
 
@@ -182,7 +183,7 @@ class Expressions:
 
         if depth <= 0:
             return self.leaf(scope, dtype) if self.chance(0.15) else leaf(dtype)
-        if self.chance(0.05):
+        if self.chance(0.07):
             return self.loop(scope, dtype, smaller)
         kind = rng.choice(["arithmetic"] * 14 + ["constant", "extreme", "where", "where", "unary", "fold"])
         if kind == "arithmetic":
@@ -194,6 +195,11 @@ class Expressions:
             extreme = f"tl.{rng.choice(['minimum', 'maximum'])}({smaller()}, {smaller()})"
             return f"plus_zero({extreme})" if is_float else extreme
         if kind == "where":
+            if self.chance(0.2):
+                self.features.add("reduction under a where")
+                return (
+                    f"tl.where({self.condition(scope, smaller)}, {self.fold(scope, dtype, 0)}, {smaller()})"
+                )
             return f"tl.where({self.condition(scope, smaller)}, {smaller()}, {smaller()})"
         if kind == "unary":
             others = ["tl.modf({})[0]", "tl.frexp({})[0]", "tl.ldexp({}, 3)", "tl.nextafter({}, 1)"]
@@ -270,7 +276,8 @@ class Expressions:
     def reduced(self, value, dtype, axes):
         kinds = ["sum"] * 8 + ["max", "min", "argmax", "argmin", "prod", "any", "all"]
         kind = self.rng.choice([*kinds, "ordered", "associative", "pair", "rescaled"])
-        if kind[-3:] in ("max", "min") and 0 in self.samples[0].values():  # that is no valid definition
+        sizes = [*self.samples[0].values(), *(self.least(self.extents.get(axis, "1")) for axis in axes)]
+        if kind[-3:] in ("max", "min") and min(sizes) <= 0:  # that is no valid definition
             kind = "sum"
         self.features.add(f"{kind} reduction")
         over, is_float = f"axis=[{', '.join(axes)}]", dtype in FLOATS

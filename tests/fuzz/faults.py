@@ -1,4 +1,4 @@
-"""Faults to plant: a file of `tensorlang/lowering`, an expression in it, and a wrong one to take its place."""
+"""Faults to plant: a file of `tensorlang/lowering`, an expression in it, and a wrong one for its place."""
 
 FAULTS = {
     "a window never starts afresh": ("sliding", "make.le(begin, first.expr())", "make.TRUE"),

@@ -3,6 +3,7 @@
 This file imports nothing from the fuzzer, because a failure's script is this text and one call of `check`.
 """
 
+import collections
 import contextlib
 import dataclasses
 import functools
@@ -10,6 +11,7 @@ import inspect
 import itertools
 import math
 import mmap
+import os
 import zlib
 from typing import NamedTuple
 from unittest import mock
@@ -19,15 +21,17 @@ import ml_dtypes  # noqa: F401 (it teaches NumPy the name "bfloat16")
 import numpy as np
 
 import tensorlang as tl
+from tensorlang.arith.numeric import is_index_arithmetic, value_at
 from tensorlang.auto.scheduler import choose_steps
 from tensorlang.auto.setting import Choices
 from tensorlang.codegen.compiler import compile_object
 from tensorlang.compiler import layouts, nests
 from tensorlang.compiler.compile import load_function
-from tensorlang.ir import make
-from tensorlang.ir.expr import Checked, Failure, Load, Var
+from tensorlang.ir import make, plain
+from tensorlang.ir.definition import is_func, tensors_behind
+from tensorlang.ir.expr import Checked, Failure, Load, Reduction, Var
 from tensorlang.ir.guards import scope_nodes
-from tensorlang.ir.stmt import Allocate, Assert, Block, For, LoopKind, Stmt, Store, block, statements_of
+from tensorlang.ir.stmt import Allocate, Assert, Block, For, Let, LoopKind, Stmt, Store, block, statements_of
 from tensorlang.ir.traverse import walk
 from tensorlang.ir.verify import verify
 from tensorlang.lowering.checks import raise_certain_failure
@@ -47,6 +51,14 @@ class Case(NamedTuple):
     reprint: bool = False  # whether to rebuild the schedule from its printed form too
     layouts: int | None = None  # the seed of one more call, on strided arrays
     script: str | None = None  # "lowered", or the pass after which its script is run too
+    is_built: bool = False  # whether `tl.build` compiles it, as it does for users, with nothing watched
+
+
+class Unscheduled(NamedTuple):
+    """In place of a schedule, what `tl.build` takes to choose one."""
+
+    outputs: list[tl.Tensor]
+    hints: dict[str, int]
 
 
 class Fault(AssertionError):
@@ -89,11 +101,12 @@ def autoschedule_for(outputs, target, hints, machine, ranks):
 
 
 def namespace(target):
-    helpers = whole, plus_zero, rescaling, lowest_pair, exclusive_or, autoschedule_for
+    helpers = whole, plus_zero, rescaling, lowest_pair, exclusive_or, autoschedule_for, Unscheduled
     known = {each.__name__: each for each in helpers}
     return known | {"tl": tl, "np": np, "target": target, "refused": contextlib.suppress(tl.ScheduleError)}
 
 
+@mock.patch.dict(os.environ, TENSORLANG_CACHE="off")
 def check(case, names=None):
     """Raise at a fault. Otherwise return what happened: to the program, and then in each run.
 
@@ -104,23 +117,65 @@ def check(case, names=None):
     schedule = names["s"]
     inputs = [each for each in names.values() if isinstance(each, tl.Placeholder)]
     try:
-        function = tl.lower(schedule, inputs, target=case.target)
+        function = (
+            None if isinstance(schedule, Unscheduled) else tl.lower(schedule, inputs, target=case.target)
+        )
     except tl.ScheduleError as error:
         if not schedule.steps or "autoschedule" in case.source:
             raise
         return [f"refused: {error}"]
+    is_random = "s = tl.Schedule" in case.source
+    if is_random and max(_steps_in(function.body, sizes) for sizes in case.runs) > _MOST_STEPS:
+        return ["too slow to run"]
+    kernel = (
+        _attempt(_build, function or schedule, inputs, case)
+        if case.is_built
+        else _attempt(_compile, function, case)
+    )
     if case.reprint:
         rebuilt = {"tl": tl} | {tensor.name: tensor for tensor in schedule.outputs}
         exec(str(schedule), rebuilt)
         if str(tl.lower(rebuilt["s"], inputs, target=case.target)) != str(function):
             raise Fault("the printed schedule gives other loops", str(schedule))
-    kernel = _attempt(_compile, function, case)
-    outcomes = [_compare(kernel, schedule, inputs, sizes, function.sizes) for sizes in case.runs]
-    if case.script and outcomes[0] in ("equal", "empty", "both raise") and not isinstance(kernel, Exception):
+    is_compiled = not isinstance(kernel, Exception)
+    needed = kernel._compiled.sizes if is_compiled else ()
+    # A read that static sizes put out of range is refused at once, though a call might leave its stage empty.
+    runs = case.runs if is_compiled else [{name: max(size, 40) for name, size in case.runs[0].items()}]
+    outcomes = [_compare(kernel, schedule, inputs, sizes, needed) for sizes in runs]
+    if case.script and outcomes[0] in ("equal", "empty", "both raise") and is_compiled:
         outcomes.append(_compare_script(case, kernel, function, inputs))
     if case.layouts is not None and outcomes[0] == "equal":
-        _compare_strided(case, schedule, inputs, function.sizes)
-    return ["out of range at build" if isinstance(kernel, Exception) else "compiled", *outcomes]
+        outcomes.append(_compare_strided(case, kernel, schedule, inputs))
+    return ["compiled" if is_compiled else "out of range at build", *outcomes]
+
+
+def _steps_in(body, dims):
+    """Roughly, from the middle of each loop. A random schedule may recompute a stage millions of times."""
+    point = collections.defaultdict(int, {Var.size(name): size for name, size in dims.items()})
+
+    def value(expr, otherwise):
+        return int(value_at(expr, point)) if is_index_arithmetic(expr) else otherwise
+
+    def steps(statement):
+        times = 1
+        if isinstance(statement, Let):
+            point[statement.var] = value(statement.value, 0)
+        elif isinstance(statement, For):
+            times = max(value(statement.extent, 4), 1)
+            point[statement.var] = value(statement.start, 0) + (times - 1) // 2
+        return times * max(sum(steps(each) for each in statement.children if isinstance(each, Stmt)), 1)
+
+    return steps(body)
+
+
+def _build(what, inputs, case):
+    """With views used where they lie, however small they are."""
+    hints = {}
+    if isinstance(what, Unscheduled):
+        used = plain.identities(tuple(tensor.buffer for tensor in (*what.outputs, *inputs)))
+        what, hints = what.outputs, {name: n for name, n in what.hints.items() if Var.size(name) in used}
+    with mock.patch.object(versions, "MOST_COPIED", versions.MOST_COPIED if case.layouts is None else 0):
+        return tl.build(what, inputs, sizes=hints or None, target=case.target)
 
 
 def _attempt(function, *arguments, **named):
@@ -149,8 +204,8 @@ def _compile(function, case):
     raise_certain_failure(function.checks)
     watched = {}
     if case.watch:
-        plain = PASSES[case.watch]
-        watched[case.watch] = lambda *arguments: _expanding(plain(*arguments), _with_bounds_checks)
+        sound = PASSES[case.watch]
+        watched[case.watch] = lambda *arguments: _expanding(sound(*arguments), _with_bounds_checks)
     with mock.patch.dict(PASSES, watched):
         for later in after_each_pass(function, target):
             if (later.setup, later.body) != (function.setup, function.body):
@@ -192,6 +247,8 @@ def _compare(kernel, schedule, inputs, dims, needed):
             alike = (a for a in given if (a.shape, a.dtype) == (out[0].shape, out[0].dtype))
             out = (next(alike, out[0]), *out[1:])
         found = kernel if isinstance(kernel, Exception) else _attempt(kernel, *given, out=out, sizes=sizes)
+        if isinstance(found, tl.BoundsError) and str(found)[0] == "F" and _checks_whole_boxes(outputs):
+            return "bad element of a Func's box"
         if isinstance(found, Exception):
             raise Fault("needless error", f"at {dims}: {found!r}")
         _require_equal(outputs, out, expected, dims)
@@ -245,29 +302,28 @@ def _compare_script(case, kernel, function, inputs):
     return "script equal"
 
 
-def _compare_strided(case, schedule, inputs, needed):
-    """However small the arrays are. Each output replaces an input that fits, half of the time."""
+def _compare_strided(case, kernel, schedule, inputs):
+    """Each output replaces an input that fits, half of the time."""
     rng, dims, outputs = np.random.default_rng(case.layouts), case.runs[0], list(schedule.outputs)
-    sizes = {size.name: dims[size.name] for size in needed}
+    sizes = {size.name: dims[size.name] for size in kernel._compiled.sizes}
     given = [strided(_data(tensor, dims), rng, may_repeat=True)[0] for tensor in inputs]
     expected = _evaluate(outputs, dict(zip(inputs, given, strict=True)), sizes, dims)
     if isinstance(expected, Exception):
-        return
+        return "views not tried"
     expected = expected if isinstance(expected, tuple) else (expected,)
-    with mock.patch.object(versions, "MOST_COPIED", 0):
-        kernel = tl.build(outputs if rng.random() < 0.5 else schedule, inputs, target=case.target)
     placed = [strided(np.full_like(array, _POISON), rng, may_repeat=False) for array in expected]
     out, spare = [array for array, _ in placed], [x for x in given if x.flags.writeable]
     for n, array in enumerate(out):
         alike = [k for k, x in enumerate(spare) if (x.shape, x.dtype) == (array.shape, array.dtype)]
         out[n] = spare.pop(alike[0]) if alike and rng.random() < 0.5 else array
     with mock.patch.object(layouts, "_relies_on_rows", return_value=False):
-        kernel(*given, out=tuple(out), sizes={x.name: dims[x.name] for x in kernel._compiled.sizes})
+        kernel(*given, out=tuple(out), sizes=sizes)
     _require_equal(outputs, out, expected, dims)
     for array, memory in placed:
         array[...] = np.array(_POISON).astype(array.dtype)
         if (memory != np.array(_POISON).astype(array.dtype)).any():
             raise Fault("a write between the elements", f"at {dims}")
+    return "views equal"
 
 
 def strided(array, rng, may_repeat):
@@ -306,7 +362,16 @@ def _may_go_unseen(error, outputs):
     return bool(checks) and all(tensor.name != culprit for tensor in outputs)
 
 
+def _checks_whole_boxes(outputs):
+    """A Func does, where a read inside its reduction depends on data. No other point need be in range."""
+    funcs = filter(is_func, tensors_behind(tensor.buffer for tensor in outputs))
+    reductions = (x for func in funcs for x in walk(*func.source.expressions) if isinstance(x, Reduction))
+    reads = (x for x in walk(*reductions) if isinstance(x, Load))
+    return any(index.reads_memory for read in reads for index in read.indices)
+
+
 _POISON = 91
+_MOST_STEPS = 30_000_000
 _MOST_SCRIPTED = 20_000  # steps of loops, since Python is slow
 _ODD_FLOATS = (0.0, -0.0, math.inf, -math.inf, math.nan, 1e-42, 3e9)
 
@@ -321,7 +386,8 @@ def _data(tensor, dims):
         return rng.integers(-3 if tensor.name[0] == "W" else 0, 4, shape).astype(dtype)
     if dtype.kind in "biu":
         return np.asarray(rng.integers(-(2**63), 2**63, shape) >> rng.choice([0, 48, 57, 62], shape), dtype)
-    values = np.where(rng.random(shape) < 0.02, rng.choice(_ODD_FLOATS, shape), rng.normal(0, 20, shape))
+    odd = 0.02 * (sum(shape) % 3 == 0)  # deep in a pipeline, NaNs would hide all else
+    values = np.where(rng.random(shape) < odd, rng.choice(_ODD_FLOATS, shape), rng.normal(0, 20, shape))
     with np.errstate(over="ignore"):
         return values.astype(dtype)
 

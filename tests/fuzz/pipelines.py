@@ -1,28 +1,51 @@
 """Random pipelines, as Python source that defines `outputs`."""
 
+import re
+
 from tests.fuzz.expressions import FLOATS, as_tuple, element
-from tests.fuzz.stages import MODES, Stages
+from tests.fuzz.idioms import Idioms
+from tests.fuzz.stages import MODES
 
 _AXES = "ijkl"
+_DEPTHS = (3, 3, 3, 4, 4, 4, 5, 5, 6, 8)
+_STAGE = re.compile(r"\b[TF]\d+\b")
 
 
-class Pipeline(Stages):
+class Pipeline(Idioms):
     def __init__(self, rng, large, deep, hinted=False):
         """`large` asks for large sizes, `deep` for more stages, axes and operations, `hinted` for Dims."""
         super().__init__(rng, large, deep, hinted)
         self.placeholder(
             "A", self.shape(rng.choice([1, 2, 2, 2, 3 - large] if deep else [1, 1, 1, 2, 2])), self.dtype
         )
-        stages = [self.stencil] * 9 + [self.reduction] * 4 + [self.pad] * 2
+        stages = [self.stencil] * 7 + [self.reduction] * 4 + [self.pad] * 2
         stages += [self.recurrence, self.scatter, self.siblings] + [self.contraction] * (12 if large else 1)
         stages += [self.funcs, self.stepping] * 2 + [self.members, self.complex_numbers, self.ranking]
-        for _ in range(rng.choice([2, 3, 3, 4] if deep else [1, 1, 2])):
+        stages += [self.operator, self.neighbours, self.simulation, self.scan, self.interpolation] * 2
+        stages += [self.upsampling, self.long_sum]
+        depth = rng.choice(_DEPTHS if deep else [1, 1, 2])
+        while self.depth() < depth:
             rng.choice(stages)()
         outputs = [name for name in self.unread if name[0] == "T"]
         if self.chance(0.06):
             outputs.append(rng.choice(self.tensors).name)
         self.features |= {"several outputs"} if outputs[1:] else set()
         self.lines.append(f"outputs = [{', '.join(outputs)}]")
+
+    def _definitions(self):
+        """For each line that defines stages, their names and those of the stages that it reads."""
+        sides = (map(_STAGE.findall, line.split(" = ", 1)) for line in self.lines if _STAGE.match(line))
+        return [(own, set(read) - set(own)) for own, read in sides]
+
+    def count_stages(self):
+        return len(self._definitions())
+
+    def depth(self):
+        """The longest chain of stages in which each reads the one before, as they are written."""
+        depths = {}
+        for own, read in self._definitions():
+            depths |= dict.fromkeys(own, 1 + max(map(depths.get, read), default=0))
+        return max(depths.values(), default=0)
 
     def compute(self, scope, dtype, value):
         shape = list(scope.values())
@@ -33,7 +56,11 @@ class Pipeline(Stages):
     def complex_numbers(self):
         """Whole parts keep products and sums exact. A later stage reads the real part."""
         rng, dtype = self.rng, self.rng.choice(["complex64", "complex128"])
-        tensor = self.placeholder("W", self.source().shape, dtype)
+        source = self.source()
+        tensor, scope = self.placeholder("W", source.shape, dtype), self.scope_of(source)
+        if self.chance(0.7):
+            value = f'whole({self.read(source, scope, "float32")}, "float32") - {element(tensor, scope)}'
+            tensor = self.compute(scope, dtype, value)
         for _ in range(rng.randint(1, 3)):
             reduced = [n for n in range(len(tensor.shape)) if self.chance(0.25)]
             scope, along = self.like(tensor, reduced)
@@ -48,6 +75,36 @@ class Pipeline(Stages):
                 value = f"tl.sum({value}, axis=[{', '.join(axes)}])"
             tensor = self.compute(scope, dtype, value)
         self.features.add("complex numbers")
+
+    def scope_of(self, tensor):
+        return dict(zip(_AXES, tensor.shape, strict=False))
+
+    def operator(self):
+        """A formula on whole tensors, which `tl.ops` writes."""
+        tensor, rng = self.source(), self.rng
+        name, shape = tensor.name, list(tensor.shape)
+        if not shape or "complex" in tensor.dtype:
+            return self.stencil()
+        axis, exact = rng.randrange(len(shape)), f'whole({name}, "{tensor.dtype}")'
+
+        def resized(*sizes):
+            return [*shape[:axis], *sizes, *shape[axis + 1 :]]
+
+        before, size = ":, " * axis, shape[axis]
+        forms = {
+            "transpose": (f"{name}.T", shape[::-1]),
+            "slice": (f"{name}[{before}::-2]", resized(f"(({size} + 1) // 2)")),
+            "reshape": (f"{name}.reshape(({' * '.join(shape)},))", [f"({' * '.join(shape)})"]),
+            "concatenate": (f"tl.ops.concatenate([{name}, {exact}], {axis})", resized(f"(2 * {size})")),
+            "cumsum": (f"{exact}.cumsum({axis})", shape),
+            "broadcast": (f"({name} - {exact}.sum({axis}, keepdims=True))", shape),
+        }
+        kind = rng.choice([kind for kind, (_, sizes) in forms.items() if self.has_room(sizes)] or ["slice"])
+        formula, sizes = forms[kind]
+        self.features.add(f"ops {kind}")
+        self.unread.pop(name, None)
+        scope = dict(zip(_AXES, sizes, strict=False))
+        return self.compute(scope, tensor.dtype, f'{formula}[{", ".join(scope)}].astype("{tensor.dtype}")')
 
     def resized(self, size):
         rng = self.rng
@@ -147,7 +204,7 @@ class Pipeline(Stages):
         for side in sides:
             if self.chance(0.3):
                 rng.shuffle(side)
-            if not factors and self.chance(0.25):
+            if not factors and self.chance(0.7 if self.deep else 0.25):
                 inner = scope | {axis: sizes[axis] for axis in axes}
                 factors.append(f'whole({self.read(self.source(), inner, dtype)}, "{dtype}")')
             else:
@@ -218,7 +275,7 @@ class Pipeline(Stages):
             places = [self.affine_place(scope)]
         if self.chance(0.4):
             places.insert(rng.randint(0, 1), rng.choice(list(scope.items()))[::-1])
-        combine = rng.choice(["sum", "sum", "max", "min"])
+        combine = rng.choice(["sum", "sum", "sum", "max", "min", "sum" if dtype in FLOATS else "prod"])
         value = self.read(tensor, scope, dtype, list(scope))
         if dtype in FLOATS:
             value = f'whole({value}, "{dtype}")'
@@ -227,6 +284,11 @@ class Pipeline(Stages):
         start = rng.choice([None, None, 1])
         if self.chance(0.4):
             start = self.placeholder("W", shape, dtype).name
+            self.features.add("scatter onto a tensor")
+            if self.chance(0.3):
+                own = dict(zip(_AXES, shape, strict=False))
+                start = self.compute(own, dtype, f'whole({self.read(tensor, own, dtype)}, "{dtype}")').name
+                del self.unread[start]
         if self.chance(0.4):
             self.features.add("skipped points")
             skips = [

@@ -1,8 +1,9 @@
 """Random schedules, as Python source. Each step is taken as it is written, so the next can build on it."""
 
 import tensorlang as tl
-from tensorlang.ir.expr import Load
+from tensorlang.ir.expr import Binary, Int, Load, Op
 from tensorlang.ir.stmt import LoopKind
+from tensorlang.ir.traverse import walk
 from tensorlang.schedule.bands import reach_along
 from tensorlang.schedule.loops import Split
 from tensorlang.schedule.nesting import read_to_nest
@@ -151,6 +152,13 @@ class Steps:
         rng, body = self.rng, stage.body
         if not stage.loops.order:
             return
+        if body.sweep and self.chance(0.4):  # most steps would rule out bands, scans and folded storage
+            self.band(stage)
+            return
+        if self.chance(0.7):
+            self.unroll_phases(stage)
+        if len(stage.loops.order) > 1 and self.chance(0.1):
+            self.step(stage, "fuse", *stage.loops.order[-2:])
         for _ in range(rng.choice([0, 0, 1, 1, 2, 3] if self.deep else [0, 0, 1, 1, 2])):
             self.reshape(stage, list(stage.loops.order))
         if self.chance(0.2 / self.copies):
@@ -163,9 +171,7 @@ class Steps:
         plain = [loop for loop in stage.loops.order if loop not in stage.loops.kinds and loop not in reducing]
         if plain and self.chance(0.15):
             self.step(stage, "parallel", plain[0] if self.chance(0.7) else rng.choice(plain))
-        across = [x for x in stage.loops.order if isinstance(reach_along(body, stage.loops, x), int)]
-        if across and self.has_name(stage, across[0]):
-            self.step(stage, "bands", across[0], *rng.choice([(4, 2), (4, 3), (8, 2), (6, 4), (1, 1)]))
+        self.band(stage)
         given = [buffer for buffer in body.reads if buffer not in self.s.stages]
         if given and plain and self.chance(0.05):
             self.step(stage, "prefetch", self.tensor(rng.choice(given)), rng.choice(plain), rng.randint(0, 3))
@@ -178,8 +184,24 @@ class Steps:
             self.step(stage, "specialize", rng.choice([*tests, f"{size} == {rng.choice(sizes).name}"]))
             self.copies += 1
 
+    def band(self, stage):
+        across = [x for x in stage.loops.order if isinstance(reach_along(stage.body, stage.loops, x), int)]
+        if across and self.has_name(stage, across[0]) and self.chance(0.7):
+            self.step(stage, "bands", across[0], *self.rng.choice([(4, 2), (4, 3), (8, 2), (6, 4), (1, 1)]))
+
+    def unroll_phases(self, stage):
+        """Split an axis by what its formula divides it by, so that each step knows its remainder."""
+        for node in walk(*stage.body.values):
+            match node:
+                case Binary(Op.MOD, axis, Int(2 | 3 | 4 as period)) if axis in stage.loops.order:
+                    if self.step(stage, "split", axis, period):
+                        self.step(stage, "unroll", stage.loops.relations[-1].inner)
+                    return
+
     def mark(self, stage, method, count):
         plain = [loop for loop in stage.loops.order if loop not in stage.loops.kinds]
+        if not plain:
+            return
         loop = plain[-1] if self.chance(0.6) else self.rng.choice(plain)
         if len(plain) > 1 and any(
             r.inner is loop and isinstance(r, Split) and r.factor <= 2 * count for r in stage.loops.relations
@@ -214,7 +236,7 @@ class Steps:
         rng, shared, path = self.rng, [], []
         if stage.is_output:
             return path
-        if stage.body.sweep and self.chance(0.25) and self.step(stage, "checkpoint"):
+        if stage.body.sweep and self.chance(0.3) and self.step(stage, "checkpoint"):
             return path
         if stage.body.sweep and self.chance(0.5) and (path := self.resume(stage)):
             return path

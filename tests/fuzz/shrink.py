@@ -1,15 +1,19 @@
 """Make a failing program smaller, one edit of its source at a time, for as long as it fails the same way."""
 
 import ast
+import itertools
 from pathlib import Path
 
 from tests.fuzz import harness
+from tests.fuzz.expressions import as_tuple
 
 # Without these, a float result could rightly differ from `evaluate`'s.
 _KEPT_CALLS = ("whole", "plus_zero", "astype")
 
 
-def shrink(result, worker, most_tries=1000):
+def shrink(result, worker, most_tries):
+    if not (result.case and most_tries):
+        return result
     tried, position, since_progress = {repr(result.case)}, 0, 0
     candidates = list(_edits(result.case))
     while since_progress < len(candidates) and len(tried) <= most_tries:
@@ -44,9 +48,13 @@ def _edits(case):
         {"target": "host"},
         {"watch": None},
         {"reprint": False},
+        {"script": None},
+        {"layouts": None},
     ]
     options += [{"runs": (case.runs[0] | {name: n // 2},)} for name, n in case.runs[0].items()]
     yield from (lambda option=option: case._replace(**option) for option in options)
+    for n, placeholder in _stages_as_inputs(lines):
+        yield spliced(n, 0, len(lines[n]), placeholder)
     for n, line in reversed(list(enumerate(lines))):
         yield spliced(n, 0, len(line), "")
         if line.startswith("outputs ="):
@@ -56,6 +64,19 @@ def _edits(case):
         for node in ast.walk(ast.parse(line)):
             for text in _replacements(node):
                 yield spliced(n, node.col_offset, node.end_col_offset, text)
+
+
+def _stages_as_inputs(lines):
+    """The number of each line that defines one stage, and a line to cut off all that it reads."""
+    names = harness.namespace("host")
+    for n, line in enumerate(itertools.takewhile(lambda line: not line.startswith("outputs ="), lines)):
+        try:
+            exec(line, names)
+        except Exception:  # the fault lies in the definition
+            return
+        if (name := line.split()[0])[0] == "T" and name in names and "Placeholder" not in line:
+            shape, dtype = as_tuple([str(size) for size in names[name].shape]), names[name].dtype
+            yield n, f'{name} = tl.Placeholder({shape}, "{dtype}", name="W{name}")'
 
 
 def _replacements(node):

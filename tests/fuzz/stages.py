@@ -6,7 +6,7 @@ MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
 
 
 class Stages(Expressions):
-    """`Pipeline` adds `like`, `reducing` and `compute`."""
+    """`Pipeline` adds `like`, `scope_of`, `reducing` and `compute`."""
 
     def several(self, kind, shape, dtypes, call):
         names = [f"{'F' if kind == 'Func' else 'T'}{next(self.numbers)}" for _ in dtypes]
@@ -137,7 +137,7 @@ class Stages(Expressions):
                 return self.reduced(own(read, **back(near), **dict.fromkeys(beside, k)), dtype, [k])
             if kind == "same" and member:
                 return own(rng.randrange(member), **shifted)
-            if kind == "data":
+            if kind == "data" and not self.large:  # `evaluate` goes one element at a time
                 table = self.placeholder("I", ["3"], "int32")
                 return own(read, **back(f"{table.name}[{swept} % 3] + {int(self.chance(0.9))}"))
             return own(read, **back(near + rng.choice([0, 0, 1])), **shifted)
@@ -161,9 +161,10 @@ class Stages(Expressions):
         """Read only the last steps of a recurrence, every few steps, or a part of each."""
         rng, steps, dtype = self.rng, scope[swept], tensor.dtype
         kind, indices = (
-            rng.choice(["last", "last", "each", "few", "total"]),
+            rng.choice(["last", "last", "last", "each", "few", "total", "reversed", "reversed"]),
             dict(zip(scope, scope, strict=True)),
         )
+        kind = "each" if kind == "few" and self.least(steps) < 3 else kind
         self.features.add(f"read of {kind} step")
         scope = dict(scope)
         if kind in ("last", "total"):
@@ -174,6 +175,8 @@ class Stages(Expressions):
             places = rng.choice([ends[:1], ends[:1], places])
         elif kind == "few":
             scope[swept], places = f"({steps} // 3)", [f"3 * {swept} + {rng.randint(0, 2)}"]
+        elif kind == "reversed":
+            places = [f"{steps} - 1 - {swept}"]
         else:
             places = [swept, f"tl.maximum({swept} - 1, 0)"][: rng.randint(1, 2)]
         if kind == "total":

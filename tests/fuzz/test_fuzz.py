@@ -1,5 +1,6 @@
 """A seeded slice of the fuzzer, and proof that it notices a broken compiler."""
 
+import json
 import runpy
 
 import pytest
@@ -13,40 +14,67 @@ from tensorlang.ir.traverse import rewrite
 from tensorlang.lowering.pipeline import PASSES
 from tensorlang.schedule.stage import Stage
 from tests.fuzz.__main__ import main
-from tests.fuzz.campaign import Report, Worker
+from tests.fuzz.campaign import Campaign
 from tests.fuzz.harness import Case, check
+from tests.fuzz.report import Report
+from tests.fuzz.workers import Worker
 from tests.platforms import on_posix
 
 PRIMITIVES = {name for cls in (Stage, tl.Schedule) for name, f in vars(cls).items() if hasattr(f, "is_step")}
 
 
-def steps_taken(report):
-    return {entry for heading, entry in report.counts if heading == "steps taken"}
+SHALLOW = Campaign(deep=0, automatic=0.05, strided=0.04, scripted=0.25)
 
 
-def test_random_programs_match_evaluate():
+def run(campaign, seeds, options):
     report = Report()
-    with Worker() as worker:
-        for seed in range(1000):  # it goes on only until the rarest step has been taken
+    with Worker(campaign) as worker:
+        for seed in seeds:
             report.add(seed, worker(seed))
-            if seed >= 400 and steps_taken(report) == PRIMITIVES:
-                break
     faults = {seed: result.kind for seed, result in report.faults.items()}
-    assert not faults, "shrink one with: python -m tests.fuzz --programs 1 --seed SEED"
-    assert report.counts["programs", "compiled"] > 360
-    assert report.counts["runs", "equal"] > 500
-    assert report.counts["runs", "script equal"] > 50
-    assert steps_taken(report) == PRIMITIVES
+    assert not faults, f"shrink one with: python -m tests.fuzz {options} --programs 1 --seed SEED"
+    return report
+
+
+def test_deep_programs_match_evaluate():
+    report = run(Campaign(), range(36), "")
+    assert report.compiled > 26 and report.counts["runs", "equal"] > 40
+    assert min(map(int, report.entries("depths"))) >= 3
+
+
+def test_shallow_programs_match_evaluate():
+    report = run(SHALLOW, range(100), "--deep 0 --automatic 0.05 --strided 0.04 --scripted 0.25")
+    assert report.compiled > 85 and report.counts["runs", "equal"] > 100
+    assert report.counts["runs", "script equal"] > 10
 
 
 def test_schedules_for_other_sizes_and_cpus_match_evaluate():
-    report = Report()
-    with Worker(hinted=True) as worker:
-        for seed in range(60):
-            report.add(seed, worker(seed))
-    faults = {seed: result.kind for seed, result in report.faults.items()}
-    assert not faults, "shrink one with: python -m tests.fuzz --hinted --programs 1 --seed SEED"
-    assert report.counts["schedules", "automatic"] == 60 and report.counts["runs", "equal"] > 100
+    report = run(Campaign(deep=0, hinted=True), range(30), "--deep 0 --hinted")
+    assert report.counts["schedules", "automatic, for another CPU"] > 25
+    assert report.counts["runs", "equal"] > 45
+
+
+def test_random_schedules_take_every_step():
+    campaign, untaken = Campaign(automatic=0), set(PRIMITIVES)
+    for seed in range(1000):
+        _, counts, _ = campaign.generate(seed, announce=lambda case: None)
+        untaken -= {entry for heading, entry in counts if heading == "steps taken"}
+        if not untaken:
+            break
+    assert not untaken
+
+
+def test_a_run_on_two_processes_resumes_from_its_journal(tmp_path):
+    journal = tmp_path / "journal"
+    options = ["--deep", "0", "--automatic", "0", "--journal", str(journal), "--jobs", "2"]
+    assert main([*options, "--programs", "2"]) == 0
+    before = journal.read_text()
+    journal.write_text(f"{before}[7, [")  # as a run that is killed leaves it
+    assert main([*options, "--programs", "6"]) == 0
+    seeds = [json.loads(line)[0] for line in journal.read_text().splitlines()[1:]]
+    assert journal.read_text().startswith(before) and sorted(seeds) == list(range(max(len(seeds), 6)))
+    with pytest.raises(SystemExit, match="other code or other options"):
+        main([*options, "--hinted"])
 
 
 def skip_last_step(node):
@@ -77,7 +105,7 @@ def break_pass(monkeypatch, name, rule):
 
 
 def first_seed_with(kind):
-    with Worker() as worker:
+    with Worker(Campaign(deep=0, automatic=0)) as worker:
         return next((seed for seed in range(400) if kind in (worker(seed).kind or "")), None)
 
 
@@ -113,7 +141,7 @@ def test_a_missing_error_is_caught(monkeypatch):
     source = """I = tl.Placeholder((40,), "int32", name="I")
 T = tl.Compute((40,), lambda i: I[I[i] + 37], name="T")
 s = tl.Schedule(T)"""
-    with Worker() as worker:
+    with Worker(Campaign()) as worker:
         assert worker(Case(source, ({},))).kind.startswith("crash")
         assert worker(Case(source.replace("37", "36"), ({},))).kind is None
 
@@ -129,7 +157,23 @@ def test_scratch_that_is_one_element_short_is_caught(monkeypatch):
 def test_a_failure_shrinks_to_a_script_that_reproduces_it(monkeypatch, tmp_path):
     break_pass(monkeypatch, "partition", skip_last_step)
     seed = first_seed_with("mismatch")
-    assert main(["--programs", "1", "--seed", str(seed), "--scripts", str(tmp_path)]) == 1
+    assert (
+        main(
+            [
+                "--deep",
+                "0",
+                "--automatic",
+                "0",
+                "--programs",
+                "1",
+                "--seed",
+                str(seed),
+                "--scripts",
+                str(tmp_path),
+            ]
+        )
+        == 1
+    )
     path = tmp_path / f"seed_{seed}.py"
     source = path.read_text().split('SOURCE = """')[1]
     assert source.count("\n") < 12

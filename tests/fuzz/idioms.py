@@ -1,0 +1,111 @@
+"""The shapes of real programs, which have paths of their own in lowering and which chance seldom makes."""
+
+from tests.fuzz.expressions import FLOATS, as_tuple, element
+from tests.fuzz.stages import Stages
+
+
+class Idioms(Stages):
+    def neighbours(self):
+        """A stencil of the same shape, with a border."""
+        tensor, dtype, rng = self.source(), self.any_dtype(), self.rng
+        scope, border = self.scope_of(tensor), rng.choice(["zero", "zero", "edge", "wrap"])
+        taps = [element(tensor, scope)]
+        for _ in range(rng.randint(1, 4) if scope else 0):
+            var = rng.choice([*scope, list(scope)[-1]])
+            index, size = f"({var} + {rng.choice([-2, -1, -1, 1, 1, 3])})", scope[var]
+            place = {"zero": index, "edge": f"tl.clip({index}, 0, {size} - 1)", "wrap": f"{index} % {size}"}
+            tap = element(tensor, [place[border] if each == var else each for each in scope])
+            taps.append(
+                f"tl.where(({index} >= 0) & ({index} < {size}), {tap}, 0)" if border == "zero" else tap
+            )
+        self.features.add("neighbours")
+        self.unread.pop(tensor.name, None)
+        return self.compute(scope, dtype, " - ".join(f'{tap}.astype("{dtype}")' for tap in taps))
+
+    def upsampling(self):
+        """Its phases differ, and a stencil reads it."""
+        tensor, factor = self.source(), self.rng.choice([2, 2, 3, 4])
+        scope = self.scope_of(tensor)
+        if not scope or not self.has_room([*scope.values(), str(factor)]):
+            return self.neighbours()
+        var = self.rng.choice(list(scope))
+        value = element(tensor, [f"{each} // {factor}" if each == var else each for each in scope])
+        self.unread.pop(tensor.name, None)
+        self.features.add("upsampling")
+        phase = f'({var} % {factor}).astype("{tensor.dtype}")'
+        self.compute(scope | {var: f"({scope[var]} * {factor})"}, tensor.dtype, f"{value} + {phase}")
+        return self.neighbours()
+
+    def interpolation(self):
+        """Adjacent taps at a coordinate that is computed in floats, or is data."""
+        tensor, dtype, rng = self.source(), self.any_dtype(), self.rng
+        scope = self.scope_of(tensor)
+        if not scope:
+            return self.neighbours()
+        var = rng.choice(list(scope)[-2:] + list(scope)[-1:])
+        at = f'{var}.astype("float32") * {rng.choice([0.25, 0.75, 1.25])} - 1.5'
+        if self.chance(0.5):
+            at += f" + {element(self.placeholder('W', tensor.shape, 'float32'), scope)}"
+        places = (f'tl.clip(tl.floor({at}).astype("int32") + {n}, 0, {scope[var]} - 1)' for n in range(4))
+        taps = [element(tensor, [place if each == var else each for each in scope]) for place in places]
+        self.features.add("interpolation")
+        self.unread.pop(tensor.name, None)
+        terms = (f'{tap}.astype("{dtype}") * {n + 1}' for n, tap in enumerate(taps[: rng.choice([2, 2, 4])]))
+        return self.compute(scope, dtype, " - ".join(terms))
+
+    def simulation(self):
+        """Steps in time of a stencil, and readers of few of them."""
+        tensor, dtype, rng = self.source(), self.any_dtype(), self.rng
+        space = dict(zip("jk", tensor.shape, strict=False))
+        scope = {"i": rng.choice(["M", "K", "12", "21"])} | space
+        if not space or not self.has_room(scope.values()):
+            return self.neighbours()
+        sign, terms = rng.choice("---+"), [self.read(tensor, space, dtype, [*space, None, None])]
+        for back in [1, 1, rng.choice([1, 1, 2])]:
+            places = (f"{var} + {rng.randint(-1, 1)}" for var in space)
+            terms.append(f"S[i {sign} {back}, {', '.join(places)}]")
+        value = f"{terms[0]} + {terms[1]} - {terms[2]} - {terms[3]}"
+        shape = list(scope.values())
+        call = f"{as_tuple(shape)}, lambda S, {', '.join(scope)}: {value}, 1"
+        (steps,) = self.several("Recurrence", shape, [dtype], call)
+        del self.unread[steps.name]
+        self.features.add("simulation")
+        return self.watch(steps, scope, "i", sign)
+
+    def scan(self):
+        """A running sum, extreme or the like along the last axis, which may also read further back."""
+        tensor, rng = self.source(), self.rng
+        scope, dtype = self.scope_of(tensor), rng.choice(["int32", "int16", self.any_dtype()])
+        if not scope:
+            return self.neighbours()
+        (*rows, last), sign = scope, rng.choice("--+")
+        own, far = (f"S[{', '.join([*rows, f'{last} {sign} {n}'])}]" for n in (1, rng.choice([3, "(K + 1)"])))
+        above = f"S[{', '.join([*rows[:-1], f'{rows[-1]} {sign} 1', last])}]" if rows else far
+        value = self.read(tensor, scope, dtype, list(scope))
+        value = rng.choice([value, f"({value} - {far})", f"({value} + {above})"])
+        forms = ["{} + {}"] * 3 + ["{} - {}", "{} * ({} | 1)", "{} ^ {}", "tl.maximum({}, {})"]
+        form = rng.choice(["{} + {}", "plus_zero(tl.minimum({}, {}))"] if dtype in FLOATS else forms)
+        self.features.add("scan")
+        shape = list(scope.values())
+        call = f"{as_tuple(shape)}, lambda S, {', '.join(scope)}: {form.format(own, value)}, 1"
+        return self.several("Recurrence", shape, [dtype], call)
+
+    def long_sum(self):
+        """Of more floats than one accumulator adds, or of more bytes than their type holds."""
+        tensor, rng = self.source(), self.rng
+        scope = self.scope_of(tensor)
+        if not scope:
+            return self.neighbours()
+        var, terms = rng.choice(list(scope)), rng.choice(["70", "300", "530", "1100"])
+        size = scope.pop(var)
+        if not self.has_room([*scope.values(), terms, "0.1"]):
+            return self.neighbours()
+        axis = self.axis(terms)
+        places = [f"{axis} % {size}" if each == var else each for each in self.scope_of(tensor)]
+        term, dtype = element(tensor, places), rng.choice(["float32", "int32"])
+        value = f'tl.sum(whole({term}, "float32"), axis={axis})'
+        if dtype == "int32":
+            value = f'(tl.sum({term}.astype("int16").astype("uint8"), axis={axis}) // 7).astype("int32")'
+        self.features.add("long sum")
+        self.unread.pop(tensor.name, None)
+        return self.compute(scope, dtype, value)
