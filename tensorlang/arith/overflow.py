@@ -5,17 +5,24 @@ Arithmetic on loop variables that could pass 64 bits, as a hash of them does, is
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import operator
+from collections.abc import Callable, Mapping
 
 from tensorlang.ir import make
 from tensorlang.ir.expr import Binary, Call, Cast, Expr, Float, Int, Op, Select, Var
 from tensorlang.ir.linear import Linear
 from tensorlang.ir.node import IRNode
-from tensorlang.ir.traverse import postorder, rewrite, substitute
+from tensorlang.ir.traverse import postorder
 from tensorlang.ir.types import FLOAT64, INDEX, INT64, MAX_SIZE
 
 LARGEST_INDEX = Float(2.0**62, FLOAT64)
 MODEST_SIZE = 1 << 12
+
+_OF_BOUNDS: dict[Op, Callable[[float, float], float]] = {
+    Op.ADD: operator.add,
+    Op.MUL: operator.mul,
+    Op.MAX: max,
+}
 
 
 def _index_operands(node: IRNode) -> list[Expr]:
@@ -28,6 +35,7 @@ class Magnitudes:
     def __init__(self, extents: Mapping[Var, Expr]) -> None:
         self.extents = extents
         self.known: dict[Expr, Expr] = {}
+        self._values: dict[int, dict[Expr, float]] = {}  # of those bounds, where all sizes are one number
 
     def __call__(self, index: Expr) -> Expr:
         for node in postorder([index], self._parts):
@@ -41,9 +49,17 @@ class Magnitudes:
         small = abs(form.constant) <= MAX_SIZE and sum(map(abs, form.terms.values())) < 1 << 20
         if small and all(isinstance(atom, Var | Cast) for atom in form.terms):
             return False
-        bound = self(index)
-        value = rewrite(substitute(bound, dict.fromkeys(bound.variables, Int(sizes))), make.fold)
-        return not (isinstance(value, Float) and value.value < LARGEST_INDEX.value)
+        bound, values = self(index), self._values.setdefault(sizes, {})
+
+        def operands(node: Expr) -> tuple[Expr, ...]:
+            return (node.a, node.b) if isinstance(node, Binary) and node not in values else ()
+
+        for node in postorder([bound], operands):
+            if isinstance(node, Binary) and node not in values:
+                values[node] = _OF_BOUNDS[node.op](values[node.a], values[node.b])
+            elif node not in values:
+                values[node] = node.value if isinstance(node, Float) else float(sizes)
+        return not values[bound] < LARGEST_INDEX.value
 
     def _parts(self, node: Expr) -> list[Expr]:
         if node in self.known:

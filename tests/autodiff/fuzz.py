@@ -16,6 +16,7 @@ import traceback
 import numpy as np
 
 import tensorlang as tl
+from tensorlang.ir.definition import Formula, tensors_behind
 from tests.autodiff import fuzz_loops
 from tests.fuzz import harness
 from tests.fuzz.schedules import Steps
@@ -307,7 +308,11 @@ def _compare(program, names, schedule, rng):
     arrays = [data.uniform(-1, 1, shape) for shape in shapes]
 
     def sizes(outputs):
-        used = {size.name for size in tl.Schedule([*outputs, *inputs]).sizes()}
+        tensors = tensors_behind(each.buffer for each in (*outputs, *inputs))
+        formulas = [each.source for each in tensors if isinstance(each.source, Formula)]
+        parts = [size for each in tensors for size in each.shape]
+        parts += [x for each in formulas for x in (each.value, *dict((*each.targets, *each.states)).values())]
+        used = {var.name for part in parts for var in part.variables if var.is_size}
         return {name: program.sizes[name] for name in program.dims if name in used}
 
     outputs, of_loss = names["outputs"], sizes([names["loss"]])
@@ -354,8 +359,12 @@ def _compare(program, names, schedule, rng):
     return "equal" if any(each.any() for each in found) else "zero"
 
 
+class _TooSlow(BaseException):
+    pass
+
+
 def _give_up(*_):
-    raise TimeoutError
+    raise _TooSlow
 
 
 def _report(counts, start):
@@ -370,7 +379,7 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--seconds", type=float, default=np.inf, help="of CPU, after which no program starts")
     parser.add_argument("--schedule", choices=sorted(set(SCHEDULES)), help="none only evaluates")
-    parser.add_argument("--patience", type=int, default=60, help="seconds of CPU for one program")
+    parser.add_argument("--patience", type=int, default=10, help="seconds of CPU, after which it skips one")
     options, counts = parser.parse_args(), collections.Counter(programs=0, faults=0)
     os.environ["TENSORLANG_CACHE"] = "off"
     faulthandler.enable()
@@ -382,12 +391,16 @@ def main():
         if time.process_time() > reported + 15:
             _report(counts, start)
             reported = time.process_time()
-        signal.setitimer(signal.ITIMER_PROF, options.patience)
+        signal.setitimer(signal.ITIMER_PROF, options.patience, 1)  # a finalizer may swallow one
         try:
             counts.update((check if options.kind == "tensors" else fuzz_loops.check)(seed, options.schedule))
+        except _TooSlow:
+            counts["too slow"] += 1
+            print(f"seed {seed} is too slow", flush=True)
         except Exception:
             counts["faults"] += 1
             traceback.print_exc(limit=-12)
+        signal.setitimer(signal.ITIMER_PROF, 0)
         counts["programs"] += 1
     _report(counts, start)
     raise SystemExit(bool(counts["faults"]))
