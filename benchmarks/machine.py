@@ -104,6 +104,16 @@ def _same_bin() -> float:
     return _seconds(tl.Schedule(tl.Scatter(256, X[k], np.float32(1), k)), given) / _cycle() / _STEPS
 
 
+def _fresh_byte() -> float:
+    """Cycles for a byte of scratch that is too large to be kept, beyond those that writing it takes."""
+    pages, k = 2 * machine.KEPT_SCRATCH // machine.PAGE, tl.ReduceAxis(1)
+    (places, _) = given = tl.Placeholder(1, "int32"), np.zeros(1, np.int32)
+    P = tl.Compute((pages, machine.PAGE // 4), lambda page, n: places[0])
+    s = tl.Schedule(tl.Compute((), lambda: tl.sum(P[places[k], places[k]], k)))
+    s[P].vectorize(s[P].axes[1], LANES)
+    return _seconds(s, given) / _cycle() / (pages * machine.PAGE) - 2 * machine.LEVELS[-1].byte
+
+
 def probes() -> Iterator[tuple[str, float, float]]:
     """Each one's name, the model's constant, and the measured one."""
     latency = _fold(lambda a, b: tl.fma(a, b, b), 1) / _cycle()
@@ -130,6 +140,7 @@ def probes() -> Iterator[tuple[str, float, float]]:
         yield f"bandwidth of {level.name}", level.byte, byte - nearer
         yield f"runs of {level.name}", level.run, _row_sums(size // 1088, 4 * 272 + 16, 256) - 1024 * byte
         nearer = byte if level is not machine.LEVELS[0] else 0
+    yield "fresh pages", machine.FRESH_BYTE, _fresh_byte()
     yield "streams", machine.STREAMS, _knee(lambda n: _column_sums(TARGET.l3_bytes // 4096, 4112, n), 1.3)
     yield "ways", machine.WAYS, _knee(lambda n: _column_sums(64, 1024, n), 1.5)
 

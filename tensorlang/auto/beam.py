@@ -1,12 +1,13 @@
 """Place each stage, readers first: inlined, in its readers' steps, or at the root.
 
+One that is stored, and has a short last axis, may be stored in planes.
 A choice changes what later ones can do, so the search keeps its cheapest few pipelines.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple, cast
 
 from tensorlang.auto import machine
@@ -30,6 +31,7 @@ _WIDEST = 4
 _MOST_MEMBERS = 16  # bounds inference takes longer with each
 _MOST_HOMES = 3  # groups that read a stage, of which each is tried as its only home
 _MOST_REPEATED = 48  # instructions for each element; inlining that repeats more is not even priced
+_MOST_PLANES = 64
 _HOPELESS = 1.5  # times the cheapest pipeline's cycles
 
 
@@ -74,6 +76,7 @@ class _Searcher:
         self.setting, self.bodies, self.apart = setting, dict(bodies), apart
         self.written: dict[Candidate, Body] = {}
         self.candidates: dict[tuple[Candidate | None, Stage], Candidate | None] = {}
+        self.planar: dict[tuple[Candidate, Stage], Candidate] = {}
         self.steps: dict[object, Steps] = {}
         self.members: dict[tuple[Steps, Candidate, Region], Member] = {}
         self.groups: dict[tuple[Candidate, ...], Group] = {}
@@ -100,7 +103,12 @@ class _Searcher:
             added = sum(new.least_core - old.least_core for old, new in zip(groups, merged, strict=True))
             if added < self.setting.bytes(body.buffers[0]) / self.setting.target.vector_bytes * machine.STORE:
                 return  # any other choice would take longer just to store it
-        yield from self._placed(pipeline.with_readers(body.reads, [stage]), stage, groups)
+        stored = pipeline.with_readers(body.reads, [stage])
+        yield from self._placed(stored, self._alone(stage), groups)
+        if self._may_be_planar(stage, groups) and (turned := self._reading_planes(groups, readers, stage)):
+            yield from self._placed(
+                stored.with_groups(turned), self._planar(self._alone(stage), stage), turned
+            )
         # One group may have it at hand, while others that need little of it, or lie far away, repeat it.
         may_repeat = may_inline and not body.buffers[1:]
         for home in groups if may_repeat and 1 < len(groups) <= _MOST_HOMES else ():
@@ -110,19 +118,21 @@ class _Searcher:
                 repeated = pipeline._replace(repeated=(*pipeline.repeated, (stage, hosts))).with_groups(
                     merged
                 )
-                yield from self._joined(repeated.with_readers(body.reads, [stage, *hosts]), stage, home)
+                repeated = repeated.with_readers(body.reads, [stage, *hosts])
+                yield from self._joined(repeated, self._alone(stage), home)
 
-    def _placed(self, pipeline: Pipeline, stage: Stage, groups: Sequence[Group]) -> Iterator[Pipeline]:
+    def _placed(self, pipeline: Pipeline, own: Candidate, groups: Sequence[Group]) -> Iterator[Pipeline]:
         if len(groups) == 1:
-            yield from self._joined(pipeline, stage, groups[0])
-        at_root = self._group((self._alone(stage),))
-        yield pipeline._replace(roots={**pipeline.roots, stage: stage}).with_groups([at_root])
+            yield from self._joined(pipeline, own, groups[0])
+        at_root = self._group((own,))
+        yield pipeline._replace(roots={**pipeline.roots, own.stage: own.stage}).with_groups([at_root])
 
-    def _joined(self, pipeline: Pipeline, stage: Stage, group: Group) -> Iterator[Pipeline]:
+    def _joined(self, pipeline: Pipeline, own: Candidate, group: Group) -> Iterator[Pipeline]:
+        stage = own.stage
         may_join = not stage.is_output and stage.body.buffers[0] not in self.setting.constants
         is_apart = any(each in self.apart or each.body.is_in_step for each in (stage, group.root.stage))
         if may_join and not is_apart and len(group.members) < _MOST_MEMBERS:
-            joined = self._group((*(member.candidate for member in group.members), self._alone(stage)))
+            joined = self._group((*(member.candidate for member in group.members), own))
             if math.isfinite(joined.cycles):
                 yield pipeline._replace(roots={**pipeline.roots, stage: group.root.stage}).with_groups(
                     [joined]
@@ -131,11 +141,49 @@ class _Searcher:
     def _alone(self, stage: Stage) -> Candidate:
         return cast(Candidate, self._candidate(None, stage))
 
+    def _may_be_planar(self, stage: Stage, groups: Sequence[Group]) -> bool:
+        """Whether its last axis is short, and some vector has to step across that, or to reduce it."""
+        body, setting = self.bodies[stage], self.setting
+        is_plain = not (stage.is_output or stage in self.apart or body.previous or body.targets)
+        if not is_plain or len(body.shape) < 2 or body.buffers[0] in setting.constants:
+            return False
+        row, last = map(setting.usual, body.shape[-2:])
+        if not (setting.is_known(body.shape[-1]) and 1 < last <= min(_MOST_PLANES, row)):
+            return False
+        return any(
+            abs(access.strides.get(axis, 0)) >= (1 if axis in each.summary.reduced else last)
+            for each in (self._alone(stage), *(m.candidate for group in groups for m in group.members))
+            for access in each.summary.accesses
+            if access.buffer in body.buffers
+            for axis in each.price.tile.along[-1:]
+        )
+
+    def _planar(self, candidate: Candidate, stage: Stage) -> Candidate:
+        """With that stage in planes, whether the candidate reads it or computes it."""
+        if (candidate, stage) not in self.planar:
+            body, setting = self.written[candidate], candidate.summary.setting
+            made = Candidate(candidate.stage, summarize(body, setting.with_planar(stage.body.buffers)))
+            self.planar[candidate, stage], self.written[made] = made, body
+        return self.planar[candidate, stage]
+
+    def _reading_planes(
+        self, groups: Sequence[Group], readers: Sequence[Stage], stage: Stage
+    ) -> list[Group] | None:
+        return self._changed(groups, readers, lambda reader: self._planar(reader, stage))
+
     def _inlined(self, groups: Sequence[Group], readers: Sequence[Stage], stage: Stage) -> list[Group] | None:
+        return self._changed(groups, readers, lambda reader: self._candidate(reader, stage))
+
+    def _changed(
+        self,
+        groups: Sequence[Group],
+        readers: Sequence[Stage],
+        change: Callable[[Candidate], Candidate | None],
+    ) -> list[Group] | None:
         merged = []
         for group in groups:
             old = [member.candidate for member in group.members]
-            new = [self._candidate(each, stage) if each.stage in readers else each for each in old]
+            new = [change(each) if each.stage in readers else each for each in old]
             if not all(new):
                 return None
             merged.append(self._group(tuple(filter(None, new))))
@@ -151,7 +199,8 @@ class _Searcher:
                 if size_of(host) + reads * size_of(own) > LARGEST_STAGE or self._is_wasteful(reader, stage):
                     return None
                 body, _ = inline_reads(host, lambda buffer: own if buffer in own.buffers else None)
-            made = Candidate(reader.stage if reader else stage, summarize(body, self.setting))
+            setting = reader.summary.setting if reader else self.setting
+            made = Candidate(reader.stage if reader else stage, summarize(body, setting))
             self.candidates[reader, stage], self.written[made] = made, body
         return self.candidates[reader, stage]
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from tensorlang.auto import machine
+from tensorlang.auto.operations import loads_in
 from tensorlang.auto.summary import Access, Dimension, Role, Summary
 from tensorlang.ir.expr import Buffer, Var
 from tensorlang.lowering.gathers import Windows, table_pieces, windows_for
@@ -251,7 +252,8 @@ class _Pricer:
     def _windows(self, access: Access, run: int) -> Windows | None:
         """If one subscript follows the vector's axis by a scale, so that lanes read near each other."""
         moving = [n for n, each in enumerate(access.dimensions) if self.along & each.subscript.axes]
-        if len(moving) > 1 or access.loads[0].indices[moving[0]].reads_memory:
+        inner = loads_in(access.loads[0].indices)
+        if len(moving) > 1 or any(not load.variables.isdisjoint(self.along) for load in inner):
             return None
         pixel = math.prod(each.size for each in access.dimensions[moving[0] + 1 :]) * access.itemsize
         return windows_for(self.tile.lanes, pixel, run * access.itemsize, self.target)
@@ -339,6 +341,9 @@ class _Pricer:
         gathered = tile.lanes, tile.lanes * (machine.GATHERED_LANE / machine.SHUFFLE)
         if is_packed:
             return registers, 0
+        if (picked := access.picked) and self.along <= access.dimensions[-1].subscript.slopes.keys():
+            shared = picked.size * registers / picked.offsets  # as lowering/planes.py reads them
+            return shared * abs(stride), shared * (abs(stride) > 1) + picked.size * registers
         if not self.along.isdisjoint(access.irregular):
             if not access.is_store and (pieces := table_pieces(access.buffer, tile.lanes, self.target)):
                 return pieces.permutes * (pieces.permutes > 2), 2 * pieces.permutes * self.registers(itemsize)
@@ -384,7 +389,8 @@ class _Pricer:
 
 def reuse(summary: Summary, access: Access, tile: Tile) -> float:
     """How many tiles read each of its elements."""
-    others = (axis for axis in summary.axes if axis not in access.axes)
+    is_hoisted = access.axes.isdisjoint(summary.reduced)  # out of the reduction's loops
+    others = (axis for axis in (summary.elements if is_hoisted else summary.axes) if axis not in access.axes)
     return math.prod(summary.axes[axis].count / tile.unrolled.get(axis, 1) for axis in others)
 
 
@@ -393,7 +399,8 @@ def can_pack(summary: Summary, access: Access, axis: Var) -> bool:
     moving = [each.subscript for each in access.dimensions if axis in each.subscript.axes]
     if len(moving) != 1 or moving[0].slopes != {axis: 1} or moving[0].axes != {axis} or moving[0].clamped:
         return False
-    if access.irregular or access.buffer in summary.body.previous or not summary.reduced:
+    is_gathered = any(each.irregular for each in summary.accesses if each.buffer is access.buffer)
+    if is_gathered or access.buffer in summary.body.previous or not summary.reduced:
         return False
     if summary.part_of and access.buffer in summary.setting.constants:  # one copy serves every region
         summary = summary.part_of

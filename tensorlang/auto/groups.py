@@ -87,7 +87,7 @@ def region_needed(summary: Summary, readers: Iterable[Member]) -> Region:
     """What its readers need for one point of their root."""
     body = summary.body
     reads = [
-        (access, dict(reader.region))
+        (reader.candidate.summary.setting.in_memory(access.buffer, access.dimensions), dict(reader.region))
         for reader in readers
         for access in reader.candidate.summary.accesses
         if access.buffer in body.buffers and not access.is_store
@@ -96,7 +96,7 @@ def region_needed(summary: Summary, readers: Iterable[Member]) -> Region:
     for n, axis in enumerate(body.axes):
         part = summary.parts.get(axis)
         own = summary.axes.get(part.outer if part else axis)
-        found = [_through(access.dimensions[n], of_reader) for access, of_reader in reads]
+        found = [_through(dimensions[n], of_reader) for dimensions, of_reader in reads]
         bounds = (
             [each for each in found if each and each.slopes == found[0].slopes] if found and found[0] else []
         )
@@ -205,6 +205,9 @@ class Group:
         elapsed = steps.elapsed(work) * steps.doubt
         if not all(axis.is_known for axis in steps.axes.values()):
             elapsed = elapsed + _SMALL_CALLS * self._reading_weights() * steps.idle_when_small
+        own = root.accesses[0]
+        if own.bytes > machine.KEPT_SCRATCH / 4 and own.buffer not in root.setting.arguments:
+            elapsed = elapsed + own.bytes * machine.FRESH_BYTE / steps.cores  # each call gets new pages
         if inside:  # in a single step, the members might as well be at the root
             has_window = functools.reduce(np.logical_or, (each.has_window for each in self.members))
             elapsed = np.where((steps.count > 1) & (has_window | ~steps.slides), elapsed, np.inf)

@@ -183,13 +183,18 @@ def _cut(draft: Draft, steps: Steps, chosen: int, alone: Price | None) -> tuple[
 def _joined(group: Group, chosen: int) -> list[Member]:
     """Members that read the same tensor, over the same region, share their loops."""
     members = {member.candidate.stage: member for member in group.members[1:]}
-    left = join_siblings(list(members), lambda stage: [bounds for _, bounds in members[stage].region])
+    planar = [buffer for member in members.values() for buffer in member.candidate.summary.setting.planar]
+    left = join_siblings(
+        list(members), lambda stage: (stage.body.buffers[0] in planar, [x for _, x in members[stage].region])
+    )
     joined = []
     for stage in left:
         member = members[stage]
         if len(stage.body.buffers) > len(member.candidate.summary.body.buffers):
             summary = summarize(
-                inlined_body(stage), member.candidate.summary.setting, only=member.candidate.summary.parts
+                inlined_body(stage),
+                member.candidate.summary.setting.with_planar(planar),
+                only=member.candidate.summary.parts,
             )
             member = member_of(group.steps, Candidate(stage, summary), member.region)
         joined.append(member)
@@ -201,6 +206,8 @@ def _shape(
 ) -> Placed:
     stage, whole = draft.stage, member.candidate.summary
     choices = whole.setting.choices
+    if stage.body.buffers[0] in whole.setting.planar:
+        stage.layout(*whole.setting.in_memory(stage.body.buffers[0], stage.axes))
     counts = {axis: max(round(_at(size, chosen)), 1) for axis, size in member.step.items()}
     price, summary = member.price, whole
     if members:

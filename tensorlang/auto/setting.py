@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from tensorlang.arith.ranges import Range
@@ -14,6 +14,7 @@ from tensorlang.ir.expr import Buffer, Expr, Var
 from tensorlang.target import Target
 
 Option = TypeVar("Option")
+Entry = TypeVar("Entry")
 
 
 @dataclass
@@ -38,12 +39,20 @@ class Setting:
     ranges: Mapping[Buffer, Range]  # of the stages that hold integers
     arguments: tuple[Buffer, ...]
     choices: Choices
+    planar: frozenset[Buffer] = frozenset()  # the stages that are stored with their last two axes swapped
     _usual: dict[Expr, int] = field(default_factory=dict)
     _parts: dict[Var, tuple[Var, Var]] = field(default_factory=dict)
 
     def parts_of(self, axis: Var) -> tuple[Var, Var]:
         """Names for its quotient and its remainder, which are the same in every candidate."""
         return self._parts.setdefault(axis, (Var.fresh(f"{axis.name}o"), Var.fresh(f"{axis.name}i")))
+
+    def with_planar(self, buffers: Iterable[Buffer]) -> Setting:
+        return replace(self, planar=self.planar.union(buffers))
+
+    def in_memory(self, buffer: Buffer, entries: Sequence[Entry]) -> tuple[Entry, ...]:
+        """Something for each of its axes, in the order in which those are stored. It is its own inverse."""
+        return (*entries[:-2], entries[-1], entries[-2]) if buffer in self.planar else tuple(entries)
 
     def usual(self, size: Expr) -> int:
         """An extent at the usual sizes. One that depends on other indices or on data is a guess."""

@@ -35,6 +35,7 @@ from tensorlang.ir.linear import Linear
 from tensorlang.ir.traverse import substitute, walk
 from tensorlang.lowering.flatten import flat_offset
 from tensorlang.lowering.narrow_integers import narrow_integers, stored_type
+from tensorlang.lowering.planes import picked_dimension
 from tensorlang.schedule.body import Body
 
 TINY = 4  # steps of an axis that can be written out beside a vector along its neighbour
@@ -88,6 +89,7 @@ class Access:
     irregular: frozenset[Var]
     borders: dict[Var, float]  # steps at the two ends of an axis that are clamped or guarded
     loads: Sequence[Load]
+    picked: Dimension | None  # of a few planes, which vectors along a row read whole to choose among them
 
     @functools.cached_property
     def axes(self) -> frozenset[Var]:
@@ -339,11 +341,12 @@ def _motion(index: Expr, subscript: IndexForm) -> object:
 def _access(loads: Sequence[Load], is_store: bool, interior: Interior, setting: Setting) -> Access:
     buffer = loads[0].buffer
     dimensions, flat, borders = [], IndexForm({}, 0), {}
-    shape = list(map(setting.usual, buffer.shape))
+    shape = setting.in_memory(buffer, list(map(setting.usual, buffer.shape)))
+    places = [setting.in_memory(buffer, load.indices) for load in loads]
     steps = usual_strides(buffer, shape)
     is_guarded = any(load.mask is not TRUE for load in loads)
     for n, size in enumerate(shape):
-        subscripts = [interior(load.indices[n]) for load in loads]
+        subscripts = [interior(indices[n]) for indices in places]
         first, middles = subscripts[0], {each.middle for each in subscripts}
         is_moved = first.spread == math.inf and first.slopes  # as a whole, to a place that data decides
         span = min(max(middles) - min(middles) + 1 + (0 if is_moved else first.spread), size)
@@ -359,11 +362,15 @@ def _access(loads: Sequence[Load], is_store: bool, interior: Interior, setting: 
             if (beyond := max(reach + span - size, 2 * is_clamped)) > 0:
                 borders[axis] = beyond / abs(first.slopes[axis])
     uneven = flat.uneven
-    if uneven:  # a reshaped view divides an index only to put it together again
+    if (
+        uneven and buffer not in setting.planar
+    ):  # a reshaped view divides an index only to put it together again
         atoms = Linear.of(flat_offset(loads[0], Simplifier(Facts()))).terms
         uneven &= frozenset().union(*(atom.variables for atom in atoms if not isinstance(atom, Var)))
     strides = {axis: round(slope, 6) for axis, slope in flat.slopes.items()}
     itemsize = stored_type(buffer, setting.ranges).itemsize
+    is_read = not is_store and buffer not in setting.planar and bool(flat.irregular)
+    picked = picked_dimension(loads[0], dimensions[-1].subscript.slopes, setting.target) if is_read else None
     return Access(
         buffer,
         itemsize,
@@ -375,6 +382,7 @@ def _access(loads: Sequence[Load], is_store: bool, interior: Interior, setting: 
         flat.irregular,
         borders,
         loads,
+        None if picked is None else dimensions[picked],
     )
 
 

@@ -330,10 +330,10 @@ def streams(summary: Summary, tile: Tile) -> bool:
 
 
 def least_streamed(summary: Summary) -> float:
-    """The size at which all the traffic takes three quarters of the last cache, and the output an eighth."""
+    """The size at which all the traffic takes three fifths of the last cache, and the output an eighth."""
     setting = summary.setting
     share = setting.bytes(summary.body.buffers[0]) / setting.argument_bytes
-    return max(0.75 * share, 0.125) * setting.target.l3_bytes
+    return max(0.6 * share, 0.125) * setting.target.l3_bytes
 
 
 def _fetching(summary: Summary, access: Access, in_all: Count, in_step: Count, run: Count) -> Count:

@@ -16,7 +16,6 @@ from tensorlang.lowering.align import align_streams
 from tensorlang.lowering.assertions import hoist_checks
 from tensorlang.lowering.checks import size_checks
 from tensorlang.lowering.dot_products import form_dot_products, sum_unrolled_steps
-from tensorlang.lowering.first_true import as_least_place
 from tensorlang.lowering.flatten import flatten_accesses
 from tensorlang.lowering.forwarding import without_accumulators
 from tensorlang.lowering.in_place import checking_first, reading_first, safe_in_place
@@ -26,6 +25,8 @@ from tensorlang.lowering.memory import plan_memory
 from tensorlang.lowering.narrow_integers import narrow_integers, stored_ranges
 from tensorlang.lowering.narrow_storage import narrow_storage
 from tensorlang.lowering.partition import partition_loops
+from tensorlang.lowering.places import as_least_place
+from tensorlang.lowering.planes import choose_among_planes
 from tensorlang.lowering.produce import Marker
 from tensorlang.lowering.realize import Wrapper, realize
 from tensorlang.lowering.scans import shorten_chains
@@ -92,7 +93,7 @@ PASSES: dict[str, Callable[[Stmt, Simplifier, Target], Stmt]] = {
     "partition": lambda body, known, target: partition_loops(body, known, target),
     "unroll": lambda body, known, target: known.statement(unroll_loops(sum_unrolled_steps(body, target))),
     "math": lambda body, known, target: expand_math(body, target),
-    "flatten": lambda body, known, target: flatten_accesses(body, known),
+    "flatten": lambda body, known, target: flatten_accesses(choose_among_planes(body, target), known),
     "vectorize": lambda body, known, target: vectorize_loops(
         stage_scatters(shorten_chains(body, target), target), known, target
     ),

@@ -16,13 +16,14 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple, cast
 
 from tensorlang.ir import make
-from tensorlang.ir.expr import TRUE, Buffer, Expr, Int, Load, Reduced, Reduction, Var
+from tensorlang.ir.expr import TRUE, Buffer, Combiner, Expr, Int, Load, Reduced, Reduction, Var
 from tensorlang.ir.stmt import Allocate, For, If, Let, LoopKind, Stmt, Store, block, statements_of
 from tensorlang.ir.traverse import replace_nodes, substitute
 from tensorlang.ir.types import BOOL
 from tensorlang.lowering.in_place import start_from
 from tensorlang.lowering.inline import combined
 from tensorlang.lowering.nest import LoopHeader, Nest
+from tensorlang.lowering.places import for_rising_places, or_first_place
 from tensorlang.lowering.ranking import rank
 from tensorlang.lowering.scatters import start_in_vectors
 from tensorlang.lowering.summation import PlainTotal, Run, Total, plan_runs, roundings_of, summed_members
@@ -114,6 +115,8 @@ class _ReductionEmitter:
         self.reduction = with_identity(reduction) if has_parts else reduction
         self.initial = tuple(map(producer.at_point, self.reduction.initial))
         self.identity = self.reduction.combiner.identity if reduction.combiner.associative else ()
+        is_in_order = producer.nest.loops.is_in_order(self.body.reduce_axes)
+        self.in_order = for_rising_places(reduction) if is_in_order else None
 
     def _roundings(self, reduction: Reduction) -> int:
         """The most that its terms have had, where they are partial sums that a schedule has stored."""
@@ -153,8 +156,10 @@ class _ReductionEmitter:
         is_kept = level + 1 == len(self.starts) or self._fits_registers(self.starts[level])
         return [self.lanes] if self.lanes and is_kept else []
 
-    def _combine(self, state: Sequence[Expr], element: Sequence[Expr]) -> tuple[Expr, ...]:
-        combiner = self.reduction.combiner
+    def _combine(
+        self, state: Sequence[Expr], element: Sequence[Expr], other: Combiner | None = None
+    ) -> tuple[Expr, ...]:
+        combiner = other or self.reduction.combiner
         if tuple(state) == self.identity:
             return tuple(element)
         here = combiner.replace(results=tuple(map(self.producer.at_point, combiner.results)))
@@ -217,7 +222,8 @@ class _ReductionEmitter:
             loops = producer.enclose(self.headers[start : self.depth], step, total)
         elif is_last:
             place = accumulator.where({axis: producer.at_point(target) for axis, target in self.body.targets})
-            step = place.write(self._combine(place.read(), [*map(producer.at_point, self.reduction.values)]))
+            element = [*map(producer.at_point, self.reduction.values)]
+            step = place.write(self._combine(place.read(), element, self.in_order))
             if producer.mark and not self.bins:
                 term = map(producer.at_point, self.body.reduce_axes)
                 step = block([step, producer.mark(producer.nest.stage, (*producer.indices, *term))])
@@ -234,7 +240,8 @@ class _ReductionEmitter:
 
         def finish(so_far: Sequence[Expr]) -> Stmt:
             joined = self._combine(so_far, state) if is_partial else state
-            end = outer.write(joined) if outer else producer.results(joined)
+            final = or_first_place(joined, self.in_order) if self.in_order else joined
+            end = outer.write(joined) if outer else producer.results(final)
             return self._over_tile(tile, lanes[0].around_all(end) if keeps_lanes else end)
 
         begin, end = over_elements(accumulator.write(first)), [finish(before)]

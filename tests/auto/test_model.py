@@ -175,3 +175,17 @@ def test_a_duplicate_serves_a_stage_apart_from_its_own_reductions():
     assert again.buffer in s[Y].body.reads and P.buffer not in s[Y].body.reads
     x = np.arange(36, dtype="float32").reshape(6, 6)
     np.testing.assert_array_equal(tl.build(s)(x), 2 * (x - x.sum(1, keepdims=True)))
+
+
+@pytest.mark.parametrize(("points", "centres", "length"), [(5000, 12, 5), (77, 3, 9), (0, 12, 5)])
+def test_a_stage_with_a_short_last_axis_is_stored_in_planes_for_vectors_that_cross_it(
+    points, centres, length
+):
+    X, M = tl.Placeholder(("n", "d")), tl.Placeholder(("k", "d"))
+    j, c = tl.ReduceAxis(M.shape[0]), tl.ReduceAxis(M.shape[1])
+    D = tl.Compute(("n", "k"), lambda i, q: tl.sum((X[i, c] - M[q, c]) ** 2, c), name="D")
+    nearest, sizes = tl.Compute("n", lambda i: tl.argmin(D[i, j], j)), {"n": 100_000, "k": 12, "d": 5}
+    assert ".layout(q, i)" in str(tl.autoschedule(nearest, sizes, target="avx512"))
+    x, m = (np.random.default_rng(n).integers(0, 9, (n, length)).astype("f") for n in (points, centres))
+    found = tl.build(nearest, [X, M], sizes=sizes)(x, m)
+    np.testing.assert_array_equal(found, ((x[:, None] - m) ** 2).sum(2).argmin(1))

@@ -241,7 +241,7 @@ def test_a_row_of_an_odd_length_is_right_on_both_sides_of_a_rare_branch(width):
     s[Y].vectorize(s[Y].axes[1])
     x = data(3, width)
     x[1, -1], x[2, 0] = -200, np.nan
-    check(tl.build(s), [x], np.exp(x))
+    np.testing.assert_allclose(tl.build(s)(x), np.exp(x), rtol=1e-6)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
@@ -249,8 +249,21 @@ def test_a_row_of_an_odd_length_is_right_on_both_sides_of_a_rare_branch(width):
 def test_an_integer_over_a_constant_has_the_bits_of_a_division(dtype, divisor):
     X = tl.Placeholder((N,), "int64")
     s = vectorized(tl.Compute((N,), lambda i: X[i].astype(dtype) / divisor), 8)
-    assert not [x for x in nodes(tl.lower(s, after="math", target="avx2"), Binary) if x.op is Op.DIV]
+    assert not [x for x in nodes(tl.lower(s, after="math", target="avx2").body, Binary) if x.op is Op.DIV]
     x = np.concatenate(
         [np.arange(-1 << 16, 1 << 16), np.random.default_rng(0).integers(-(2**63), 2**63, 1 << 16)]
     )
     assert tl.build(s)(x).tobytes() == (x.astype(dtype) / divisor).tobytes()
+
+
+@pytest.mark.parametrize("order", [(0, 1, 2), (1, 0, 2), (2, 1, 0), (0, 2, 1)])
+@pytest.mark.parametrize("is_factored", [False, True])
+def test_the_first_of_equal_extremes_wins_in_any_order_of_the_loops(order, is_factored):
+    X, axes = tl.Placeholder((12, 2, 3, 4)), [tl.ReduceAxis(n) for n in (2, 3, 4)]
+    s = tl.Schedule(Y := tl.Compute(12, lambda i: tl.argmax(X[i, *axes], axes)))
+    s[Y].reorder(*(axes[n] for n in order))
+    if is_factored:
+        s.rfactor(Y, axes[order[0]])
+    x = np.random.default_rng(0).integers(0, 3, X.shape).astype("f")
+    x[0], x[1, 1], x[2, 0] = -np.inf, np.nan, -np.inf
+    check(tl.build(s), [x], x.reshape(12, -1).argmax(1))

@@ -6,7 +6,7 @@ import pytest
 import tensorlang as tl
 from tensorlang.ir.stmt import For
 from tests.fuzz.harness import fenced
-from tests.samples import check
+from tests.samples import accesses, check
 
 
 def vectorized(output, lanes=8):
@@ -202,3 +202,20 @@ def test_an_inlined_read_needs_no_mask_once_its_index_is_checked():
     for bad in (-1, 60, 1 << 30):
         with pytest.raises(tl.BoundsError):
             kernel(m, np.where(at == 30, np.int32(bad), at))
+
+
+@pytest.mark.parametrize("step", [1, 2])
+@pytest.mark.parametrize("dtype", ["uint8", "float32"])
+def test_data_that_picks_among_a_few_planes_takes_no_gather(dtype, step):
+    X, K = tl.Placeholder((4, 2, 37 * step), dtype, name="X"), tl.Placeholder((2, 37), "int16")
+    Y = tl.Compute(K.shape, lambda y, x: X[K[y, x], y, step * x] - X[K[y, x] + 1, y, step * x])
+    s = vectorized(Y)
+    reads = [each for each in accesses(tl.lower(s, after="memory").body) if each.buffer.name == "X"]
+    assert reads and not any(each.indices[0].reads_memory for each in reads)
+    rng = np.random.default_rng(step)
+    x, k = rng.integers(0, 99, (4, 2, 37 * step)).astype(dtype), rng.integers(0, 3, (2, 37), np.int16)
+    kernel = tl.build(s, [X, K])
+    for at_end in (False, True):
+        np.testing.assert_array_equal(kernel(fenced(x, at_end), k), tl.evaluate(Y, {X: x, K: k}))
+    with pytest.raises(tl.BoundsError):
+        kernel(x, k + 1)
