@@ -92,6 +92,9 @@ class Draft:
         if len(present := [axis for axis in axes if axis in self.loops]) > 1:
             order = list(self.loops)
             span = order[order.index(present[0]) : order.index(present[-1]) + 1]
+            if swept := [axis for axis, _ in self.stage.body.sweep if axis in span]:  # those never fuse
+                span = [axis for axis in span if axis not in swept]
+                self.stage.reorder(*(self.loops[axis].handle for axis in (*swept, *span)))
             self.loops[present[-1]] = self.fuse([*self.take(span[:-1]), self.loops[present[-1]]])
 
     def arrange(self, loops: Sequence[Loop]) -> None:

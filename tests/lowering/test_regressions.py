@@ -212,3 +212,11 @@ def test_a_quotient_plus_clipped_data_bounds_a_read_of_a_func():
     F = tl.Func(lambda x: tl.sum(A[k] * x, axis=k))
     out = tl.Compute((8,), lambda i: F[i // 2 + tl.clip(shifts[i], -2, 2)])
     assert_right(tl.Schedule(out), {A: numbers(100), shifts: numbers(8, dtype="int64")})
+
+
+def test_the_scheduler_fuses_the_axes_around_a_sweep_of_one_step():
+    A, given = tl.Placeholder(("K", 1, "N"), "float64"), numbers(3, 1, 16, dtype="float64")
+    kernel = tl.build(
+        A.cumsum(1) + 1, sizes={"K": 3, "N": 16}, target="x86-64" if tl.host_target().is_x86 else None
+    )
+    np.testing.assert_equal(kernel(given), given + 1)
