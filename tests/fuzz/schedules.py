@@ -16,6 +16,11 @@ FACTORS = (1, 2, 2, 3, 3, 4, 4, 5, 8, 8, 16)
 LANES = (2, 3, 4, 4, 4, 5, 8, 8, 8, 16) * 3 + (1, 32, 64)
 
 
+def _is_banded(stage, loop):
+    """Whether it is the loop of a sweep that has bands, in which no other stage may be computed."""
+    return stage.banding and loop in stage.loops.made_from([stage.body.sweep[0][0]])
+
+
 class Steps:
     """`lines` go on from a namespace that holds the schedule `s`. Most steps are picked to be legal."""
 
@@ -244,7 +249,7 @@ class Steps:
             if len(set(levels)) > 1 or levels[0][0].loops.kind(levels[0][1]) is LoopKind.VECTORIZE:
                 break
             shared.append(levels[0])
-        places = [n + 1 for n, (owner, loop) in enumerate(shared) if self.has_name(owner, loop)]
+        places = [n + 1 for n, level in enumerate(shared) if self.has_name(*level) and not _is_banded(*level)]
         if stage.body.is_in_step:
             recurrence = self.s.recurrence_of(stage)
             around = self.around[recurrence]

@@ -118,7 +118,10 @@ class Stages(Expressions):
 
         def term(member):
             read, beside = rng.randrange(count), {rng.choice(others): None} if others else {}
-            shifted = {var: f"{var} + {rng.randint(-2, 2)}" for var in beside if self.chance(0.5)}
+            # A second swept axis makes `evaluate` go one element at a time.
+            shifted = {
+                var: f"{var} + {rng.randint(-2, 2)}" for var in beside if self.chance(0.5 * (not self.large))
+            }
             kind = rng.choice(
                 ["plain"] * 5 + ["taps", "taps", "all", "all", "shared", "shared", "same", "same", "data"]
             )
@@ -137,7 +140,7 @@ class Stages(Expressions):
                 return self.reduced(own(read, **back(near), **dict.fromkeys(beside, k)), dtype, [k])
             if kind == "same" and member:
                 return own(rng.randrange(member), **shifted)
-            if kind == "data" and not self.large:  # `evaluate` goes one element at a time
+            if kind == "data":
                 table = self.placeholder("I", ["3"], "int32")
                 return own(read, **back(f"{table.name}[{swept} % 3] + {int(self.chance(0.9))}"))
             return own(read, **back(near + rng.choice([0, 0, 1])), **shifted)
