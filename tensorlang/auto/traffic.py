@@ -23,6 +23,7 @@ from tensorlang.target import CACHE_LINE, Target
 
 _ALONE = 0.3  # how much slower one run is fetched than several side by side
 _WIDENING = machine.LOAD + 2 * machine.ARITHMETIC + machine.STORE  # of one vector of narrow floats
+_STEPS_AHEAD = 2  # of a sweep over a strip of its channels, whose waits for their rows overlap
 _DEPTHS = (8, 16, 32, 128, 256, 512)  # steps of a reduction in one pass
 
 
@@ -299,7 +300,8 @@ def _run(summary: Summary, access: Access, tile: Tile, sizes: list[Footprint]) -
         gap = abs(access.strides.get(axis, 0)) * access.itemsize
         if machine.PAGE / 8 < gap < machine.PAGE and axis in summary.elements:
             most = np.minimum(most, gap)
-    return np.maximum(np.minimum(run, most), CACHE_LINE)
+    is_strip = summary.body.sweep and summary.body.is_free(len(summary.body.axes) - 1)
+    return np.maximum(np.minimum(run, most), CACHE_LINE) * (_STEPS_AHEAD if is_strip else 1)
 
 
 def can_stream(summary: Summary, tile: Tile) -> bool:
