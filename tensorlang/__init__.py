@@ -8,7 +8,6 @@ from tensorlang.runtime import sources as _sources  # noqa: F401  # first, to se
 # isort: split
 from tensorlang.api.build import build, lower
 from tensorlang.api.lazy import import_on_use
-from tensorlang.api.simplify import simplify
 from tensorlang.display.show import show
 from tensorlang.errors import ArgumentError, BoundsError, DefinitionError, ScheduleError, TensorlangError
 from tensorlang.ir.stmt import Function
@@ -19,24 +18,21 @@ from tensorlang.lang.func import Func
 from tensorlang.lang.functions import element_function as _element_function
 from tensorlang.lang.pad import extend, pad
 from tensorlang.lang.quantized import QuantizedArray, qint8, quint8
-from tensorlang.lang.recurrence import Recurrence
 from tensorlang.lang.reductions import ReduceAxis, all, any, argmax, argmin, max, min, prod, reduce, sum
 from tensorlang.lang.scatter import Scatter
 from tensorlang.lang.syntax import use_functions_of as _use_functions_of
 from tensorlang.lang.tensor import Compute, Constant, Placeholder, Tensor
 from tensorlang.lang.while_loop import while_loop
 from tensorlang.mathlib.table import NAMES as _NAMES
-from tensorlang.reference.evaluate import evaluate
 from tensorlang.runtime.host import host_target
 from tensorlang.runtime.support import set_num_threads
-from tensorlang.schedule.schedule import Schedule
-from tensorlang.schedule.stage import Stage
 from tensorlang.target import Target
 
 if TYPE_CHECKING:
     from collections.abc import Callable
 
     from tensorlang import onnx, ops, passes, random
+    from tensorlang.api.simplify import simplify
     from tensorlang.api.symbolic import from_sympy, to_sympy
     from tensorlang.api.tune import tune
     from tensorlang.auto.scheduler import autoschedule
@@ -48,7 +44,11 @@ if TYPE_CHECKING:
     from tensorlang.graph.node import Node
     from tensorlang.graph.value import GraphValue
     from tensorlang.jit import Jitted, jit
+    from tensorlang.lang.recurrence import Recurrence
     from tensorlang.pytorch.convert import to_torch
+    from tensorlang.reference.evaluate import evaluate
+    from tensorlang.schedule.schedule import Schedule
+    from tensorlang.schedule.stage import Stage
 
     def __getattr__(name: str) -> Callable[..., Expr]: ...
 
@@ -63,6 +63,11 @@ import_on_use(
     names={
         "Graph": "graph.graph",
         "autoschedule": "auto.scheduler",
+        "evaluate": "reference.evaluate",
+        "simplify": "api.simplify",
+        "Recurrence": "lang.recurrence",
+        "Schedule": "schedule.schedule",
+        "Stage": "schedule.stage",
         "grad": "gradients",
         "jit": "jit",
         "to_torch": "pytorch.convert",

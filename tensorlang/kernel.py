@@ -27,11 +27,11 @@ from tensorlang.runtime.host import (
     target_here,
 )
 from tensorlang.runtime.kernel import LoadedKernel
-from tensorlang.schedule.schedule import Schedule
 from tensorlang.target import Target
 
 if TYPE_CHECKING:
     from tensorlang.compiler.measure import StageTimes, Timing
+    from tensorlang.schedule.schedule import Schedule
 
 
 class Kernel(LoadedKernel, Advising):
@@ -117,9 +117,9 @@ def host_kernel(
     return Kernel(program_of(recipe_of(output, inputs, name)), host_target())
 
 
-def ahead_of(kernel: Kernel, general: Callable[..., Any]) -> Callable[..., Any]:
-    """A builtin that serves a kernel's plain calls, with no output by position, and hands on the rest."""
-    return native_call(kernel._caller.code, general, outputs_by_position=False)
+def ahead_of(kernel: Kernel, general: Callable[..., Any], ints_are_floats: bool) -> Callable[..., Any]:
+    """A builtin that gives a kernel of flat arrays any dense ones of one shape, and hands on other calls."""
+    return native_call(kernel._caller.code, general, flattens=True, ints_are_floats=ints_are_floats)
 
 
 def load_program(text: str, arrays: Sequence[Array]) -> Kernel:

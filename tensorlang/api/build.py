@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, overload
 
 from tensorlang.advice import found_instead
-from tensorlang.compiler.recipe import Tensors, lower_recipe, program_of, recipe_of
+from tensorlang.compiler.recipe import Tensors, is_schedule, lower_recipe, program_of, recipe_of
 from tensorlang.errors import ArgumentError, DefinitionError, Parameters, Result, user_facing
 from tensorlang.ir.float_mode import in_default_float_mode
 from tensorlang.ir.stmt import Function
@@ -17,13 +17,13 @@ from tensorlang.lang.arguments import as_fast_math
 from tensorlang.lang.expression import Element, as_name
 from tensorlang.lang.tensor import Tensor
 from tensorlang.runtime.host import TARGET_NAMES, resolve_target
-from tensorlang.schedule.schedule import Schedule
 from tensorlang.target import Target
 
 if TYPE_CHECKING:
     from tensorlang.executor.model import Model
     from tensorlang.graph.graph import Graph
     from tensorlang.passes.checked import Pass
+    from tensorlang.schedule.schedule import Schedule
 
 # Of other compilers. Options may follow, as in "llvm -mcpu=skylake", "cuda:0" or "nvidia/nvidia-a100".
 _FOREIGN_TARGET = re.compile(
@@ -85,7 +85,7 @@ def lower(
         raise ArgumentError(f"there is no pass named {after!r}. In order, they are: {', '.join(PASS_NAMES)}.")
     machine = resolve_target(target)
     recipe = recipe_of(what, inputs, name, fast_math, sizes)
-    function = lower_recipe(recipe, machine, what if isinstance(what, Schedule) else None)
+    function = lower_recipe(recipe, machine, what if is_schedule(what) else None)
     if after is None:
         return function
     return next(f for f in after_each_pass(function, machine) if f.last_pass == after)
@@ -135,11 +135,11 @@ def build(
     >>> kernel(np.float32([5, 5, 5]))
     array([ 0.,  5., 10.], dtype=float32)
     """
-    if isinstance(what, Schedule | Element | Sequence | Function):
+    if is_schedule(what) or isinstance(what, Element | Sequence | Function):
         if passes is not None:
             raise ArgumentError(f"passes= applies only to a Graph, found {type(what).__name__}.")
         program = program_of(recipe_of(what, inputs, name, fast_math, sizes))
-        return Kernel(program, resolve_target(target), what if isinstance(what, Schedule) else None)
+        return Kernel(program, resolve_target(target), what if is_schedule(what) else None)
 
     # A program with no graph never pays for these.
     from tensorlang.executor.building import Settings, build_graph

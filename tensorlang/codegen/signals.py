@@ -6,6 +6,7 @@ import contextlib
 import inspect
 import signal
 import threading
+from _signal import getsignal  # type: ignore[import-not-found]  # without the enums, which cost far more
 from collections.abc import Iterator
 from types import FrameType
 
@@ -21,7 +22,7 @@ def signals_held() -> Iterator[None]:
     if threading.current_thread() is not threading.main_thread():  # the only one that runs handlers
         yield
         return
-    handlers = {number: handler for number in _SIGNALS if callable(handler := signal.getsignal(number))}
+    handlers = {number: handler for number in _SIGNALS if callable(handler := getsignal(number))}
     arrived: set[int] = set()  # without their frames, whose locals would outlive the block
     is_holding = False
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from tensorlang.codegen.abi import TO_STORE_LESS, Message
 from tensorlang.compiler.recipe import program_of
@@ -18,9 +19,11 @@ from tensorlang.runtime.cache import cached
 from tensorlang.runtime.compiled import Compiled
 from tensorlang.runtime.host import require_runnable
 from tensorlang.runtime.kernel import LoadedKernel
-from tensorlang.schedule.schedule import Schedule
 from tensorlang.system.stacks import on_large_stack
 from tensorlang.target import Target
+
+if TYPE_CHECKING:
+    from tensorlang.schedule.schedule import Schedule
 
 
 @in_default_float_mode

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Sequence
+from typing import TYPE_CHECKING, TypeGuard, cast
 
 from tensorlang.errors import ArgumentError
 from tensorlang.ir import plain
@@ -13,17 +14,25 @@ from tensorlang.ir.layout import Layouts
 from tensorlang.ir.program import Program, Recipe, Region
 from tensorlang.ir.stmt import Function, Procedure
 from tensorlang.lang.arguments import as_fast_math
-from tensorlang.lang.expression import as_name
+from tensorlang.lang.expression import Element, as_name
 from tensorlang.lang.tensor import Tensor, as_tensors
 from tensorlang.reference.sizes import given_sizes
 from tensorlang.schedule.arguments import arguments, result_buffers
-from tensorlang.schedule.schedule import Schedule
-from tensorlang.schedule.stage_graph import ScheduleStep
 from tensorlang.target import Target
 
-# The scheduler and the passes are imported where they are used, since a kernel from the cache needs neither.
+# Schedules and passes are imported where they are used, since a kernel from the cache needs neither.
+if TYPE_CHECKING:
+    from tensorlang.schedule.schedule import Schedule
 
 Tensors = Tensor | Sequence[Tensor]
+
+
+def is_schedule(what: object) -> TypeGuard[Schedule]:
+    if isinstance(what, Element | Sequence | Function):
+        return False
+    from tensorlang.schedule.schedule import Schedule
+
+    return isinstance(what, Schedule)
 
 
 def recipe_of(
@@ -35,7 +44,7 @@ def recipe_of(
 ) -> Recipe:
     given = None if inputs is None else _buffers(inputs, "inputs")
     fast_math = as_fast_math(fast_math)
-    if sizes and isinstance(what, Schedule | Function):
+    if sizes and (is_schedule(what) or isinstance(what, Function)):
         raise ArgumentError(
             "sizes= guides the automatic schedule, and these loops are chosen already. Leave it out."
         )
@@ -43,8 +52,8 @@ def recipe_of(
         _check_function(what, given)
         what = dataclasses.replace(what, inputs_listed=what.inputs_listed or given is not None)
         return Recipe(as_name(name, what.name), what, fast_math=fast_math)
-    steps = tuple(what.steps) if isinstance(what, Schedule) else None
-    outputs = _buffers(what.outputs if isinstance(what, Schedule) else what, "what a kernel computes")
+    steps = tuple(what.steps) if is_schedule(what) else None
+    outputs = _buffers(what.outputs if is_schedule(what) else cast(Tensors, what), "what a kernel computes")
     name = as_name(name, outputs[0].name if outputs else "")
     return Recipe(name, outputs, given, steps, fast_math, _hints(sizes, (outputs, given)))
 
@@ -64,6 +73,8 @@ def program_of(recipe: Recipe) -> Program:
 def schedule_of(recipe: Recipe, target: Target) -> Schedule | None:
     """A new schedule with the recipe's steps. One that holds loops has none."""
     from tensorlang.auto.scheduler import choose_steps
+    from tensorlang.schedule.schedule import Schedule
+    from tensorlang.schedule.stage_graph import ScheduleStep
 
     if isinstance(recipe.what, Function):
         return None
@@ -96,6 +107,7 @@ def lower_version(recipe: Recipe, target: Target, layouts: Layouts, joins_output
     from tensorlang.auto.scheduler import choose_steps
     from tensorlang.lowering.pipeline import lower_schedule
     from tensorlang.lowering.signature import with_layouts
+    from tensorlang.schedule.schedule import Schedule
 
     if isinstance(recipe.what, Function) or recipe.steps is not None:
         function = lower_recipe(recipe, target)

@@ -9,7 +9,6 @@ from tensorlang.errors import user_facing
 from tensorlang.ir.notebook import displayed
 from tensorlang.ir.stmt import Function, Stmt
 from tensorlang.lang.tensor import Tensor
-from tensorlang.schedule.schedule import Schedule
 
 if TYPE_CHECKING:
     from tensorlang.display.page import Page
@@ -37,5 +36,5 @@ def show(what: object, view: str | None = None, *, sizes: Mapping[Any, int] | No
     return page_of(what, view, sizes)
 
 
-for _class in (Tensor, Schedule, Function, Stmt):  # those of graphs, imported later, say so themselves
+for _class in (Tensor, Function, Stmt):  # those that are imported later say so themselves
     displayed(_class)

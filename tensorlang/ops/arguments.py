@@ -70,7 +70,7 @@ def sort_operands(
     for n, value in enumerate(operands):
         if n not in arrays:
             types = (q or element_type(array.dtype, names[m], operator) for m, (array, q) in arrays.items())
-            slots.append(_literal(value) if n in literals else _pass_scalar(value, types, arguments))
+            slots.append(_literal(value) if n in literals else scalar_slot(value, types, arguments))
             continue
         array, quantized = arrays[n]
         is_flat = order is not None and array.shape == shape
@@ -96,7 +96,7 @@ def element_type(stored: np.dtype[Any], name: str, operator: str) -> DType:
         raise ArgumentError(f"{name} of {operator} has an unsupported dtype: {error}") from None
 
 
-def _pass_scalar(value: Any, beside: Iterable[DType], arguments: list[Any]) -> Slot:
+def scalar_slot(value: Any, beside: Iterable[DType], arguments: list[Any]) -> Slot:
     """Add a Python scalar to the arguments, as NumPy would promote it beside arrays of those types."""
     if isinstance(value, float):
         arguments.append(value)

@@ -13,7 +13,7 @@ import numpy as np
 from tensorlang.errors import ArgumentError, DefinitionError
 from tensorlang.ir.expr import Call
 from tensorlang.ir.types import UINT8, DType
-from tensorlang.kernel import ahead_of, host_kernel
+from tensorlang.kernel import Kernel, ahead_of, host_kernel
 from tensorlang.lang.dtypes import DTypeLike, as_dtype
 from tensorlang.lang.expression import Element, Expr, WholeArray, operand
 from tensorlang.lang.functions import element_function
@@ -21,7 +21,16 @@ from tensorlang.lang.promotion import Operand, require_real
 from tensorlang.lang.quantized import QuantizedArray, is_representable, public_array
 from tensorlang.lang.tensor import Compute, Tensor
 from tensorlang.mathlib.table import NAMES, PAIRS, TABLE
-from tensorlang.ops.arguments import FLAT, WEAK_FLOAT, Inputs, Slot, check_output, sort_operands
+from tensorlang.ops.arguments import (
+    FLAT,
+    WEAK_FLOAT,
+    Inputs,
+    Slot,
+    check_output,
+    element_type,
+    scalar_slot,
+    sort_operands,
+)
 from tensorlang.ops.broadcast import broadcast_read, broadcast_shapes
 from tensorlang.ops.operator import Operator
 
@@ -34,44 +43,19 @@ class _Built(NamedTuple):
 class Elementwise(Operator):
     """A quantized operand is its real value as a float32. `dtype=` or `out=` quantizes the result."""
 
-    # As a slot, `__call__` can become native code, which takes flat arrays with no Python frame.
+    # As a slot, `__call__` can become native code, which takes dense arrays with no Python frame.
     __slots__ = ("__call__",)
     __call__: Callable[..., Any]
+    passed_numbers: tuple[type, ...] = (float, int)  # those that always reach its kernel as they are
 
     def __init__(self, function: Callable[..., Expr]) -> None:
         super().__init__(function, attributes=["dtype"])
         self.__call__ = self._call
         self.__signature__ = inspect.signature(self._call)
         self._built: dict[Hashable, _Built] = {}
-        self._flat: dict[
-            Hashable, Callable[..., Any]
-        ] = {}  # the kernels of flat arrays and floats, by their dtypes
 
     def _call(self, x: Any, *others: Any, dtype: DTypeLike = None, out: Any = None, **named: Any) -> Any:
-        # The commonest calls skip all the rest, which costs several times as much as a small kernel.
-        if type(x) is np.ndarray and dtype is None and not named and x.flags.c_contiguous:
-            kernel = self._flat.get(x.dtype) if not others else self._flat_kernel(x, others)
-            if kernel and out is None:
-                if x.ndim == 1:
-                    return kernel(x, *others)
-                return kernel(x.ravel(), *map(_flattened, others)).reshape(x.shape)
-            if kernel and type(out) is np.ndarray and out.shape == x.shape and out.flags.c_contiguous:
-                if x.ndim == 1:
-                    return kernel(x, *others, out)
-                kernel(x.ravel(), *map(_flattened, others), out.ravel())
-                return out
         return self.apply((x, *others), named, out, dtype=None if dtype is None else self._as_dtype(dtype))
-
-    def _flat_kernel(self, x: Any, others: Sequence[Any]) -> Callable[..., Any] | None:
-        dtypes = [x.dtype]
-        for each in others:
-            if type(each) is np.ndarray and each.shape == x.shape and each.flags.c_contiguous:
-                dtypes.append(each.dtype)
-            elif type(each) is float and not self.literals((x, *others)):
-                dtypes.append(WEAK_FLOAT)
-            else:
-                return None
-        return self._flat.get(tuple(dtypes))
 
     def element(self, elements: Sequence[Any], dtype: DType | None) -> Expr:
         """One element of the result, before it is quantized."""
@@ -156,16 +140,17 @@ class Elementwise(Operator):
         if uses_table:
             result = Compute(x.shape, lambda i: table[x[i].view(UINT8)], name=self.name)
         kernel = host_kernel(result, inputs.placeholders, name=self.name)
-        kinds = [x.stored if x == Slot(x.stored, FLAT) else x for x in slots]
-        if (
-            dtype is None
-            and first.shape == FLAT
-            and all(x is WEAK_FLOAT or type(x) is not Slot for x in kinds)
-        ):
-            self._flat[tuple(kinds) if others else first.stored] = kernel
-            if all(slot == first for slot in others):  # each that comes first delays the rest a little
-                self.__call__ = ahead_of(kernel, self.__call__)
+        if dtype is None:
+            self._serve_natively(kernel, slots)
         return _Built(kernel, None if inputs.quantizes_result else result.buffer.dtype)
+
+    def _serve_natively(self, kernel: Kernel, slots: Sequence[Slot]) -> None:
+        """If it takes only flat arrays and numbers. Each that comes first delays the rest a little."""
+        arrays = [x.stored for x in slots if x.stored is not None and x == Slot(x.stored, FLAT)]
+        types = [element_type(stored, "an operand", self.name) for stored in arrays]
+        numbers = {kind: scalar_slot(kind(1), types, []) for kind in self.passed_numbers}
+        if len(arrays) + sum(x.stored is not None and x in numbers.values() for x in slots) == len(slots):
+            self.__call__ = ahead_of(kernel, self.__call__, numbers.get(int) == WEAK_FLOAT)
 
     def _as_dtype(self, spelled: DTypeLike) -> DType:
         try:
@@ -176,6 +161,8 @@ class Elementwise(Operator):
 
 class Power(Elementwise):
     """The exponents that become products or a root give NumPy's bits, and an integer's sign is checked."""
+
+    passed_numbers = ()
 
     def literals(self, operands: Sequence[Any]) -> Sequence[int]:
         exponent = operands[1]
@@ -204,6 +191,8 @@ class Clipping(Selection):
 
 class Choice(Selection):
     """The type of a condition has no say in the type of the result, or of a Python integer beside it."""
+
+    passed_numbers = (float,)
 
     def kept_quantization(self, operands: Sequence[Any]) -> DType | None:
         return super().kept_quantization(operands[1:])
@@ -237,6 +226,8 @@ class Drawing(Elementwise):
 
 class Scaling(Elementwise):
     """A Python exponent stays an integer, though the other operand is a float."""
+
+    passed_numbers = (float,)
 
     def run(self, operands: Sequence[Any], out: Any, dtype: DType | None = None, **_: Any) -> Any:
         x, n = operands
@@ -278,10 +269,6 @@ class Pair(Elementwise):
         first, second = (part.define(operands) for part in self.parts)
         results: Any = Compute(first.shape, lambda *i: (first[i], second[i]), self.name)
         return host_kernel(results, inputs.placeholders, name=self.name), [x.buffer.dtype for x in results]
-
-
-def _flattened(value: Any) -> Any:
-    return value if type(value) is float else value.ravel()
 
 
 def _quantization(value: object) -> DType | None:

@@ -13,7 +13,6 @@ from tensorlang.ir.printer import label, show_shape
 from tensorlang.ir.traverse import postorder
 from tensorlang.ir.types import INDEX, MAX_SIZE
 from tensorlang.lang.expression import Variable
-from tensorlang.reference.interpreter import integer_value
 
 _EXACT: dict[Op, Callable[[int, int], int]] = {
     Op.ADD: operator.add,
@@ -130,5 +129,7 @@ def size_at(size: Expr, sizes: Mapping[Var, int]) -> int:
             case Call("negative", (a,)):
                 values[part] = -values[a]
             case _:
+                from tensorlang.reference.interpreter import integer_value  # which few calls need
+
                 values[part] = integer_value(part, sizes)
     return values[size]

@@ -51,6 +51,7 @@ class _Stub(Writer):
         self.report = self.words(self.setting("report_length"))
         self.named_sizes = self.cell(self.setting("none"))
         self.needs_version = self.cell(constant(0))
+        self.flattened = self.cell(_NULL)  # the first such array, whose shape the others and the results have
 
         given = self.collect(args, keywords)
         with self.each(self.setting("sizes")) as n:
@@ -121,7 +122,12 @@ class _Stub(Writer):
         with self.when(self.compare("ne", *dtypes)):
             self.require(self.compare("ne", self.call("PyArray_EquivTypes", dtypes, "i8"), 0))
         rank = self.field(wanted, Argument, "rank")
-        self.require(self.compare("eq", self.resize(self.field(array, NumPyArray, "rank"), "i64"), rank))
+        extents = self.cell(self.field(array, NumPyArray, "shape"))
+        flattens = self.compare("ne", self.setting("flattens"), 0)
+        with self.when(flattens):
+            self.require(self.compare("eq", rank, 1))  # the others are Python's numbers, which are weak
+            self.store(self.cell(self.flatten(array)), extents)
+        self.require(self.op("or", flattens, self.compare("eq", self.rank_of(array), rank)))
         flags = self.field(array, NumPyArray, "flags")
         is_input = self.compare("slt", n, self.inputs)
         needed = self.select(is_input, flags.like(_C_CONTIGUOUS), flags.like(_C_CONTIGUOUS | _WRITEABLE))
@@ -132,7 +138,7 @@ class _Stub(Writer):
                     self.divert("copy")
                 self.store(constant(1), self.needs_version)
 
-        data, shape = self.field(array, NumPyArray, "data"), self.field(array, NumPyArray, "shape")
+        data, shape = self.field(array, NumPyArray, "data"), self.load(extents, "ptr")
         with self.each(rank) as own_axis:
             axis = self.op("add", self.field(wanted, Argument, "first_axis"), own_axis)
             extent = self.get(shape, own_axis)
@@ -143,6 +149,25 @@ class _Stub(Writer):
         self.put(self.starts, n, data)
         with self.when(self.compare("eq", self.op("and", flags, _C_CONTIGUOUS), 0), unlikely=True):
             self.read_strides(n, array, wanted)
+
+    def flatten(self, array: Value) -> Value:
+        """Returns the number of its elements."""
+        self.require(
+            self.compare("ne", self.op("and", self.field(array, NumPyArray, "flags"), _C_CONTIGUOUS), 0)
+        )
+        earlier = self.load(self.flattened, "ptr")
+        first = self.select(self.compare("eq", earlier, _NULL), array, earlier)
+        self.store(first, self.flattened)
+        self.require(self.compare("eq", self.rank_of(array), self.rank_of(first)))
+        count = self.cell(constant(1))
+        with self.each(self.rank_of(array)) as axis:
+            own, wanted = (self.get(self.field(each, NumPyArray, "shape"), axis) for each in (array, first))
+            self.require(self.compare("eq", own, wanted))
+            self.store(self.op("mul", self.load(count, "i64"), own), count)
+        return self.load(count, "i64")
+
+    def rank_of(self, array: Value) -> Value:
+        return self.resize(self.field(array, NumPyArray, "rank"), "i64")
 
     def read_strides(self, n: Value, array: Value, wanted: Value) -> None:
         """Note the sizes that they give, and the range of addresses that the array spans."""
@@ -229,6 +254,8 @@ class _Stub(Writer):
             self.require(self.compare("sge", whole, self.field(wanted, Argument, "lowest")))
             self.require(self.compare("sle", whole, self.field(wanted, Argument, "highest")))
             self.store(whole, cell)  # a narrower integer is its first bytes
+            with self.when(self.compare("ne", self.field(wanted, Argument, "takes_float"), 0)):
+                self.store(self.convert("sitofp", whole, "double"), cell)
 
     def read_named_sizes(self) -> None:
         """They replace what the axes said, so an axis that disagrees fails the check of the sizes."""
@@ -280,7 +307,11 @@ class _Stub(Writer):
     def new_output(self, wanted: Value) -> Value:
         """An array or null. Unless it is small, it starts on a cache line."""
         shape = self.offset(self.extents, "i64", self.field(wanted, Argument, "first_axis"))
-        layout = self.field(wanted, Argument, "dtype"), self.field(wanted, Argument, "rank"), shape
+        rank, extents = self.cell(self.field(wanted, Argument, "rank")), self.cell(shape)
+        with self.when(self.compare("ne", model := self.load(self.flattened, "ptr"), _NULL)):
+            self.store(self.rank_of(model), rank)
+            self.store(self.field(model, NumPyArray, "shape"), extents)
+        layout = self.field(wanted, Argument, "dtype"), self.load(rank, "i64"), self.load(extents, "ptr")
         size = self.array_bytes(wanted, shape)  # if this wrapped, NumPy refuses the shape
         result = self.cell(_NULL)
         is_small = self.compare("slt", size, ALIGNED_FROM)

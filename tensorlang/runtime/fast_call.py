@@ -70,14 +70,17 @@ def native_call(
     versions: Mapping[bytes, Callable[..., Any] | None] | None = None,
     most_copied: int = 0,
     checks_overlap: bool = True,
-    outputs_by_position: bool = True,
+    flattens: bool = False,
+    ints_are_floats: bool = False,
 ) -> Callable[..., Any]:
     """A function that serves the plain calls of `code`, which it keeps alive, and hands on the rest."""
     compiled = code.compiled
     arguments, inputs = compiled.arguments, len(compiled.inputs)
     axes = [size for buffer in arguments for size in buffer.shape]
     *first_axes, axis_count = itertools.accumulate([len(buffer.shape) for buffer in arguments], initial=0)
-    table = [_describe(buffer, first_axes[n], n < inputs) for n, buffer in enumerate(arguments)]
+    table = [
+        _describe(buffer, first_axes[n], n < inputs, ints_are_floats) for n, buffer in enumerate(arguments)
+    ]
     positions: dict[Expr, int] = {size: n for n, size in enumerate(compiled.sizes)}
     given = {
         first_axes[n] + axis: positions.get(size, len(positions))
@@ -89,7 +92,7 @@ def native_call(
         run=code.library.address(abi.RUN),
         context=ctypes.addressof(code.context),
         inputs=inputs,
-        most_by_position=len(arguments) if outputs_by_position and compiled.outputs_by_position else inputs,
+        most_by_position=len(arguments) if compiled.outputs_by_position and not flattens else inputs,
         arguments=len(arguments),
         sizes=len(positions),
         axes=axis_count,
@@ -98,6 +101,7 @@ def native_call(
         can_fail=compiled.can_fail_midway,
         checks_overlap=checks_overlap,
         is_strided=bool(compiled.layouts),
+        flattens=flattens,
         most_copied=most_copied,
         argument_table=_c_array(Argument, [*table, Argument(first_axis=axis_count)]),
         size_of_axis=_c_array(ctypes.c_int64, [positions.get(size, len(positions)) for size in axes]),
@@ -128,11 +132,14 @@ def _c_array(element: Any, values: Sequence[object]) -> Any:
     return (element * len(values))(*values)
 
 
-def _describe(buffer: Buffer, first_axis: int, is_input: bool) -> Argument:
+def _describe(buffer: Buffer, first_axis: int, is_input: bool, ints_are_floats: bool) -> Argument:
     dtype = buffer.dtype
     is_parameter = is_input and not buffer.shape
     takes_float = is_parameter and dtype in (FLOAT32, FLOAT64)
     limits = (
         (dtype.lowest, min(dtype.highest, INDEX.highest)) if is_parameter and dtype.is_integer else (1, 0)
     )
+    if takes_float and ints_are_floats:
+        assert dtype == FLOAT64
+        limits = INDEX.lowest, INDEX.highest
     return Argument(dtype.numpy, dtype.itemsize, len(buffer.shape), first_axis, takes_float, *limits)

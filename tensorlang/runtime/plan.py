@@ -30,6 +30,7 @@ class CallPlan(ctypes.Structure):
         ("can_fail", ctypes.c_int64),
         ("checks_overlap", ctypes.c_int64),
         ("is_strided", ctypes.c_int64),  # whether whoever calls has matched the strides to the code
+        ("flattens", ctypes.c_int64),  # whether dense arrays of one shape stand for arrays of one axis
         ("most_copied", ctypes.c_int64),  # elements of a strided input that is simply copied
         ("argument_table", ctypes.POINTER(Argument)),  # one more entry marks the end of the axes
         ("size_of_axis", ctypes.POINTER(ctypes.c_int64)),  # the size that each axis is, or `sizes` for none

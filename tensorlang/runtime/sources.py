@@ -8,13 +8,15 @@ from collections.abc import Iterator
 _ROOT = os.path.dirname(os.path.dirname(__file__))
 
 
-def _files() -> Iterator[tuple[str, int, int]]:
-    for folder, inner, names in os.walk(_ROOT):
-        inner[:] = sorted(name for name in inner if name != "__pycache__")
-        for path in sorted(os.path.join(folder, name) for name in names if name.endswith((".py", ".ll"))):
-            with contextlib.suppress(FileNotFoundError):  # such as an editor's lock, a link to nothing
-                status = os.stat(path)
-                yield path, status.st_mtime_ns, status.st_size
+def _files(folder: str = _ROOT) -> Iterator[tuple[str, int, int]]:
+    with contextlib.suppress(OSError):  # such as a folder that is being removed
+        for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+            if entry.name.endswith((".py", ".ll")):
+                with contextlib.suppress(FileNotFoundError):  # such as an editor's lock, a link to nothing
+                    status = entry.stat()
+                    yield entry.path, status.st_mtime_ns, status.st_size
+            elif entry.name != "__pycache__" and entry.is_dir(follow_symlinks=False):
+                yield from _files(entry.path)
 
 
 def _digest(paths: Iterator[str]) -> str:

@@ -8,7 +8,6 @@ from tensorlang.errors import ArgumentError
 from tensorlang.ir.definition import Formula, Input, tensors_behind
 from tensorlang.ir.expr import Buffer
 from tensorlang.ir.printer import label
-from tensorlang.schedule.legality import listed
 
 Signature = tuple[tuple[Buffer, ...], tuple[Buffer, ...]]  # the inputs and the results
 
@@ -50,4 +49,4 @@ def arguments(
 
 
 def _names(buffers: Sequence[Buffer]) -> str:
-    return listed(label(buffer.name) for buffer in buffers)
+    return ", ".join(label(buffer.name) for buffer in buffers) or "none"

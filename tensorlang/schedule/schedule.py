@@ -11,6 +11,7 @@ from tensorlang.errors import DefinitionError, ScheduleError, user_facing
 from tensorlang.ir import plain
 from tensorlang.ir.definition import Data, Formula, is_func, tensors_behind
 from tensorlang.ir.expr import Buffer
+from tensorlang.ir.notebook import displayed
 from tensorlang.ir.printer import label
 from tensorlang.lang.expression import Variable
 from tensorlang.lang.func import as_outputs
@@ -37,6 +38,7 @@ class Reason(NamedTuple):
     bound: str
 
 
+@displayed
 class Schedule(StageGraph[Stage]):
     """Plain loops for each tensor behind the outputs, each computed whole, until steps say otherwise.
 
