@@ -228,6 +228,19 @@ class Group:
         }
         return max(sum(weights.values()) * machine.LEVELS[-1].byte - machine.LAUNCH, 0)
 
+    def weights_axes(self) -> frozenset[Var]:
+        """The root's axes that its largest read moves with, if that is a large constant.
+
+        With those outermost, each thread reads only its own share.
+        """
+        reads = ((a, member) for member in self.members for a in member.candidate.summary.accesses)
+        access, member = max(reads, key=lambda pair: pair[0].bytes)
+        setting = self.root.summary.setting
+        if access.buffer not in setting.constants or access.bytes < setting.target.l2_bytes / 4:
+            return frozenset()
+        region = dict(member.region)
+        return frozenset(root for axis in access.axes for root, _ in region[axis].slopes)
+
     @property
     def least_core(self) -> float:
         return sum(member.candidate.tiles[0][0] for member in self.members)

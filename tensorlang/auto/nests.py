@@ -47,6 +47,9 @@ def shape_group(group: Group) -> None:
     draft = Draft(stage, summary)
     is_alone = len(group.members) == 1
     tasks, sliding = _cut(draft, steps, chosen, group.root.price if is_alone else None)
+    if not sliding:
+        first = group.weights_axes()
+        tasks.sort(key=lambda loop: first.isdisjoint(stage.loops.origins[loop.handle.node]))
     draft.fixed = [*tasks, *sliding]
     draft.arrange([*draft.fixed, *draft.loops.values()])
     work = group.estimate.work[chosen : chosen + 1]
