@@ -50,6 +50,8 @@ def choose_prefetches(group: Sequence[Placed]) -> None:
     """Stages that take turns on each row leave memory idle in some turns, and wait for it in others."""
     root, setting = group[0], group[0].summary.setting
     gain = sum(each.cycles for each in group) / 20
+    if len(group) == 1 and root.summary.body.sweep:
+        _fetch_later_steps(root)
     if len(group) == 1 or not setting.choices.pick(("prefetch", root.stage.name), [(0, True), (gain, False)]):
         return
     large = {
@@ -70,6 +72,26 @@ def choose_prefetches(group: Sequence[Placed]) -> None:
         for buffer, (first, *_) in large.items():
             if first.stage.stored_apart:
                 _fetch(first, buffer, _NEAR_BYTES)
+
+
+def _fetch_later_steps(placed: Placed) -> None:
+    """A sweep over a strip of its channels starts a short run of each array at every step."""
+    stage, summary, tile, elements, *_ = placed
+    body, setting, time = summary.body, summary.setting, summary.body.sweep[0][0]
+    loops = [loop.handle.node for loop in elements]
+    if time not in loops or tile.along != body.axes[-1:] or body.reduction or body.sweep[1:]:
+        return
+    width = tile.lanes * math.prod(loop.steps for loop in elements[loops.index(time) + 1 :])
+    if width >= summary.points(tile.along):
+        return
+    for access in {access.buffer: access for access in summary.accesses}.values():
+        buffer, strip = access.buffer, width * access.itemsize
+        # Of the members that are no results, only the live steps may be kept.
+        is_whole = buffer in stage.schedule.results if access.is_store else buffer not in body.previous
+        is_row = time in access.axes and access.strides.get(tile.along[0]) == 1 and not access.irregular
+        if is_whole and is_row and access.bytes > setting.target.l2_bytes and strip <= machine.PAGE:
+            distance = math.ceil(2 * _NEAR_BYTES / strip)
+            stage.prefetch(Tensor(buffer), elements[loops.index(time)].handle, distance)
 
 
 def _fetch(placed: Placed, buffer: Buffer, distance: int) -> None:

@@ -23,7 +23,7 @@ from tensorlang.target import CACHE_LINE, Target
 
 _ALONE = 0.3  # how much slower one run is fetched than several side by side
 _WIDENING = machine.LOAD + 2 * machine.ARITHMETIC + machine.STORE  # of one vector of narrow floats
-_STEPS_AHEAD = 2  # of a sweep over a strip of its channels, whose waits for their rows overlap
+_STEPS_AHEAD = 4  # of a sweep over a strip of its channels, whose rows are fetched together
 _DEPTHS = (8, 16, 32, 128, 256, 512)  # steps of a reduction in one pass
 
 

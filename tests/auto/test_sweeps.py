@@ -29,6 +29,7 @@ def test_gradients_join_the_sweep_of_their_adjoint_and_threads_share_its_channel
     hints = {"T": 2048, "C": 512} if "T" in shape else None
     schedule = tl.autoschedule(outputs, hints, target=TWO_CORES)
     assert schedule[outputs[1]] is schedule[schedule.tensor("d_H")]
+    assert str(schedule).count(".prefetch(") == 8 and ".parallel(c_block" in str(schedule)
     assert "allocate d_H: float32[2, " in str(tl.lower(schedule))
     if hints:
         assert_as_evaluated(schedule, inputs, (9, 701))
