@@ -228,6 +228,8 @@ def _most_arguments(function: Callable[..., Any]) -> int:
 def _leaves(returned: Any) -> list[Any]:
     if type(returned) is np.ndarray:
         return [returned]
+    if type(returned) in (tuple, list) and set(map(type, returned)) == {np.ndarray}:
+        return list(returned)
     leaves: list[Any] = []
     tree_map(returned, lambda leaf, _: leaves.append(leaf))
     if any(isinstance(leaf, str | bytes | None) for leaf in leaves):
