@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -198,6 +198,8 @@ class _Pricer:
             carried = operations.carried * window
         # Steps overlap as far as the window of waiting instructions reaches.
         chain = operations.latency + operations.carried * (window - 1)
+        if operations.rerun:  # the while loops of unrolled steps run one after the other
+            chain *= self.copies(max(operations.counts, key=lambda x: sum(operations.counts[x].values())))
         return max(carried, chain * size / (size + machine.WINDOW))
 
     def _spill(self, accumulators: float) -> None:
@@ -362,6 +364,12 @@ class _Pricer:
         if not self.along.isdisjoint(access.uneven):
             is_near = abs(stride) <= 1 and self._straying(access) <= _SHUFFLE_BYTES
             return (registers, registers) if is_near else gathered
+        if (skipped := pixel_step(self.summary, access, tile.along)) not in (0, 1):
+            loads = registers * math.ceil(abs(skipped))
+            return loads, loads * (1 if itemsize >= 4 or self.target.permutes_bytes else 4)
+        size = tile.lanes * itemsize
+        if abs(stride) == 1 and size.bit_count() == 2 and size < self.target.vector_bytes:  # in two pieces
+            return 2, 1 + (size < _SHUFFLE_BYTES // 2)
         if abs(stride) <= 1:
             # A vector that starts anywhere often straddles two cache lines.
             is_shifted = any(each.span > 1 or len(each.subscript.slopes) > 1 for each in self._moving(access))
@@ -385,6 +393,13 @@ class _Pricer:
         ):
             return tile.lanes / side, tile.lanes / side / 2 + registers * math.log2(side)
         return gathered
+
+
+def pixel_step(summary: Summary, access: Access, along: Sequence[Var]) -> float:
+    """How far it moves for each pixel of a vector that takes several, in pixels: 2 if it halves an image."""
+    if len(along) < 2 or not access.strides.get(along[-1]):
+        return 1
+    return access.strides.get(along[-2], 0) / summary.axes[along[-1]].count
 
 
 def reuse(summary: Summary, access: Access, tile: Tile) -> float:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tensorlang.auto import machine
-from tensorlang.auto.core import Price, Tile, can_pack, loop_order, price, reduction_loops
+from tensorlang.auto.core import Price, Tile, can_pack, loop_order, pixel_step, price, reduction_loops
 from tensorlang.auto.summary import TINY, Role, Summary
 from tensorlang.ir.expr import Var
 from tensorlang.ir.traverse import walk
@@ -23,6 +23,7 @@ Box = Mapping[Var, Count]  # steps of each axis; one that is left out has 1
 _MOST_LANES = 128
 _MOST_INSTRUCTIONS = 1500  # in a tile that could have been smaller; LLVM's time grows faster than that
 _MOST_COPIES = 256
+_MOST_SKIPPED = 3  # pixels
 _GROWTH = 6
 _CORNERS = 16  # steps of a scatter that are written out, since they share the work on their indices
 _SCREENED = 32
@@ -169,6 +170,8 @@ def _continues(summary: Summary, outer: Var, inner: tuple[Var, ...]) -> bool:
     pair, last = {outer, *inner}, inner[-1]
     if summary.axes[outer].role is not summary.axes[last].role or not summary.has_plain_extents:
         return False
+    if any(pixel_step(summary, access, inner) not in (0, 1) for access in summary.accesses):
+        return False
     if summary.axes[outer].role is Role.TIED or pair & summary.operations.as_values:
         return False
     is_pixel = summary.points(inner) <= TINY and all(summary.axes[axis].is_known for axis in inner)
@@ -181,8 +184,14 @@ def _continues(summary: Summary, outer: Var, inner: tuple[Var, ...]) -> bool:
         return False
     for access in summary.accesses:
         stride = access.strides.get(last, 0)
-        repeats = is_pixel and stride == 1 and access.axes.isdisjoint({outer}) and not access.is_store
-        if access.strides.get(outer, 0) != stride * summary.points(inner) and not repeats:
+        # A read may repeat its pixel, skip some, or run backward, which a fixed shuffle makes up for.
+        is_near = len(inner) == 1 and abs(access.strides.get(outer, 0)) <= _MOST_SKIPPED * summary.points(
+            inner
+        )
+        is_shuffled = (
+            is_pixel and stride == 1 and (is_near or outer not in access.axes) and not access.is_store
+        )
+        if access.strides.get(outer, 0) != stride * summary.points(inner) and not is_shuffled:
             return False
         if stride not in (0, 1) or pair & access.uneven:
             return False
@@ -229,13 +238,16 @@ def _widths(summary: Summary, along: tuple[Var, ...]) -> list[int]:
     native, count = _native_lanes(summary, along), summary.points(along)
     # What repeats with each pixel is the same in every vector of whole pixels.
     repeats = any(
-        a.axes.intersection(along) not in (frozenset(), frozenset(along)) and not a.irregular
+        a.axes.intersection(along) not in (frozenset(), frozenset(along))
+        or pixel_step(summary, a, along) != 1
         for a in summary.accesses
+        if not a.irregular
     )
     unit = summary.axes[along[-1]].count if len(along) > 1 and repeats else 1
     is_product = along[-1] in summary.elements and bool(summary.reduced)
     multiples = (1, 2, 3, 4, 6, 8) if is_product and unit == 1 else (1, 2, 4, 8)
-    widths = [math.lcm(native, unit) * n for n in multiples]
+    least = math.lcm(native, unit)
+    widths = [least // (2 if least > _MOST_LANES else 1) * n for n in multiples]
     if all(summary.axes[axis].is_known for axis in along) and count < widths[0]:
         return [count]
     most = _most_lanes(summary, along[-1])
@@ -245,7 +257,7 @@ def _widths(summary: Summary, along: tuple[Var, ...]) -> list[int]:
 def _most_lanes(summary: Summary, axis: Var) -> int:
     """Lanes that sweep along rows each keep a line from step to step, and a cache holds few that alias."""
     store = summary.accesses[0]
-    sweeps_rows = any(abs(store.strides.get(each, 0)) == 1 for each in summary.with_role(Role.SWEPT))
+    sweeps_rows = any(0 < abs(store.strides.get(x, 0)) <= TINY for x in summary.with_role(Role.SWEPT))
     if not (sweeps_rows and (apart := int(abs(store.strides.get(axis, 0)) * store.itemsize))):
         return _MOST_LANES
     return min(machine.WAYS * machine.PAGE // math.gcd(apart, machine.PAGE), _MOST_LANES)
@@ -263,7 +275,7 @@ def _larger_tiles(summary: Summary, least: Tile, widths: list[int]) -> Iterator[
     copies = math.prod(n for axis, n in least.unrolled.items() if axis in summary.elements)
     for axis, lanes in itertools.product(_row_axes(summary, least), widths):
         is_transposed = any(
-            abs(a.strides.get(axis, 0)) == 1 and along and abs(a.strides.get(along[-1], 0)) > TINY
+            0 < abs(a.strides.get(axis, 0)) <= copies and along and abs(a.strides.get(along[-1], 0)) > TINY
             for a in summary.accesses
         )
         accumulators = copies * max(lanes * summary.state_bytes / target.vector_bytes, 1) * is_loop
@@ -276,13 +288,14 @@ def _larger_tiles(summary: Summary, least: Tile, widths: list[int]) -> Iterator[
 
 def _row_axes(summary: Summary, least: Tile) -> list[Var]:
     """The innermost, and for each access the innermost whose steps share it or lie side by side."""
-    sweeps_last = summary.with_role(Role.SWEPT)[-1:] == summary.elements[-1:]
+    looped = [axis for axis in summary.elements if axis not in least.unrolled]
+    sweeps_last = summary.with_role(Role.SWEPT)[-1:] == looped[-1:]
     axes = [
         axis
         for axis in reversed(summary.elements)
         if axis not in least.along and axis not in least.unrolled and axis not in summary.ragged
         if (summary.axes[axis].role is Role.FREE and not _parts_bins(summary, axis))
-        or (axis is summary.elements[-1] and sweeps_last and least.along)
+        or (axis is looped[-1] and sweeps_last and least.along)
     ]
     long = [axis for axis in axes if summary.axes[axis].count > 2] or axes
     found = dict.fromkeys(long[:1])

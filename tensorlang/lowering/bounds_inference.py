@@ -20,15 +20,16 @@ from tensorlang.ir.traverse import walk
 from tensorlang.ir.types import INDEX
 from tensorlang.lowering.nest import Nest
 from tensorlang.schedule.body import Body
-from tensorlang.schedule.loops import Split
+from tensorlang.schedule.loops import Fuse, Split
 from tensorlang.schedule.placement import Placement
 from tensorlang.schedule.stage import LoopLevel, Stage
 
 
 def period_of(stage: Stage, body: Body, axis: Var) -> int:
-    """The factor of an axis's first split, if the body divides by it and the remainder is unrolled."""
+    """The factor of an axis's first split, if the body divides by it and the rest is unrolled or fused."""
     split = next((r for r in stage.loops.relations if isinstance(r, Split) and r.whole is axis), None)
-    if not split or stage.loops.kind(split.inner) is not LoopKind.UNROLL:
+    fused = {part for r in stage.loops.relations if isinstance(r, Fuse) for part in (r.outer, r.inner)}
+    if not split or not (split.inner in fused or stage.loops.kind(split.inner) is LoopKind.UNROLL):
         return 1
     nodes = walk(*body.values, enter=lambda node: axis in node.variables)
     divisors = (

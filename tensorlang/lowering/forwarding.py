@@ -10,11 +10,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import cast
 
+from tensorlang.ir import make
 from tensorlang.ir.expr import TRUE, Buffer, Dot, Expr, Int, Load, Ramp, Shuffle, Var
 from tensorlang.ir.linear import Linear
 from tensorlang.ir.node import IRNode
 from tensorlang.ir.stmt import Allocate, Block, Let, Stmt, Store, block
 from tensorlang.ir.traverse import replace_nodes, rewrite, walk
+from tensorlang.ir.types import FLOAT32, FLOAT64
 from tensorlang.lowering.statements import loads_of
 
 
@@ -55,8 +57,15 @@ def forward_stores(run: Sequence[Stmt]) -> list[Stmt]:
             known = {load: value for load, value in known.items() if are_apart(load, place)}
             (index,) = place.indices
             is_strided = isinstance(index, Ramp) and not (index.is_dense or index.reads_memory)
-            if is_strided and statement.mask is TRUE and statement.value.lanes == index.lanes:
-                known[place] = name = Var.fresh("stored", place.dtype, index.lanes)
+            mask = statement.mask
+            has_zero = place.dtype in (FLOAT32, FLOAT64) or place.dtype.kind in (
+                "int",
+                "uint",
+            )  # for idle lanes
+            is_known = mask is TRUE or (has_zero and not mask.reads_memory)
+            if is_strided and is_known and statement.value.lanes == index.lanes:
+                name = Var.fresh("stored", place.dtype, index.lanes)
+                known[place.replace(mask=mask)] = make.select(mask, name, make.const(0, place.dtype))
                 forwarded.append(Let(name, statement.value))
                 statement = statement.replace(value=name)
         forwarded.append(statement)

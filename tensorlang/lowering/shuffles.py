@@ -188,13 +188,15 @@ def _in_order(value: Expr, order: tuple[int, ...]) -> Expr:
 
 def _neighbours(accesses: Sequence[Access]) -> Iterator[list[Access]]:
     """Groups of evenly strided accesses that start at consecutive elements, and can be served together."""
-    families: dict[tuple[Buffer, Linear, Expr, int], dict[int, Access]] = defaultdict(dict)
+    families: dict[tuple[Buffer, Linear, Expr, int, Expr], dict[int, Access]] = defaultdict(dict)
     for access in accesses:
         ramp = _irregular(access)
-        if ramp and access.mask is TRUE and not ramp.reads_memory and ramp.steps == tuple(range(ramp.lanes)):
+        is_fixed = ramp and not (ramp.reads_memory or access.mask.reads_memory)
+        if ramp and is_fixed and ramp.steps == tuple(range(ramp.lanes)):
             base = Linear.of(ramp.base)
-            families[access.buffer, base - base.constant, ramp.stride, ramp.lanes][base.constant] = access
-    for (buffer, _, stride, lanes), family in families.items():
+            key = access.buffer, base - base.constant, ramp.stride, ramp.lanes, access.mask
+            families[key][base.constant] = access
+    for (buffer, _, stride, lanes, mask), family in families.items():
         period = abs(stride.value) if isinstance(stride, Int) else None
         if period is not None and (period <= _WIDEST_INTERLEAVE or (period < 8 and len(family) >= period)):
             sizes = [period] if period > 1 and stride is Int(period) else []
@@ -203,7 +205,8 @@ def _neighbours(accesses: Sequence[Access]) -> Iterator[list[Access]]:
                 n for n in (16, 8, 4, 2) if n * buffer.dtype.itemsize <= _SHUFFLE_BYTES and lanes % n == 0
             ]
         for size, first in itertools.product(sizes, sorted(family)):
-            if all(first + n in family for n in range(size)):
+            can_mask = mask is TRUE or stride is not Int(size)  # each row takes its own lane of a mask
+            if can_mask and all(first + n in family for n in range(size)):
                 yield [family.pop(first + n) for n in range(size)]
 
 
@@ -223,7 +226,10 @@ def _load_together(group: list[Load], target: Target) -> list[Expr]:
         width = lanes if is_one else ramp.lanes
         wide = tuple(Load(buffer, _dense(ramp.base, at, width)) for at in range(0, lanes, width))
         return [Shuffle(wide, tuple(range(n, lanes, count))) for n in range(count)]
-    rows = [Load(buffer, _dense(ramp.base, make.mul(n, ramp.stride), count)) for n in ramp.steps]
+    rows = [
+        Load(buffer, _dense(ramp.base, make.mul(n, ramp.stride), count), _in_order(group[0].mask, (n,)))
+        for n in ramp.steps
+    ]
     return _transpose([Shuffle(tuple(rows[n::count]), ramp.steps) for n in range(count)])
 
 
@@ -238,6 +244,7 @@ def _store_together(group: list[Store], values: Sequence[Expr]) -> list[Stmt]:
         store.replace(
             indices=_dense(ramp.base, make.mul(n, ramp.stride), count),
             value=Shuffle((transposed[n % count],), tuple(range(n - n % count, n - n % count + count))),
+            mask=_in_order(store.mask, (n,)),
         )
         for n in ramp.steps
     ]

@@ -8,6 +8,8 @@ Then each copy gets a guard. A loop whose element functions would become too muc
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from tensorlang.errors import ScheduleError
 from tensorlang.ir import make
 from tensorlang.ir.expr import Call, Int, Load
@@ -15,6 +17,7 @@ from tensorlang.ir.node import IRNode
 from tensorlang.ir.stmt import Allocate, For, If, LoopKind, Stmt, Store, block
 from tensorlang.ir.traverse import rewrite, substitute, walk
 from tensorlang.lowering.memory import fits_registers
+from tensorlang.lowering.rows import accesses_in
 from tensorlang.lowering.statements import statements_in, unrolled_size
 from tensorlang.mathlib.cost import code_size
 
@@ -48,6 +51,19 @@ def _expands_too_far(loop: For) -> bool:
     return len(calls) * loop.width > _FEW_CALLS and sum(sizes) * loop.width > _MOST_EXPANDED
 
 
+def _is_transposed(loop: For, marked: Iterable[For]) -> bool:
+    """Whether its steps take neighbours from a row for each lane, which one step alone would gather."""
+    lanes = {each.var for each in marked if each.kind is LoopKind.VECTORIZE}
+    places = (each.indices for each in accesses_in(loop.body) if len(each.indices) > 1)
+    return any(
+        any(lanes & index.variables for index in indices[:n])
+        and not any(lanes & x.variables for x in indices[n:])
+        for indices in places
+        for n, index in enumerate(indices)
+        if loop.var in index.variables
+    )
+
+
 def unroll_loops(body: Stmt) -> Stmt:
     tiles = {
         each.buffer
@@ -64,6 +80,8 @@ def unroll_loops(body: Stmt) -> Stmt:
     def is_plain_tail(loop: For) -> bool:
         loops = [each for each in statements_in(loop) if isinstance(each, For) and each.width]
         if all(each.extent.variables <= written_out and not each.extent.reads_memory for each in loops):
+            return False
+        if isinstance(loop.extent, Int) and _is_transposed(loop, loops):
             return False
         accesses = (
             node for node in walk(loop.body) if isinstance(node, Load | Store) and node.buffer in tiles

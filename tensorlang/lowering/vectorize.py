@@ -47,6 +47,8 @@ from tensorlang.target import Target
 
 Loops = dict[object, While]  # statements that share a loop must get one node for it, or it runs again
 
+_WIDEST_INTERLEAVE = 8
+
 
 def vectorize_loops(body: Stmt, known: Simplifier, target: Target) -> Stmt:
     private: set[Buffer] = set()  # scratch that no other thread touches
@@ -77,7 +79,7 @@ def _vectorize(loop: For, known: Simplifier, private: set[Buffer], loops: Loops,
     is_masked = not isinstance(loop.extent, Int) or (count.bit_count() > 2 and _masks_well(loop, target))
     if count > 1 and is_masked:  # under a mask, whole registers are cheapest
         count = min(loop.width, 1 << (count - 1).bit_length())
-    if count.bit_count() > 1 and _outlasts_a_block(loop, count, private, target):
+    if count.bit_count() > 1 and _needs_even_lanes(loop, count, private, target):
         return block(_vectorize(part, known, private, loops, target) for part in _in_two(loop, count, known))
     if count <= 1:
         body = substitute(loop.body, {loop.var: make.ZERO}) if count == 1 else NOTHING
@@ -90,14 +92,20 @@ def _vectorize(loop: For, known: Simplifier, private: set[Buffer], loops: Loops,
     return body if known.facts.least(Linear.of(loop.extent)) >= 1 else If(make.ge(loop.extent, 1), body)
 
 
-def _outlasts_a_block(loop: For, count: int, private: set[Buffer], target: Target) -> bool:
-    """LLVM carries several registers past a branch lane by lane, unless their length is a power of two."""
+def _needs_even_lanes(loop: For, count: int, private: set[Buffer], target: Target) -> bool:
+    """Past a branch or through a shuffle, LLVM moves an odd vector of several registers lane by lane."""
     accesses = (each for each in accesses_in(loop.body) if each.buffer in private)
     carried = [each.buffer.dtype for each in accesses if each.indices[0].variables == {loop.var}]
     for node in walk(loop.body, enter=lambda node: loop.var in node.variables):
         if isinstance(node, Final) or (isinstance(node, Select) and node.rare):
             carried.append(node.dtype)
-    return any(count * dtype.itemsize > target.vector_bytes for dtype in carried)
+    spans = (
+        count * abs(Linear.of(each.indices[0]).slope(loop.var) or 0) * each.buffer.dtype.itemsize
+        for each in accesses_in(loop.body)
+        if 1 < abs(Linear.of(each.indices[0]).slope(loop.var) or 0) <= _WIDEST_INTERLEAVE
+    )
+    sizes = (*(count * dtype.itemsize for dtype in carried), *(spans if count.bit_count() <= 3 else ()))
+    return max(sizes, default=0) > target.vector_bytes
 
 
 def _in_two(loop: For, count: int, known: Simplifier) -> tuple[For, For]:

@@ -13,6 +13,7 @@ from benchmarks.catalog import CASES, generated
 from benchmarks.catalog.case import program_of
 from tests.auto.programs import along, softmax
 from tests.auto.test_scheduler import assert_matches_evaluate
+from tests.samples import accesses, is_plain
 
 
 def steps(outputs, **sizes):
@@ -181,11 +182,24 @@ def test_a_duplicate_serves_a_stage_apart_from_its_own_reductions():
 def test_a_stage_with_a_short_last_axis_is_stored_in_planes_for_vectors_that_cross_it(
     points, centres, length
 ):
-    X, M = tl.Placeholder(("n", "d")), tl.Placeholder(("k", "d"))
+    X, M = tl.Placeholder(("d", "n")), tl.Placeholder(("k", "d"))
     j, c = tl.ReduceAxis(M.shape[0]), tl.ReduceAxis(M.shape[1])
-    D = tl.Compute(("n", "k"), lambda i, q: tl.sum((X[i, c] - M[q, c]) ** 2, c), name="D")
+    D = tl.Compute(("n", "k"), lambda i, q: tl.sum((X[c, i] - M[q, c]) ** 2, c), name="D")
     nearest, sizes = tl.Compute("n", lambda i: tl.argmin(D[i, j], j)), {"n": 100_000, "k": 12, "d": 5}
-    assert ".layout(q, i)" in str(tl.autoschedule(nearest, sizes, target="avx512"))
+    assert ".layout(q, i" in steps(nearest, **sizes)
     x, m = (np.random.default_rng(n).integers(0, 9, (n, length)).astype("f") for n in (points, centres))
-    found = tl.build(nearest, [X, M], sizes=sizes)(x, m)
+    found = tl.build(nearest, [X, M], sizes=sizes)(x.T.copy(), m)
     np.testing.assert_array_equal(found, ((x[:, None] - m) ** 2).sum(2).argmin(1))
+
+
+@pytest.mark.parametrize("target", ["avx2", "avx512"])
+@pytest.mark.parametrize("column", [lambda x: 2 * x, lambda x: 639 - x], ids=["halved", "flipped"])
+def test_pixels_that_a_read_skips_or_reverses_go_in_vectors_of_whole_pixels(target, column):
+    X = tl.Placeholder((48, 640, 3), "uint8", name="X")
+    Y = tl.Compute(
+        (24, 320, 3), lambda y, x, c: tl.maximum(X[2 * y, column(x), c], X[2 * y + 1, column(x), c])
+    )
+    reads = [x for x in accesses(tl.lower(Y, after="memory", target=target).body) if x.buffer.name == "X"]
+    assert all(map(is_plain, reads)) and max(each.lanes for each in reads) >= 16
+    x = np.random.default_rng(0).integers(0, 256, X.shape, np.uint8)
+    np.testing.assert_array_equal(tl.build(Y)(x), tl.evaluate(Y, {X: x}))

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 import tensorlang as tl
-from tensorlang.ir.expr import Binary, Load, Op, Select, Shuffle
+from tensorlang.ir.expr import TRUE, Binary, Load, Op, Select, Shuffle
 from tensorlang.ir.stmt import Assert, If, Let, Store, statements_of
+from tests.fuzz.harness import fenced
 from tests.samples import (
     M,
     N,
@@ -267,3 +268,18 @@ def test_the_first_of_equal_extremes_wins_in_any_order_of_the_loops(order, is_fa
     x = np.random.default_rng(0).integers(0, 3, X.shape).astype("f")
     x[0], x[1, 1], x[2, 0] = -np.inf, np.nan, -np.inf
     check(tl.build(s), [x], x.reshape(12, -1).argmax(1))
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float16", "float32", "complex64"])
+def test_the_last_few_rows_of_a_sweep_are_transposed_like_the_others(dtype):
+    X = tl.Placeholder((M, 32), dtype, name="X")
+    Y = tl.Recurrence(X.shape, lambda Y, c, t: X[c, t] + Y[c, t - 1], dtype=dtype)
+    s = tl.Schedule(Y)
+    (rows, lanes), (tiles, steps) = (s[Y].split(axis, 8) for axis in s[Y].axes)
+    s[Y].reorder(rows, tiles, steps, lanes).vectorize(lanes).unroll(steps)
+    assert all(is_plain(x.replace(mask=TRUE)) for x in accesses(final(s)) if x.buffer.name == "X")
+    kernel = tl.build(s)
+    for count in (1, 7, 8, 13):
+        x = np.random.default_rng(count).integers(0, 7, (count, 32)).astype(dtype)
+        found = kernel(fenced(x, True), out=fenced(np.empty_like(x), True))
+        np.testing.assert_array_equal(found, x.cumsum(1, dtype))
