@@ -34,6 +34,7 @@ from tensorlang.schedule.stage import LoopLevel, Stage
 from tensorlang.schedule.sweeps import Lookback, live_lookback_of
 
 _SMALL_STEP = 256  # elements; in such a step a remainder costs more than a few spare rows do
+_MOST_KEPT = 1 << 24  # steps; a higher bound says only how wide the type of an index is
 
 
 class Site(NamedTuple):
@@ -254,7 +255,7 @@ def between_steps(first: Linear, last: Linear, region: Box, body: Body, back: Lo
 def _fold(steps: float, region: Box, body: Body, back: Lookback) -> Expr | None:
     """How many to store so as to keep that many steps, or None if that is not far fewer than all."""
     size = body.shape[back.dimension]
-    if steps == math.inf or (isinstance(size, Int) and 2 * steps > size.value):
+    if steps > _MOST_KEPT or (isinstance(size, Int) and 2 * steps > size.value):
         return None
     is_small = math.prod(_count(span) for n, span in enumerate(region) if n != back.dimension) <= _SMALL_STEP
     if not body.delay:

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from tensorlang.arith.regions import Box, intersect, whole
+from tensorlang.arith.regions import LARGEST_TILE, Box, intersect, whole
 from tensorlang.arith.simplify import Simplifier
 from tensorlang.errors import ScheduleError
 from tensorlang.ir import make
@@ -169,7 +169,10 @@ class _Realizer:
                 own, self.private[buffer] = self._touched((task,), buffer), task
                 kept = [own[m] if body.is_free(m) else span for m, span in enumerate(reach)]
             folds = {n: live.folds[buffer]} if buffer in live.folds else {}
-            kept[n] = kept[n]._replace(capacity=folds.get(n, kept[n].capacity))
+            room = folds.get(n, kept[n].capacity)
+            if isinstance(room, Int) and room.value > LARGEST_TILE:  # it may be far longer than the sweep
+                room = make.minimum(body.shape[n], room)
+            kept[n] = kept[n]._replace(capacity=room)
             self._store([buffer], tuple(kept), folds, stage.parts or order * bool(folds))
 
     def _plan(self, stage: Stage, region: Box, periods: Sequence[int]) -> None:

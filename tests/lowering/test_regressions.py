@@ -10,6 +10,7 @@ from tensorlang.ir.expr import TRUE, Load
 from tensorlang.ir.stmt import Let
 from tensorlang.ir.traverse import walk
 from tensorlang.lowering.statements import statements_in
+from tensorlang.runtime.support import take_peak_scratch
 from tests.fuzz.harness import fenced
 from tests.samples import check
 
@@ -220,3 +221,13 @@ def test_the_scheduler_fuses_the_axes_around_a_sweep_of_one_step():
         A.cumsum(1) + 1, sizes={"K": 3, "N": 16}, target="x86-64" if tl.host_target().is_x86 else None
     )
     np.testing.assert_equal(kernel(given), given + 1)
+
+
+@pytest.mark.parametrize("dtype", ["uint16", "int32"])
+def test_a_recurrence_that_is_read_at_data_takes_no_more_room_than_all_its_steps(dtype):
+    A, places = tl.Placeholder(("N",), "int32"), tl.Placeholder((4,), dtype)
+    S = tl.Recurrence(A.shape, lambda S, i: S[i - 1] + A[i])
+    kernel = tl.build(tl.Schedule(tl.Compute((4,), lambda i: S[tl.clip(places[i], 0, A.shape[0] - 1)])))
+    take_peak_scratch()
+    assert kernel(np.int32([1, 2, 3]), np.array([2, 0, 1, 9], dtype)).tolist() == [6, 1, 3, 6]
+    assert take_peak_scratch() < 10_000

@@ -10,7 +10,7 @@ from tensorlang.ir.types import BOOL, INDEX
 PROVED, UNDECIDED = "proved", "undecided"
 
 # In z3's own steps, so that a verdict does not depend on the machine. Many short searches beat a long one.
-_ATTEMPTS = [(solver, steps) for steps in (100_000, 300_000, 1_000_000) for solver in (6, 2)]
+_ATTEMPTS = [(solver, steps) for steps in (100_000, 300_000, 1_000_000, 10_000_000) for solver in (6, 2)]
 
 
 def div(a, b):
