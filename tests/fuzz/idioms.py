@@ -61,7 +61,7 @@ class Idioms(Stages):
         if not space or not self.has_room(scope.values()):
             return self.neighbours()
         sign, terms = rng.choice("---+"), [self.read(tensor, space, dtype, [*space, None, None])]
-        for back in [1, 1, rng.choice([1, 1, 2])]:
+        for back in [1, 1, rng.choice([1, 1, 2, "(N // 8 + 1)"])]:
             places = (f"{var} + {rng.randint(-1, 1)}" for var in space)
             terms.append(f"S[i {sign} {back}, {', '.join(places)}]")
         value = f"{terms[0]} + {terms[1]} - {terms[2]} - {terms[3]}"

@@ -108,7 +108,7 @@ class Stages(Expressions):
         swept, sign = rng.choice(list(scope)[:1] * 2 + list(scope)), rng.choice("---+")
         count, others = rng.choice([1, 1, 2, 3]), [var for var in scope if var != swept]
         names = [f"S[{n}]" for n in range(count)] if count > 1 else ["S"]
-        near = rng.choice([1, 1, 1, 1, 4, 8, 17])
+        near = rng.choice([1, 1, 1, 1, 4, 8, 17, "(K + 1)", "(M // 4 + 1)"])
 
         def own(member, **indices):
             return f"{names[member]}[{', '.join((dict(zip(scope, scope, strict=True)) | indices).values())}]"
@@ -143,7 +143,7 @@ class Stages(Expressions):
             if kind == "data":
                 table = self.placeholder("I", ["3"], "int32")
                 return own(read, **back(f"{table.name}[{swept} % 3] + {int(self.chance(0.9))}"))
-            return own(read, **back(near + rng.choice([0, 0, 1])), **shifted)
+            return own(read, **back(f"{near} + {rng.choice([0, 0, 1])}"), **shifted)
 
         values = []
         for member in range(count):
