@@ -180,8 +180,10 @@ def in_registers(out: Writer, a: Value, apply: Callable[..., Value], *others: Va
     width = min(max(1 << (count - 1).bit_length(), 16 // size), out.target.vector_bytes // size)
     if count == width:
         return apply(out, a, *others)
-    pieces = ([min(lane, count - 1) for lane in range(n, n + width)] for n in range(0, count, width))
-    registers = [apply(out, *(shuffle(out, [each], picks) for each in (a, *others))) for picks in pieces]
+    # Zeros fill the last. Where a word of bytes is repeated instead, LLVM may never finish the shuffle.
+    pieces = ([min(lane, count) for lane in range(n, n + width)] for n in range(0, count, width))
+    operands = [(each, out.splat(constant(0, each.element), count)) for each in (a, *others)]
+    registers = [apply(out, *(shuffle(out, each, picks) for each in operands)) for picks in pieces]
     return shuffle(out, registers, range(count))
 
 

@@ -82,6 +82,7 @@ def _is_sum(node: IRNode) -> bool:
 
 def sum_unrolled_steps(body: Stmt, target: Target) -> Stmt:
     """Make one statement of the unrolled steps that add such products to one vector."""
+    joined: set[Stmt] = set()  # the steps of a further loop would come between those that share a word
 
     def join(node: IRNode) -> IRNode:
         match node:
@@ -89,9 +90,9 @@ def sum_unrolled_steps(body: Stmt, target: Target) -> Stmt:
                 store = lanes.body
             case _:
                 return node
-        if not isinstance(store, Store) or any(
-            var in each.variables for each in (*store.indices, lanes.extent)
-        ):
+        if lanes in joined or not isinstance(store, Store):
+            return node
+        if any(var in each.variables for each in (*store.indices, lanes.extent)):
             return node
         so_far, *terms = terms_of(store.value)
         if so_far is not Load(store.buffer, store.indices) or var in store.mask.variables:
@@ -100,7 +101,10 @@ def sum_unrolled_steps(body: Stmt, target: Target) -> Stmt:
         if not (is_apart and terms and all(as_product(term, target) for term in terms)):
             return node
         steps = [substitute(term, {var: make.add(start, n)}) for term in terms for n in range(count)]
-        return lanes.replace(body=store.replace(value=functools.reduce(make.add, [so_far, *steps])))
+        whole = lanes.replace(body=store.replace(value=functools.reduce(make.add, [so_far, *steps])))
+        if count >= min(cast(Product, as_product(term, target)).group for term in terms):
+            joined.add(whole)
+        return whole
 
     return rewrite(body, join, enter=lambda node: isinstance(node, Stmt))
 

@@ -104,3 +104,21 @@ def test_sdot_is_exact(tmp_path):
     given = a.tobytes() + b.tobytes()
     found = subprocess.check_output(["qemu-aarch64", tmp_path / "a.out"], input=given)
     assert found == (a.astype("int32") @ b.astype("int32")).tobytes()
+
+
+@pytest.mark.parametrize("lanes", [12, 44])
+def test_two_unrolled_loops_keep_their_words_whole_in_any_number_of_lanes(lanes):
+    rng = np.random.default_rng(0)
+    a, w = rng.integers(-128, 128, (3, 2, 64), "i1"), rng.integers(0, 256, (16, lanes, 4), "u1")
+    A, W, k = tl.Placeholder(("M", 2, 64), "int8"), tl.Placeholder(w.shape, "uint8"), tl.ReduceAxis(64)
+
+    def element(i, j):
+        stored = W[k // 4, j, k % 4]
+        low, high = (stored & 15).astype("int32"), (stored >> 4).astype("int32")
+        return tl.sum(A[i, 0, k] * low + A[i, 1, k] * high, k, dtype="int32")
+
+    s = tl.Schedule(C := tl.Compute((A.shape[0], lanes), element))
+    (word, byte), j = s[C].split(k, 4), s[C].axes[1]
+    s[C].reorder(word, byte, j).unroll(word).unroll(byte).vectorize(j)
+    assert "shuffle" not in str(tl.lower(s, target="avx512-vnni", after="shuffles"))
+    np.testing.assert_array_equal(tl.build(s, [A, W])(a, w), tl.evaluate(C, {A: a, W: w}))
