@@ -154,7 +154,7 @@ def dot_products(body: Body, target: Target) -> list[Product]:
 
 
 def with_dot_products(
-    operations: Operations, products: Sequence[Product], axes: frozenset[Var]
+    operations: Operations, products: Sequence[Product], axes: frozenset[Var], target: Target
 ) -> Operations:
     """For a whole group of steps. Each product with its addition has been counted as two instructions."""
     innermost = max((moving & axes for moving in operations.counts), key=len)
@@ -164,7 +164,8 @@ def with_dot_products(
         for moving, each in operations.counts.items()
         if moving & axes != innermost
     }
-    counts[innermost] = {4: len(products) * (1 if all(each.group == 4 for each in products) else 2)}
+    each_product = 2 if products[0].group == 2 else 1 if target.dots_bytes else 3
+    counts[innermost] = {4: len(products) * each_product}
     widened = {
         buffer: (1.0, 4) for buffer in operations.conversions if buffer.dtype.bits * products[0].group < 32
     }

@@ -235,7 +235,7 @@ def summarize(body: Body, setting: Setting, only: Mapping[Var, AxisSplit] | None
         accesses = _accesses(narrowed, step, place, interior, setting)
     operations = count_operations(narrowed, step, setting.target)
     if dotted:
-        operations = with_dot_products(operations, products, frozenset(axes))
+        operations = with_dot_products(operations, products, frozenset(axes), setting.target)
     if not any(access.uneven or access.irregular for access in accesses) and not operations.as_values:
         operations = operations._replace(on_indices={})  # flattening undoes its divisions
     return Summary(narrowed, setting, axes, parts, accesses, operations, extents, dotted)

@@ -5,10 +5,11 @@ from __future__ import annotations
 import functools
 
 from tensorlang.codegen.arithmetic import in_registers
-from tensorlang.codegen.writer import Value, Writer
-from tensorlang.ir.types import DType
+from tensorlang.codegen.writer import Value, Writer, constant
+from tensorlang.ir.types import INT16, DType
 
 _PAIRS = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}
+_BYTE_PAIRS = {4: "ssse3.pmadd.ub.sw.128", 8: "avx2.pmadd.ub.sw", 16: "avx512.pmaddubs.w.512"}
 
 
 def dot(out: Writer, start: Value, a: Value, b: Value, first_type: DType) -> Value:
@@ -25,6 +26,10 @@ def _one_register(out: Writer, total: Value, a: Value, b: Value, first_type: DTy
         return out.op("add", total, out.call(f"llvm.x86.{_PAIRS[lanes]}", halves, "i32", lanes))
     if out.target.is_x86:
         unsigned_first = [b, a] if first_type.is_signed else [a, b]
+        if not out.target.dots_bytes:
+            factors = [out.reinterpret(each, "i8", 4 * lanes) for each in unsigned_first]
+            pairs = out.call(f"llvm.x86.{_BYTE_PAIRS[lanes]}", factors, "i16", 2 * lanes)
+            return _one_register(out, total, pairs, constant(1, "i16", 2 * lanes), INT16)
         return out.call(f"llvm.x86.avx512.vpdpbusd.{32 * lanes}", [total, *unsigned_first], "i32", lanes)
     name = f"llvm.aarch64.neon.{'s' if first_type.is_signed else 'u'}dot.v4i32.v16i8"
     return out.call(name, [total, *(out.reinterpret(each, "i8", 16) for each in (a, b))], "i32", lanes)

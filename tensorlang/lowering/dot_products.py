@@ -25,6 +25,7 @@ from tensorlang.ir.types import INDEX, INT8, INT16, INT32, UINT8, UINT32, DType
 from tensorlang.target import Target
 
 _TALLEST_FACTOR = 40
+_MIXED_BYTES = [(UINT8, INT8), (INT8, UINT8)]
 
 
 class Product(NamedTuple):
@@ -54,13 +55,16 @@ def as_product(term: Expr, target: Target) -> Product | None:
     def fits(factor: Expr, dtype: DType) -> bool:
         return dtype.lowest <= ranges(factor)[0] and ranges(factor)[1] <= dtype.highest
 
-    found = (types for types in factor_types(target) if fits(a, types[0]) and fits(b, types[1]))
+    # Two instructions serve bytes on an older x86, of which the first saturates each pair's sum at 16 bits.
+    is_small = 2 * max(map(abs, ranges(a))) * max(map(abs, ranges(b))) <= INT16.highest
+    offered = _MIXED_BYTES * (is_small and target.shuffles_bytes) + factor_types(target)
+    found = (types for types in offered if fits(a, types[0]) and fits(b, types[1]))
     return next((Product(a, b, types) for types in found), None)
 
 
 def factor_types(target: Target) -> list[tuple[DType, DType]]:
     """Those that it has an instruction for, the fastest first."""
-    of_bytes = [(UINT8, INT8), (INT8, UINT8)] if target.is_x86 else [(INT8, INT8), (UINT8, UINT8)]
+    of_bytes = _MIXED_BYTES if target.is_x86 else [(INT8, INT8), (UINT8, UINT8)]
     return of_bytes * target.dots_bytes + [(INT16, INT16)] * target.is_x86
 
 

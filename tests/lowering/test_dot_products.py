@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import tensorlang as tl
+from tensorlang.runtime.host import host_target
 from tests.codegen.test_assembly import assembly
 
 NARROW = ["uint8", "int8", "uint8", "int8", "int16", "uint16"]
@@ -121,4 +122,6 @@ def test_two_unrolled_loops_keep_their_words_whole_in_any_number_of_lanes(lanes)
     (word, byte), j = s[C].split(k, 4), s[C].axes[1]
     s[C].reorder(word, byte, j).unroll(word).unroll(byte).vectorize(j)
     assert "shuffle" not in str(tl.lower(s, target="avx512-vnni", after="shuffles"))
-    np.testing.assert_array_equal(tl.build(s, [A, W])(a, w), tl.evaluate(C, {A: a, W: w}))
+    a[0], w[:, 0] = -128, 255
+    for target in (None, "avx2") if "avx2" in host_target().features else (None,):
+        np.testing.assert_array_equal(tl.build(s, [A, W], target=target)(a, w), tl.evaluate(C, {A: a, W: w}))
