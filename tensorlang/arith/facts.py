@@ -242,6 +242,8 @@ class Facts:
             case Binary(Op.FLOORDIV, a, Int(divisor)) if divisor > 0:
                 rest = Linear.of(a) - this * divisor
                 yield -rest + (divisor - 1) if below else rest
+                if below and (least := self.least(Linear.of(a))) > -math.inf:  # that one loses the rounding
+                    yield this - int(least) // divisor
             case Binary(Op.FLOORDIV, a, b) if self.is_nonnegative(Linear.of(b)):
                 if self.is_nonnegative(Linear.of(a)):
                     yield this if below else Linear.of(a) - this

@@ -63,10 +63,9 @@ def choose_prefetches(group: Sequence[Placed]) -> None:
     output = root.summary.body.buffers[0]
     if not any(each.stage.stored_apart for each in group):
         for buffer, (_, *later) in large.items():
-            if later:  # the first pass over a row would wait, so the busiest other one fetches the next
-                row = setting.usual(buffer.shape[-1]) * buffer.dtype.itemsize
+            if later:  # the first pass would wait, so the busiest other one fetches the next step's rows
                 busiest = max(later, key=lambda each: (not each.stage.is_output, each.cycles))
-                _fetch(busiest, buffer, min(row, 2 * machine.PAGE))
+                _fetch(busiest, buffer, min(_step_bytes(busiest, buffer), 2 * machine.PAGE))
     elif root.stage.streaming is FALSE and setting.bytes(output) > 4 * setting.target.l2_bytes:
         _fetch(root, output, _NEAR_BYTES)
         for buffer, (first, *_) in large.items():
@@ -92,6 +91,16 @@ def _fetch_later_steps(placed: Placed) -> None:
         if is_whole and is_row and access.bytes > setting.target.l2_bytes and strip <= machine.PAGE:
             distance = math.ceil(2 * _NEAR_BYTES / strip)
             stage.prefetch(Tensor(buffer), elements[loops.index(time)].handle, distance)
+
+
+def _step_bytes(placed: Placed, buffer: Buffer) -> int:
+    """Of the whole rows that it reads in one step of its group."""
+    summary = placed.summary
+    leading = (each.dimensions[:-1] for each in summary.accesses if each.buffer is buffer)
+    rows = summary.points(
+        {axis for dimensions in leading for each in dimensions for axis in each.subscript.axes}
+    )
+    return rows * summary.setting.usual(buffer.shape[-1]) * buffer.dtype.itemsize
 
 
 def _fetch(placed: Placed, buffer: Buffer, distance: int) -> None:

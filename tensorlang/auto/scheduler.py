@@ -56,6 +56,7 @@ def choose_pipeline(
     setting = Setting(
         target,
         sizes,
+        frozenset(size for size in sizes if size.name in hints),
         small_sizes(sizes, hints),
         schedule.constants(),
         stored_ranges(stage.body for stage in schedule.all_stages()),

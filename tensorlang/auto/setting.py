@@ -34,6 +34,7 @@ class Choices:
 class Setting:
     target: Target
     sizes: Mapping[Var, int]  # the usual value of every size
+    hinted: frozenset[Var]  # those whose values are no guess
     small: frozenset[Var]  # the sizes that a hint says are small, for which loops get a version of their own
     constants: frozenset[Buffer]  # the tensors that are known when the kernel is built
     ranges: Mapping[Buffer, Range]  # of the stages that hold integers

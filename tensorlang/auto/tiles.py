@@ -46,8 +46,10 @@ def tiles_in(summary: Summary, tile: Tile, box: Box, axes: list[Var]) -> Count:
             # A vector that is cut short takes whole registers.
             register = min(_native_lanes(summary, along) / size, 1) if axis in tile.along else 1 / size
             exact, in_all = steps / size, whole.points(along) / size
-            is_known = all(whole.axes[each].is_known for each in along)
-            last = _excess(in_all, register) if is_known else 0.5
+            last = _excess(in_all, register)
+            if not all(whole.axes[each].is_known for each in along):  # then the tail runs under masks
+                is_hinted = all(whole.extents[each].variables <= whole.setting.hinted for each in along)
+                last = 0.1 + last + 0.3 * (last > 0.01) if is_hinted else 0.5
             steps = exact + np.maximum(_excess(exact, register), last * exact / in_all)
         count = count * steps
     return count

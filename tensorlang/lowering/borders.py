@@ -92,9 +92,10 @@ def split_borders(
 
     A row at the edge of an outer loop has no other way to be partitioned.
     """
-    if not all(form.slope(row.element) for form in forms):
+    direct = [_undivided(form, row.element) for form in forms]
+    if not all(form.slope(row.element) for form in direct):
         return None
-    low, high = map(known, where_nonnegative(forms, row.element, make.ZERO, row.count))
+    low, high = map(known, where_nonnegative(direct, row.element, make.ZERO, row.count))
     inside = known.inside(row.element, make.ZERO, row.count)
     pays = is_edge or _pays(row, low, high, bool(forms), inside)
     if not (pays and _is_narrow(row, low, high, known)):
@@ -126,6 +127,15 @@ def split_borders(
             interior = block([interior, If(known(make.lt(reached, end)), rest)])
     left, right = (known(make.select(has_room, make.mul(grain, at), make.ZERO)) for at in (first, end))
     return _between_borders(row, left, If(has_room, interior), right, known)
+
+
+def _undivided(form: Linear, var: Var) -> Linear:
+    """A bound on a quotient of the variable, such as a pixel's number, as the same bound on the variable."""
+    match [(atom, factor) for atom, factor in form.terms.items() if var in atom.variables]:
+        case [(Binary(Op.FLOORDIV, whole, Int(divisor)) as quotient, factor)] if divisor > 0:
+            room = Linear.of(make.floordiv(form.without(quotient).expr(), abs(factor))) * divisor
+            return Linear.of(whole) + room if factor > 0 else room + (divisor - 1) - Linear.of(whole)
+    return form
 
 
 def _between_borders(row: Row, left: Expr, interior: Stmt, right: Expr, known: Simplifier) -> Stmt:

@@ -99,11 +99,10 @@ def _needs_even_lanes(loop: For, count: int, private: set[Buffer], target: Targe
     for node in walk(loop.body, enter=lambda node: loop.var in node.variables):
         if isinstance(node, Final) or (isinstance(node, Select) and node.rare):
             carried.append(node.dtype)
-    spans = (
-        count * abs(Linear.of(each.indices[0]).slope(loop.var) or 0) * each.buffer.dtype.itemsize
-        for each in accesses_in(loop.body)
-        if 1 < abs(Linear.of(each.indices[0]).slope(loop.var) or 0) <= _WIDEST_INTERLEAVE
-    )
+    of_bytes = (each for each in accesses_in(loop.body) if isinstance(each, Load) and each.dtype.bits == 8)
+    strides = (abs(Linear.of(each.indices[0]).slope(loop.var) or 0) for each in of_bytes)
+    # One shuffle picks from two registers.
+    spans = (count * stride // 2 for stride in strides if 1 < stride <= _WIDEST_INTERLEAVE)
     sizes = (*(count * dtype.itemsize for dtype in carried), *(spans if count.bit_count() <= 3 else ()))
     return max(sizes, default=0) > target.vector_bytes
 

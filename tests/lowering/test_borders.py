@@ -200,3 +200,18 @@ def test_phases_with_unequal_tails_are_written_out_and_stored_under_masks():
     assert all(store.indices[0].is_dense for store in stores)
     a, columns = data(4, 27, 3, dtype=dtype), np.arange(53)
     check(tl.build(s), [a], a[:, columns // 2] + a[:, (columns + 1) // 2])
+
+
+@pytest.mark.parametrize("mode", ["edge", "reflect", "constant"])
+def test_halving_pixels_of_any_width_has_an_interior_with_no_gather(mode):
+    X, k = tl.Placeholder(("w", 3), "int32", name="X"), tl.ReduceAxis(5)
+    P = tl.pad(X, [(2, 2), (0, 0)], mode=mode)
+    s = tl.Schedule(Y := tl.Compute((X.shape[0] // 2, 3), lambda x, c: tl.max(P[2 * x + k, c], k)))
+    step, lanes = s[Y].split(s[Y].fuse(*s[Y].axes), 24)
+    s[Y].reorder(step, k, lanes).unroll(k).vectorize(lanes)
+    reads = [each for each in accesses(final(s)) if each.buffer.name == "X" and each.lanes > 1]
+    assert reads and all(map(is_plain, reads))
+    kernel = tl.build(s)
+    for width in (3, 16, 19, 20, 21, 50):
+        x = np.random.default_rng(width).integers(-99, 99, (width, 3), np.int32)
+        np.testing.assert_array_equal(kernel(x), tl.evaluate(Y, {X: x}))
