@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import gc
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
@@ -61,6 +62,8 @@ def _kept(identity: str, graph: Callable[[], Graph], settings: Settings) -> Mode
         model = _build_case(graph(), settings)
         if (image := weights.keep(description, settings.target, _image_of(model))) is None:
             return model
+        del model
+        gc.collect()  # its packed weights are mapped now, and cycles would keep the first copy
     match image:
         case "decoder", interface, caches, kernel:
             return Decoder(interface, caches, kernel.load(), lambda: build_graph(graph(), settings))
