@@ -20,6 +20,7 @@ from tensorlang.lowering.flatten import flatten_accesses
 from tensorlang.lowering.forwarding import without_accumulators
 from tensorlang.lowering.in_place import checking_first, reading_first, safe_in_place
 from tensorlang.lowering.inline import inline_stages
+from tensorlang.lowering.invariants import hoist_invariants
 from tensorlang.lowering.live_steps import in_order_of_steps
 from tensorlang.lowering.memory import plan_memory
 from tensorlang.lowering.narrow_integers import narrow_integers, stored_ranges
@@ -97,6 +98,7 @@ PASSES: dict[str, Callable[[Stmt, Simplifier, Target], Stmt]] = {
     "vectorize": lambda body, known, target: vectorize_loops(
         stage_scatters(shorten_chains(body, target), target), known, target
     ),
+    "invariants": lambda body, known, target: hoist_invariants(body, known),
     "shuffles": lambda body, known, target: shuffle_accesses(
         without_accumulators(form_dot_products(body, target)), target
     ),

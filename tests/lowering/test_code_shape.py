@@ -283,3 +283,19 @@ def test_the_last_few_rows_of_a_sweep_are_transposed_like_the_others(dtype):
         x = np.random.default_rng(count).integers(0, 7, (count, 32)).astype(dtype)
         found = kernel(fenced(x, True), out=fenced(np.empty_like(x), True))
         np.testing.assert_array_equal(found, x.cumsum(1, dtype))
+
+
+def test_a_function_of_a_row_is_computed_once_for_it_and_never_for_no_elements():
+    X, T = tl.Placeholder((M, N)), tl.Placeholder("K", name="T")
+    s = vectorized(tl.Compute((M, N), lambda i, j: X[i, j] * tl.sin(tl.exp(T[i]))), 8)
+    assert not any(each.buffer.name == "T" for each in accesses(innermost_loops(final(s))[0]))
+    kernel, x, t = tl.build(s, [X, T]), data(3, 29), np.float32([0.5, -200, np.nan])
+    np.testing.assert_allclose(kernel(x, t), x * np.sin(np.exp(t))[:, None], rtol=1e-6)
+    assert kernel(x[:, :0], fenced(t[:0], True)).shape == (3, 0)
+
+
+def test_a_function_of_what_the_loop_stores_stays_in_it():
+    X = tl.Placeholder(9)
+    Y = tl.Recurrence((3, 9), lambda Y, t, i: X[i] + tl.exp(-Y[t - 1, 0]))
+    x = np.linspace(0, 1, 9, dtype="f")
+    np.testing.assert_allclose(tl.build(tl.Schedule(Y))(x), tl.evaluate(Y, {X: x}), rtol=1e-6)

@@ -1,0 +1,104 @@
+"""Compute before a loop what does not change in it, where LLVM cannot.
+
+    for (j) { B[j] = A[j] * sin(T[i]) }    becomes    let t = sin(T[i]);  for (j) { B[j] = A[j] * t }
+
+An element function branches for its rare arguments, and LLVM moves nothing that follows a branch.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tensorlang.arith.simplify import Simplifier
+from tensorlang.ir import make
+from tensorlang.ir.definition import Data
+from tensorlang.ir.expr import Binary, Checked, Expr, Float, Load, Op, Select, Var, While
+from tensorlang.ir.node import IRNode
+from tensorlang.ir.stmt import (
+    Allocate,
+    Apply,
+    Assert,
+    Block,
+    Exchange,
+    Fill,
+    For,
+    If,
+    Invoke,
+    Let,
+    LoopKind,
+    Nest,
+    Stmt,
+    Store,
+    block,
+)
+from tensorlang.ir.traverse import postorder, replace_nodes, walk
+from tensorlang.lowering.statements import map_nested, statements_in
+
+
+def hoist_invariants(body: Stmt, known: Simplifier) -> Stmt:
+    branching: set[IRNode] = set()  # each node with a branch in it
+
+    def note(root: Stmt) -> bool:
+        for node in walk(root):
+            if _branches(node) or not branching.isdisjoint(node.children):
+                branching.add(node)
+        return root in branching
+
+    def visit(statement: Stmt, known: Simplifier) -> Stmt:
+        if statement not in branching:
+            return statement
+        statement = map_nested(statement, known, visit)
+        if not (isinstance(statement, For) and statement.kind is LoopKind.SERIAL and note(statement)):
+            return statement
+        names = {x: Var.fresh("same", x.dtype, x.lanes) for x in _invariants(statement, branching)}
+        if not names:
+            return statement
+        hoisted = block([*(Let(var, x) for x, var in names.items()), replace_nodes(statement, names)])
+        runs = make.ge(statement.extent, 1)  # or else its reads may be out of range
+        return hoisted if known.proves(runs) else If(runs, hoisted)
+
+    return visit(body, known) if note(body) else body
+
+
+def _branches(node: IRNode) -> bool:
+    """As a scalar minimum or maximum does for a NaN."""
+    if isinstance(node, Binary) and node.op in (Op.MIN, Op.MAX) and node.dtype.is_float and node.lanes == 1:
+        return not (isinstance(node.a, Float) or isinstance(node.b, Float))
+    return isinstance(node, Select) and node.rare
+
+
+def _is_gathered(load: Load) -> bool:
+    """An element function keeps to the range of its own table. A nest is given any other as a parameter."""
+    return load.indices[0].reads_memory and not isinstance(load.buffer.source, Data)
+
+
+def _invariants(loop: For, branching: set[IRNode]) -> list[Expr]:
+    """The largest that every step evaluates."""
+    inner = list(statements_in(loop))
+    if any(isinstance(each, Invoke | Exchange | Fill | Apply | Nest) for each in inner):
+        return []  # they change buffers too
+    bound = {each.var for each in inner if isinstance(each, For | Let)}
+    changed = {each.buffer for each in inner if isinstance(each, Store | Allocate)}
+    checks = any(isinstance(each, Assert) for each in inner)
+    varying: set[IRNode] = set()
+    for node in walk(loop.body):
+        # A check in the loop may be what keeps an index that is data in range.
+        is_unsure = isinstance(node, Load) and (node.buffer in changed or (checks and _is_gathered(node)))
+        if (
+            is_unsure
+            or node in bound
+            or isinstance(node, Stmt | While | Checked)
+            or not varying.isdisjoint(node.children)
+        ):
+            varying.add(node)
+
+    def always_evaluated(node: IRNode) -> Sequence[IRNode]:
+        if node not in varying or isinstance(node, While):
+            return ()
+        if isinstance(node, Stmt) and not isinstance(node, Block | Let | Store):
+            return ()
+        parts = (node.condition, node.otherwise) if isinstance(node, Select) and node.rare else node.children
+        return [each for each in parts if each in branching]
+
+    reached = postorder(list[IRNode]([loop.body]), always_evaluated)
+    return [node for node in reached if node not in varying and isinstance(node, Expr)]
