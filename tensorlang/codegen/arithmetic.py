@@ -74,7 +74,7 @@ def _float_extreme(out: Writer, op: Op, a: Value, b: Value) -> Value:
         before = out.block
         with out.when(out.freeze(is_nan), unlikely=True):
             nan, inside = out.op("fdiv", b, a), out.block
-        return out.value(f"phi {a.type} [{picked.text}, %{before}], [{nan.text}, %{inside}]", a.element)
+        return out.joined(before, picked, inside, nan)
     # All ones is a NaN, and an `or` is quicker than a blend.
     integer = "i32" if a.element == "float" else "i64"
     merged = out.op("or", out.convert("bitcast", picked, integer), out.convert("sext", is_nan, integer))
@@ -95,9 +95,9 @@ def _floor_divide(out: Writer, dtype: DType, a: Value, b: Value) -> Value:
         if _is_power_of_two(b):
             return out.op("ashr" if dtype.is_signed else "lshr", a, int(b.number).bit_length() - 1)
         if not dtype.is_signed:
-            return out.op("udiv", a, b)
+            return _by_constant(out, a, b)
         sign = out.op("ashr", a, dtype.bits - 1)  # a // b is ~(~a // b), and ~a is not negative if a is
-        return out.op("xor", out.op("udiv", out.op("xor", a, sign), b), sign)
+        return out.op("xor", _by_constant(out, out.op("xor", a, sign), b), sign)
     a, b = out.freeze(a), out.freeze(b)
     traps = out.compare("ule", out.op("add", b, 1), 1) if dtype.is_signed else out.compare("eq", b, 0)
     divisor = out.select(traps, b.like(1), b)
@@ -110,10 +110,23 @@ def _floor_divide(out: Writer, dtype: DType, a: Value, b: Value) -> Value:
     return out.select(traps, out.op("mul", a, b), quotient)  # to divide by 0 or -1 is to multiply by it
 
 
+def _by_constant(out: Writer, a: Value, b: Value) -> Value:
+    """Unsigned. LLVM would take 64-bit lanes one by one, since no vector has the high half of a product."""
+    if a.element != "i64" or a.lanes < 4 or "avx512dq" not in out.target.features or not b.number:
+        return out.op("udiv", a, b)
+    # (a + 1/2) / b is at least 1/2b from any integer, and two roundings move it by under 1/4b.
+    a, inverse = out.freeze(a), 1 / int(b.number)
+    real = out.convert("uitofp", a, "double")
+    middle = out.intrinsic("fma", real, real.like(inverse), real.like(inverse / 2))
+    quotient, before = out.convert("fptoui", middle, "i64"), out.block
+    with out.when(out.any_lane(out.compare("uge", a, 1 << 50)), unlikely=True):
+        long, inside = out.op("udiv", a, b), out.block
+    return out.joined(before, quotient, inside, long)
+
+
 def _truncated_quotient(out: Writer, dtype: DType, a: Value, b: Value, by_constant: bool) -> Value:
-    exactly = "sdiv" if dtype.is_signed else "udiv"
     if a.lanes == 1 or by_constant or (dtype.bits == 64 and "avx512dq" not in out.target.features):
-        return out.op(exactly, a, b)
+        return out.op("sdiv" if dtype.is_signed else "udiv", a, b)
     # No CPU here divides vectors of integers, but a float with bits to spare has the same whole part.
     real = "float" if dtype.bits <= 16 else "double"
     x, y = (out.convert("sitofp" if dtype.is_signed else "uitofp", value, real) for value in (a, b))
@@ -121,8 +134,25 @@ def _truncated_quotient(out: Writer, dtype: DType, a: Value, b: Value, by_consta
     if dtype.bits < 64:
         return quotient
     with out.when(out.any_lane(out.compare("ogt", out.intrinsic("fabs", x), 2.0**52)), unlikely=True):
-        long, inside = out.op(exactly, a, b), out.block
-    return out.value(f"phi {a.type} [{quotient.text}, %{before}], [{long.text}, %{inside}]", *a[1:3])
+        long, inside = _long_quotient(out, dtype, a, b), out.block
+    return out.joined(before, quotient, inside, long)
+
+
+def _long_quotient(out: Writer, dtype: DType, a: Value, b: Value) -> Value:
+    """Of 64-bit integers, from two estimates that err toward zero, so that no remainder overflows.
+
+    Four roundings change an estimate by under 2**-50 of itself. The first falls short by under 2**15,
+    and the second by at most 1.
+    """
+    to_float = "sitofp" if dtype.is_signed else "uitofp"
+    divisor = out.convert(to_float, b, "double")
+    inverse, quotient, rest = out.op("fdiv", divisor.like(1 - 2.0**-50), divisor), a.like(0), a
+    for _ in range(2):
+        part = _truncate(out, out.op("fmul", out.convert(to_float, rest, "double"), inverse), dtype)
+        quotient, rest = out.op("add", quotient, part), out.op("sub", rest, out.op("mul", part, b))
+    is_short = out.compare("uge", *(call(out, "abs", dtype, [each]) for each in (rest, b)))
+    away = out.op("or", out.op("ashr", out.op("xor", a, b), 63), 1) if dtype.is_signed else a.like(1)
+    return out.select(is_short, out.op("add", quotient, away), quotient)
 
 
 def _remainder(out: Writer, dtype: DType, a: Value, b: Value) -> Value:

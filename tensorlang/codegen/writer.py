@@ -294,6 +294,12 @@ class Writer:
         mask = self.freeze(mask)
         return mask if mask.lanes == 1 else self.value(f"bitcast {mask} to i{mask.lanes}", f"i{mask.lanes}")
 
+    def joined(self, before: str, kept: Value, inside: str, changed: Value) -> Value:
+        """After `when`: the value from the block before it, or the one from the last block inside it."""
+        return self.value(
+            f"phi {kept.type} [{kept.text}, %{before}], [{changed.text}, %{inside}]", *kept[1:3]
+        )
+
     def any_lane(self, mask: Value) -> Value:
         return self.compare("ne", self.bits(mask), 0)
 
