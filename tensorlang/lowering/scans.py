@@ -62,12 +62,34 @@ def _carried(loop: For) -> Stmt:
             carry = Load(Buffer(f"{previous.buffer.name}_carry", previous.dtype, (make.ONE,)), (make.ZERO,))
             first = substitute(previous, {loop.var: loop.start})
             before += [Allocate(carry.buffer), Store(carry.buffer, carry.indices, first)]
-            steps.append(
-                Store(carry.buffer, carry.indices, replace_nodes(statement.value, {previous: carry}))
-            )
+            value = _joining_last(replace_nodes(statement.value, {previous: carry}), carry)
+            steps.append(Store(carry.buffer, carry.indices, value))
             statement = statement.replace(value=carry)
         steps.append(statement)
     return If(make.gt(loop.extent, 0), block([*before, loop.replace(body=block(steps))])) if before else loop
+
+
+def _joining_last(value: Expr, carry: Load) -> Expr:
+    """min(min(carry, a), b) becomes min(carry, min(a, b)), in which only one operation waits."""
+    waits: set[IRNode] = {carry}
+
+    def late_first(node: Binary) -> list[Expr]:
+        return sorted((node.a, node.b), key=lambda side: side not in waits)
+
+    def regroup(node: IRNode) -> IRNode:
+        if waits.isdisjoint(node.children):
+            return node
+        if isinstance(node, Binary) and node.op in (
+            _REGROUPED if node.dtype.is_integer else (Op.MIN, Op.MAX)
+        ):
+            inner, b = late_first(node)
+            if isinstance(inner, Binary) and inner.op is node.op and b not in waits:
+                late, a = late_first(inner)
+                node = node if a in waits else Binary(node.op, late, Binary(node.op, a, b))
+        waits.add(node)
+        return node
+
+    return value if value.dtype.is_complex else rewrite(value, regroup, lambda node: node.reads_memory)
 
 
 def _scanned(loop: For, target: Target) -> Stmt | None:

@@ -66,3 +66,13 @@ def test_any_other_is_carried_in_order(dtype, element):
     assert "S_carry" in loops(S) and "S_terms" not in loops(S)
     x = np.random.default_rng(0).integers(-99, 99, 70).astype(dtype)
     np.testing.assert_array_equal(tl.build(tl.Schedule(S))(x), tl.evaluate(S, {X: x}))
+
+
+@pytest.mark.parametrize("dtype", ["int32", "float32"])
+def test_the_carried_value_joins_a_chain_of_minima_last(dtype):
+    A, B = (tl.Placeholder((99,), dtype, name=name) for name in "AB")
+    S = tl.Recurrence((99,), lambda S, i: tl.minimum(tl.minimum(A[i], S[i - 1] + 1), B[i]), dtype=dtype)
+    assert "min(A[i], B[i]))" in str(tl.lower(tl.Schedule(S), after="vectorize"))
+    a, b = np.random.default_rng(0).integers(0, 20, (2, 99)).astype(dtype)
+    b[90] = np.nan if dtype == "float32" else 0
+    np.testing.assert_array_equal(tl.build(tl.Schedule(S), [A, B])(a, b), tl.evaluate(S, {A: a, B: b}))
