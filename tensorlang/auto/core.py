@@ -12,9 +12,11 @@ from tensorlang.auto.operations import loads_in
 from tensorlang.auto.summary import Access, Dimension, Role, Summary
 from tensorlang.ir.expr import Buffer, Var
 from tensorlang.lowering.gathers import Windows, table_pieces, windows_for
+from tensorlang.lowering.scatters import LEAST_SCREENED
 
 _WIDEST_INTERLEAVE = 7
 _SHARED_ROWS, _SEPARATE_ROWS = 0.07, 0.25
+_PASSING = 0.25  # of a scatter's steps, under a condition on data
 _MANY_ROWS = 64  # that share a weight, beside which it costs little to store it converted
 _SHUFFLE_BYTES = 16  # the squares that lowering transposes in registers
 
@@ -148,7 +150,7 @@ class _Pricer:
         self.finish.arithmetic += accumulators * bool(self.reducing)
         size = step.instructions
         limits = step.cycles() | {"latency": self._latency(size)}
-        cycles = _together(limits) * self._borders()
+        cycles = _together(limits) * self._borders() * (_PASSING if self._is_screened() else 1)
         if self.inner:
             cycles += self._between_sums(accumulators) / summary.points(self.inner)
         finish = _together(self.finish.cycles())
@@ -163,6 +165,14 @@ class _Pricer:
         cycles, finish = cycles * weight, finish * weight
         bound = max(limits, key=limits.__getitem__)
         return Price(tile, cycles, finish, entry, bound, packed, size, accumulators, widened)
+
+    def _is_screened(self) -> bool:
+        """Whether lowering/scatters.py tests its condition in vectors, and runs only the steps that pass."""
+        summary, loops = self.summary, reduction_loops(self.summary, self.tile)
+        if self.along or rows_of(summary, self.tile) or not (summary.body.targets and loops):
+            return False
+        is_tested = any(loops[-1] in each.variables for each in summary.body.conditions_on_data)
+        return is_tested and summary.axes[loops[-1]].count >= LEAST_SCREENED and not summary.operations.rerun
 
     def _between_sums(self, accumulators: float) -> float:
         """The outer sum's accumulators wait in memory, where the inner one leaves them no registers."""

@@ -3,7 +3,8 @@
     for (x) { H[f(A[x])] += g(A[x]) }    becomes
     for (strip) { vectorize (x) { at[x] = f(A[x]);  term[x] = g(A[x]) };  for (x) { H[at[x]] += term[x] } }
 
-The additions keep their order. The checks on its indices run in those vectors too.
+The additions keep their order. The checks on its indices run in those vectors too, and so does a condition
+on data. The steps that pass it are then listed with no branch, since a CPU often cannot predict one.
 """
 
 from __future__ import annotations
@@ -14,18 +15,46 @@ from collections.abc import Callable, Iterator, Sequence
 
 from tensorlang.arith.numeric import is_index_arithmetic
 from tensorlang.ir import make
-from tensorlang.ir.expr import Buffer, Cast, Checked, Expr, Int, Load, Reduction, Var, While
+from tensorlang.ir.expr import (
+    TRUE,
+    Buffer,
+    Cast,
+    Checked,
+    Expr,
+    Int,
+    Load,
+    Reduction,
+    Var,
+    While,
+)
 from tensorlang.ir.linear import Linear
 from tensorlang.ir.node import IRNode
-from tensorlang.ir.stmt import Allocate, Assert, Block, For, Let, LoopKind, Stmt, Store, block, statements_of
+from tensorlang.ir.stmt import (
+    NOTHING,
+    Allocate,
+    Assert,
+    Block,
+    For,
+    If,
+    Let,
+    LoopKind,
+    Stmt,
+    Store,
+    block,
+    statements_of,
+)
 from tensorlang.ir.traverse import postorder, replace_nodes, rewrite, substitute, walk
 from tensorlang.ir.types import BOOL, INDEX, INT32
 from tensorlang.lowering.statements import loads_of, statements_in
 from tensorlang.target import CACHE_LINE, Target
 
 _LEAST_OPERATIONS = 4  # for each value that goes through memory
+_GATHER_OPERATIONS = 10  # for each read of the steps that pass a condition
 _MOST_VALUES = 48
 _OFFSETS_AT_ONCE = 8  # that stay in registers
+LEAST_SCREENED, _SCREENED = 64, 256  # steps whose condition is tested at once
+# Where nearly all of them pass, a branch is predicted well, so the next few strips keep theirs.
+_NEARLY_ALL, _TRUSTED = _SCREENED * 7 // 8, 15
 _MOST_VECTORS, _STRIP_BYTES = 16, 8192
 
 
@@ -45,6 +74,20 @@ def start_in_vectors(start: Stmt) -> Stmt:
 
 def _in_vectors(loop: For, lanes: int) -> For:
     return _split(loop, lanes, "vector", lambda part: part.replace(kind=LoopKind.VECTORIZE, width=lanes))
+
+
+def _in_whole_vectors(loop: For, lanes: int) -> Stmt:
+    """And one under a mask, which would turn the strided reads of the others into gathers."""
+    vector, lane, count = Var.fresh("vector"), Var.fresh("lane"), make.floordiv(loop.extent, lanes)
+
+    def at(number: Expr, extent: Expr) -> For:
+        step = make.add(loop.start, make.add(make.mul(lanes, number), lane))
+        return For(
+            lane, make.ZERO, extent, LoopKind.VECTORIZE, substitute(loop.body, {loop.var: step}), lanes
+        )
+
+    whole = For(vector, make.ZERO, count, LoopKind.SERIAL, at(vector, Int(lanes)))
+    return block([whole, at(count, make.mod(loop.extent, lanes))])
 
 
 def _split(loop: For, size: int, role: str, shape: Callable[[For], Stmt]) -> For:
@@ -67,9 +110,81 @@ def stage_scatters(body: Stmt, target: Target) -> Stmt:
 
     def staged(node: IRNode) -> IRNode:
         is_serial = isinstance(node, For) and node.kind is LoopKind.SERIAL
-        return _in_strips(node, target.vector_bytes // 4) if isinstance(node, For) and is_serial else node
+        if not (isinstance(node, For) and is_serial):
+            return node
+        return _screened(node, target.vector_bytes // 4) or _in_strips(node, target.vector_bytes // 4)
 
     return rewrite(body, staged, lambda node: isinstance(node, Stmt))
+
+
+def _screened(loop: For, lanes: int) -> Stmt | None:
+    *checks, last = statements_of(loop.body) or [NOTHING]
+    if not isinstance(last, If) or last.otherwise is not NOTHING or _is_shorter(loop, LEAST_SCREENED):
+        return None
+    condition, stores = last.condition, [each for each in statements_in(last) if isinstance(each, Store)]
+    if not (
+        stores and all(_is_update(x, loop.var) for x in stores) and all(isinstance(x, Assert) for x in checks)
+    ):
+        return None
+    tested = loads_of(condition, *checks)
+    if not any(loop.var in x.variables for x in tested) or {x.buffer for x in tested} & {
+        x.buffer for x in stores
+    }:
+        return None
+    if any(isinstance(node, Checked | While | Reduction) for node in walk(condition, *checks)):
+        return None
+    name, place = stores[0].buffer.name, Var.fresh("place")
+    flags, unscreened = Buffer(f"{name}_passes", BOOL, (Int(_SCREENED),)), _counter(f"{name}_unscreened")
+    updates = rewrite(replace_nodes(last.then, dict.fromkeys(make.conjuncts(condition), TRUE)), make.fold)
+    early = block([*checks, Store(flags, (place,), condition)])
+
+    def in_turns(strip: For) -> Stmt:
+        plain, first, second = (
+            strip.replace(body=x) for x in substitute(strip.body, {place: strip.var}).children
+        )
+        count = _counter(f"{name}_count")
+        screened = [
+            *map(Allocate, (flags, count.buffer)),
+            _in_whole_vectors(first, lanes),
+            *_listed(second, flags, count, lanes),
+            _set(unscreened, make.select(make.ge(count, _NEARLY_ALL), Int(_TRUSTED), make.ZERO)),
+        ]
+        return If(
+            make.gt(unscreened, 0), block([plain, _set(unscreened, make.sub(unscreened, 1))]), block(screened)
+        )
+
+    strips = _split(loop.replace(body=Block((loop.body, early, updates))), _SCREENED, "screen", in_turns)
+    return block([Allocate(unscreened.buffer), _set(unscreened, make.ZERO), strips])
+
+
+def _listed(loop: For, flags: Buffer, count: Load, lanes: int) -> list[Stmt]:
+    """Its steps whose flags are set, which are counted."""
+    listed, n, total = (
+        Buffer(f"{flags.name}_listed", INT32, flags.shape),
+        Var.fresh("n"),
+        Let(Var.fresh("count"), count),
+    )
+    note = [
+        Store(listed, (count,), make.cast(INT32, loop.var)),
+        _set(count, make.add(count, make.cast(INDEX, Load(flags, (loop.var,))))),
+    ]
+    step = substitute(loop.body, {loop.var: make.cast(INDEX, Load(listed, (n,)))})
+    passing = For(n, make.ZERO, total.var, LoopKind.SERIAL, step)
+    updates = _in_strips(passing, lanes) if _pays_for_gathers(passing) else passing
+    return [Allocate(listed), _set(count, make.ZERO), loop.replace(body=block(note)), total, updates]
+
+
+def _counter(name: str) -> Load:
+    return Load(Buffer(name, INDEX, (make.ONE,)), (make.ZERO,))
+
+
+def _set(counter: Load, value: Expr) -> Store:
+    return Store(counter.buffer, counter.indices, value)
+
+
+def _pays_for_gathers(loop: For) -> bool:
+    nodes = [node for node in walk(loop.body) if loop.var in node.variables]
+    return len(nodes) >= _GATHER_OPERATIONS * sum(isinstance(node, Load) for node in nodes)
 
 
 def _in_strips(loop: For, lanes: int) -> Stmt:
@@ -105,7 +220,11 @@ def _in_strips(loop: For, lanes: int) -> Stmt:
     def in_turns(strip: For) -> Stmt:
         first, second = (strip.replace(body=x) for x in substitute(strip.body, {place: strip.var}).children)
         return block(
-            [*map(Allocate, arrays.values()), _in_vectors(first, lanes), _offsets_first(second, offsets)]
+            [
+                *map(Allocate, arrays.values()),
+                _in_whole_vectors(first, lanes),
+                _offsets_first(second, offsets),
+            ]
         )
 
     return _split(loop.replace(body=Block((early, late))), size, "strip", in_turns)

@@ -29,3 +29,20 @@ def test_checks_run_ahead_in_the_vectors():
     for place in (0, 300, 538):
         with pytest.raises(tl.BoundsError, match="9"):
             kernel(np.where(np.arange(539) == place, 9 << 6, a).astype("u2"))
+
+
+@pytest.mark.parametrize("term", [lambda x: x, lambda x: tl.rint(99 * tl.exp(tl.sin(x)))])
+def test_a_condition_on_data_lists_the_steps_that_pass(term):
+    X, P = tl.Placeholder(("N",), name="X"), tl.Placeholder(("N",), "int32", name="P")
+    k = tl.ReduceAxis(X.shape[0])
+    bins = tl.Scatter((8,), P[k], term(X[k]), k, where=X[k] > 0, name="bins")
+    s = tl.Schedule(bins)
+    assert "bins_passes_listed" in str(tl.lower(s, after="vectorize"))
+    kernel, random = tl.build(s, [X, P]), np.random.default_rng(0)
+    for count, least in [(0, 0), (5, -9), (1001, -9), (1001, 1), (5000, 1), (700, -9999)]:
+        x = random.integers(least, 9, count).astype("f4")
+        p = np.where(x > 0, random.integers(0, 8, count), 1 << 30).astype("i4")
+        np.testing.assert_array_equal(kernel(x, p), tl.evaluate(bins, {X: x, P: p}))
+    x[600], p[600] = 1, 77
+    with pytest.raises(tl.BoundsError, match="77"):
+        kernel(x, p)
