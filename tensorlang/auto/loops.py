@@ -58,7 +58,8 @@ def shape_loops(draft: Draft, summary: Summary, tile: Tile, depth: int) -> Shape
     elements = [loop for axis in element_axes for loop in outer[axis]]
     reducing = [loop for axis in reduction_axes for loop in outer.get(axis, ())]
     if summary.body.ends_early and reducing and reducing[-1].steps > _EARLY_RUN:
-        steps_apart = min(max(_EARLY_TERMS // tile.lanes, 1), _EARLY_RUN)
+        is_across = tile.along and tile.along[-1] in summary.elements  # then a step is one term of each
+        steps_apart = _EARLY_RUN**2 if is_across else min(max(_EARLY_TERMS // tile.lanes, 1), _EARLY_RUN)
         reducing[-1:] = draft.split(reducing[-1], steps_apart, "test")
     elif summary.ragged.intersection(summary.reduced) and summary.body.buffers[0].dtype == FLOAT32:
         pass  # such rows are mostly short, and lowering keeps a long one accurate

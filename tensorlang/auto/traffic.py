@@ -24,6 +24,7 @@ from tensorlang.target import CACHE_LINE, Target
 _ALONE = 0.3  # how much slower one run is fetched than several side by side
 _WIDENING = machine.LOAD + 2 * machine.ARITHMETIC + machine.STORE  # of one vector of narrow floats
 _STEPS_AHEAD = 4  # of a sweep over a strip of its channels, whose rows are fetched together
+_UNTIL_DECIDED = 0.75  # of the steps of an `any`, for the last of a tile's elements; passes take them all
 _DEPTHS = (8, 16, 32, 128, 256, 512)  # steps of a reduction in one pass
 
 
@@ -214,6 +215,11 @@ def _cost(
     setting, target = summary.setting, summary.setting.target
     (in_pass, passes), (step, steps_in_task), _ = boxes[-3:]
     core = core_cycles(summary, priced, {axis: in_pass.get(axis, 1) for axis in summary.axes}) * passes
+    if summary.body.ends_early and not {*priced.tile.along, *priced.tile.unrolled}.isdisjoint(
+        summary.elements
+    ):
+        is_whole = math.prod(in_pass[axis] for axis in summary.reduced) >= summary.points(summary.reduced)
+        core = core * np.where(is_whole, _UNTIL_DECIDED, 1)
     passes = passes / steps_in_task
     if np.ndim(passes) > 1:  # each further one reads the accumulators back
         tiles = tiles_in(summary, priced.tile, step, summary.elements) * steps_in_task

@@ -157,6 +157,8 @@ class Expressions:
             case Call("muladd" | "fma" as name, (Call("negative", (a,)), b, c)) if a.lanes < b.lanes:
                 # The instruction negates a vector for nothing. A scalar would be broadcast a second time.
                 return (yield Call(name, (a, Call("negative", (b,)), c)))
+            case Call("if_needed"):
+                return (yield from self._if_needed(expr))
             case Call(name, args):
                 return arithmetic.call(out, name, expr.dtype, (yield from _each(args)))
             case Cast(dtype, value):
@@ -232,9 +234,16 @@ class Expressions:
         with out.when(out.any_lane(condition), unlikely=True), self.region(rare=True):
             mixed = out.select(*out.broadcast(condition, (yield select.then), usual))
             inside = out.block
-        return out.value(
-            f"phi {usual.type} [{usual.text}, %{before}], [{mixed.text}, %{inside}]", *usual[1:3]
-        )
+        return out.joined(before, usual, inside, mixed)
+
+    def _if_needed(self, call: Call) -> Steps[Value]:
+        out, (value, needed, *shared) = self.out, call.args
+        lanes = out.freeze((yield needed))
+        yield from _each(shared)
+        before = out.block
+        with out.when(out.any_lane(lanes)), self.region():
+            found, inside = out.splat((yield value), call.lanes), out.block
+        return out.joined(before, found.like(0), inside, found)
 
     def _loop(self, loop: While) -> Steps[list[Value]]:
         out, state, results = self.out, loop.state, loop.results

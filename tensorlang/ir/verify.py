@@ -95,6 +95,8 @@ def _faults(node: IRNode) -> Iterator[str]:
             is_misapplied = op in _BITWISE if a.dtype.is_inexact else op is Op.DIV
             if is_misapplied or a.dtype.is_quantized:
                 yield f"{op} does not take {a.dtype}"
+        case Call("if_needed", (_, needed, *_)):
+            yield from _typed(BOOL, [needed])
         case Call() | Shuffle():
             yield from _typed(operands[0].dtype, operands)
             lanes = sum(each.lanes for each in operands)

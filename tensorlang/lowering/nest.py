@@ -168,10 +168,9 @@ class Nest:
             if (
                 isinstance(extent, Int) or is_ragged
             ) and not header.is_static:  # a short last block ends early
-                firsts = {inner.var: inner.start for inner in self.headers[n + 1 :]}
                 for guard in (guard for reduces, guard in guards if reduces == header.reduces):
-                    tightens = _tightens_along(guard, {header.var} | (later & guard.variables))
-                    if tightens and (limit := _limit(known(substitute(guard, firsts)), header.var)):
+                    loosest = _at_loosest(guard, header, self.headers[n + 1 :], extents)
+                    if loosest and (limit := _limit(known(loosest), header.var)):
                         extent = known(make.minimum(extent, make.sub(limit, header.start)))
             header.extent = extent
             within = _enter(within, header, header.guards + header.reduction_guards)
@@ -217,10 +216,22 @@ def _is_affine(form: Linear) -> bool:
     return all(isinstance(atom, Var) for atom in form.terms)
 
 
-def _tightens_along(guard: Expr, variables: set[Var]) -> bool:
-    """Whether, once it fails, it fails in every later step of each of those loops."""
-    forms = inequalities(guard)
-    return bool(forms) and all((form.slope(var) or 0) < 0 for form in forms or () for var in variables)
+def _at_loosest(
+    guard: Expr, outer: LoopHeader, inner: list[LoopHeader], extents: Mapping[Var, Expr]
+) -> Expr | None:
+    """The guard at those steps of the inner loops where it fails last, as in the last row of a triangle."""
+    forms, steps = inequalities(guard), dict[Var, Expr]()
+    if not forms or any((form.slope(outer.var) or 0) >= 0 for form in forms):
+        return None
+    for header in (each for each in inner if each.var in guard.variables):
+        slopes, extent = [form.slope(header.var) or 0 for form in forms], extents[header.loop]
+        if max(slopes) < 0:
+            steps[header.var] = header.start
+        elif min(slopes) > 0 and outer.reduces and isinstance(extent, Int):
+            steps[header.var] = make.add(header.start, extent.value - 1)
+        else:
+            return None
+    return substitute(guard, steps)
 
 
 def _limit(guard: Expr, var: Var) -> Expr | None:

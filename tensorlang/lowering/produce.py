@@ -20,6 +20,7 @@ from tensorlang.ir.expr import TRUE, Buffer, Combiner, Expr, Int, Load, Reduced,
 from tensorlang.ir.stmt import Allocate, For, If, Let, LoopKind, Stmt, Store, block, statements_of
 from tensorlang.ir.traverse import replace_nodes, substitute
 from tensorlang.ir.types import BOOL
+from tensorlang.lang.reductions import standard_combiner
 from tensorlang.lowering.in_place import start_from
 from tensorlang.lowering.inline import combined
 from tensorlang.lowering.nest import LoopHeader, Nest
@@ -230,7 +231,7 @@ class _ReductionEmitter:
             if conditions := self.body.conditions_on_data:
                 step = If(producer.at_point(make.all_of(conditions)), step)
             loops = producer.enclose(self.headers[start:], step, total)
-            if not (level or tile) and (is_open := self._is_undecided(accumulator, lanes)):
+            if not level and (is_open := self._is_undecided(accumulator, tile, lanes)):
                 loops = _while_open(cast(For, loops), is_open)
         else:
             inner = self.accumulate(level + 1, accumulator)
@@ -273,18 +274,29 @@ class _ReductionEmitter:
             [Allocate(buffer), begin, producer.enclose(producer.nest.headers[self.depth :], step), end]
         )
 
-    def _is_undecided(self, accumulator: _Accumulator, lanes: Sequence[LoopHeader]) -> Expr | None:
-        """Whether later steps could change the result. It is tested only between runs of steps."""
+    def _is_undecided(
+        self, accumulator: _Accumulator, tile: Sequence[LoopHeader], lanes: Sequence[LoopHeader]
+    ) -> Expr | None:
+        """Whether later steps could change a result of the tile. It is tested only between runs of steps."""
         loops = [header for header in self.headers[self.starts[0] :] if not header.is_static]
         is_ordered = self.producer.nest.loops.is_in_order(self.body.reduce_axes)
         if (
             len(loops) < 2
             or loops[0] is not self.headers[self.starts[0]]
-            or not (self.body.ends_early and is_ordered)
+            or not (self.body.ends_early and is_ordered and self._fits_registers(self.starts[0]))
+            or (tile and (lanes or any(value.children for value in self.initial)))
         ):
             return None
         state = self._across_lanes(accumulator, lanes[0]) if lanes else accumulator.read()
-        return make.eq(state[0], self.identity[0])
+        is_open, any_of = make.eq(state[0], self.identity[0]), standard_combiner("any", BOOL)
+        for header in (each for each in tile if each.kind is LoopKind.UNROLL):
+            steps = map(Int, range(cast(Int, header.capacity).value))
+            is_open = make.any_of(substitute(is_open, {header.var: step}) for step in steps)
+        for header in (each for each in tile if each.kind is LoopKind.VECTORIZE):
+            lane = Var.fresh(header.var.name)
+            own = substitute(is_open, {header.var: lane})
+            is_open = Reduced(Reduction(any_of, (own,), any_of.identity, (lane,), (header.capacity,)))
+        return is_open
 
     def _total(
         self,

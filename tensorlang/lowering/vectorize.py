@@ -97,8 +97,9 @@ def _needs_even_lanes(loop: For, count: int, private: set[Buffer], target: Targe
     accesses = (each for each in accesses_in(loop.body) if each.buffer in private)
     carried = [each.buffer.dtype for each in accesses if each.indices[0].variables == {loop.var}]
     for node in walk(loop.body, enter=lambda node: loop.var in node.variables):
-        if isinstance(node, Final) or (isinstance(node, Select) and node.rare):
-            carried.append(node.dtype)
+        match node:
+            case Final() | Select(rare=True) | Call("if_needed"):
+                carried.append(node.dtype)
     of_bytes = (each for each in accesses_in(loop.body) if isinstance(each, Load) and each.dtype.bits == 8)
     strides = (abs(Linear.of(each.indices[0]).slope(loop.var) or 0) for each in of_bytes)
     # One shuffle picks from two registers.
@@ -214,7 +215,7 @@ class _Vectorizer:
         return block(sides)
 
     def _any(self, mask: Expr) -> Expr:
-        return _halve([mask], mask.lanes, lambda a, b: [make.any_of([*a, *b])])[0]
+        return Shuffle((Call("any_lane", (mask,)),), (0,)) if mask.lanes > 1 else mask
 
     def _fits(self, buffer: Buffer, offset: Expr) -> bool:
         size = math.prod(n.value if isinstance(n, Int) else 0 for n in buffer.shape)
@@ -300,7 +301,10 @@ class _Vectorizer:
 
     def _load(self, load: Load, index: Expr, own: Expr, mask: Expr) -> Expr:
         if index.lanes == 1:
-            return Load(load.buffer, (index,), make.all_of([self._any(own), self.some_lane]))
+            is_safe = self.some_lane is TRUE or self._fits(load.buffer, load.indices[0])
+            return Load(
+                load.buffer, (index,), make.all_of([self._any(own), TRUE if is_safe else self.some_lane])
+            )
         needs_mask = mask is not TRUE and not self._fits(load.buffer, load.indices[0])
         return Load(
             load.buffer, (_narrowed(index, load.buffer),), make.all_of([own, mask]) if needs_mask else own

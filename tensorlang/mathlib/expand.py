@@ -46,7 +46,7 @@ def expand_math(body: Stmt, target: Target) -> Stmt:
 def expand_node(node: IRNode, target: Target) -> IRNode:
     """Expand one node whose children are expanded already."""
     match node:
-        case Call(name, arguments):
+        case Call(name, arguments) if name != "if_needed":  # a mark, whose arguments differ in type
             return _call(MathContext(node.dtype, target), name, [Lane(each) for each in arguments]).node
         case Binary(op, a, b) if a.dtype.is_float:
             return _arithmetic(MathContext(a.dtype, target), op, Lane(a), Lane(b)).node
