@@ -22,6 +22,7 @@ from tensorlang.ir.node import IRNode
 from tensorlang.ir.stmt import For, LoopKind, Stmt, Store
 from tensorlang.ir.traverse import postorder, rewrite, substitute, walk
 from tensorlang.ir.types import INDEX, INT8, INT16, INT32, UINT8, UINT32, DType
+from tensorlang.lowering.statements import statements_in
 from tensorlang.target import Target
 
 _TALLEST_FACTOR = 40
@@ -82,6 +83,20 @@ def terms_of(total: Expr) -> list[Expr]:
 
 def _is_sum(node: IRNode) -> bool:
     return isinstance(node, Binary) and node.op is Op.ADD and node.dtype in (INT32, UINT32)
+
+
+def ends_in_short_word(loop: For) -> bool:
+    """Whether it is the innermost loop of an integer sum, and its last step may fill only part of a word."""
+    nested = [each for each in statements_in(loop.body) if isinstance(each, For)]
+    if loop.kind is not LoopKind.SERIAL or not all(each.width for each in nested):
+        return False
+    for each in nested:
+        match each:
+            case For(kind=LoopKind.UNROLL, body=For(kind=LoopKind.VECTORIZE, body=Store() as store)):
+                is_summed = _is_sum(store.value) and not any(each.var in x.variables for x in store.indices)
+                if is_summed and loop.var in each.extent.variables:
+                    return True
+    return False
 
 
 def sum_unrolled_steps(body: Stmt, target: Target) -> Stmt:

@@ -32,6 +32,7 @@ from tensorlang.lowering.borders import (
     typical_tap_counts,
     where_nonnegative,
 )
+from tensorlang.lowering.dot_products import ends_in_short_word
 from tensorlang.lowering.rows import as_row
 from tensorlang.lowering.statements import map_nested, operands, statements_in, unrolled_size
 from tensorlang.target import Target
@@ -80,6 +81,10 @@ def _partition(
     inside = known.inside(loop.var, loop.start, loop.extent)
     if target and has_costly_edges(loop, known, target) and (split := _split_row(loop, known, sample, edges)):
         return split
+    if edges and ends_in_short_word(loop):  # bytes taken one by one would cost more than all the rest
+        if forms := [form for form in _steady_conditions(loop, inside, middle) if form.slope(loop.var)]:
+            whole_words = inside.assuming(make.all_of(make.ge(form.expr(), 0) for form in forms))
+            return _cut(loop, forms, whole_words.statement(loop.body), known)
     if edges and (edges > 1 or unrolled_size(loop) > _LARGEST_EDGE):
         return within(loop, middle, 2)
     is_candidate = not loop.width and not (edges and _steps(loop, known))

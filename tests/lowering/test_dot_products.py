@@ -125,3 +125,17 @@ def test_two_unrolled_loops_keep_their_words_whole_in_any_number_of_lanes(lanes)
     a[0], w[:, 0] = -128, 255
     for target in (None, "avx2") if "avx2" in host_target().features else (None,):
         np.testing.assert_array_equal(tl.build(s, [A, W], target=target)(a, w), tl.evaluate(C, {A: a, W: w}))
+
+
+def test_the_edges_of_a_product_of_any_size_take_whole_words_too():
+    A, B = tl.Placeholder(("M", "K"), "uint8"), tl.Placeholder(("K", "N"), "int8")
+    k, rng = tl.ReduceAxis(A.shape[1]), np.random.default_rng(0)
+    C = tl.Compute(("M", "N"), lambda i, j: tl.sum(A[i, k].astype("i4") * B[k, j], k, dtype="int32"))
+    s = tl.Schedule(C)
+    rows, columns, row, lane = s[C].tile(*s[C].axes, 2, 16)
+    word, byte = s[C].split(k, 4)
+    s[C].reorder(rows, columns, word, row, byte, lane).unroll(row).unroll(byte).vectorize(lane)
+    whole, short = (str(tl.lower(s, after="partition")).count(f"({byte}, 0, {x}") for x in ("4)", ""))
+    assert 2 * whole == short > 4
+    a, b = rng.integers(0, 256, (5, 11), "u1"), rng.integers(-128, 128, (11, 21), "i1")
+    np.testing.assert_array_equal(tl.build(s, [A, B])(a, b), a.astype("i4") @ b)
