@@ -82,7 +82,8 @@ def _partition(
     if target and has_costly_edges(loop, known, target) and (split := _split_row(loop, known, sample, edges)):
         return split
     if edges and ends_in_short_word(loop):  # bytes taken one by one would cost more than all the rest
-        if forms := [form for form in _steady_conditions(loop, inside, middle) if form.slope(loop.var)]:
+        forms = [form for form in _steady_conditions(loop, inside, middle) if form.slope(loop.var)]
+        if forms:
             whole_words = inside.assuming(make.all_of(make.ge(form.expr(), 0) for form in forms))
             return _cut(loop, forms, whole_words.statement(loop.body), known)
     if edges and (edges > 1 or unrolled_size(loop) > _LARGEST_EDGE):
