@@ -29,7 +29,7 @@ def shrink(result, worker, most_tries):
 
 
 def script(result):
-    """A program that needs only tensorlang, and ends in the fault."""
+    """A program that needs none of the generator, and ends in the fault."""
     case = result.case
     options = ", ".join(map(repr, case[1:]))
     ending = f'# {result.kind}\nSOURCE = """\n{case.source}\n"""\ncheck(Case(SOURCE, {options}))\n'
