@@ -244,8 +244,8 @@ def _compare(kernel, schedule, inputs, dims, needed):
         given = [fenced(array, at_end) for array in arrays]
         out = tuple(fenced(np.full_like(array, _POISON), at_end) for array in expected)
         if not at_end:  # an output that is an input as well gets the same result
-            alike = (a for a in given if (a.shape, a.dtype) == (out[0].shape, out[0].dtype))
-            out = (next(alike, out[0]), *out[1:])
+            alike = (a for a in reversed(given) if (a.shape, a.dtype) == (out[-1].shape, out[-1].dtype))
+            out = (*out[:-1], next(alike, out[-1]))
         found = kernel if isinstance(kernel, Exception) else _attempt(kernel, *given, out=out, sizes=sizes)
         if isinstance(found, tl.BoundsError) and str(found)[0] == "F" and _checks_whole_boxes(outputs):
             return "bad element of a Func's box"

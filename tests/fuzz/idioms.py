@@ -5,9 +5,19 @@ from tests.fuzz.stages import Stages
 
 
 class Idioms(Stages):
-    def neighbours(self):
+    def update(self):
+        """A last stage that may replace an input, though a stencil reads that too."""
+        source = self.source()
+        state, scope = self.placeholder("W", source.shape, source.dtype), self.scope_of(source)
+        stencil = self.neighbours(state)
+        terms = [self.read(stencil, scope, state.dtype, list(scope)), element(source, scope)]
+        self.features.add("update")
+        self.unread.pop(source.name, None)
+        return self.compute(scope, state.dtype, " + ".join(terms))
+
+    def neighbours(self, tensor=None):
         """A stencil of the same shape, with a border."""
-        tensor, dtype, rng = self.source(), self.any_dtype(), self.rng
+        tensor, dtype, rng = tensor or self.source(), self.any_dtype(), self.rng
         scope, border = self.scope_of(tensor), rng.choice(["zero", "zero", "edge", "wrap"])
         taps = [element(tensor, scope)]
         for _ in range(rng.randint(1, 4) if scope else 0):

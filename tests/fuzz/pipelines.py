@@ -26,6 +26,8 @@ class Pipeline(Idioms):
         depth = rng.choice(_DEPTHS if deep else [1, 1, 2])
         while self.depth() < depth:
             rng.choice(stages)()
+        if deep and self.chance(0.1):
+            self.update()
         outputs = [name for name in self.unread if name[0] == "T"]
         if self.chance(0.06):
             outputs.append(rng.choice(self.tensors).name)

@@ -56,6 +56,8 @@ def hunt(names, seeds):
     with Worker(_run) as worker:
         for count, seed in enumerate(seeds, 1):
             report.add(seed, sound := worker((seed, None)))
+            if sound.kind:
+                print(f"With no fault planted, seed {seed} fails: {sound.kind}", flush=True)
             for name in [name for name in hidden if ("differing", name) in sound.counts]:
                 tries[name] += 1
                 if kind := worker((seed, name)).kind:
@@ -66,8 +68,6 @@ def hunt(names, seeds):
     for name in hidden:
         print(f"{name}: NOT FOUND, though it touched {tries[name]}")
     print(f"Found {len(names) - len(hidden)} of {len(names)} in {len(report.seconds)} programs.")
-    for seed, result in report.faults.items():
-        print(f"With no fault planted, seed {seed} fails: {result.kind}")
     return hidden or report.faults
 
 

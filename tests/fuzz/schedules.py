@@ -1,7 +1,7 @@
 """Random schedules, as Python source. Each step is taken as it is written, so the next can build on it."""
 
 import tensorlang as tl
-from tensorlang.ir.expr import Binary, Int, Load, Op
+from tensorlang.ir.expr import TRUE, Binary, Int, Load, Op
 from tensorlang.ir.stmt import LoopKind
 from tensorlang.ir.traverse import walk
 from tensorlang.schedule.bands import reach_along
@@ -162,7 +162,8 @@ class Steps:
             return
         if self.chance(0.7):
             self.unroll_phases(stage)
-        if len(stage.loops.order) > 1 and self.chance(0.1):
+        has_border = any(load.mask is not TRUE for load in body.loads)
+        if len(stage.loops.order) > 1 and self.chance(0.4 if has_border else 0.05):
             self.step(stage, "fuse", *stage.loops.order[-2:])
         for _ in range(rng.choice([0, 0, 1, 1, 2, 3] if self.deep else [0, 0, 1, 1, 2])):
             self.reshape(stage, list(stage.loops.order))
