@@ -38,10 +38,14 @@ def period_of(stage: Stage, body: Body, axis: Var) -> int:
     return split.factor if Int(split.factor) in divisors else 1
 
 
-def aligned(span: AxisBounds, period: int) -> AxisBounds:
-    """From a multiple of the period, so that each unrolled step knows its remainder."""
-    if not span.low.multiples(period)[1].terms:  # it knows already
-        return span
+def aligned(span: AxisBounds, period: int, has_parts: bool = False) -> AxisBounds:
+    """From a multiple of the period, so that each unrolled step knows its remainder.
+
+    One that knows it already stays as it is, unless it must hold parts that are aligned in their turn.
+    """
+    if not (rest := span.low.multiples(period)[1]).terms:
+        early = rest.constant * has_parts
+        return AxisBounds(span.low - early, span.high, make.add(span.capacity, early))
     low = Linear.of(make.floordiv(span.low.expr(), period)) * period
     return AxisBounds(low, span.high, make.add(span.capacity, period - 1))
 
@@ -72,8 +76,9 @@ class BoundsInference:
             if body.sweep:  # it may have readers in other nests too
                 readers = [each for each in readers if level in self.placement.around(each)]
             needed = self.read_within(level, body.buffers, readers, box)
+            has_parts = level != levels[-1] or self.placement.stored[stage] != self.placement.computed[stage]
             box = tuple(
-                aligned(span, periods[n]) if body.is_free(n) else everything[n]
+                aligned(span, periods[n], has_parts) if body.is_free(n) else everything[n]
                 for n, span in enumerate(needed)
             )
             self.boxes[stage, level] = box

@@ -11,6 +11,7 @@ from tensorlang.ir.stmt import Let
 from tensorlang.ir.traverse import walk
 from tensorlang.lowering.statements import statements_in
 from tensorlang.runtime.support import take_peak_scratch
+from tests.fuzz import harness
 from tests.fuzz.harness import fenced
 from tests.samples import check
 
@@ -231,3 +232,19 @@ def test_a_recurrence_that_is_read_at_data_takes_no_more_room_than_all_its_steps
     take_peak_scratch()
     assert kernel(np.int32([1, 2, 3]), np.array([2, 0, 1, 9], dtype)).tolist() == [6, 1, 3, 6]
     assert take_peak_scratch() < 10_000
+
+
+@pytest.mark.parametrize("storage", ["", "s[P].store_at(out, row)"], ids=["in a step", "sliding"])
+def test_a_region_that_starts_at_a_period_lies_inside_those_of_the_loops_around_it(storage):
+    source = f"""
+A = tl.Placeholder((3, 12), "int32", name="A")
+Q = tl.Compute((3, 12), lambda y, x: A[y, x] + 1, name="Q")
+P = tl.Compute((3, 12), lambda y, x: Q[y, x] + x % 3, name="P")
+out = tl.Compute((3, 10), lambda y, x: P[y, x + 1] + P[y, x + 2], name="out")
+s = tl.Schedule(out)
+row, column = s[out].axes
+s[P].compute_at(out, column).unroll(s[P].split(s[P].axes[1], 3)[1])
+s[Q].compute_at(out, row)
+{storage}
+"""
+    assert harness.check(harness.Case(source, ({},), watch="unroll")) == ["compiled", "equal"]
