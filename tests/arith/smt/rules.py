@@ -94,7 +94,11 @@ def multiples_of_the_divisor_come_out(whole, rest, d):
 @rule("(4 * x + j) // 8", "(4 * x + j) % 8")
 def a_common_factor_cancels(coarse, fine, g, m):
     yield And(fine >= 0, fine < g, m > 0)
-    yield divides_as(g * coarse + fine, g * m, div(coarse, m), mod(coarse, m) * g + fine)
+    a, q, r = g * coarse + fine, div(coarse, m), mod(coarse, m)
+    yield Step(And(coarse == q * m + r, r >= 0, r < m))
+    yield Step(And(a == q * (g * m) + r * g + fine, r * g >= 0, r * g + g <= g * m))
+    yield instance(a_known_quotient, a, g * m, q)
+    yield divides_as(a, g * m, q, r * g + fine)
 
 
 @rule("(x // 2 + 1) // 3")
