@@ -34,7 +34,10 @@ class Campaign(NamedTuple):
     def __call__(self, job, announce):
         case, counts, names = self.generate(job, announce) if isinstance(job, int) else (job, [], None)
         announce(case)
-        outcome, *runs = harness.check(case, names)
+        try:
+            outcome, *runs = harness.check(case, names)
+        except TimeoutError:
+            return [("programs", "too slow to evaluate")]
         if outcome.startswith("refused"):
             return [("programs", "refused"), ("refusals", _gist(outcome))]
         return [("programs", outcome), *(("runs", run) for run in runs), *counts * (outcome == "compiled")]

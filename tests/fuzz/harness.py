@@ -12,6 +12,7 @@ import itertools
 import math
 import mmap
 import os
+import signal
 import zlib
 from typing import NamedTuple
 from unittest import mock
@@ -187,9 +188,25 @@ def _attempt(function, *arguments, **named):
         return error
 
 
+@contextlib.contextmanager
+def _at_most(seconds):
+    """Of CPU, where the system can count them. `evaluate` sweeps two axes one element at a time."""
+
+    def give_up(*_):
+        raise TimeoutError
+
+    with contextlib.ExitStack() as undo:
+        if hasattr(signal, "setitimer"):
+            undo.callback(signal.signal, signal.SIGVTALRM, signal.signal(signal.SIGVTALRM, give_up))
+            undo.callback(signal.setitimer, signal.ITIMER_VIRTUAL, 0)
+            signal.setitimer(signal.ITIMER_VIRTUAL, seconds)
+        yield
+
+
 def _evaluate(outputs, arrays, sizes, dims):
     """`sizes` are the kernel's. The definition may mention others, on which no result depends."""
-    result = _attempt(tl.evaluate, outputs, arrays, sizes)
+    with _at_most(_MOST_EVALUATING):
+        result = _attempt(tl.evaluate, outputs, arrays, sizes)
     if isinstance(result, tl.ArgumentError):
         for name in dims.keys() - sizes.keys():
             if str(result).startswith(f"the size {name} is unknown"):
@@ -371,6 +388,7 @@ def _checks_whole_boxes(outputs):
 
 
 _POISON = 91
+_MOST_EVALUATING = 4  # seconds
 _MOST_STEPS = 30_000_000
 _MOST_SCRIPTED = 20_000  # steps of loops, since Python is slow
 _ODD_FLOATS = (0.0, -0.0, math.inf, -math.inf, math.nan, 1e-42, 3e9)
