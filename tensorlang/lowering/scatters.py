@@ -45,6 +45,7 @@ from tensorlang.ir.stmt import (
 )
 from tensorlang.ir.traverse import postorder, replace_nodes, rewrite, substitute, walk
 from tensorlang.ir.types import BOOL, INDEX, INT32
+from tensorlang.lowering.flags import Flags
 from tensorlang.lowering.statements import loads_of, statements_in
 from tensorlang.target import CACHE_LINE, Target
 
@@ -134,9 +135,9 @@ def _screened(loop: For, lanes: int) -> Stmt | None:
     if any(isinstance(node, Checked | While | Reduction) for node in walk(condition, *checks)):
         return None
     name, place = stores[0].buffer.name, Var.fresh("place")
-    flags, unscreened = Buffer(f"{name}_passes", BOOL, (Int(_SCREENED),)), _counter(f"{name}_unscreened")
+    flags, unscreened = Flags(f"{name}_passes", _SCREENED), _counter(f"{name}_unscreened")
     updates = rewrite(replace_nodes(last.then, dict.fromkeys(make.conjuncts(condition), TRUE)), make.fold)
-    early = block([*checks, Store(flags, (place,), condition)])
+    early = block([*checks, Store(flags.buffer, (place,), condition)])
 
     def in_turns(strip: For) -> Stmt:
         plain, first, second = (
@@ -144,7 +145,8 @@ def _screened(loop: For, lanes: int) -> Stmt | None:
         )
         count = _counter(f"{name}_count")
         screened = [
-            *map(Allocate, (flags, count.buffer)),
+            *flags.cleared(),
+            Allocate(count.buffer),
             _in_whole_vectors(first, lanes),
             *_listed(second, flags, count, lanes),
             _set(unscreened, make.select(make.ge(count, _NEARLY_ALL), Int(_TRUSTED), make.ZERO)),
@@ -157,21 +159,15 @@ def _screened(loop: For, lanes: int) -> Stmt | None:
     return block([Allocate(unscreened.buffer), _set(unscreened, make.ZERO), strips])
 
 
-def _listed(loop: For, flags: Buffer, count: Load, lanes: int) -> list[Stmt]:
+def _listed(loop: For, flags: Flags, count: Load, lanes: int) -> list[Stmt]:
     """Its steps whose flags are set, which are counted."""
-    listed, n, total = (
-        Buffer(f"{flags.name}_listed", INT32, flags.shape),
-        Var.fresh("n"),
-        Let(Var.fresh("count"), count),
-    )
-    note = [
-        Store(listed, (count,), make.cast(INT32, loop.var)),
-        _set(count, make.add(count, make.cast(INDEX, Load(flags, (loop.var,))))),
-    ]
+    listed = Buffer(f"{flags.buffer.name}_listed", INT32, flags.buffer.shape)
+    n, flagged, total = Var.fresh("n"), Var.fresh("flagged"), Let(Var.fresh("count"), count)
+    note = block([Store(listed, (count,), make.cast(INT32, flagged)), _set(count, make.add(count, 1))])
     step = substitute(loop.body, {loop.var: make.cast(INDEX, Load(listed, (n,)))})
     passing = For(n, make.ZERO, total.var, LoopKind.SERIAL, step)
     updates = _in_strips(passing, lanes) if _pays_for_gathers(passing) else passing
-    return [Allocate(listed), _set(count, make.ZERO), loop.replace(body=block(note)), total, updates]
+    return [Allocate(listed), _set(count, make.ZERO), flags.for_each(flagged, note), total, updates]
 
 
 def _counter(name: str) -> Load:
