@@ -2,15 +2,15 @@
 
     for (ko) {
       vectorize for (ki) { seen[ki] = x[ko, ki] }
-      if (any(seen[ki] > best[last])) { for (ki) { if (seen[ki] > best[last]) { insert it } } }
+      if (any(seen[ki] > best[last])) { for (each such ki) { insert it } }
     }
 
-An insertion moves whole vectors of places down by one, from the last, and chooses in each lane.
+An insertion moves whole vectors of places down by one, from the last, and chooses in each lane. That takes
+time for each place, so `sorting.py` serves a ranking with many.
 """
 
 from __future__ import annotations
 
-import dataclasses
 import math
 from collections.abc import Callable, Sequence
 from typing import cast
@@ -22,9 +22,12 @@ from tensorlang.ir.stmt import Allocate, For, If, Let, LoopKind, Stmt, Store, bl
 from tensorlang.ir.traverse import substitute
 from tensorlang.ir.types import BOOL
 from tensorlang.lang.reductions import standard_combiner
+from tensorlang.lowering.flags import Flags
 from tensorlang.lowering.nest import LoopHeader, Nest
+from tensorlang.lowering.sorting import BatchTable
 
 _WIDEST = 16  # places that move at once
+_MOST_INSERTED = 32  # places
 
 
 def rank(
@@ -35,7 +38,8 @@ def rank(
     """`enclose` puts a statement in loops of the nest, and `finish` stores an element, given its members."""
     body, reduction = nest.body, cast(Reduction, nest.body.reduction)
     *_, (place, _) = body.targets
-    table = _Table(body.buffers[0].name, reduction, cast(Int, body.extents[place]).value)
+    count = cast(Int, body.extents[place]).value
+    table = (_Table if count <= _MOST_INSERTED else BatchTable)(body.buffers[0].name, reduction, count)
     elements = [header for header in nest.headers if not header.reduces]
     *outer, last = steps = nest.headers[len(elements) :]
     value, position = map(nest.at_point, reduction.values)
@@ -45,7 +49,10 @@ def rank(
         screen = substitute(table.may_enter(own), {last.var: make.add(last.start, lane)})
         any_of = standard_combiner("any", BOOL)
         is_any = Reduced(Reduction(any_of, (screen,), any_of.identity, (lane,), (last.capacity,)))
-        in_turn = dataclasses.replace(last, kind=LoopKind.SERIAL, width=0).around(table.offer(own, position))
+        flags, flagged = Flags(f"{seen.name}_enters", cast(Int, last.capacity).value), Var.fresh("flagged")
+        offer = substitute(table.offer(own, position), {last.var: make.add(last.start, flagged)})
+        test = last.around(Store(flags.buffer, own.indices, table.may_enter(own)))
+        in_turn = block([*flags.cleared(), test, flags.for_each(flagged, offer)])
         found = Let(Var.fresh("found", BOOL), is_any)
         step = block([enclose([last], Store(seen, own.indices, value)), found, If(found.var, in_turn)])
         cleared = last.around_all(Store(seen, own.indices, make.const(0, value.dtype)))
@@ -55,7 +62,7 @@ def rank(
     end = finish(table.at(place))
     for axis, _ in body.targets:
         end = For(axis, make.ZERO, body.extents[axis], LoopKind.SERIAL, end)
-    return enclose(elements, block([*table.start(), *scan, end]))
+    return enclose(elements, block([*table.start(), *scan, *table.finish(), end]))
 
 
 class _Table:
@@ -82,6 +89,9 @@ class _Table:
         clear = For(n, make.ZERO, self.buffers[0].shape[0], LoopKind.SERIAL, block(stores))
         return [*map(Allocate, self.buffers + self.moved), clear]
 
+    def finish(self) -> list[Stmt]:
+        return []
+
     def may_enter(self, value: Expr) -> Expr:
         return may_outrank(self.ranking, value, *self.at(self.last))
 
@@ -104,7 +114,5 @@ class _Table:
             For(lane, make.ZERO, Int(self.width), LoopKind.VECTORIZE, block(stores), self.width)
             for stores in (chosen, kept)
         )
-        if self.vectors > _WIDEST // 4:  # among so many, the first seldom change
-            move = If(may_outrank(self.ranking, new.var, *self.at(make.add(first, self.width - 1))), move)
         insert = For(vector, make.ZERO, Int(self.vectors), LoopKind.SERIAL, move)
         return block([new, If(self.may_enter(new.var), insert)])
