@@ -7,12 +7,13 @@ An element function branches for its rare arguments, and LLVM moves nothing that
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
 from tensorlang.arith.simplify import Simplifier
 from tensorlang.ir import make
 from tensorlang.ir.definition import Data
-from tensorlang.ir.expr import Binary, Checked, Expr, Float, Load, Op, Select, Var, While
+from tensorlang.ir.expr import Binary, Checked, Expr, Float, Load, Op, Ramp, Select, Var, While
 from tensorlang.ir.node import IRNode
 from tensorlang.ir.stmt import (
     Allocate,
@@ -50,7 +51,7 @@ def hoist_invariants(body: Stmt, known: Simplifier) -> Stmt:
         statement = map_nested(statement, known, visit)
         if not (isinstance(statement, For) and statement.kind is LoopKind.SERIAL and note(statement)):
             return statement
-        names = {x: Var.fresh("same", x.dtype, x.lanes) for x in _invariants(statement, branching)}
+        names = {x: Var.fresh("same", x.dtype, x.lanes) for x in _invariants(statement, branching, known)}
         if not names:
             return statement
         hoisted = block([*(Let(var, x) for x, var in names.items()), replace_nodes(statement, names)])
@@ -67,12 +68,20 @@ def _branches(node: IRNode) -> bool:
     return isinstance(node, Select) and node.rare
 
 
-def _is_gathered(load: Load) -> bool:
+def _needs_no_check(load: Load, known: Simplifier) -> bool:
     """An element function keeps to the range of its own table. A nest is given any other as a parameter."""
-    return load.indices[0].reads_memory and not isinstance(load.buffer.source, Data)
+    if isinstance(load.buffer.source, Data):
+        return True
+    (index,), size = load.indices, functools.reduce(make.mul, load.buffer.shape, make.ONE)
+    ends = [index]
+    if isinstance(index, Ramp):
+        ends = [make.add(index.base, make.mul(index.stride, end(index.steps))) for end in (min, max)]
+    return not load.buffer.strides and all(
+        end.lanes == 1 and known.proves(make.ge(end, 0)) and known.proves(make.lt(end, size)) for end in ends
+    )
 
 
-def _invariants(loop: For, branching: set[IRNode]) -> list[Expr]:
+def _invariants(loop: For, branching: set[IRNode], known: Simplifier) -> list[Expr]:
     """The largest that every step evaluates."""
     inner = list(statements_in(loop))
     if any(isinstance(each, Invoke | Exchange | Fill | Apply | Nest) for each in inner):
@@ -80,15 +89,18 @@ def _invariants(loop: For, branching: set[IRNode]) -> list[Expr]:
     bound = {each.var for each in inner if isinstance(each, For | Let)}
     changed = {each.buffer for each in inner if isinstance(each, Store | Allocate)}
     checks = any(isinstance(each, Assert) for each in inner)
+
+    def is_unsure(load: Load) -> bool:
+        """A check in the loop may be what keeps it in range, even if its index reads no data."""
+        return load.buffer in changed or (checks and not _needs_no_check(load, known))
+
     varying: set[IRNode] = set()
     for node in walk(loop.body):
-        # A check in the loop may be what keeps an index that is data in range.
-        is_unsure = isinstance(node, Load) and (node.buffer in changed or (checks and _is_gathered(node)))
         if (
-            is_unsure
-            or node in bound
+            node in bound
             or isinstance(node, Stmt | While | Checked)
             or not varying.isdisjoint(node.children)
+            or (isinstance(node, Load) and is_unsure(node))
         ):
             varying.add(node)
 
