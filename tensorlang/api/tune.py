@@ -33,7 +33,7 @@ _BOUT_SECONDS = 0.02
 # All that `as_module` writes: steps of `s`, and no comment, blank line or other code of the user's.
 _OUR_MODULE = re.compile(
     rb"import tensorlang as tl\n\n\ndef schedule\(.*\):\n    s = tl\.Schedule\([^#\n]*\)\n"
-    rb"(    ([^#=\n]+ = )?(s\.tensor\(.*\)|s[.\[][^#\n]*)\n)*+    return s\n"
+    rb"(?:    (?:[^#=\n]+ = )?(?:(?:s\.tensor|tl\.Dim)\(.*\)|s[.\[][^#\n]*)\n)*+    return s\n"
 )
 
 
