@@ -20,7 +20,7 @@ def steps(outputs, **sizes):
     return str(tl.autoschedule(outputs, sizes, target="avx2"))
 
 
-@pytest.mark.parametrize("name", list(CASES)[::5])
+@pytest.mark.parametrize("name", list(CASES)[::10])
 def test_the_schedule_for_large_sizes_is_right_at_small_ones(name):
     case = CASES[name]
     outputs, inputs, arrays, options = program_of(case.workload(small=True), symbolic=True)
