@@ -14,24 +14,9 @@ from tensorlang.arith.simplify import Simplifier
 from tensorlang.ir import make
 from tensorlang.ir.definition import Data
 from tensorlang.ir.expr import Binary, Checked, Expr, Float, Load, Op, Ramp, Select, Var, While
+from tensorlang.ir.memory import written_by
 from tensorlang.ir.node import IRNode
-from tensorlang.ir.stmt import (
-    Allocate,
-    Apply,
-    Assert,
-    Block,
-    Exchange,
-    Fill,
-    For,
-    If,
-    Invoke,
-    Let,
-    LoopKind,
-    Nest,
-    Stmt,
-    Store,
-    block,
-)
+from tensorlang.ir.stmt import Allocate, Assert, Block, For, If, Let, LoopKind, Stmt, Store, block
 from tensorlang.ir.traverse import postorder, replace_nodes, walk
 from tensorlang.lowering.statements import map_nested, statements_in
 
@@ -84,10 +69,9 @@ def _needs_no_check(load: Load, known: Simplifier) -> bool:
 def _invariants(loop: For, branching: set[IRNode], known: Simplifier) -> list[Expr]:
     """The largest that every step evaluates."""
     inner = list(statements_in(loop))
-    if any(isinstance(each, Invoke | Exchange | Fill | Apply | Nest) for each in inner):
-        return []  # they change buffers too
     bound = {each.var for each in inner if isinstance(each, For | Let)}
-    changed = {each.buffer for each in inner if isinstance(each, Store | Allocate)}
+    changed = {buffer for each in inner for buffer in written_by(each)}
+    changed |= {each.buffer for each in inner if isinstance(each, Allocate)}
     checks = any(isinstance(each, Assert) for each in inner)
 
     def is_unsure(load: Load) -> bool:
